@@ -1,0 +1,32 @@
+#include "core/error.hpp"
+
+#include <cstdio>
+
+namespace nbla {
+
+void Exception::blame(std::string_view name) {
+  message_.replace(0, prefix_length_, std::string(name) + ": ");
+  prefix_length_ = name.size() + 2;
+}
+
+namespace core {
+
+std::string to_text(double number) {
+  char text[32];
+  std::snprintf(text, sizeof text, "%.7g", number);
+  return text;
+}
+
+std::string fill_in(std::string_view pattern, std::initializer_list<std::string> texts) {
+  std::string result;
+  for (const std::string& text : texts) {
+    const size_t gap = pattern.find("{}");
+    if (gap == std::string_view::npos) break;
+    result.append(pattern.substr(0, gap)).append(text);
+    pattern.remove_prefix(gap + 2);
+  }
+  return result.append(pattern);
+}
+
+}  // namespace core
+}  // namespace nbla

@@ -1,0 +1,32 @@
+// y = softmax(scale q k^T + mask) v, a block of queries at a time, so that the scores never leave the cache.
+#pragma once
+
+#include "kernels/dispatch.hpp"
+
+namespace nbla::kernels {
+
+// A (batch, heads, rows, columns) array whose columns are adjacent. Strides are in floats.
+template <class T>
+struct Heads {
+  T* data;
+  int64_t batch, head, row;
+};
+
+// q is (queries, depth), k (keys, depth), v (keys, value_depth) and y (queries, value_depth). No size is zero.
+struct Attention {
+  int64_t batch, heads, queries, keys, depth, value_depth;
+  float scale;
+  Heads<const float> q, k, v;
+  Heads<const float> mask;  // (queries, keys), with any of its strides zero; null for none
+};
+
+// `log_sums` is dense (batch, heads, queries): the log of each softmax's denominator.
+NBLA_KERNEL(attention_forward, void(const Attention& attention, Heads<float> y, float* log_sums));
+
+struct AttentionGradients {
+  Heads<float> dq, dk, dv;
+};
+NBLA_KERNEL(attention_backward, void(const Attention& attention, Heads<const float> dy, const float* log_sums,
+                                     const AttentionGradients& gradients));
+
+}  // namespace nbla::kernels
