@@ -247,6 +247,16 @@ NBLA_INLINE Vec rint(Vec a) {
 #endif
 }
 
+// a 2^n, for whole n <= 128 and |a| < 2^127. Where n < -125 the result may be zero.
+NBLA_INLINE Vec ldexp(Vec a, Vec n) {
+#if defined(__AVX512F__)
+  return Floats(_mm512_scalef_ps(a.raw, n.raw));
+#else
+  // Adding 2^23 + 126 leaves the exponent field of 2^(n - 1) in the lowest bits.
+  return (a + a) * Floats(Bits(to_bits(at_least(n, -126) + (0x1p23f + 126))) << 23);
+#endif
+}
+
 // Folds the lanes with `combine`, pairwise in a fixed order.
 template <int distance = lanes / 2, class Combine>
 NBLA_INLINE float fold_lanes(Vec a, Combine combine) {
