@@ -1,0 +1,1 @@
+"""Older names that programs still import."""
