@@ -1,0 +1,71 @@
+# make demo     train a small ResNet on handwritten digits
+# make test     run the tests (PYTEST_ARGS=... selects some)
+# make lint     check style and types; `make format` fixes what it can
+# make build    compile into build/ and put the extension into nbla/, for use with PYTHONPATH=.:python
+#
+# Each target makes .venv and installs what it needs there. With VENV=FOLDER it uses that
+# environment as it is, and installs nothing.
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+CMAKE_ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+IN_PLACE := PYTHONPATH="$(CURDIR):$(CURDIR)/python"
+sources = $(shell find $(wildcard src include python tests examples benchmarks) -type f \( $(1) \))
+CPP_SOURCES = $(call sources,-name '*.[ch]pp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CYTHON_SOURCES = $(call sources,-name '*.pyx' -o -name '*.px[di]')
+
+# $(call needs,NAME): the stamp that says the requirements of NAME are installed.
+needs = $(if $(filter .venv,$(VENV)),.venv/installed-$(1))
+GROUPS_demo := examples
+GROUPS_test := examples test
+GROUPS_lint := lint
+
+.PHONY: build demo test lint format clean
+.NOTPARALLEL:
+
+build: $(call needs,build) $(BUILD)/build.ninja
+	"$(BIN)/cmake" --build $(BUILD) $(if $(JOBS),--parallel $(JOBS))
+	"$(BIN)/cmake" --install $(BUILD) --component python --prefix "$(CURDIR)"
+
+demo: $(call needs,demo) build
+	$(IN_PLACE) "$(BIN)/python" examples/classify.py --output $(BUILD)/classifier.h5
+
+test: $(call needs,test) build
+	$(IN_PLACE) "$(BIN)/python" -m pytest $(PYTEST_ARGS)
+
+# mypy reads the generated modules, so the build comes first.
+lint: $(call needs,lint) build
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	@"$(BIN)/cython-lint" $(CYTHON_SOURCES)
+	@"$(BIN)/clang-format" --dry-run --Werror $(CPP_SOURCES)
+
+format: $(call needs,lint)
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+	@"$(BIN)/clang-format" -i $(CPP_SOURCES)
+
+clean:
+	rm -rf $(BUILD) dist nbla/*.so nbla/*.dylib nbla/function_bases.py nbla/_*_factories.py
+
+# Ninja reruns CMake when its inputs change, so this is needed only once, or for new CMAKE_ARGS.
+$(BUILD)/build.ninja: $(if $(CMAKE_ARGS),reconfigure) | $(call needs,build)
+	"$(BIN)/cmake" -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release \
+		-DNBLA_PYTHON=ON -DPython_EXECUTABLE="$(BIN)/python" $(CMAKE_ARGS)
+
+.PHONY: reconfigure
+reconfigure:
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --upgrade pip 'tomli; python_version < "3.11"'
+
+.venv/installed-%: pyproject.toml .venv/pyvenv.cfg
+	.venv/bin/python build_tools/requirements.py $(GROUPS_$*) > .venv/requirements-$*.txt
+	.venv/bin/python -m pip install --quiet -r .venv/requirements-$*.txt
+	touch $@
