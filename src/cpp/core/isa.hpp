@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/algorithm_note.hpp"
+
 namespace nbla::core {
 
 enum class Isa { baseline, avx2, avx512 };
@@ -14,9 +16,6 @@ Isa active_isa();
 std::string active_isa_name();
 void select_isa(std::string_view name);
 std::vector<std::string> supported_isa_names();
-
-// A kernel that has several algorithms names the one it runs, on the calling thread.
-void note_algorithm(const char* name);
 
 // Collects this thread's notes for as long as it lives.
 class AlgorithmLog {

@@ -1,0 +1,69 @@
+// The entry points: each runs the algorithm whose estimated cost is the lowest.
+#include "core/algorithm_note.hpp"
+#include "kernels/convolution/algorithm.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+constexpr const ConvAlgorithm* algorithms[] = {&direct, &pointwise};
+constexpr const WeightGradientAlgorithm* gradient_algorithms[] = {&direct_gradient, &pointwise_gradient};
+
+// The first candidate suits every convolution.
+template <class Algorithm, int count>
+const Algorithm& cheapest(const Algorithm* const (&candidates)[count], const Mapping& mapping) {
+  const Algorithm* best = candidates[0];
+  Cost least = unsuitable;
+  for (const Algorithm* candidate : candidates) {
+    const Cost cost = candidate->cost(mapping);
+    if (cost >= least) continue;
+    least = cost;
+    best = candidate;
+  }
+  return *best;
+}
+
+void convolve(const Mapping& mapping, const float* source, ConvWeights weights, float* target,
+              const Epilogue& epilogue, void* workspace) {
+  const ConvAlgorithm& algorithm = cheapest(algorithms, mapping);
+  note_algorithm(algorithm.name);
+  algorithm.run(mapping, source, weights, target, epilogue, static_cast<float*>(workspace));
+}
+
+}  // namespace
+
+int64_t conv_workspace(const Conv& conv, ConvPass pass, bool) {
+  const Mapping mapping(conv, pass);
+  const int64_t floats = pass == ConvPass::weight_gradient
+                             ? cheapest(gradient_algorithms, mapping).workspace_floats(mapping)
+                             : cheapest(algorithms, mapping).workspace_floats(mapping);
+  return round_up(4 * floats, 64);
+}
+
+int64_t conv_packed_floats(const Conv& conv, ConvPass pass) {
+  const Mapping mapping(conv, pass);
+  return cheapest(algorithms, mapping).packed_floats(mapping);
+}
+
+void conv_pack(const Conv& conv, ConvPass pass, const float* weights, float* packed) {
+  const Mapping mapping(conv, pass);
+  cheapest(algorithms, mapping).pack(mapping, weights, packed);
+}
+
+void conv_forward(const Conv& conv, const float* x, ConvWeights weights, float* y, const Epilogue& epilogue,
+                  void* workspace) {
+  convolve({conv, ConvPass::forward}, x, weights, y, epilogue, workspace);
+}
+
+void conv_data_gradient(const Conv& conv, const float* dy, ConvWeights weights, float* dx,
+                        const Epilogue& epilogue, void* workspace) {
+  convolve({conv, ConvPass::data_gradient}, dy, weights, dx, epilogue, workspace);
+}
+
+void conv_weight_gradient(const Conv& conv, const float* x, const float* dy, float* dw, void* workspace) {
+  const Mapping mapping(conv, ConvPass::weight_gradient);
+  const WeightGradientAlgorithm& algorithm = cheapest(gradient_algorithms, mapping);
+  note_algorithm(algorithm.name);
+  algorithm.run(mapping, x, dy, dw, static_cast<float*>(workspace));
+}
+
+}  // namespace nbla::kernels::NBLA_ISA

@@ -1,0 +1,80 @@
+#include "kernels/convolution/weights.hpp"
+
+#include "core/thread_pool.hpp"
+#include "kernels/gemm/pack.hpp"
+#include "kernels/transpose.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+// One vector's worth of outputs, from `count` rows of (inputs, taps).
+void pack_forward(const Mapping& m, const float* from, int64_t inputs, int64_t count, int64_t width,
+                  float* to) {
+  const int64_t taps = m.taps, tap_stride = inputs * width;
+  int64_t tap = 0;
+  for_each_column(from, m.output_stride, count, inputs * taps, [&](int64_t, Vec row) NBLA_INLINE_LAMBDA {
+    row.store(to + tap * tap_stride);
+    if (++tap < taps) return;
+    tap = 0;
+    to += width;
+  });
+}
+
+// The same from `inputs` matrices of (count, taps).
+void pack_transposed(const Mapping& m, const float* from, int64_t inputs, int64_t count, int64_t width,
+                     float* to) {
+  const int64_t taps = m.taps, tap_stride = inputs * width;
+  for (int64_t input = 0; input < inputs; ++input, from += m.input_stride, to += width) {
+    for_each_column(from, taps, count, taps,
+                    [&](int64_t tap, Vec row) NBLA_INLINE_LAMBDA { row.store(to + tap * tap_stride); });
+  }
+}
+
+}  // namespace
+
+int64_t WeightBlocks::offset(int64_t group, Range inputs, int64_t output) const {
+  const int64_t before = (group * mapping.inputs + inputs.begin) * round_up(mapping.outputs, width);
+  return (before + output * inputs.size()) * mapping.taps;
+}
+
+int64_t WeightBlocks::packed_floats() const { return offset(mapping.conv.groups, {0, 0}, 0); }
+
+void WeightBlocks::pack(const float* weights, float* packed) const {
+  const int64_t blocks = ceil_div(mapping.inputs, depth);
+  parallel_for(mapping.conv.groups * blocks, 2 * buffer_floats(mapping.outputs),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t index = begin; index < end; ++index) {
+                   const Range inputs = inputs_from(index % blocks * depth);
+                   fetch({weights}, index / blocks, inputs, {0, mapping.outputs},
+                         packed + offset(index / blocks, inputs, 0));
+                 }
+               });
+}
+
+Panels WeightBlocks::fetch(ConvWeights weights, int64_t group, Range inputs, Range outputs,
+                           float* buffer) const {
+  const Mapping& m = mapping;
+  const int64_t stride = m.taps * inputs.size() * width;
+  if (weights.packed) return {weights.data + offset(group, inputs, outputs.begin), width, width, stride};
+
+  const float* from = weights.data + group * m.inputs * m.outputs * m.taps + inputs.begin * m.input_stride +
+                      outputs.begin * m.output_stride;
+  if (m.taps == 1) {
+    return pack_panels(from, {m.input_stride, m.output_stride}, inputs.size(), outputs.size(), width, buffer);
+  }
+  const auto pack_vector = m.transposed ? pack_transposed : pack_forward;
+  for (int64_t output = 0; output < outputs.size(); output += lanes) {
+    pack_vector(m, from + output * m.output_stride, inputs.size(), lesser(lanes, outputs.size() - output),
+                width, buffer + output / width * stride + output % width);
+  }
+  return {buffer, width, width, stride};
+}
+
+const float* WeightBlocks::upcoming(ConvWeights weights, int64_t group, Range inputs, Range outputs) const {
+  if (!weights.packed) return nullptr;
+  if (inputs.end < mapping.inputs)
+    return weights.data + offset(group, inputs_from(inputs.end), outputs.begin);
+  return weights.data + offset(group, inputs_from(0), outputs.end < mapping.outputs ? outputs.end : 0);
+}
+
+}  // namespace nbla::kernels::NBLA_ISA

@@ -1,0 +1,34 @@
+// Convolution weights as panels for the micro-kernel.
+#pragma once
+
+#include "kernels/convolution/geometry.hpp"
+#include "kernels/gemm/block.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+
+// A group's weights are cut into blocks of `depth` inputs. A block is a row of panels, each of which is
+// (taps, inputs of the block, `width` outputs).
+struct WeightBlocks {
+  const Mapping& mapping;
+  int64_t depth, width;
+
+  int64_t packed_floats() const;
+  void pack(const float* weights, float* packed) const;
+
+  NBLA_INLINE int64_t buffer_floats(int64_t outputs) const {
+    return mapping.taps * depth * round_up(outputs, width);
+  }
+  NBLA_INLINE Range inputs_from(int64_t first) const {
+    return {first, lesser(mapping.inputs, first + depth)};
+  }
+
+  // Part of one block: found in packed weights, or else packed into `buffer`.
+  Panels fetch(ConvWeights weights, int64_t group, Range inputs, Range outputs, float* buffer) const;
+
+  // What a task that has fetched this part of packed weights reads next. Null if they are not packed.
+  const float* upcoming(ConvWeights weights, int64_t group, Range inputs, Range outputs) const;
+
+  int64_t offset(int64_t group, Range inputs, int64_t output) const;
+};
+
+}  // namespace nbla::kernels::NBLA_ISA

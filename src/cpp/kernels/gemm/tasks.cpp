@@ -1,0 +1,84 @@
+#include "kernels/gemm/tasks.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+// In vector multiply-adds: the least that is worth handing to another core, and the size from which a
+// thread's share is cut further, so that the others can make up for a slow one.
+constexpr double least_task = 1 << 14, ample_task = 1 << 21;
+
+struct Grid {
+  int64_t row_parts, column_parts;
+};
+
+// The grid of at least `wanted` tasks that `threads` finish soonest.
+Grid best_grid(const Outputs& outputs, Grid least, int64_t wanted, int64_t threads) {
+  const int64_t units = ceil_div(outputs.columns, outputs.column_unit);
+  Grid best = least;
+  double best_time = __builtin_inf();
+  for (int64_t columns = least.column_parts; columns <= lesser(units, least.column_parts + wanted);
+       ++columns) {
+    const int64_t fewest = greater(least.row_parts, ceil_div(wanted, outputs.count * columns));
+    for (int64_t more = 0; more < 2; ++more) {
+      const int64_t rows = lesser(fewest + more, outputs.rows);
+      const double height = ceil_div(outputs.rows, rows) + outputs.extra_rows;
+      const double width = ceil_div(units, columns) * outputs.column_unit + outputs.extra_columns;
+      const double time = ceil_div(outputs.count * rows * columns, threads) * height * width;
+      if (time >= best_time) continue;
+      best_time = time;
+      best = {rows, columns};
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+void for_each_rectangle(const Outputs& outputs, FunctionRef<void(int64_t, Range, Range)> task) {
+  const int64_t unit = outputs.column_unit;
+  Grid grid{ceil_div(outputs.rows, outputs.most_rows),
+            ceil_div(outputs.columns, greater(1, outputs.most_columns / unit) * unit)};
+  const double work = static_cast<double>(outputs.count) * (outputs.rows + outputs.extra_rows) *
+                      ceil_div(outputs.columns, lanes) * (outputs.depth + 8);
+  const int64_t threads = bounded(static_cast<int64_t>(work / least_task), 1, thread_count());
+  if (threads > 1) {
+    const int64_t rounds = bounded(static_cast<int64_t>(work / threads / ample_task), 1, 4);
+    grid = best_grid(outputs, grid, rounds * threads, threads);
+  }
+  const int64_t row_cut = outputs.rows >= 8 * row_unit * grid.row_parts ? row_unit : 1;
+  const int64_t each = grid.row_parts * grid.column_parts, count = outputs.count * each;
+  const auto run = [&](Range indices) {
+    for (int64_t index = indices.begin; index < indices.end; ++index) {
+      task(index / each, piece(outputs.rows, grid.row_parts, index % each / grid.column_parts, row_cut),
+           piece(outputs.columns, grid.column_parts, index % grid.column_parts, unit));
+    }
+  };
+  if (threads == 1) return run({0, count});
+  const int64_t bundles = lesser(count, 32 * threads);
+  parallel_tasks(bundles, [&](int64_t bundle) { run(piece(count, bundles, bundle)); });
+}
+
+int64_t partial_sum_count(int64_t floats, int64_t depth) {
+  constexpr int64_t least_depth = 1024, most_floats = 1 << 19, most_parts = 64;
+  const int64_t limit = lesser(most_parts, lesser(depth / least_depth, most_floats / greater(floats, 1)));
+  int64_t parts = 1;  // a power of two, which shares out evenly most often
+  while (2 * parts <= limit) parts *= 2;
+  return parts;
+}
+
+void add_partial_sums(const float* partials, int64_t count, int64_t stride, int64_t rows, int64_t columns,
+                      float* out, int64_t out_row, const Epilogue& epilogue) {
+  parallel_for(rows, count * columns, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      for_each_vector(columns, [&](int64_t column, int64_t n) {
+        Vec sum = 0;
+        for (int64_t i = 0; i < count; ++i)
+          sum += Vec::load(partials + i * stride + row * columns + column, n);
+        Finisher(epilogue, column, n).store(sum, out, row * out_row + column);
+      });
+    }
+    activate(epilogue, out + begin * out_row, end - begin, columns, out_row);
+  });
+}
+
+}  // namespace nbla::kernels::NBLA_ISA
