@@ -24,23 +24,106 @@ from nbla.initializer import (
     calc_uniform_lim_glorot,
 )
 from nbla.parameter import get_parameter, get_parameter_or_create, parameter_scope
-from nbla.parametric_functions._convolution import convolution, deconvolution
+from nbla.parametric_functions._activation import prelu
+from nbla.parametric_functions._attention import (
+    multi_head_attention,
+    transformer,
+    transformer_decode,
+    transformer_encode,
+)
+from nbla.parametric_functions._convolution import (
+    convolution,
+    deconvolution,
+    deformable_convolution,
+    depthwise_convolution,
+    depthwise_deconvolution,
+)
+from nbla.parametric_functions._factorized import cpd3_convolution, svd_affine, svd_convolution
 from nbla.parametric_functions._layer import parametric_function_api
 from nbla.parametric_functions._linear import affine, embed
-from nbla.parametric_functions._normalization import batch_normalization
+from nbla.parametric_functions._low_bit import (
+    binary_connect_affine,
+    binary_connect_convolution,
+    binary_weight_affine,
+    binary_weight_convolution,
+    inq_affine,
+    inq_convolution,
+)
+from nbla.parametric_functions._normalization import (
+    batch_normalization,
+    fused_batch_normalization,
+    group_normalization,
+    instance_normalization,
+    layer_normalization,
+    mean_subtraction,
+    spectral_norm,
+    sync_batch_normalization,
+    weight_normalization,
+)
+from nbla.parametric_functions._quantized import (
+    fixed_point_quantized_affine,
+    fixed_point_quantized_convolution,
+    min_max_quantize,
+    min_max_quantized_affine,
+    min_max_quantized_convolution,
+    pow2_quantized_affine,
+    pow2_quantized_convolution,
+    pruned_affine,
+    pruned_convolution,
+)
+from nbla.parametric_functions._recurrent import LSTMCell, gru, lstm, lstm_cell, rnn
 
 __all__ = [
     "ConstantInitializer",
+    "LSTMCell",
     "NormalInitializer",
     "UniformInitializer",
     "affine",
     "batch_normalization",
+    "binary_connect_affine",
+    "binary_connect_convolution",
+    "binary_weight_affine",
+    "binary_weight_convolution",
     "calc_uniform_lim_glorot",
     "convolution",
+    "cpd3_convolution",
     "deconvolution",
+    "deformable_convolution",
+    "depthwise_convolution",
+    "depthwise_deconvolution",
     "embed",
+    "fixed_point_quantized_affine",
+    "fixed_point_quantized_convolution",
+    "fused_batch_normalization",
     "get_parameter",
     "get_parameter_or_create",
+    "group_normalization",
+    "gru",
+    "inq_affine",
+    "inq_convolution",
+    "instance_normalization",
+    "layer_normalization",
+    "lstm",
+    "lstm_cell",
+    "mean_subtraction",
+    "min_max_quantize",
+    "min_max_quantized_affine",
+    "min_max_quantized_convolution",
+    "multi_head_attention",
     "parameter_scope",
     "parametric_function_api",
+    "pow2_quantized_affine",
+    "pow2_quantized_convolution",
+    "prelu",
+    "pruned_affine",
+    "pruned_convolution",
+    "rnn",
+    "spectral_norm",
+    "svd_affine",
+    "svd_convolution",
+    "sync_batch_normalization",
+    "transformer",
+    "transformer_decode",
+    "transformer_encode",
+    "weight_normalization",
 ]
