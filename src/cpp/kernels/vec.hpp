@@ -257,6 +257,17 @@ NBLA_INLINE Vec ldexp(Vec a, Vec n) {
 #endif
 }
 
+// Lane i of the result is lane from[i] of a, counted modulo `lanes`.
+NBLA_INLINE Vec permute(Vec a, Ints from) {
+#if defined(__AVX512F__)
+  return Floats(_mm512_permutexvar_ps(__m512i(from), a.raw));
+#elif defined(__AVX2__)
+  return Floats(_mm256_permutevar8x32_ps(a.raw, __m256i(from)));
+#else
+  return Floats{a.raw[from[0] & 3], a.raw[from[1] & 3], a.raw[from[2] & 3], a.raw[from[3] & 3]};
+#endif
+}
+
 // Folds the lanes with `combine`, pairwise in a fixed order.
 template <int distance = lanes / 2, class Combine>
 NBLA_INLINE float fold_lanes(Vec a, Combine combine) {

@@ -23,11 +23,12 @@ struct ConvAlgorithm {
 struct WeightGradientAlgorithm {
   const char* name;
   Cost (*cost)(const Mapping& mapping);
-  int64_t (*workspace_floats)(const Mapping& mapping);
+  int64_t (*parts)(const Mapping& mapping);  // partial sums; more than one need the workspace
   void (*run)(const Mapping& mapping, const float* x, const float* dy, float* dw, float* workspace);
 };
 
-extern const ConvAlgorithm pointwise, direct;
-extern const WeightGradientAlgorithm pointwise_gradient, direct_gradient;
+extern const ConvAlgorithm pointwise, direct, depthwise, winograd_4x4, winograd_2x2, winograd_1x4;
+extern const WeightGradientAlgorithm pointwise_gradient, direct_gradient, depthwise_gradient,
+    winograd_4x4_gradient, winograd_2x2_gradient, winograd_1x4_gradient;
 
 }  // namespace nbla::kernels::NBLA_ISA

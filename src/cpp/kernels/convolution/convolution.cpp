@@ -5,8 +5,11 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-constexpr const ConvAlgorithm* algorithms[] = {&direct, &pointwise};
-constexpr const WeightGradientAlgorithm* gradient_algorithms[] = {&direct_gradient, &pointwise_gradient};
+constexpr const ConvAlgorithm* algorithms[] = {&direct,       &pointwise,    &depthwise,
+                                               &winograd_4x4, &winograd_2x2, &winograd_1x4};
+constexpr const WeightGradientAlgorithm* gradient_algorithms[] = {
+    &direct_gradient,       &pointwise_gradient,    &depthwise_gradient,
+    &winograd_4x4_gradient, &winograd_2x2_gradient, &winograd_1x4_gradient};
 
 // The first candidate suits every convolution.
 template <class Algorithm, int count>
@@ -33,10 +36,10 @@ void convolve(const Mapping& mapping, const float* source, ConvWeights weights, 
 
 int64_t conv_workspace(const Conv& conv, ConvPass pass, bool) {
   const Mapping mapping(conv, pass);
-  const int64_t floats = pass == ConvPass::weight_gradient
-                             ? cheapest(gradient_algorithms, mapping).workspace_floats(mapping)
-                             : cheapest(algorithms, mapping).workspace_floats(mapping);
-  return round_up(4 * floats, 64);
+  if (pass != ConvPass::weight_gradient)
+    return round_up(4 * cheapest(algorithms, mapping).workspace_floats(mapping), 64);
+  const int64_t parts = cheapest(gradient_algorithms, mapping).parts(mapping);
+  return parts == 1 ? 0 : round_up(4 * parts * mapping.weight_floats(), 64);
 }
 
 int64_t conv_packed_floats(const Conv& conv, ConvPass pass) {

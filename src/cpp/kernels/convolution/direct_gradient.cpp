@@ -57,8 +57,10 @@ Cost cost(const Mapping& m) {
   return m.conv.groups * (vectors * 0.55 * m.outputs + 2 * copies);
 }
 
+int64_t parts(const Mapping& m) { return PartialWeights::parts_for(m, m.conv.batch * m.target_pixels); }
+
 void run(const Mapping& m, const float* x, const float* dy, float* dw, float* workspace) {
-  const PartialWeights partials(m, dw, workspace);
+  const PartialWeights partials(m, parts(m), dw, workspace);
   const Phase phase = m.phase(0);
   const int64_t all_pixels = m.conv.batch * m.target_pixels;
   const int64_t unit = lesser(m.inputs, m.taps == 1 ? widest_panel : lanes);
@@ -76,8 +78,7 @@ void run(const Mapping& m, const float* x, const float* dy, float* dw, float* wo
     const int64_t group = output % m.conv.groups, part = output / m.conv.groups;
     const Range pixels = piece(all_pixels, partials.count(), part);
     const int64_t step = even_block(pixels.size(), most_pixels), columns = m.taps * inputs.size();
-    // An odd number of cache lines spreads the rows over all sets of the cache.
-    const int64_t stride = (ceil_div(columns + lanes, line_floats) | 1) * line_floats;
+    const int64_t stride = spread_stride(columns);
     const Scratch scratch(4 * ((step + rows.size()) * stride + copied_rows * step));
     float* patches = scratch.as<float>();
     float* sums = patches + step * stride;
@@ -108,9 +109,7 @@ void run(const Mapping& m, const float* x, const float* dy, float* dw, float* wo
 
 }  // namespace
 
-constinit const WeightGradientAlgorithm direct_gradient{.name = "conv_weight_direct",
-                                                        .cost = cost,
-                                                        .workspace_floats = PartialWeights::workspace_floats,
-                                                        .run = run};
+constinit const WeightGradientAlgorithm direct_gradient{
+    .name = "conv_weight_direct", .cost = cost, .parts = parts, .run = run};
 
 }  // namespace nbla::kernels::NBLA_ISA

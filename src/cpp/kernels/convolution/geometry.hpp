@@ -40,6 +40,7 @@ struct Phase {
 struct Mapping {
   Mapping(const Conv& conv, ConvPass pass);
 
+  NBLA_INLINE int64_t weight_floats() const { return target_channels * inputs * taps; }
   int64_t phase_count() const;
   Phase phase(int64_t index) const;
 

@@ -10,18 +10,14 @@ namespace nbla::kernels::NBLA_ISA {
 
 class PartialWeights {
  public:
-  NBLA_INLINE explicit PartialWeights(const Mapping& m, float* dw = nullptr, float* workspace = nullptr)
-      : m_(m),
-        floats_(m.target_channels * m.output_stride),
-        count_(partial_sum_count(floats_, m.conv.batch * m.target_pixels)),
-        dw_(dw),
-        parts_(count_ == 1 ? dw : workspace) {}
+  NBLA_INLINE static int64_t parts_for(const Mapping& m, int64_t terms) {
+    return partial_sum_count(m.weight_floats(), terms);
+  }
+
+  NBLA_INLINE PartialWeights(const Mapping& m, int64_t count, float* dw, float* workspace)
+      : m_(m), floats_(m.weight_floats()), count_(count), dw_(dw), parts_(count == 1 ? dw : workspace) {}
 
   NBLA_INLINE int64_t count() const { return count_; }
-  NBLA_INLINE static int64_t workspace_floats(const Mapping& m) {
-    const PartialWeights weights(m);
-    return weights.count_ == 1 ? 0 : weights.count_ * weights.floats_;
-  }
 
   // The (inputs, taps) weights of one output channel.
   NBLA_INLINE float* of(int64_t part, int64_t channel) const {

@@ -1,6 +1,7 @@
 // A convolution with one tap, one group and neither stride nor padding is a matrix product.
 #include "kernels/convolution/algorithm.hpp"
 #include "kernels/gemm/product.hpp"
+#include "kernels/gemm/tasks.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
@@ -41,7 +42,7 @@ constinit const ConvAlgorithm pointwise{
 constinit const WeightGradientAlgorithm pointwise_gradient{
     .name = "conv_weight_pointwise",
     .cost = cost,
-    .workspace_floats = [](const Mapping& m) { return gemm_workspace(gradient_product(m)) / 4; },
+    .parts = [](const Mapping& m) { return partial_sum_count(m.weight_floats(), gradient_product(m).k); },
     .run = [](const Mapping& m, const float* x, const float* dy, float* dw,
               float* workspace) { run_product(gradient_product(m), dy, x, false, dw, {}, workspace); },
 };

@@ -9,6 +9,12 @@ namespace nbla::kernels::NBLA_ISA {
 
 constexpr int64_t line_floats = 16;  // of a cache line
 
+// A stride for rows of `floats` and a vector to spare. It is an odd number of cache lines, so that the rows
+// fall in all sets of the cache.
+NBLA_INLINE int64_t spread_stride(int64_t floats) {
+  return (ceil_div(floats + lanes, line_floats) | 1) * line_floats;
+}
+
 // The micro-kernel keeps a tile of c in registers, at most this many vectors wide.
 constexpr int tile_vectors = vector_registers / 8;
 constexpr int64_t widest_panel = tile_vectors * lanes;

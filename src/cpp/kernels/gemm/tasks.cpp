@@ -59,8 +59,9 @@ void for_each_rectangle(const Outputs& outputs, FunctionRef<void(int64_t, Range,
 }
 
 int64_t partial_sum_count(int64_t floats, int64_t depth) {
-  constexpr int64_t least_depth = 1024, most_floats = 1 << 19, most_parts = 64;
-  const int64_t limit = lesser(most_parts, lesser(depth / least_depth, most_floats / greater(floats, 1)));
+  constexpr int64_t least_depth = 1024, most_depth = 1 << 16, most_floats = 1 << 19, most_parts = 64;
+  const int64_t for_threads = lesser(depth / least_depth, most_floats / greater(floats, 1));
+  const int64_t limit = lesser(most_parts, greater(for_threads, depth / most_depth));
   int64_t parts = 1;  // a power of two, which shares out evenly most often
   while (2 * parts <= limit) parts *= 2;
   return parts;

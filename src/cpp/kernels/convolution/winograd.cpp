@@ -1,0 +1,206 @@
+// Winograd convolution, forward and for the data gradient, over cache-sized blocks of tiles.
+//
+// Transformed weights are up to four times the size of the originals, and making them is faster than fetching
+// them from memory. So they are never stored between calls. Small ones are made once and shared through the
+// workspace; large ones are made by each task, a block at a time, in its own cache.
+#include "kernels/convolution/weights.hpp"
+#include "kernels/convolution/winograd_tiles.hpp"
+#include "kernels/gemm/tasks.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+class Winograd {
+ public:
+  Winograd(const Mapping& m, const TileKind& kind)
+      : m_(m), kind_(kind), tiling_(m, kind), blocks_{m, 0, panel_width(m.outputs)} {
+    const int64_t per_input = kind.points * tiling_.outer_taps;
+    const int64_t weight_floats = m.conv.groups * m.inputs * per_input * round_up(m.outputs, blocks_.width);
+    shared_ = weight_floats <= 3 * l2_floats() && tiling_.count > 2 * row_unit;
+    const int64_t depth = shared_ ? 128 * 36 : 32 * 36;
+    blocks_.depth = lesser(m.inputs, even_block(m.inputs, greater(lanes, depth / per_input), lanes));
+    most_outputs_ = shared_ ? (one_block() ? m.outputs : 256) : 64;
+
+    // Rows of inputs and of sums get what the weights leave of the cache, but at least half of it.
+    const int64_t block_floats = per_input * blocks_.depth * blocks_.width;
+    const int64_t room = greater(
+        l2_floats() * 6 / 8 - (shared_ ? weight_floats / m.conv.groups : block_floats), l2_floats() * 5 / 8);
+    const int64_t tile_floats =
+        per_input * blocks_.depth + kind.points * sum_columns(lesser(most_outputs_, m.outputs));
+    most_tiles_ = bounded(room / tile_floats / 6, 4, shared_ ? 8 : 16) * 6;
+  }
+
+  Cost cost() const {
+    const double tiles = tiling_.count, depth = m_.inputs * tiling_.outer_taps;
+    const double input_vectors = tiling_.outer_taps * ceil_div(m_.inputs, lanes),
+                 output_vectors = ceil_div(m_.outputs, lanes);
+    const double products = (tiles + 1) * kind_.points * output_vectors * (0.55 * depth + 2 * block_count());
+    const double transforms =
+        tiles * (input_vectors * ceil_div(m_.outputs, most_outputs_) + output_vectors + 1);
+    const double weights = depth * output_vectors * (shared_ ? 2 : ceil_div(tiling_.count, most_tiles_));
+    return m_.conv.groups * (products + (transforms + 0.6 * weights) * tiling_.transform_cost());
+  }
+
+  const WeightBlocks& blocks() const { return blocks_; }
+  int64_t workspace_floats() const { return shared_ ? shared_offset(m_.conv.groups, 0, 0) : 0; }
+
+  void run(const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
+           float* workspace) const {
+    if (shared_) share_weights(weights, workspace);
+    const Outputs outputs{.count = m_.conv.groups,
+                          .rows = tiling_.count,
+                          .columns = m_.outputs,
+                          .depth = m_.inputs * tiling_.outer_taps * kind_.points,
+                          .column_unit = blocks_.width,
+                          .most_columns = round_up(most_outputs_, blocks_.width),
+                          .extra_rows = 4};
+    for_each_rectangle(outputs, [&](int64_t group, Range tiles, Range columns) {
+      const int64_t column = group * m_.outputs + columns.begin;
+      run_task({source + group * m_.inputs, weights, workspace, target + column,
+                moved(epilogue, column, column), group, columns},
+               tiles);
+    });
+  }
+
+ private:
+  struct Task {
+    const float* source;
+    ConvWeights weights;
+    float* shared_weights;
+    float* target;
+    Epilogue epilogue;
+    int64_t group;
+    Range outputs;
+  };
+
+  bool one_block() const { return blocks_.depth == m_.inputs; }
+  int64_t block_count() const { return ceil_div(m_.inputs, blocks_.depth); }
+  int64_t panel_count() const { return ceil_div(m_.outputs, blocks_.width); }
+
+  // With a single block of inputs, each panel's sums are finished before the next panel starts.
+  int64_t sum_columns(int64_t outputs) const { return one_block() ? blocks_.width : outputs; }
+
+  PointMatrices weight_shape() const {
+    return PointMatrices::shaped(tiling_.outer_taps * blocks_.depth, blocks_.width);
+  }
+  int64_t shared_offset(int64_t group, int64_t block, int64_t panel) const {
+    return ((group * block_count() + block) * panel_count() + panel) * kind_.points * weight_shape().point;
+  }
+
+  // One panel of one block.
+  void transform_weights(ConvWeights weights, int64_t group, Range inputs, int64_t output, float* to) const {
+    const Scratch buffer(weights.packed ? 0 : 4 * blocks_.buffer_floats(1)), offsets(8 * m_.taps);
+    const Range outputs{output, lesser(m_.outputs, output + blocks_.width)};
+    const Panels panel = blocks_.fetch(weights, group, inputs, outputs, buffer.as<float>());
+    const int64_t count = inputs.size() * blocks_.width;
+    list_window_taps(m_.conv, tiling_.phase, count, offsets.as<int64_t>());
+    PointMatrices points = weight_shape();
+    for (int64_t outer = 0; outer < tiling_.outer_taps; ++outer) {
+      points.data = to + outer * count;
+      kind_.weights(panel.data, offsets.as<int64_t>() + outer * kind_.taps, count, points);
+    }
+  }
+
+  void share_weights(ConvWeights weights, float* workspace) const {
+    const int64_t panels = panel_count(), blocks = block_count(), floats = shared_offset(0, 0, 1);
+    parallel_for(m_.conv.groups * blocks * panels, 2 * floats, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        transform_weights(weights, i / panels / blocks,
+                          blocks_.inputs_from(i / panels % blocks * blocks_.depth),
+                          i % panels * blocks_.width, workspace + i * floats);
+      }
+    });
+  }
+
+  void run_task(const Task& task, Range all_tiles) const {
+    const int64_t step =
+                      even_block(all_tiles.size(), most_tiles_, all_tiles.size() > 4 * most_tiles_ ? 6 : 1),
+                  width = blocks_.width;
+    PointMatrices rows = PointMatrices::shaped(step, tiling_.outer_taps * blocks_.depth);
+    PointMatrices sums = PointMatrices::shaped(step, width), weights = weight_shape();
+    const int64_t sum_floats = kind_.points * sums.point,
+                  panels = ceil_div(sum_columns(task.outputs.size()), width);
+    const Scratch scratch(
+        4 * (kind_.points * (rows.point + (shared_ ? 0 : weights.point)) + panels * sum_floats));
+    const Scratch table(8 * 2 * tiling_.table_entries(step));
+    rows.data = scratch.as<float>();
+    float* all_sums = rows.of(kind_.points);
+    weights.data = all_sums + panels * sum_floats;
+
+    for (int64_t first = all_tiles.begin; first < all_tiles.end; first += step) {
+      const Range tiles{first, lesser(all_tiles.end, first + step)};
+      const TilePixels sources = tiling_.locate_sources(tiles, table.as<int64_t>());
+      const TilePixels targets =
+          tiling_.locate_targets(tiles, table.as<int64_t>() + tiling_.table_entries(step));
+      for (Range inputs = blocks_.inputs_from(0); inputs.size() > 0;
+           inputs = blocks_.inputs_from(inputs.end)) {
+        tiling_.transform_sources(task.source + inputs.begin, sources, inputs.size(), rows);
+        for (int64_t column = 0; column < task.outputs.size(); column += width) {
+          const int64_t output = task.outputs.begin + column,
+                        columns = lesser(width, task.outputs.end - output);
+          const float* upcoming = nullptr;
+          if (shared_) {
+            weights.data =
+                task.shared_weights + shared_offset(task.group, inputs.begin / blocks_.depth, output / width);
+          } else {
+            transform_weights(task.weights, task.group, inputs, output, weights.data);
+            upcoming = blocks_.upcoming(task.weights, task.group, inputs, {output, output + width});
+          }
+          sums.data = all_sums + (one_block() ? 0 : column / width * sum_floats);
+          multiply_points(rows, weights, sums, tiles.size(), columns, inputs, upcoming);
+          if (inputs.end < m_.inputs) continue;
+          kind_.outputs(sums, targets, columns, task.target + column, moved(task.epilogue, column, column));
+        }
+      }
+    }
+  }
+
+  // `upcoming` is the next panel of packed weights, if any, whose fetching is spread over the points.
+  void multiply_points(PointMatrices rows, PointMatrices weights, PointMatrices sums, int64_t tiles,
+                       int64_t columns, Range inputs, const float* upcoming) const {
+    const int64_t depth = tiling_.outer_taps * inputs.size(), width = blocks_.width;
+    for (int64_t p = 0; p < kind_.points; ++p) {
+      Block block{.rows = tiles,
+                  .columns = columns,
+                  .depth = depth,
+                  .a = rows.of(p),
+                  .a_row = rows.row,
+                  .b = {weights.of(p), width, width, 0},
+                  .c = sums.of(p),
+                  .c_row = sums.row};
+      if (shared_) block.upcoming = weights.of(p + 1);
+      if (upcoming) block.upcoming = upcoming + p * kind_.taps / kind_.points * depth * width;
+      multiply(block, {.addend = inputs.begin ? block.c : nullptr});
+    }
+  }
+
+  const Mapping& m_;
+  const TileKind& kind_;
+  Tiling tiling_;
+  WeightBlocks blocks_;
+  bool shared_;
+  int64_t most_outputs_, most_tiles_;  // that a task works on at once
+};
+
+template <const TileKind& kind>
+constexpr ConvAlgorithm algorithm(const char* name) {
+  return {
+      .name = name,
+      .cost = [](const Mapping& m) { return Tiling::suits(m, kind) ? Winograd(m, kind).cost() : unsuitable; },
+      .workspace_floats = [](const Mapping& m) { return Winograd(m, kind).workspace_floats(); },
+      .packed_floats = [](const Mapping& m) { return Winograd(m, kind).blocks().packed_floats(); },
+      .pack = [](const Mapping& m, const float* weights,
+                 float* packed) { Winograd(m, kind).blocks().pack(weights, packed); },
+      .run = [](const Mapping& m, const float* source, ConvWeights weights, float* target,
+                const Epilogue& epilogue,
+                float* workspace) { Winograd(m, kind).run(source, weights, target, epilogue, workspace); },
+  };
+}
+
+}  // namespace
+
+constinit const ConvAlgorithm winograd_4x4 = algorithm<tiles_4x4>("conv_winograd_4x4");
+constinit const ConvAlgorithm winograd_2x2 = algorithm<tiles_2x2>("conv_winograd_2x2");
+constinit const ConvAlgorithm winograd_1x4 = algorithm<tiles_1x4>("conv_winograd_1x4");
+
+}  // namespace nbla::kernels::NBLA_ISA

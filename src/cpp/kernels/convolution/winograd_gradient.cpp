@@ -1,0 +1,128 @@
+// The weight gradient in Winograd's domain: for each point, dy^T (outputs x tiles) x (tiles x inputs). A task
+// keeps the sums for a rectangle of channels in its cache while the tiles pass through, and transforms them
+// last.
+#include "kernels/convolution/partial_weights.hpp"
+#include "kernels/convolution/winograd_tiles.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+class WinogradGradient {
+ public:
+  WinogradGradient(const Mapping& m, const TileKind& kind) : m_(m), kind_(kind), tiling_(m, kind) {
+    const int64_t scale = kind.points <= 16 ? 2 : 1;
+    most_outputs_ = 64 * scale;
+    most_inputs_ = greater(lanes, 64 / tiling_.outer_taps / lanes * lanes);
+    const int64_t rows = lesser(m.outputs, most_outputs_),
+                  columns = tiling_.outer_taps * lesser(m.inputs, most_inputs_);
+    most_tiles_ = bounded((l2_floats() * 3 / 4 / kind.points - rows * columns) / (rows + columns), 32, 64);
+  }
+
+  // Every part ends with a transform of all the weights, so it should be long.
+  int64_t parts() const {
+    return PartialWeights::parts_for(m_, lesser(4 * tiling_.count, m_.conv.batch * m_.target_pixels));
+  }
+
+  Cost cost() const {
+    const double tiles = tiling_.count, output_vectors = ceil_div(m_.outputs, lanes);
+    const double input_vectors = tiling_.outer_taps * ceil_div(m_.inputs, lanes);
+    const double products = 0.62 * (tiles + 1) * kind_.points * m_.outputs * input_vectors;
+    const double transforms = tiles * (input_vectors * ceil_div(m_.outputs, most_outputs_) +
+                                       (output_vectors + 1) * ceil_div(m_.inputs, most_inputs_));
+    const double weights = parts() * m_.outputs * input_vectors;
+    return m_.conv.groups * (products + (transforms + 0.7 * weights) * tiling_.transform_cost());
+  }
+
+  void run(const float* x, const float* dy, float* dw, float* workspace) const {
+    const PartialWeights partials(m_, parts(), dw, workspace);
+    const Outputs rectangles{
+        .count = m_.conv.groups * partials.count(),
+        .rows = ceil_div(m_.outputs, lanes),
+        .columns = m_.inputs,
+        .depth = tiling_.count / partials.count() * kind_.points * tiling_.outer_taps * lanes,
+        .column_unit = lesser(most_inputs_, panel_width(m_.inputs)),
+        .most_columns = most_inputs_,
+        .most_rows = most_outputs_ / lanes,
+        .extra_rows = 1};
+    for_each_rectangle(rectangles, [&](int64_t index, Range vectors, Range inputs) {
+      const Range outputs{vectors.begin * lanes, lesser(m_.outputs, vectors.end * lanes)};
+      run_task(x, dy, partials, index / m_.conv.groups, index % m_.conv.groups, outputs, inputs);
+    });
+    partials.add_up();
+  }
+
+ private:
+  void run_task(const float* x, const float* dy, const PartialWeights& partials, int64_t part, int64_t group,
+                Range outputs, Range inputs) const {
+    const Range all_tiles = piece(tiling_.count, partials.count(), part);
+    const int64_t step = even_block(all_tiles.size(), most_tiles_),
+                  columns = tiling_.outer_taps * inputs.size();
+    PointMatrices a = PointMatrices::shaped(step, outputs.size()), b = PointMatrices::shaped(step, columns);
+    PointMatrices sums = PointMatrices::shaped(outputs.size(), columns);
+    const Scratch scratch(4 * (kind_.points * (a.point + b.point + sums.point) + m_.taps * inputs.size()));
+    const Scratch table(8 * tiling_.table_entries(step));
+    a.data = scratch.as<float>();
+    b.data = a.of(kind_.points);
+    sums.data = b.of(kind_.points);
+
+    const int64_t channel = group * m_.outputs + outputs.begin, width = panel_width(columns);
+    for (int64_t first = all_tiles.begin; first < all_tiles.end; first += step) {
+      const Range tiles{first, lesser(all_tiles.end, first + step)};
+      kind_.output_gradients(dy + channel, tiling_.locate_targets(tiles, table.as<int64_t>()), outputs.size(),
+                             a);
+      tiling_.transform_sources(x + group * m_.inputs + inputs.begin,
+                                tiling_.locate_sources(tiles, table.as<int64_t>()), inputs.size(), b);
+      for (int64_t p = 0; p < kind_.points; ++p) {
+        multiply({.rows = outputs.size(),
+                  .columns = columns,
+                  .depth = tiles.size(),
+                  .a = a.of(p),
+                  .a_row = 1,
+                  .a_step = a.row,
+                  .b = {b.of(p), width, b.row, width},
+                  .c = sums.of(p),
+                  .c_row = sums.row},
+                 {.addend = first == all_tiles.begin ? nullptr : sums.of(p)});
+      }
+    }
+
+    float* taps = sums.of(kind_.points);
+    for (int64_t row = 0; row < outputs.size(); ++row) {
+      for (int64_t outer = 0; outer < tiling_.outer_taps; ++outer) {
+        kind_.weight_gradients({sums.data + row * sums.row + outer * inputs.size(), sums.point, 0},
+                               inputs.size(), taps + outer * kind_.taps * inputs.size(), inputs.size());
+      }
+      partials.store(part, channel + row, inputs, taps, inputs.size());
+    }
+  }
+
+  const Mapping& m_;
+  const TileKind& kind_;
+  Tiling tiling_;
+  int64_t most_outputs_, most_inputs_, most_tiles_;  // that a task works on at once
+};
+
+template <const TileKind& kind>
+constexpr WeightGradientAlgorithm algorithm(const char* name) {
+  return {
+      .name = name,
+      .cost =
+          [](const Mapping& m) {
+            return Tiling::suits(m, kind) ? WinogradGradient(m, kind).cost() : unsuitable;
+          },
+      .parts = [](const Mapping& m) { return WinogradGradient(m, kind).parts(); },
+      .run = [](const Mapping& m, const float* x, const float* dy, float* dw,
+                float* workspace) { WinogradGradient(m, kind).run(x, dy, dw, workspace); },
+  };
+}
+
+}  // namespace
+
+constinit const WeightGradientAlgorithm winograd_4x4_gradient =
+    algorithm<tiles_4x4>("conv_weight_winograd_4x4");
+constinit const WeightGradientAlgorithm winograd_2x2_gradient =
+    algorithm<tiles_2x2>("conv_weight_winograd_2x2");
+constinit const WeightGradientAlgorithm winograd_1x4_gradient =
+    algorithm<tiles_1x4>("conv_weight_winograd_1x4");
+
+}  // namespace nbla::kernels::NBLA_ISA

@@ -1,0 +1,131 @@
+// Winograd's minimal filtering F(m, 3): m outputs of a 3-tap filter g over m + 2 inputs d, in m + 2 products:
+// y = A^T ((G g) * (B^T d)). The weight gradient is its transpose, dg = G^T ((A dy) * (B^T d)).
+#pragma once
+
+#include "kernels/vec.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+
+// One of the five matrices, as a function.
+enum class Transform {
+  input /* B^T */,
+  weights /* G */,
+  output /* A^T */,
+  output_gradient /* A */,
+  weight_gradient /* G^T */
+};
+
+template <int size>
+struct Column {
+  Vec at[size];
+};
+
+template <int m>
+struct Filter;
+
+// Leaves an axis alone.
+template <>
+struct Filter<1> {
+  static constexpr int taps = 1, points = 1;
+
+  template <Transform>
+  NBLA_INLINE static Column<1> apply(const Vec* v) {
+    return {{v[0]}};
+  }
+};
+
+// Interpolates at 0, 1, -1 and infinity.
+template <>
+struct Filter<2> {
+  static constexpr int taps = 3, points = 4;
+
+  template <Transform transform>
+  NBLA_INLINE static auto apply(const Vec* v) {
+    if constexpr (transform == Transform::input) {
+      return Column<4>{{v[0] - v[2], v[1] + v[2], v[2] - v[1], v[3] - v[1]}};
+    } else if constexpr (transform == Transform::weights) {
+      const Vec even = (v[0] + v[2]) * 0.5f;
+      return Column<4>{{v[0], fma(v[1], 0.5f, even), fma(v[1], -0.5f, even), v[2]}};
+    } else if constexpr (transform == Transform::output) {
+      return Column<2>{{v[0] + v[1] + v[2], v[1] - v[2] + v[3]}};
+    } else if constexpr (transform == Transform::output_gradient) {
+      return Column<4>{{v[0], v[0] + v[1], v[0] - v[1], v[1]}};
+    } else {
+      const Vec sum = v[1] + v[2];
+      return Column<3>{{fma(sum, 0.5f, v[0]), (v[1] - v[2]) * 0.5f, fma(sum, 0.5f, v[3])}};
+    }
+  }
+};
+
+// Interpolates at 0, 1, -1, 2, -2 and infinity.
+template <>
+struct Filter<4> {
+  static constexpr int taps = 3, points = 6;
+
+  template <Transform transform>
+  NBLA_INLINE static auto apply(const Vec* v) {
+    constexpr float sixth = 1.0f / 6, twelfth = 1.0f / 12;
+    if constexpr (transform == Transform::input) {
+      const Vec even1 = fma(v[2], -4, v[4]), odd1 = fma(v[1], -4, v[3]);
+      const Vec even2 = v[4] - v[2], odd2 = v[3] - v[1];
+      return Column<6>{{fma(v[0] - v[2], 4, even2), even1 + odd1, even1 - odd1, fma(odd2, 2, even2),
+                        fma(odd2, -2, even2), fma(odd2, -4, v[5] - v[3])}};
+    } else if constexpr (transform == Transform::weights) {
+      const Vec first = v[0] * 0.25f, even1 = (v[0] + v[2]) * -sixth, even2 = (first + v[2]) * sixth;
+      return Column<6>{{first, fma(v[1], -sixth, even1), fma(v[1], sixth, even1), fma(v[1], twelfth, even2),
+                        fma(v[1], -twelfth, even2), v[2]}};
+    } else if constexpr (transform == Transform::output) {
+      const Vec even1 = v[1] + v[2], odd1 = v[1] - v[2], even2 = v[3] + v[4], odd2 = v[3] - v[4];
+      return Column<4>{
+          {v[0] + even1 + even2, fma(odd2, 2, odd1), fma(even2, 4, even1), fma(odd2, 8, odd1) + v[5]}};
+    } else if constexpr (transform == Transform::output_gradient) {
+      const Vec even1 = v[0] + v[2], odd1 = v[1] + v[3], even2 = fma(v[2], 4, v[0]),
+                odd2 = fma(v[3], 4, v[1]);
+      return Column<6>{{v[0], even1 + odd1, even1 - odd1, fma(odd2, 2, even2), fma(odd2, -2, even2), v[3]}};
+    } else {
+      const Vec even1 = (v[1] + v[2]) * -sixth, even2 = (v[3] + v[4]) * sixth;
+      return Column<3>{{fma(v[0] + even2, 0.25f, even1), fma(v[3] - v[4], twelfth, (v[2] - v[1]) * sixth),
+                        even1 + even2 + v[5]}};
+    }
+  }
+};
+
+// Tiles of `height` x `width` outputs.
+template <int height, int width>
+struct TileTransforms {
+  static constexpr int taps = Filter<height>::taps * Filter<width>::taps;
+  static constexpr int points = Filter<height>::points * Filter<width>::points;
+
+  // Transforms along both axes. Both load(index) and store(index, vector) count row by row.
+  template <Transform transform, class Load, class Store>
+  NBLA_INLINE static void apply(Load load, Store store) {
+    constexpr int rows = arguments<height>(transform), columns = arguments<width>(transform);
+    constexpr int new_rows = sizeof(Filter<height>::template apply<transform>(nullptr)) / sizeof(Vec);
+    constexpr int new_columns = sizeof(Filter<width>::template apply<transform>(nullptr)) / sizeof(Vec);
+    Vec half_done[new_rows][columns];
+#pragma GCC unroll 6
+    for (int x = 0; x < columns; ++x) {
+      Vec column[rows];
+#pragma GCC unroll 6
+      for (int y = 0; y < rows; ++y) column[y] = load(y * columns + x);
+      const auto result = Filter<height>::template apply<transform>(column);
+#pragma GCC unroll 6
+      for (int y = 0; y < new_rows; ++y) half_done[y][x] = result.at[y];
+    }
+#pragma GCC unroll 6
+    for (int y = 0; y < new_rows; ++y) {
+      const auto result = Filter<width>::template apply<transform>(half_done[y]);
+#pragma GCC unroll 6
+      for (int x = 0; x < new_columns; ++x) store(y * new_columns + x, result.at[x]);
+    }
+  }
+
+ private:
+  template <int m>
+  static constexpr int arguments(Transform transform) {
+    if (transform == Transform::weights) return Filter<m>::taps;
+    return transform == Transform::output_gradient ? m : Filter<m>::points;
+  }
+};
+
+}  // namespace nbla::kernels::NBLA_ISA
