@@ -6,20 +6,41 @@
 
 namespace nbla::kernels::NBLA_ISA {
 
-// Exchanges the off-diagonal blocks of ever smaller squares.
+// Exchanges the lanes of a whose number has the bit `distance` with the lanes of b whose number has not.
+template <int distance>
+NBLA_INLINE void exchange(Vec& a, Vec& b) {
+  [&]<int... i>(Floats x, Floats y, std::integer_sequence<int, i...>) NBLA_INLINE_LAMBDA {
+    a = __builtin_shufflevector(x, y, (i & distance ? lanes + i - distance : i)...);
+    b = __builtin_shufflevector(x, y, (i & distance ? lanes + i : i + distance)...);
+  }(a.raw, b.raw, std::make_integer_sequence<int, lanes>());
+}
+
 template <int distance = lanes / 2>
 NBLA_INLINE void transpose_square(Vec (&rows)[lanes]) {
   if constexpr (distance > 0) {
 #pragma GCC unroll 16
     for (int row = 0; row < lanes; ++row) {
-      if (row & distance) continue;
-      const Floats a = rows[row].raw, b = rows[row + distance].raw;
-      [&]<int... i>(std::integer_sequence<int, i...>) NBLA_INLINE_LAMBDA {
-        rows[row] = __builtin_shufflevector(a, b, (i & distance ? lanes + i - distance : i)...);
-        rows[row + distance] = __builtin_shufflevector(a, b, (i & distance ? lanes + i : i + distance)...);
-      }(std::make_integer_sequence<int, lanes>());
+      if (!(row & distance)) exchange<distance>(rows[row], rows[row + distance]);
     }
     transpose_square<distance / 2>(rows);
+  }
+}
+
+// Lane i of the result is the sum of the lanes of vectors[i], in an order that does not depend on i or
+// `count`.
+template <int distance = 1, int count>
+NBLA_INLINE Vec sums_of_lanes(const Vec (&vectors)[count]) {
+  if constexpr (distance == lanes) {
+    return vectors[0];
+  } else {
+    Vec halved[(count + 1) / 2];
+#pragma GCC unroll 8
+    for (int i = 0; i < count; i += 2) {
+      Vec a = vectors[i], b = vectors[i + 1 < count ? i + 1 : i];
+      exchange<distance>(a, b);
+      halved[i / 2] = a + b;
+    }
+    return sums_of_lanes<2 * distance>(halved);
   }
 }
 

@@ -14,6 +14,9 @@ namespace {
 
 constexpr int pixels_at_once = 8, taps_at_once = 9;
 
+// There is little arithmetic to hide prefetching behind, so it pays only for images of this many caches.
+constexpr int64_t prefetched_from = 6;
+
 // Which channels the vectors hold. A set is the groups of one vector.
 struct Lanes {
   explicit Lanes(const Mapping& m)
@@ -103,9 +106,13 @@ struct Bands {
   explicit Bands(const Mapping& m) : m(m) {
     const Phase phase = m.phase(0);
     const auto& [z, y, x] = phase.axes;
-    width = even_block(x.count, greater(pixels_at_once, (y.taps > 1 ? 32 : 128) / x.stride), pixels_at_once);
+    width = even_block(x.count, greater(pixels_at_once, (y.taps > 1 ? 64 : 128) / x.stride), pixels_at_once);
     const int64_t rows = cache_sizes().l1 / 2 / sizeof(Vec) / greater(1, BandAxis(x, width).extent * z.taps);
-    height = even_block(y.count, greater(lesser(y.taps, 8) + 1, (rows - y.taps) / y.stride + 1));
+    // All channels of this band and of the next should also fit in the second cache.
+    const int64_t row_floats =
+        width * (x.stride * y.stride * m.source_channels + x.step * y.step * m.target_channels);
+    const int64_t most = lesser((rows - y.taps) / y.stride + 1, l2_floats() / 4 / row_floats);
+    height = even_block(y.count, greater(lesser(y.taps, 8) + 1, most));
     across = ceil_div(x.count, width);
     down = ceil_div(y.count, height);
     planes = z.count;
@@ -168,6 +175,32 @@ class Band {
   int64_t source_step() const { return phase_.axes[2].stride * lanes; }
   const int64_t* tap_offsets() const { return offsets_.as<int64_t>(); }
 
+  // The pixels of a band in all its phases, with all their channels, spread over the work on another band.
+  static void prefetch(const Bands& bands, int64_t index, const float* source, const float* target,
+                       Prefetcher& prefetcher) {
+    const Mapping& m = bands.m;
+    const Phase phase = m.phase(0);
+    const auto& [z, y, x] = phase.axes;
+    const PixelRun at = corner(bands, phase, index);
+    const auto reach = [](const PhaseAxis& axis, int64_t first, int64_t count) {
+      const int64_t begin = axis.origin + first * axis.stride;
+      return Range{greater(begin, 0), lesser(axis.sources, begin + (count - 1) * axis.stride +
+                                                               (axis.taps - 1) * axis.dilation + 1)};
+    };
+    if (y.dilation > bands.height || x.dilation > bands.width) return;
+    const Range rows = reach(y, at.y, bands.height), columns = reach(x, at.x.begin, at.x.size());
+    const int64_t plane = at.image * z.sources + reach(z, at.z, 1).end - 1;
+    prefetcher.add(
+        {source + ((plane * y.sources + rows.begin) * x.sources + columns.begin) * m.source_channels,
+         columns.size() * m.source_channels, rows.size(), x.sources * m.source_channels});
+    if (1)
+      prefetcher.add({target + target_pixel(phase, at) * m.target_channels,
+                      at.x.size() * x.step * m.target_channels, lesser(bands.height, y.count - at.y) * y.step,
+                      x.targets * m.target_channels});
+    const Lanes layout(m);
+    prefetcher.pace(bands.height * bands.width * layout.sets * layout.turns * m.taps, 1);
+  }
+
   // In floats of the target.
   int64_t target_row(int64_t row) const {
     return target_pixel(phase_, {corner_.image, corner_.z, corner_.y + row, corner_.x, 0}) *
@@ -209,14 +242,16 @@ struct SetWeights {
 // `known_step` is the band's source step, or 0 to look it up.
 template <bool shuffles, int known_step>
 void convolve_band(const Band& band, const SetWeights weights, float* target, const Epilogue& epilogue,
-                   int64_t channels) {
+                   int64_t channels, Prefetcher& prefetcher) {
   const Finisher finisher(epilogue, 0, channels);
+  const bool prefetches = !prefetcher.empty();
   const int64_t step = known_step ? known_step : band.source_step(), target_step = band.target_step();
   const int64_t* tap_offsets = band.tap_offsets();
   for (int64_t row = 0; row < band.rows; ++row) {
     const float* sources = band.source_row(row);
     int64_t offset = band.target_row(row);
     for (int64_t left = band.columns; left > 0; left -= pixels_at_once, sources += pixels_at_once * step) {
+      if (prefetches) prefetcher.advance(pixels_at_once * weights.turns * weights.taps);
       Vec totals[pixels_at_once] = {};
       for (int64_t turn = 0; turn < (shuffles ? weights.turns : 1); ++turn) {
         Vec sums[pixels_at_once] = {};
@@ -277,9 +312,16 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
     const int64_t first = sets.begin * layout.groups * m.outputs;
     const int64_t channels = lesser(m.target_channels, sets.end * layout.groups * m.outputs) - first;
     const Scratch taps(8 * m.taps);
-    for (int64_t job = indices.begin * m.phase_count(); job < indices.end * m.phase_count(); ++job) {
-      const Phase phase = m.phase(job % m.phase_count());
-      const Band band(bands, phase, job / m.phase_count());
+    const int64_t phases = m.phase_count();
+    Prefetcher prefetcher;
+    for (int64_t job = indices.begin * phases; job < indices.end * phases; ++job) {
+      if (job % phases == 0 && sets.size() == layout.sets && m.exceeds_cache(prefetched_from)) {
+        prefetcher = {};
+        if (job / phases + 1 < indices.end)
+          Band::prefetch(bands, job / phases + 1, source, target, prefetcher);
+      }
+      const Phase phase = m.phase(job % phases);
+      const Band band(bands, phase, job / phases);
       if (band.rows <= 0 || band.columns <= 0) continue;
       list_window_taps(m.conv, phase, lanes, taps.as<int64_t>());
       const auto convolve = layout.turns > 1              ? convolve_band<true, 0>
@@ -291,7 +333,8 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
         convolve(band,
                  {packed + set * layout.turns * m.taps * lanes, taps.as<int64_t>(), phase.taps(),
                   layout.turns, m.taps * lanes, partners},
-                 target + channel, moved(epilogue, channel, channel), layout.groups_in(set) * m.outputs);
+                 target + channel, moved(epilogue, channel, channel), layout.groups_in(set) * m.outputs,
+                 prefetcher);
       }
       for (int64_t row = 0; epilogue.activation && row < band.rows; ++row) {
         activate(epilogue, target + band.target_row(row) + first, band.columns, channels, band.target_step());
@@ -303,13 +346,14 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
 // totals[tap] += the sum over the band of that tap's source times dy.
 template <bool shuffles>
 void correlate_band(const Band& band, int64_t taps, const float* dy, int64_t channels, Ints partners,
-                    Vec* totals) {
+                    Vec* totals, Prefetcher& prefetcher) {
   const int64_t step = band.source_step(), target_step = band.target_step();
   for (int64_t first = 0; first < taps; first += taps_at_once) {
     Vec sums[taps_at_once] = {};
     int64_t offsets[taps_at_once];
     for (int i = 0; i < taps_at_once; ++i) offsets[i] = band.tap_offsets()[lesser(first + i, taps - 1)];
     for (int64_t row = 0; row < band.rows; ++row) {
+      if (!prefetcher.empty()) prefetcher.advance(band.columns * lesser(taps_at_once, taps - first));
       const float *sources = band.source_row(row), *gradients = dy + band.target_row(row);
       for (int64_t left = band.columns; left > 0; --left, sources += step, gradients += target_step) {
         Vec gradient = Vec::load(gradients, channels);
@@ -349,13 +393,16 @@ void run_gradient(const Mapping& m, const float* x, const float* dy, float* dw, 
         __builtin_memset(scratch.as<char>(), 0, bytes);
         for (int64_t index = indices.begin; index < indices.end; ++index) {
           const Band band(bands, phase, index);
+          Prefetcher prefetcher;
+          if (index + 1 < indices.end && sets.size() == layout.sets && m.exceeds_cache(prefetched_from))
+            Band::prefetch(bands, index + 1, x, dy, prefetcher);
           Vec* totals = scratch.as<Vec>();
           for (int64_t set = sets.begin; set < sets.end; ++set) {
             const int64_t group = set * layout.groups;
             band.copy(x + group * m.inputs, layout.groups_in(set) * m.inputs);
             for (int64_t turn = 0; turn < layout.turns; ++turn, totals += m.taps) {
               correlate(band, m.taps, dy + group * m.outputs, layout.groups_in(set) * m.outputs,
-                        partners[turn], totals);
+                        partners[turn], totals, prefetcher);
             }
           }
         }

@@ -1,6 +1,7 @@
 // Any convolution as a matrix product whose rows are target pixels. A table of pointers tells the
 // micro-kernel where each tap of each pixel lies, so the image is never copied.
 #include "kernels/convolution/algorithm.hpp"
+#include "kernels/convolution/patches.hpp"
 #include "kernels/convolution/weights.hpp"
 #include "kernels/gemm/tasks.hpp"
 
@@ -9,13 +10,18 @@ namespace {
 
 // Two panels of a block take half of the cache.
 WeightBlocks weight_blocks(const Mapping& m) {
-  const int64_t most = bounded(l2_floats() / 4 / widest_panel / m.taps, 8, 512);
-  return {m, lesser(m.inputs, even_block(m.inputs, most, 8)), panel_width(m.outputs)};
+  const int64_t width =
+      suits_dots(m.outputs, m.inputs, ceil_div(m.taps, m.phase_count())) ? 1 : panel_width(m.outputs);
+  const int64_t most =
+      bounded(l2_floats() / 4 / m.taps / bounded(round_up(m.outputs, width), 1, widest_panel), 8, 512);
+  return {m, lesser(m.inputs, even_block(m.inputs, most, width == 1 ? lanes : 8)), width};
 }
 
 Cost cost(const Mapping& m) {
   const double pixel_taps = static_cast<double>(m.conv.batch) * volume(m.conv, &WindowAxis::out) * m.taps;
-  return pixel_taps * m.conv.groups * (0.53 * m.inputs + 0.5) * ceil_div(m.outputs, lanes);
+  const double vectors = ceil_div(m.outputs, lanes);
+  if (weight_blocks(m).width > 1) return pixel_taps * m.conv.groups * (0.53 * m.inputs * vectors + 1.5);
+  return pixel_taps * m.conv.groups * (m.outputs * (0.7 * ceil_div(m.inputs, lanes) + 4.0 / m.taps) + 2);
 }
 
 struct Task {
@@ -28,20 +34,23 @@ struct Task {
   // `rows` counts the pixels of the first phase, which is the largest; the others are cut in proportion.
   void operator()(int64_t group, Range rows, Range outputs) const {
     const Mapping& m = blocks.mapping;
-    const int64_t chunk = bounded(4096 / m.taps / row_unit, 1, 8) * row_unit;
+    const int64_t phases = m.phase_count(), all_rows = m.conv.batch * m.phase(0).pixels();
+    int64_t taps = 1;  // the most that a phase has
+    for (const WindowAxis& axis : m.conv.axes)
+      taps *= m.transposed && axis.dilation == 1 ? ceil_div(axis.taps, axis.stride) : axis.taps;
+    const int64_t chunk = bounded(4096 / taps / row_unit, 1, 8) * row_unit;
     const int64_t weight_floats = weights.packed ? 0 : blocks.buffer_floats(outputs.size());
     const Scratch floats(4 * (weight_floats + blocks.depth));
-    const Scratch pointers(8 * m.taps * chunk), offsets(8 * (chunk + m.taps));
+    const Scratch pointers(8 * taps * (chunk + lanes)), offsets(8 * (chunk + taps));
     float* zeros = floats.as<float>() + weight_floats;
     __builtin_memset(zeros, 0, 4 * blocks.depth);
     int64_t* c_offsets = offsets.as<int64_t>();
     int64_t* b_offsets = c_offsets + chunk;
 
     const int64_t column = group * m.outputs + outputs.begin;
-    const int64_t phases = m.phase_count(), all_rows = m.conv.batch * m.phase(0).pixels();
     for (Range inputs = blocks.inputs_from(0); inputs.size() > 0; inputs = blocks.inputs_from(inputs.end)) {
       const Panels panels = blocks.fetch(weights, group, inputs, outputs, floats.as<float>());
-      const float* upcoming = blocks.upcoming(weights, group, inputs, outputs);
+      const Region next = blocks.locate(weights, group, blocks.inputs_from(inputs.end), outputs);
       const Epilogue term = for_term(moved(epilogue, column, column), target + column, inputs.begin == 0,
                                      inputs.end == m.inputs);
       for (int64_t first = rows.begin; first < rows.end; first += chunk) {
@@ -53,7 +62,7 @@ struct Task {
           };
           const Range pixels{scaled(first), scaled(lesser(first + chunk, rows.end))};
           point_at_sources(phase, pixels, source + group * m.inputs + inputs.begin, m.source_channels, zeros,
-                           pointers.as<const float*>(), chunk);
+                           pointers.as<const float*>(), chunk + lanes);
           list_window_taps(m.conv, phase, inputs.size() * blocks.width, b_offsets);
           for_each_run(phase, pixels, [&](const PixelRun& run) {
             const int64_t start = target_pixel(phase, run), step = phase.axes[2].step,
@@ -61,17 +70,25 @@ struct Task {
             for (int64_t i = 0, n = run.x.size(); i < n; ++i)
               c_offsets[run.index + i] = (start + i * step) * channels;
           });
-          const Segments segments{phase.taps(), pointers.as<const float*>(), chunk, b_offsets};
-          multiply({.rows = pixels.size(),
-                    .columns = outputs.size(),
-                    .depth = inputs.size(),
-                    .segments = &segments,
-                    .b = panels,
-                    .c = target + column,
-                    .c_row = 0,
-                    .c_offsets = c_offsets,
-                    .upcoming = first == rows.begin ? upcoming : nullptr},
-                   term);
+          const Segments segments{phase.taps(), pointers.as<const float*>(), chunk + lanes, b_offsets};
+          Prefetcher prefetcher;
+          if (m.exceeds_cache() && index == 0) {
+            const Range ahead = new_sources(phase, {pixels.end, lesser(pixels.end + chunk, rows.end)});
+            prefetcher.add({source + ahead.begin * m.source_channels + group * m.inputs + inputs.begin,
+                            inputs.size(), ahead.size(), m.source_channels});
+            prefetcher.pace(product_work(pixels.size(), outputs.size(), inputs.size() * phase.taps()));
+          }
+          const Block block{.rows = pixels.size(),
+                            .columns = outputs.size(),
+                            .depth = inputs.size(),
+                            .segments = &segments,
+                            .b = panels,
+                            .c = target + column,
+                            .c_row = 0,
+                            .c_offsets = c_offsets,
+                            .prefetcher = &prefetcher};
+          weights.packed&& first == rows.begin&& phases == 1 ? multiply_cold(block, term, next.start)
+                                                             : multiply(block, term);
         }
       }
     }
@@ -85,21 +102,83 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
                       .rows = m.conv.batch * m.phase(0).pixels(),
                       .columns = m.outputs,
                       .depth = m.inputs * m.taps,
-                      .column_unit = blocks.width,
+                      .column_unit = greater(blocks.width, lanes),
                       .most_columns = l2_floats() / 2 / (blocks.depth * m.taps)},
                      Task{blocks, source, weights, target, epilogue});
 }
 
+// With only a few input channels the taps are too short for a table to pay, and the patches are copied
+// instead.
+Cost patch_cost(const Mapping& m) {
+  if (m.transposed || m.inputs >= lanes || m.inputs * m.taps > 1024) return unsuitable;
+  const WindowAxis& x = m.conv.axes[2];
+  const int64_t together = m.conv.groups == 1 && x.dilation == 1 ? x.taps : 1;
+  const double copies = m.taps / together * ceil_div(together * m.inputs, lanes);
+  const double pixels = static_cast<double>(m.conv.batch) * m.target_pixels;
+  return pixels * m.conv.groups * (0.53 * m.taps * m.inputs * ceil_div(m.outputs, lanes) + 2 * copies);
+}
+
+WeightBlocks patch_weights(const Mapping& m) { return {m, m.inputs, panel_width(m.outputs)}; }
+
+void run_patches(const Mapping& m, const float* source, ConvWeights weights, float* target,
+                 const Epilogue& epilogue, float*) {
+  const WeightBlocks blocks = patch_weights(m);
+  const Phase phase = m.phase(0);
+  const int64_t depth = m.taps * m.inputs, stride = spread_stride(depth);
+  const int64_t chunk = bounded(cache_sizes().l1 / 8 / stride / row_unit, 2, 8) * row_unit;
+  const Outputs rectangles{.count = m.conv.groups,
+                           .rows = m.conv.batch * m.target_pixels,
+                           .columns = m.outputs,
+                           .depth = depth,
+                           .column_unit = blocks.width,
+                           .most_columns = greater(l2_floats() / 2 / depth, 4 * widest_panel),
+                           .extra_columns = lanes};
+  for_each_rectangle(rectangles, [&](int64_t group, Range rows, Range outputs) {
+    const Scratch patches(4 * chunk * stride),
+        buffer(weights.packed ? 0 : 4 * blocks.buffer_floats(outputs.size()));
+    const Panels panels = blocks.fetch(weights, group, {0, m.inputs}, outputs, buffer.as<float>());
+    const int64_t column = group * m.outputs + outputs.begin;
+    for (int64_t first = rows.begin; first < rows.end; first += chunk) {
+      const Range pixels{first, lesser(rows.end, first + chunk)};
+      const int64_t offset = first * m.target_channels + column;
+      gather_patches(phase, pixels, source + group * m.inputs, m.source_channels, m.inputs,
+                     patches.as<float>(), stride);
+      Prefetcher prefetcher;
+      if (m.exceeds_cache()) {
+        prefetcher.add({target + offset + pixels.size() * m.target_channels, outputs.size(),
+                        lesser(chunk, rows.end - pixels.end), m.target_channels});
+        prefetcher.pace(product_work(pixels.size(), outputs.size(), depth));
+      }
+      multiply({.rows = pixels.size(),
+                .columns = outputs.size(),
+                .depth = depth,
+                .a = patches.as<float>(),
+                .a_row = stride,
+                .b = panels,
+                .c = target + offset,
+                .c_row = m.target_channels,
+                .prefetcher = &prefetcher},
+               moved(epilogue, offset, column));
+    }
+  });
+}
+
+template <WeightBlocks (*blocks)(const Mapping&)>
+constexpr ConvAlgorithm algorithm(const char* name, decltype(ConvAlgorithm::cost) cost,
+                                  decltype(ConvAlgorithm::run) run) {
+  return {
+      .name = name,
+      .cost = cost,
+      .workspace_floats = [](const Mapping&) { return int64_t{0}; },
+      .packed_floats = [](const Mapping& m) { return blocks(m).packed_floats(); },
+      .pack = [](const Mapping& m, const float* weights, float* packed) { blocks(m).pack(weights, packed); },
+      .run = run,
+  };
+}
+
 }  // namespace
 
-constinit const ConvAlgorithm direct{
-    .name = "conv_direct",
-    .cost = cost,
-    .workspace_floats = [](const Mapping&) { return int64_t{0}; },
-    .packed_floats = [](const Mapping& m) { return weight_blocks(m).packed_floats(); },
-    .pack = [](const Mapping& m, const float* weights,
-               float* packed) { weight_blocks(m).pack(weights, packed); },
-    .run = run,
-};
+constinit const ConvAlgorithm direct = algorithm<weight_blocks>("conv_direct", cost, run);
+constinit const ConvAlgorithm patches = algorithm<patch_weights>("conv_patches", patch_cost, run_patches);
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -1,5 +1,7 @@
 #include "kernels/convolution/geometry.hpp"
 
+#include "kernels/gemm/tasks.hpp"
+
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
@@ -61,6 +63,11 @@ Mapping::Mapping(const Conv& conv, ConvPass pass)
   output_stride = transposed ? taps : inputs * taps;
 }
 
+bool Mapping::exceeds_cache(int64_t times) const {
+  return conv.batch * (source_pixels * source_channels + target_pixels * target_channels) >
+         times * l2_floats();
+}
+
 int64_t Mapping::phase_count() const {
   return transposed ? remainders(conv.axes[0]) * remainders(conv.axes[1]) * remainders(conv.axes[2]) : 1;
 }
@@ -78,26 +85,49 @@ Phase Mapping::phase(int64_t index) const {
 void point_at_sources(const Phase& phase, Range pixels, const float* source, int64_t channels,
                       const float* zeros, const float** table, int64_t stride) {
   const PhaseAxis z = phase.axes[0], y = phase.axes[1], x = phase.axes[2];
-  for_each_run(phase, pixels, [&](const PixelRun& run) {
+  typedef int64_t Addresses __attribute__((vector_size(4 * lanes), aligned(8), may_alias));
+  constexpr int64_t count = lanes / 2;
+  Addresses ramp, padding = Addresses{} + reinterpret_cast<intptr_t>(zeros);
+  for (int64_t i = 0; i < count; ++i) ramp[i] = i * x.stride;
+  const int64_t pixel_bytes = 4 * channels;
+  const Addresses byte_ramp = ramp * pixel_bytes;
+  for_each_run(phase, pixels, [&](const PixelRun run) {
     const float** entries = table + run.index;
-    const int64_t count = run.x.size();
-    for (int64_t u = 0; u < z.taps; ++u) {
-      const int64_t plane = z.origin + run.z * z.stride + u * z.dilation;
-      for (int64_t v = 0; v < y.taps; ++v) {
-        const int64_t row = y.origin + run.y * y.stride + v * y.dilation;
-        const bool inside = plane >= 0 && plane < z.sources && row >= 0 && row < y.sources;
-        const uint64_t width = inside ? x.sources : 0;
-        const int64_t line = ((run.image * z.sources + plane) * y.sources + row) * x.sources;
+    for (int64_t u = 0, plane = z.origin + run.z * z.stride; u < z.taps; ++u, plane += z.dilation) {
+      for (int64_t v = 0, row = y.origin + run.y * y.stride; v < y.taps; ++v, row += y.dilation) {
+        const int64_t width = plane >= 0 && plane < z.sources && row >= 0 && row < y.sources ? x.sources : 0;
+        const intptr_t line = reinterpret_cast<intptr_t>(source) +
+                              ((run.image * z.sources + plane) * y.sources + row) * x.sources * pixel_bytes;
         for (int64_t w = 0; w < x.taps; ++w, entries += stride) {
-          int64_t column = x.origin + run.x.begin * x.stride + w * x.dilation;
-          int64_t offset = (line + column) * channels;
-          for (int64_t i = 0; i < count; ++i, column += x.stride, offset += x.stride * channels) {
-            entries[i] = static_cast<uint64_t>(column) < width ? source + offset : zeros;
+          int64_t first = x.origin + run.x.begin * x.stride + w * x.dilation;
+          for (int64_t i = 0; i < run.x.size(); i += count, first += count * x.stride) {
+            const Addresses columns = ramp + first, inside = (columns >= 0) & (columns < width);
+            *reinterpret_cast<Addresses*>(entries + i) =
+                (inside & (byte_ramp + (line + first * pixel_bytes))) | (~inside & padding);
           }
         }
       }
     }
   });
+}
+
+Range new_sources(const Phase& phase, Range pixels) {
+  const auto last_source = [&](int64_t pixel) {
+    int64_t source = 0, scale = 1;
+    for (int i = window_rank - 1; i >= 0; --i) {
+      const PhaseAxis& axis = phase.axes[i];
+      const int64_t last = axis.origin + pixel % axis.count * axis.stride + (axis.taps - 1) * axis.dilation;
+      source += bounded(last, 0, axis.sources - 1) * scale;
+      pixel /= axis.count;
+      scale *= axis.sources;
+    }
+    return source + pixel * scale;
+  };
+  if (pixels.size() <= 0) return {};
+  for (const PhaseAxis& axis : phase.axes) {
+    if (axis.taps < axis.stride) return {};
+  }
+  return {last_source(pixels.begin), last_source(pixels.end - 1) + 1};
 }
 
 void list_window_taps(const Conv& conv, const Phase& phase, int64_t scale, int64_t* taps) {

@@ -41,6 +41,7 @@ struct Mapping {
   Mapping(const Conv& conv, ConvPass pass);
 
   NBLA_INLINE int64_t weight_floats() const { return target_channels * inputs * taps; }
+  bool exceeds_cache(int64_t times = 2) const;  // whether the images are large enough for prefetching to pay
   int64_t phase_count() const;
   Phase phase(int64_t index) const;
 
@@ -90,9 +91,13 @@ NBLA_INLINE int64_t target_pixel(const Phase& phase, const PixelRun& run) {
 }
 
 // table[tap * stride + i] = the source pixel that pixel i of the range reads with that tap of the phase, or
-// `zeros`.
+// `zeros`. Each row of the table needs `lanes` entries to spare.
 void point_at_sources(const Phase& phase, Range pixels, const float* source, int64_t channels,
                       const float* zeros, const float** table, int64_t stride);
+
+// Roughly the source pixels that `pixels` read and earlier ones did not, for prefetching. None if the window
+// skips many.
+Range new_sources(const Phase& phase, Range pixels);
 
 // Each tap of the phase as an index into the whole window, times `scale`.
 void list_window_taps(const Conv& conv, const Phase& phase, int64_t scale, int64_t* taps);

@@ -57,10 +57,16 @@ Panels WeightBlocks::fetch(ConvWeights weights, int64_t group, Range inputs, Ran
   const int64_t stride = m.taps * inputs.size() * width;
   if (weights.packed) return {weights.data + offset(group, inputs, outputs.begin), width, width, stride};
 
-  const float* from = weights.data + group * m.inputs * m.outputs * m.taps + inputs.begin * m.input_stride +
-                      outputs.begin * m.output_stride;
+  const float* from = locate(weights, group, inputs, outputs).start;
   if (m.taps == 1) {
     return pack_panels(from, {m.input_stride, m.output_stride}, inputs.size(), outputs.size(), width, buffer);
+  }
+  if (width == 1) {
+    for (int64_t output = 0; output < outputs.size(); ++output) {
+      transpose_matrix(from + output * m.output_stride, m.input_stride, inputs.size(), m.taps,
+                       buffer + output * stride, inputs.size());
+    }
+    return {buffer, 1, 1, stride};
   }
   const auto pack_vector = m.transposed ? pack_transposed : pack_forward;
   for (int64_t output = 0; output < outputs.size(); output += lanes) {
@@ -70,11 +76,17 @@ Panels WeightBlocks::fetch(ConvWeights weights, int64_t group, Range inputs, Ran
   return {buffer, width, width, stride};
 }
 
-const float* WeightBlocks::upcoming(ConvWeights weights, int64_t group, Range inputs, Range outputs) const {
-  if (!weights.packed) return nullptr;
-  if (inputs.end < mapping.inputs)
-    return weights.data + offset(group, inputs_from(inputs.end), outputs.begin);
-  return weights.data + offset(group, inputs_from(0), outputs.end < mapping.outputs ? outputs.end : 0);
+Region WeightBlocks::locate(ConvWeights weights, int64_t group, Range inputs, Range outputs) const {
+  const Mapping& m = mapping;
+  if (inputs.size() <= 0 || outputs.size() <= 0) return {};
+  if (weights.packed) {
+    return {weights.data + offset(group, inputs, outputs.begin),
+            m.taps * inputs.size() * round_up(outputs.size(), width)};
+  }
+  const float* start = weights.data + group * m.inputs * m.outputs * m.taps + inputs.begin * m.input_stride +
+                       outputs.begin * m.output_stride;
+  if (m.transposed) return {start, outputs.size() * m.taps, inputs.size(), m.input_stride};
+  return {start, inputs.size() * m.taps, outputs.size(), m.output_stride};
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -25,8 +25,8 @@ struct WeightBlocks {
   // Part of one block: found in packed weights, or else packed into `buffer`.
   Panels fetch(ConvWeights weights, int64_t group, Range inputs, Range outputs, float* buffer) const;
 
-  // What a task that has fetched this part of packed weights reads next. Null if they are not packed.
-  const float* upcoming(ConvWeights weights, int64_t group, Range inputs, Range outputs) const;
+  // The memory that `fetch` reads for it.
+  Region locate(ConvWeights weights, int64_t group, Range inputs, Range outputs) const;
 
   int64_t offset(int64_t group, Range inputs, int64_t output) const;
 };

@@ -81,10 +81,10 @@ class Winograd {
   int64_t sum_columns(int64_t outputs) const { return one_block() ? blocks_.width : outputs; }
 
   PointMatrices weight_shape() const {
-    return PointMatrices::shaped(tiling_.outer_taps * blocks_.depth, blocks_.width);
+    return PointMatrices::shaped(kind_.points, tiling_.outer_taps * blocks_.depth, blocks_.width);
   }
   int64_t shared_offset(int64_t group, int64_t block, int64_t panel) const {
-    return ((group * block_count() + block) * panel_count() + panel) * kind_.points * weight_shape().point;
+    return ((group * block_count() + block) * panel_count() + panel) * weight_shape().floats;
   }
 
   // One panel of one block.
@@ -116,61 +116,84 @@ class Winograd {
     const int64_t step =
                       even_block(all_tiles.size(), most_tiles_, all_tiles.size() > 4 * most_tiles_ ? 6 : 1),
                   width = blocks_.width;
-    PointMatrices rows = PointMatrices::shaped(step, tiling_.outer_taps * blocks_.depth);
-    PointMatrices sums = PointMatrices::shaped(step, width), weights = weight_shape();
-    const int64_t sum_floats = kind_.points * sums.point,
-                  panels = ceil_div(sum_columns(task.outputs.size()), width);
-    const Scratch scratch(
-        4 * (kind_.points * (rows.point + (shared_ ? 0 : weights.point)) + panels * sum_floats));
-    const Scratch table(8 * 2 * tiling_.table_entries(step));
+    PointMatrices rows = PointMatrices::shaped(kind_.points, step, tiling_.outer_taps * blocks_.depth);
+    PointMatrices sums = PointMatrices::shaped(kind_.points, step, width), weights = weight_shape();
+    const int64_t panels = ceil_div(sum_columns(task.outputs.size()), width),
+                  entries = tiling_.table_entries(step);
+    const Scratch scratch(4 * (rows.floats + (shared_ ? 0 : weights.floats) + panels * sums.floats));
+    const Scratch tables(8 * 3 * entries);
     rows.data = scratch.as<float>();
-    float* all_sums = rows.of(kind_.points);
-    weights.data = all_sums + panels * sum_floats;
+    weights.data = rows.end() + panels * sums.floats;
 
-    for (int64_t first = all_tiles.begin; first < all_tiles.end; first += step) {
-      const Range tiles{first, lesser(all_tiles.end, first + step)};
-      const TilePixels sources = tiling_.locate_sources(tiles, table.as<int64_t>());
-      const TilePixels targets =
-          tiling_.locate_targets(tiles, table.as<int64_t>() + tiling_.table_entries(step));
+    // The last sums can take the place of the rows that they come from.
+    const bool overwrites = one_block() && rows.row == sums.row && 1;
+
+    // The tables of sources take turns, so that the next tiles can be prefetched.
+    const auto tiles_from = [&](int64_t first) { return Range{first, lesser(all_tiles.end, first + step)}; };
+    const auto locate_sources = [&](int64_t first) {
+      return tiling_.locate_sources(
+          tiles_from(first), tables.as<int64_t>() + ceil_div(first - all_tiles.begin, step) % 2 * entries);
+    };
+    TilePixels next_sources = locate_sources(all_tiles.begin);
+    for (Range tiles = tiles_from(all_tiles.begin); tiles.size() > 0; tiles = tiles_from(tiles.end)) {
+      const TilePixels sources = next_sources,
+                       targets = tiling_.locate_targets(tiles, tables.as<int64_t>() + 2 * entries);
+      next_sources = locate_sources(tiles.end);
       for (Range inputs = blocks_.inputs_from(0); inputs.size() > 0;
            inputs = blocks_.inputs_from(inputs.end)) {
+        const bool last_inputs = inputs.end == m_.inputs;
+        const Range next_inputs = blocks_.inputs_from(last_inputs ? 0 : inputs.end);
         tiling_.transform_sources(task.source + inputs.begin, sources, inputs.size(), rows);
         for (int64_t column = 0; column < task.outputs.size(); column += width) {
-          const int64_t output = task.outputs.begin + column,
-                        columns = lesser(width, task.outputs.end - output);
-          const float* upcoming = nullptr;
+          const Range outputs = panel_from(task, column);
+          const bool last_panel = outputs.end == task.outputs.end;
+          Prefetcher prefetcher;
           if (shared_) {
-            weights.data =
-                task.shared_weights + shared_offset(task.group, inputs.begin / blocks_.depth, output / width);
+            weights.data = task.shared_weights +
+                           shared_offset(task.group, inputs.begin / blocks_.depth, outputs.begin / width);
           } else {
-            transform_weights(task.weights, task.group, inputs, output, weights.data);
-            upcoming = blocks_.upcoming(task.weights, task.group, inputs, {output, output + width});
+            transform_weights(task.weights, task.group, inputs, outputs.begin, weights.data);
+            if (1)
+              prefetcher.add(blocks_.locate(task.weights, task.group, last_panel ? next_inputs : inputs,
+                                            panel_from(task, last_panel ? 0 : column + width)));
           }
-          sums.data = all_sums + (one_block() ? 0 : column / width * sum_floats);
-          multiply_points(rows, weights, sums, tiles.size(), columns, inputs, upcoming);
-          if (inputs.end < m_.inputs) continue;
-          kind_.outputs(sums, targets, columns, task.target + column, moved(task.epilogue, column, column));
+          if (last_inputs && m_.exceeds_cache())
+            prefetcher.add(region_of(targets, task.target + column, outputs.size(), m_.target_channels));
+          if (last_panel && m_.exceeds_cache())
+            prefetcher.add(region_of(last_inputs ? next_sources : sources, task.source + next_inputs.begin,
+                                     next_inputs.size(), m_.source_channels));
+          sums.data = overwrites && last_panel
+                          ? rows.data
+                          : rows.end() + (one_block() ? 0 : column / width * sums.floats);
+          multiply_points(rows, weights, sums, tiles.size(), outputs.size(), inputs, prefetcher);
+          if (last_inputs)
+            kind_.outputs(sums, targets, outputs.size(), task.target + column,
+                          moved(task.epilogue, column, column));
         }
       }
     }
   }
 
-  // `upcoming` is the next panel of packed weights, if any, whose fetching is spread over the points.
+  Range panel_from(const Task& task, int64_t column) const {
+    return {task.outputs.begin + column,
+            lesser(task.outputs.end, task.outputs.begin + column + blocks_.width)};
+  }
+
   void multiply_points(PointMatrices rows, PointMatrices weights, PointMatrices sums, int64_t tiles,
-                       int64_t columns, Range inputs, const float* upcoming) const {
+                       int64_t columns, Range inputs, Prefetcher& prefetcher) const {
     const int64_t depth = tiling_.outer_taps * inputs.size(), width = blocks_.width;
+    prefetcher.pace(kind_.points * product_work(tiles, columns, depth));
     for (int64_t p = 0; p < kind_.points; ++p) {
-      Block block{.rows = tiles,
-                  .columns = columns,
-                  .depth = depth,
-                  .a = rows.of(p),
-                  .a_row = rows.row,
-                  .b = {weights.of(p), width, width, 0},
-                  .c = sums.of(p),
-                  .c_row = sums.row};
-      if (shared_) block.upcoming = weights.of(p + 1);
-      if (upcoming) block.upcoming = upcoming + p * kind_.taps / kind_.points * depth * width;
-      multiply(block, {.addend = inputs.begin ? block.c : nullptr});
+      multiply({.rows = tiles,
+                .columns = columns,
+                .depth = depth,
+                .a = rows.of(p),
+                .a_row = rows.row,
+                .b = {weights.of(p), width, width, 0},
+                .c = sums.of(p),
+                .c_row = sums.row,
+                .prefetcher = &prefetcher},
+               {.addend = inputs.begin ? sums.of(p) : nullptr});
     }
   }
 

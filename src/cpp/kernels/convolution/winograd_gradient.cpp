@@ -15,7 +15,7 @@ class WinogradGradient {
     most_inputs_ = greater(lanes, 64 / tiling_.outer_taps / lanes * lanes);
     const int64_t rows = lesser(m.outputs, most_outputs_),
                   columns = tiling_.outer_taps * lesser(m.inputs, most_inputs_);
-    most_tiles_ = bounded((l2_floats() * 3 / 4 / kind.points - rows * columns) / (rows + columns), 32, 64);
+    most_tiles_ = bounded(l2_floats() / 4 / kind.points / (rows + columns), 32, 64);
   }
 
   // Every part ends with a transform of all the weights, so it should be long.
@@ -57,36 +57,53 @@ class WinogradGradient {
     const Range all_tiles = piece(tiling_.count, partials.count(), part);
     const int64_t step = even_block(all_tiles.size(), most_tiles_),
                   columns = tiling_.outer_taps * inputs.size();
-    PointMatrices a = PointMatrices::shaped(step, outputs.size()), b = PointMatrices::shaped(step, columns);
-    PointMatrices sums = PointMatrices::shaped(outputs.size(), columns);
-    const Scratch scratch(4 * (kind_.points * (a.point + b.point + sums.point) + m_.taps * inputs.size()));
-    const Scratch table(8 * tiling_.table_entries(step));
+    PointMatrices a = PointMatrices::shaped(kind_.points, step, outputs.size()),
+                  b = PointMatrices::shaped(kind_.points, step, columns);
+    PointMatrices sums = PointMatrices::shaped(kind_.points, outputs.size(), columns);
+    const Scratch scratch(4 * (a.floats + b.floats + sums.floats + m_.taps * inputs.size()));
+    const Scratch tables(8 * 2 * tiling_.table_entries(step));
     a.data = scratch.as<float>();
-    b.data = a.of(kind_.points);
-    sums.data = b.of(kind_.points);
+    b.data = a.end();
+    sums.data = b.end();
 
     const int64_t channel = group * m_.outputs + outputs.begin, width = panel_width(columns);
-    for (int64_t first = all_tiles.begin; first < all_tiles.end; first += step) {
+    x += group * m_.inputs + inputs.begin;
+    dy += channel;
+    TilePixels sources, targets;
+    const auto locate = [&](int64_t first) {
       const Range tiles{first, lesser(all_tiles.end, first + step)};
-      kind_.output_gradients(dy + channel, tiling_.locate_targets(tiles, table.as<int64_t>()), outputs.size(),
-                             a);
-      tiling_.transform_sources(x + group * m_.inputs + inputs.begin,
-                                tiling_.locate_sources(tiles, table.as<int64_t>()), inputs.size(), b);
+      sources = tiling_.locate_sources(tiles, tables.as<int64_t>());
+      targets = tiling_.locate_targets(tiles, tables.as<int64_t>() + tiling_.table_entries(step));
+    };
+    locate(all_tiles.begin);
+    for (int64_t first = all_tiles.begin; first < all_tiles.end; first += step) {
+      const int64_t depth = sources.tiles;
+      kind_.output_gradients(dy, targets, outputs.size(), a);
+      tiling_.transform_sources(x, sources, inputs.size(), b);
+
+      locate(first + depth);
+      Prefetcher prefetcher;
+      if (m_.exceeds_cache()) {
+        prefetcher.add(region_of(targets, dy, outputs.size(), m_.target_channels));
+        prefetcher.add(region_of(sources, x, inputs.size(), m_.source_channels));
+      }
+      prefetcher.pace(kind_.points * product_work(outputs.size(), columns, depth));
       for (int64_t p = 0; p < kind_.points; ++p) {
         multiply({.rows = outputs.size(),
                   .columns = columns,
-                  .depth = tiles.size(),
+                  .depth = depth,
                   .a = a.of(p),
                   .a_row = 1,
                   .a_step = a.row,
                   .b = {b.of(p), width, b.row, width},
                   .c = sums.of(p),
-                  .c_row = sums.row},
+                  .c_row = sums.row,
+                  .prefetcher = &prefetcher},
                  {.addend = first == all_tiles.begin ? nullptr : sums.of(p)});
       }
     }
 
-    float* taps = sums.of(kind_.points);
+    float* taps = sums.end();
     for (int64_t row = 0; row < outputs.size(); ++row) {
       for (int64_t outer = 0; outer < tiling_.outer_taps; ++outer) {
         kind_.weight_gradients({sums.data + row * sums.row + outer * inputs.size(), sums.point, 0},

@@ -123,6 +123,17 @@ NBLA_INLINE int64_t* locate_grid(int64_t plane, bool inside, GridAxis y, GridAxi
 constinit const TileKind tiles_4x4 = tile_kind<4, 4>, tiles_2x2 = tile_kind<2, 2>,
                          tiles_1x4 = tile_kind<1, 4>;
 
+Region region_of(TilePixels pixels, const float* image, int64_t floats, int64_t channels) {
+  if (pixels.tiles == 0) return {};
+  int64_t first = INT64_MAX, last = -1;
+  for (int64_t i = 0; i < pixels.stride; ++i) {
+    if (pixels.offsets[i] >= 0) first = lesser(first, pixels.offsets[i]);
+    last = greater(last, pixels.offsets[(pixels.tiles - 1) * pixels.stride + i]);
+  }
+  if (last < first || last - first > 3 * pixels.tiles * pixels.stride * channels) return {};
+  return {image + first, floats, (last - first) / channels + 1, channels};
+}
+
 bool Tiling::suits(const Mapping& mapping, const TileKind& kind) {
   const auto& [z, y, x] = mapping.conv.axes;
   constexpr int64_t most_outer_taps = 9;

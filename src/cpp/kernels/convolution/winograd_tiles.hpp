@@ -13,11 +13,13 @@ namespace nbla::kernels::NBLA_ISA {
 struct PointMatrices {
   float* data;
   int64_t point, row;
+  int64_t floats = 0;  // in all
 
-  NBLA_INLINE static PointMatrices shaped(int64_t rows, int64_t columns) {
-    const int64_t row = round_up(columns, lanes);
-    return {nullptr, spread_stride(rows * row), row};
+  NBLA_INLINE static PointMatrices shaped(int64_t points, int64_t rows, int64_t columns) {
+    const int64_t row = round_up(columns, lanes), point = spread_stride(rows * row);
+    return {nullptr, point, row, points * point};
   }
+  NBLA_INLINE float* end() const { return data + floats; }
   NBLA_INLINE float* of(int64_t p) const { return data + p * point; }
 };
 
@@ -27,6 +29,10 @@ struct TilePixels {
   const int64_t* offsets;
   int64_t tiles, stride;
 };
+
+// What to prefetch for some tiles: `floats` of each pixel from their first to their last. Nothing if most of
+// those belong to other tiles.
+Region region_of(TilePixels pixels, const float* image, int64_t floats, int64_t channels);
 
 // The transforms of one size of tile. Those that write PointMatrices write whole vectors.
 struct TileKind {

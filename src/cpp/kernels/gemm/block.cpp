@@ -10,24 +10,29 @@ struct Tile {
   int64_t row, column;
   int64_t last_lanes;  // the columns in the last vector
   const float* b;
-  intptr_t prefetch;  // bytes from each row of b to a line that will be needed later
+  Prefetcher* prefetcher;
 };
 
 template <int rows, int vectors>
 NBLA_INLINE void accumulate(Vec (&sums)[rows][vectors], const float* const (&a)[rows], const float* b,
-                            const Block& block, intptr_t prefetch) {
-  const int64_t a_step = block.a_step, b_step = block.b.step;
-  for (int64_t left = block.depth, at = 0; left > 0; --left, at += a_step, b += b_step) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(b) + prefetch), 0, 2);
-    Vec b_row[vectors];
+                            const Block& block, Prefetcher* prefetcher) {
+  const int64_t a_step = block.a_step, b_step = block.b.step, burst = prefetcher ? 32 : block.depth;
+  for (int64_t rest = block.depth, at = 0; rest > 0; rest -= burst) {
+    int64_t left = lesser(rest, burst);
+    if (prefetcher) prefetcher->advance(left * rows * vectors);
+    do {
+      Vec b_row[vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) b_row[v] = Vec::load(b + v * lanes);
+      for (int v = 0; v < vectors; ++v) b_row[v] = Vec::load(b + v * lanes);
 #pragma GCC unroll 8
-    for (int r = 0; r < rows; ++r) {
-      const Vec factor = a[r][at];
+      for (int r = 0; r < rows; ++r) {
+        const Vec factor = a[r][at];
 #pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) sums[r][v] = fma(factor, b_row[v], sums[r][v]);
-    }
+        for (int v = 0; v < vectors; ++v) sums[r][v] = fma(factor, b_row[v], sums[r][v]);
+      }
+      at += a_step;
+      b += b_step;
+    } while (--left);
   }
 }
 
@@ -42,7 +47,7 @@ NBLA_INLINE void for_each_sum(Visit visit) {
 }
 
 template <int rows, int vectors>
-void multiply_tile(const Block& block, const Epilogue& epilogue, const Tile& tile) {
+NBLA_INLINE void multiply_tile(const Block& block, const Epilogue& epilogue, const Tile& tile) {
   const auto each = [](auto visit) NBLA_INLINE_LAMBDA { for_each_sum<rows, vectors>(visit); };
   Vec sums[rows][vectors];
   each([&](int r, int v) NBLA_INLINE_LAMBDA { sums[r][v] = 0; });
@@ -60,14 +65,13 @@ void multiply_tile(const Block& block, const Epilogue& epilogue, const Tile& til
 #pragma GCC unroll 8
       for (int r = 0; r < rows; ++r) a[r] = block.a + (tile.row + r) * block.a_row;
     }
-    accumulate(sums, a, b, block, tile.prefetch);
+    accumulate(sums, a, b, block, tile.prefetcher);
   }
 
   int64_t offsets[rows];
 #pragma GCC unroll 8
   for (int r = 0; r < rows; ++r) {
-    offsets[r] =
-        tile.column + (block.c_offsets ? block.c_offsets[tile.row + r] : (tile.row + r) * block.c_row);
+    offsets[r] = tile.column + block.row_offset(tile.row + r);
   }
   const int64_t last_lanes = tile.last_lanes;
   const auto count = [&](int v) NBLA_INLINE_LAMBDA { return v + 1 < vectors ? lanes : last_lanes; };
@@ -91,7 +95,14 @@ void multiply_tile(const Block& block, const Epilogue& epilogue, const Tile& til
   each([&](int r, int v) NBLA_INLINE_LAMBDA { sums[r][v].store(c + offsets[r] + v * lanes, count(v)); });
 }
 
-using TileKernel = void (*)(const Block&, const Epilogue&, const Tile&);
+// `count` tiles, one below the other.
+template <int rows, int vectors>
+void multiply_tiles(const Block& __restrict block, const Epilogue& __restrict epilogue, Tile tile,
+                    int64_t count) {
+  for (; count > 0; --count, tile.row += rows) multiply_tile<rows, vectors>(block, epilogue, tile);
+}
+
+using TileKernel = void (*)(const Block&, const Epilogue&, Tile, int64_t);
 
 // Indexed by vectors - 1 and rows - 1.
 struct TileKernels {
@@ -100,7 +111,7 @@ struct TileKernels {
 
 template <int vectors = tile_vectors, int rows = tile_rows(vectors)>
 constexpr TileKernels list_kernels(TileKernels kernels = {}) {
-  kernels.of[vectors - 1][rows - 1] = multiply_tile<rows, vectors>;
+  kernels.of[vectors - 1][rows - 1] = multiply_tiles<rows, vectors>;
   if constexpr (rows > 1)
     return list_kernels<vectors, rows - 1>(kernels);
   else if constexpr (vectors > 1)
@@ -110,22 +121,24 @@ constexpr TileKernels list_kernels(TileKernels kernels = {}) {
 }
 constexpr TileKernels tile_kernels = list_kernels();
 
-// The tiles of one panel. The first few each fetch one line of every row of the panel at `next`.
 NBLA_INLINE void multiply_panel(const Block& block, const Epilogue& epilogue, Range rows, int64_t column,
-                                const float* b, const float* next) {
+                                const float* b, Prefetcher* prefetcher) {
   const int64_t columns = lesser(block.b.width, block.columns - column);
   const int vectors = static_cast<int>(ceil_div(columns, lanes));
   const int64_t most = tile_rows(vectors);
-  Tile tile{rows.begin, column, columns - (vectors - 1) * lanes, b, 0};
-  for (int64_t fetched = 0; tile.row < rows.end; fetched += line_floats) {
-    // Two tiles of middling height are faster than a whole one and a sliver.
-    const int64_t left = rows.end - tile.row;
-    const int64_t height = left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
-    const bool fetches = next && fetched < block.b.width;
-    tile.prefetch = fetches ? reinterpret_cast<intptr_t>(next + fetched) - reinterpret_cast<intptr_t>(b) : 0;
-    tile_kernels.of[vectors - 1][height - 1](block, epilogue, tile);
-    tile.row += height;
-  }
+  Tile tile{rows.begin, column, columns - (vectors - 1) * lanes, b, prefetcher};
+  const auto run = [&](int64_t height, int64_t count) NBLA_INLINE_LAMBDA {
+    if (height * count > 0) tile_kernels.of[vectors - 1][height - 1](block, epilogue, tile, count);
+    tile.row += height * count;
+  };
+  // Two tiles of middling height are faster than a whole one and a sliver.
+  const int64_t whole =
+      vectors == tile_vectors ? rows.size() / tile_rows(tile_vectors) : rows.size() / tile_rows(1);
+  const int64_t sliver = rows.size() - whole * most;
+  const bool evens_out = whole > 0 && sliver > 0 && sliver < most / 2;
+  run(most, whole - evens_out);
+  if (evens_out) run((most + sliver + 1) / 2, 1);
+  run(rows.end - tile.row, 1);
 }
 
 void activate_rows(const Block& block, const Epilogue& epilogue, Range rows) {
@@ -137,22 +150,56 @@ void activate_rows(const Block& block, const Epilogue& epilogue, Range rows) {
   }
 }
 
-}  // namespace
-
-void multiply(const Block& block, const Epilogue& epilogue) {
-  // A few rows cross all panels before the next few start, so a and c stream through the cache once. While b
-  // is still on its way from memory, more rows give each panel time to arrive.
-  for (Range rows{0, 0}; rows.end < block.rows;) {
-    const bool cold = block.upcoming && rows.end == 0;
-    const int64_t height = cold ? 4 * row_unit : row_unit;
+// A few rows cross all panels before the next few start, so a and c stream through the cache once.
+void multiply_from(int64_t first, const Block& block, const Epilogue& epilogue) {
+  Prefetcher* prefetcher = block.prefetcher && !block.prefetcher->empty() ? block.prefetcher : nullptr;
+  const int64_t height = block.columns <= block.b.width && !block.streams ? 4 * row_unit : 1 * row_unit;
+  for (Range rows{first, first}; rows.end < block.rows;) {
     rows = {rows.end, block.rows - rows.end < height + row_unit / 2 ? block.rows : rows.end + height};
+    Prefetcher next_rows;
+    if (block.streams) {
+      const int64_t count = lesser(height, block.rows - rows.end), offset = rows.end * block.c_row;
+      if (1 && block.a) next_rows.add({block.a + rows.end * block.a_row, block.depth, count, block.a_row});
+      if (epilogue.addend && epilogue.addend != block.c)
+        next_rows.add({epilogue.addend + offset, block.columns, count, block.c_row});
+      if (1) next_rows.add({block.c + offset, block.columns, count, block.c_row});
+      next_rows.pace(product_work(rows.size(), block.columns, block.depth));
+      prefetcher = &next_rows;
+    }
     const float* b = block.b.data;
     for (int64_t column = 0; column < block.columns; column += block.b.width, b += block.b.stride) {
-      const float* next = column + block.b.width < block.columns ? b + block.b.stride : block.upcoming;
-      multiply_panel(block, epilogue, rows, column, b, cold ? next : nullptr);
+      multiply_panel(block, epilogue, rows, column, b, prefetcher);
     }
     if (epilogue.activation) activate_rows(block, epilogue, rows);
   }
+}
+
+}  // namespace
+
+void multiply(const Block& block, const Epilogue& epilogue) {
+  if (block.b.width == 1) {
+    multiply_by_dots(block, epilogue);
+    if (epilogue.activation) activate_rows(block, epilogue, {0, block.rows});
+    return;
+  }
+  multiply_from(0, block, epilogue);
+}
+
+void multiply_cold(const Block& block, const Epilogue& epilogue, const float* next) {
+  // Enough rows to give each panel time to arrive. The others find b in the cache.
+  const Range rows{0, block.rows < 6 * row_unit ? block.rows : 4 * row_unit};
+  if (block.b.width == 1) return multiply(block, epilogue);
+  const int64_t depth = block.depth * (block.segments ? block.segments->count : 1);
+  const float* b = block.b.data;
+  for (int64_t column = 0; column < block.columns; column += block.b.width, b += block.b.stride) {
+    Prefetcher prefetcher;
+    prefetcher.add(
+        {column + block.b.width < block.columns ? b + block.b.stride : next, depth * block.b.width});
+    prefetcher.pace(product_work(rows.size(), block.b.width, depth));
+    multiply_panel(block, epilogue, rows, column, b, rows.size() > 2 ? &prefetcher : nullptr);
+  }
+  if (epilogue.activation) activate_rows(block, epilogue, rows);
+  multiply_from(rows.end, block, epilogue);
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

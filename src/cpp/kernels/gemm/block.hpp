@@ -3,11 +3,9 @@
 #pragma once
 
 #include "kernels/gemm/finish.hpp"
-#include "kernels/range.hpp"
+#include "kernels/gemm/prefetcher.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
-
-constexpr int64_t line_floats = 16;  // of a cache line
 
 // A stride for rows of `floats` and a vector to spare. It is an odd number of cache lines, so that the rows
 // fall in all sets of the cache.
@@ -27,6 +25,7 @@ constexpr int64_t row_unit = 24;
 NBLA_INLINE int64_t panel_width(int64_t columns) { return even_block(columns, widest_panel, lanes); }
 
 // Element (k, j) is at data[j / width * stride + k * step + j % width]. Rows are read in whole vectors.
+// A width of 1, with a step of 1 in both a and b, asks for dot products, whose vectors run along the depth.
 struct Panels {
   const float* data;
   int64_t width, step, stride;
@@ -52,13 +51,33 @@ struct Block {
   int64_t c_row;
   const int64_t* c_offsets = nullptr;  // where each row of c starts, if not at multiples of c_row
 
-  // Set this if b has to come from memory. Each panel is then fetched while the one before it is in use, and
-  // during the last one, the panel that starts here.
-  const float* upcoming = nullptr;
+  // What to fetch meanwhile: whatever the caller needs next, or the next few rows of a, c and the addend.
+  // Streaming is for plain rows of a and c that are too many to be in the cache.
+  Prefetcher* prefetcher = nullptr;
+  bool streams = false;
+
+  NBLA_INLINE int64_t row_offset(int64_t row) const { return c_offsets ? c_offsets[row] : row * c_row; }
 };
+
+// Whether dot products are the faster way to compute this many columns.
+NBLA_INLINE bool suits_dots(int64_t columns, int64_t depth, int64_t segments = 1) {
+  return columns <= lanes / 2 && 4 * columns * (segments * ceil_div(depth, lanes) + 6) < 3 * segments * depth;
+}
+
+// Vector multiply-adds.
+NBLA_INLINE int64_t product_work(int64_t rows, int64_t columns, int64_t depth) {
+  return rows * ceil_div(columns, lanes) * depth;
+}
 
 // Each element is summed in order of segment and depth, so it does not depend on how a product is cut into
 // rows and columns.
 void multiply(const Block& block, const Epilogue& epilogue);
+
+// For a b that is still in memory: each panel is fetched during the one before it, and `next` during the
+// last.
+void multiply_cold(const Block& block, const Epilogue& epilogue, const float* next);
+
+// What `multiply` does, short of the activation, for panels of width 1.
+void multiply_by_dots(const Block& block, const Epilogue& epilogue);
 
 }  // namespace nbla::kernels::NBLA_ISA

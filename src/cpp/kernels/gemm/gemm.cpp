@@ -52,14 +52,20 @@ Gemm with_batch_as_rows(Gemm product) {
   return product;
 }
 
+// A single column c = a b is also the single row b^T a^T, which is faster if the columns of a are contiguous.
+bool is_better_as_row(const Gemm& p, const Epilogue& epilogue) {
+  return p.n == 1 && p.m >= lanes && p.a.row == 1 && p.a.column != 1 && p.c_row == 1 && batch_size(p) == 1 &&
+         !epilogue.bias;
+}
+
 class Product {
  public:
   Product(const Gemm& product, bool packed)
       : p_(with_batch_as_rows(product)),
         entries_(batch_size(p_)),
         parts_(partial_sum_count(entries_ * p_.m * p_.n, p_.k)),
-        width_(panel_width(p_.n)),
-        method_(packed ? Method::prepacked : choose_method()) {}
+        method_(packed ? Method::prepacked : choose_method()),
+        width_(method_ == Method::dots ? 1 : panel_width(p_.n)) {}
 
   int64_t workspace_bytes() const {
     return parts_ == 1 ? 0 : round_up(4 * parts_ * entries_ * p_.m * p_.n, 64);
@@ -68,6 +74,7 @@ class Product {
   const char* name() const {
     constexpr const char* names[][2] = {{"gemm_packing", "gemm_packing_split"},
                                         {"gemm_in_place", "gemm_in_place_split"},
+                                        {"gemm_dots", "gemm_dots_split"},
                                         {"gemm_prepacked", "gemm_prepacked_split"}};
     return names[static_cast<int>(method_)][parts_ > 1];
   }
@@ -79,8 +86,9 @@ class Product {
                           .rows = p_.m,
                           .columns = p_.n,
                           .depth = p_.k / parts_,
-                          .column_unit = width_,
-                          .most_columns = l2_floats() / 2 / depth_block(p_.k / parts_)};
+                          .column_unit = greater(width_, lanes),
+                          .most_columns = most_columns(),
+                          .extra_rows = method_ == Method::packing ? 12 : 6};
     for_each_rectangle(outputs, [&](int64_t output, Range rows, Range columns) {
       const BatchAxis at = batch_offsets(p_, output / parts_);
       const Operands operands =
@@ -96,68 +104,97 @@ class Product {
   }
 
  private:
-  enum class Method { packing, in_place, prepacked };
+  // How b reaches the micro-kernel.
+  enum class Method { packing, in_place, dots, prepacked };
 
   Method choose_method() const {
+    if (p_.a.column == 1 &&
+        (suits_dots(p_.n, p_.k) || (p_.b.row == 1 && p_.b.column != 1 && suits_dots(p_.m, p_.k))))
+      return Method::dots;
+    if (p_.b.column != 1 || p_.n < lanes) return Method::packing;
     const bool small_b = p_.k * greater(p_.n, p_.b.row) <= cache_sizes().l1 / 8;
-    return p_.b.column == 1 && p_.n >= lanes && (p_.m <= 8 || (small_b && p_.m <= 4 * row_unit))
-               ? Method::in_place
-               : Method::packing;
+    const bool one_panel = p_.b.row == p_.n && p_.n <= widest_panel && p_.n % lanes == 0;
+    return p_.m <= 8 || ((small_b || one_panel) && p_.m <= 4 * row_unit) ? Method::in_place : Method::packing;
   }
 
-  int64_t depth_block(int64_t depth) const { return even_block(depth, l2_floats() >= 1 << 18 ? 512 : 256); }
+  // Whether b is read where it is, but for a last vector that is not whole.
+  bool reads_in_place() const {
+    return method_ == Method::in_place || (method_ == Method::dots && p_.b.row == 1);
+  }
+
+  int64_t depth_block(int64_t depth) const {
+    if (method_ == Method::dots) return even_block(depth, 4096, lanes);
+    return even_block(depth, l2_floats() >= 1 << 18 && p_.a.column == 1 ? 512 : 256);
+  }
+
+  // A packed block of b takes half of the cache.
+  int64_t most_columns() const {
+    return reads_in_place() ? p_.n + widest_panel : l2_floats() / 2 / depth_block(p_.k / parts_);
+  }
 
   void run_rectangle(const Operands& operands, Range rows, Range columns, Range depth) const {
-    const int64_t step = depth_block(depth.size());
-    const int64_t in_place = method_ == Method::in_place ? columns.size() / lanes * lanes : 0;
-    const int64_t b_floats =
-        method_ == Method::prepacked ? 0 : packed_floats(step, columns.size() - in_place, width_);
-    const bool copies_a = p_.a.column != 1 && p_.m > 1 && step * p_.a.column > cache_sizes().l1 / 4;
-    const Scratch scratch(4 * (b_floats + (copies_a ? copied_rows * step : 0)));
+    const int64_t step = depth_block(depth.size()), unit = lesser(width_, lanes);
+    const Range in_place{columns.begin,
+                         columns.begin + (reads_in_place() ? columns.size() / unit * unit : 0)};
+    const Range rest{in_place.end, columns.end};
+    const int64_t b_floats = method_ == Method::prepacked ? 0 : packed_floats(step, rest.size(), width_);
+    const Scratch scratch(4 * b_floats);
     float* buffer = scratch.as<float>();
 
     int64_t k = depth.begin;
     do {
-      const int64_t count = lesser(step, depth.end - k);
-      const auto multiply_columns = [&](Range part, Panels b, const float* upcoming) {
+      const int64_t count = lesser(step, depth.end - k), next_count = lesser(step, depth.end - k - count);
+      const float* a = operands.a + rows.begin * p_.a.row + k * p_.a.column;
+      const auto multiply_columns = [&](Range part, Panels b) {
         const int64_t offset = rows.begin * operands.c_row + part.begin;
-        const Block block{.rows = rows.size(),
-                          .columns = part.size(),
-                          .depth = count,
-                          .a = operands.a + rows.begin * p_.a.row + k * p_.a.column,
-                          .a_row = p_.a.row,
-                          .a_step = p_.a.column,
-                          .b = b,
-                          .c = operands.c + offset,
-                          .c_row = operands.c_row,
-                          .upcoming = upcoming};
+        Block block{.rows = rows.size(),
+                    .columns = part.size(),
+                    .depth = count,
+                    .a = a,
+                    .a_row = p_.a.row,
+                    .a_step = p_.a.column,
+                    .b = b,
+                    .c = operands.c + offset,
+                    .c_row = operands.c_row};
         const Epilogue epilogue = for_term(moved(operands.epilogue, offset, part.begin), block.c,
-                                           k == depth.begin, k + count == depth.end);
-        copies_a ? multiply_copying_a(block, epilogue, buffer + b_floats) : multiply(block, epilogue);
+                                           k == depth.begin, next_count == 0);
+        NextBlock next;
+        if (next_count && method_ != Method::prepacked && p_.m > 8) {
+          const float* next_b = operands.b + (k + count) * p_.b.row + part.begin * p_.b.column;
+          next = {a + count * p_.a.column, region_of(next_b, p_.b, next_count, part.size())};
+        }
+        block.streams =
+            p_.a.column == 1 && rows.size() > 4 * row_unit && p_.m * (p_.k + p_.n) > 2 * l2_floats();
+        if (p_.a.column != 1 && p_.k > 1) return multiply_transposed(block, epilogue, next);
+        if (method_ == Method::prepacked) {
+          return multiply_cold(block, epilogue, k + count < p_.k ? b.data + count * width_ : nullptr);
+        }
+        Prefetcher prefetcher;
+        if (p_.k * p_.n > l2_floats() * 2) prefetcher.add(next.b);
+        prefetcher.pace(product_work(rows.size(), part.size(), count));
+        block.prefetcher = &prefetcher;
+        multiply(block, epilogue);
       };
       if (method_ == Method::prepacked) {
-        const float* b = operands.b + columns.begin * p_.k + k * width_;
-        const float* upcoming = k + count < p_.k ? b + count * width_ : operands.b + columns.end * p_.k;
-        multiply_columns(columns, {b, width_, width_, p_.k * width_}, upcoming);
+        multiply_columns(columns,
+                         {operands.b + columns.begin * p_.k + k * width_, width_, width_, p_.k * width_});
         continue;
       }
       const float* b = operands.b + k * p_.b.row;
-      const Range rest{columns.begin + in_place, columns.end};
-      if (in_place)
-        multiply_columns({columns.begin, rest.begin}, {b + columns.begin, width_, p_.b.row, width_}, nullptr);
-      if (rest.size()) {
+      if (in_place.size())
+        multiply_columns(in_place,
+                         {b + in_place.begin * p_.b.column, width_, p_.b.row, width_ * p_.b.column});
+      if (rest.size())
         multiply_columns(rest,
-                         pack_panels(b + rest.begin * p_.b.column, p_.b, count, rest.size(), width_, buffer),
-                         nullptr);
-      }
+                         pack_panels(b + rest.begin * p_.b.column, p_.b, count, rest.size(), width_, buffer));
     } while ((k += step) < depth.end);
   }
 
   Gemm p_;
   int64_t entries_;
   int64_t parts_;  // partial sums over the depth
-  int64_t width_;  // of a panel of b
   Method method_;
+  int64_t width_;  // of a panel of b
 };
 
 void run_noted(const Product& product, const float* a, const float* b, float* c, const Epilogue& epilogue,
@@ -177,6 +214,10 @@ int64_t gemm_workspace(const Gemm& product) { return Product(product, false).wor
 
 void gemm(const Gemm& product, const float* a, const float* b, float* c, const Epilogue& epilogue,
           void* workspace) {
+  if (is_better_as_row(product, epilogue)) {
+    const Gemm row{1, product.m, product.k, {0, product.b.row}, {product.a.column, 1}, product.m};
+    return run_noted(Product(row, false), b, a, c, epilogue, workspace);
+  }
   run_noted(Product(product, false), a, b, c, epilogue, workspace);
 }
 

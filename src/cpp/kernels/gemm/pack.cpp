@@ -1,9 +1,19 @@
 #include "kernels/gemm/pack.hpp"
 
+#include "core/platform.hpp"
+#include "core/thread_pool.hpp"
 #include "kernels/transpose.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
+
+// The rows of a region that are to `rows` as `part` is to `whole`.
+Region part_of(Region region, Range part, int64_t whole) {
+  if (!region.start) return region;
+  const int64_t first = region.rows * part.begin / whole;
+  return {region.start + first * region.stride, region.floats, region.rows * part.end / whole - first,
+          region.stride};
+}
 
 void pack_rows(const float* from, int64_t row_stride, int64_t depth, int64_t columns, int64_t width,
                float* to) {
@@ -27,6 +37,12 @@ void pack_rows(const float* from, int64_t row_stride, int64_t depth, int64_t col
 Panels pack_panels(const float* from, MatrixStrides strides, int64_t depth, int64_t columns, int64_t width,
                    float* to) {
   const Panels panels{to, width, width, depth * width};
+  if (width == 1) {
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t k = 0; k < depth; ++k) to[j * depth + k] = from[k * strides.row + j * strides.column];
+    }
+    return panels;
+  }
   if (strides.column == 1 || columns == 1) {
     pack_rows(from, strides.row, depth, columns, width, to);
     return panels;
@@ -59,21 +75,41 @@ void transpose_matrix(const float* from, int64_t from_row, int64_t rows, int64_t
   }
 }
 
-void multiply_copying_a(const Block& block, const Epilogue& epilogue, float* buffer) {
-  constexpr int64_t strip = 2 * row_unit;  // whole tiles and whole vectors
+void multiply_transposed(const Block& block, const Epilogue& epilogue, NextBlock next) {
+  constexpr int64_t strip = 2 * row_unit, copied_rows = 2 * strip;  // whole tiles and whole vectors
+  const MatrixStrides transposed{block.a_step, block.a_row};
   Block part = block;
+  if (block.rows <= 8 || block.a_step <= 256 || block.depth * block.a_step <= cache_sizes().l1 / 4) {
+    Prefetcher prefetcher;
+    prefetcher.add(region_of(next.a, transposed, block.depth, block.rows));
+    prefetcher.add(next.b);
+    prefetcher.pace(product_work(block.rows, block.columns, block.depth));
+    part.prefetcher = &prefetcher;
+    return multiply(part, epilogue);
+  }
+
+  const Scratch scratch(4 * copied_rows * block.depth);
+  float* buffer = scratch.as<float>();
   part.a_row = 1;
   part.a_step = strip;
   for (int64_t first = 0; first < block.rows; first += copied_rows) {
-    const int64_t rows = lesser(copied_rows, block.rows - first);
-    pack_panels(block.a + first * block.a_row, {block.a_step, block.a_row}, block.depth, rows, strip, buffer);
+    const int64_t rows = lesser(copied_rows, block.rows - first), end = first + rows;
+    pack_panels(block.a + first * block.a_row, transposed, block.depth, rows, strip, buffer);
+
+    Prefetcher prefetcher;
+    const float* next_a = end < block.rows ? block.a + end * block.a_row : next.a;
+    prefetcher.add(region_of(next_a, transposed, block.depth,
+                             lesser(copied_rows, end < block.rows ? block.rows - end : block.rows)));
+    prefetcher.add(part_of(next.b, {first, end}, block.rows));
+    prefetcher.pace(product_work(rows, block.columns, block.depth));
+    part.prefetcher = &prefetcher;
+
     for (int64_t row = 0; row < rows; row += strip) {
       const int64_t offset = (first + row) * block.c_row;
       part.rows = lesser(strip, rows - row);
       part.a = buffer + row * block.depth;
       part.c = block.c + offset;
       multiply(part, moved(epilogue, offset, 0));
-      part.upcoming = nullptr;
     }
   }
 }

@@ -18,10 +18,20 @@ Panels pack_panels(const float* from, MatrixStrides strides, int64_t depth, int6
 void transpose_matrix(const float* from, int64_t from_row, int64_t rows, int64_t columns, float* to,
                       int64_t to_row);
 
-// For an a whose rows are not contiguous, which would take a cache line and often a page for each element.
-// Copies it to `buffer`, a few rows at a time, and multiplies from there.
-constexpr int64_t copied_rows = 4 * row_unit;
-void multiply_copying_a(const Block& block, const Epilogue& epilogue,
-                        float* buffer /* copied_rows x depth */);
+// The memory of a matrix, or none if it has no contiguous axis.
+NBLA_INLINE Region region_of(const float* matrix, MatrixStrides strides, int64_t rows, int64_t columns) {
+  if (strides.column == 1) return {matrix, columns, rows, strides.row};
+  return strides.row == 1 ? Region{matrix, rows, columns, strides.column} : Region{};
+}
+
+// What to prefetch for the product that follows, whose a has the same shape and strides.
+struct NextBlock {
+  const float* a = nullptr;
+  Region b = {};
+};
+
+// For an a whose rows are not contiguous. If each element would take a cache line of its own, or even a page,
+// a few rows at a time are copied first.
+void multiply_transposed(const Block& block, const Epilogue& epilogue, NextBlock next);
 
 }  // namespace nbla::kernels::NBLA_ISA
