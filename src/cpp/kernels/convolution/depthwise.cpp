@@ -193,10 +193,9 @@ class Band {
     prefetcher.add(
         {source + ((plane * y.sources + rows.begin) * x.sources + columns.begin) * m.source_channels,
          columns.size() * m.source_channels, rows.size(), x.sources * m.source_channels});
-    if (1)
-      prefetcher.add({target + target_pixel(phase, at) * m.target_channels,
-                      at.x.size() * x.step * m.target_channels, lesser(bands.height, y.count - at.y) * y.step,
-                      x.targets * m.target_channels});
+    prefetcher.add({target + target_pixel(phase, at) * m.target_channels,
+                    at.x.size() * x.step * m.target_channels, lesser(bands.height, y.count - at.y) * y.step,
+                    x.targets * m.target_channels});
     const Lanes layout(m);
     prefetcher.pace(bands.height * bands.width * layout.sets * layout.turns * m.taps, 1);
   }

@@ -34,7 +34,8 @@ struct Task {
   // `rows` counts the pixels of the first phase, which is the largest; the others are cut in proportion.
   void operator()(int64_t group, Range rows, Range outputs) const {
     const Mapping& m = blocks.mapping;
-    const int64_t phases = m.phase_count(), all_rows = m.conv.batch * m.phase(0).pixels();
+    const Phase first_phase = m.phase(0);
+    const int64_t phases = m.phase_count(), all_rows = m.conv.batch * first_phase.pixels();
     int64_t taps = 1;  // the most that a phase has
     for (const WindowAxis& axis : m.conv.axes)
       taps *= m.transposed && axis.dilation == 1 ? ceil_div(axis.taps, axis.stride) : axis.taps;
@@ -72,10 +73,15 @@ struct Task {
           });
           const Segments segments{phase.taps(), pointers.as<const float*>(), chunk + lanes, b_offsets};
           Prefetcher prefetcher;
-          if (m.exceeds_cache() && index == 0) {
-            const Range ahead = new_sources(phase, {pixels.end, lesser(pixels.end + chunk, rows.end)});
-            prefetcher.add({source + ahead.begin * m.source_channels + group * m.inputs + inputs.begin,
-                            inputs.size(), ahead.size(), m.source_channels});
+          if (m.exceeds_cache() && pixels.size() > 0) {
+            // Each phase fetches its share of what the next chunk reads.
+            const int64_t ahead = lesser(chunk, rows.end - first - chunk);
+            const Range fresh = new_sources(first_phase, {first + chunk, first + chunk + ahead});
+            const Range share = piece(fresh.size(), phases, index);
+            prefetcher.add(
+                {source + (fresh.begin + share.begin) * m.source_channels + group * m.inputs + inputs.begin,
+                 inputs.size(), share.size(), m.source_channels});
+
             prefetcher.pace(product_work(pixels.size(), outputs.size(), inputs.size() * phase.taps()));
           }
           const Block block{.rows = pixels.size(),
@@ -110,22 +116,36 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
 // With only a few input channels the taps are too short for a table to pay, and the patches are copied
 // instead.
 Cost patch_cost(const Mapping& m) {
-  if (m.transposed || m.inputs >= lanes || m.inputs * m.taps > 1024) return unsuitable;
-  const WindowAxis& x = m.conv.axes[2];
-  const int64_t together = m.conv.groups == 1 && x.dilation == 1 ? x.taps : 1;
-  const double copies = m.taps / together * ceil_div(together * m.inputs, lanes);
+  if (m.inputs >= lanes || m.inputs * m.taps > 1024) return unsuitable;
+  for (const WindowAxis& axis : m.conv.axes) {
+    if (m.transposed && axis.stride > 1) return unsuitable;
+  }
   const double pixels = static_cast<double>(m.conv.batch) * m.target_pixels;
-  return pixels * m.conv.groups * (0.53 * m.taps * m.inputs * ceil_div(m.outputs, lanes) + 2 * copies);
+  return pixels * m.conv.groups *
+         (0.53 * m.taps * m.inputs * ceil_div(m.outputs, lanes) + 1.5 * patch_copies(m));
 }
 
 WeightBlocks patch_weights(const Mapping& m) { return {m, m.inputs, panel_width(m.outputs)}; }
+
+// The patches of a data gradient meet the window back to front.
+Panels with_taps_reversed(const Mapping& m, Panels panels, int64_t outputs, float* buffer) {
+  const int64_t floats = m.inputs * panels.width;
+  for (int64_t panel = 0; panel < ceil_div(outputs, panels.width); ++panel) {
+    for (int64_t tap = 0; tap < m.taps; ++tap) {
+      __builtin_memcpy(buffer + panel * panels.stride + tap * floats,
+                       panels.data + (panel + 1) * panels.stride - (tap + 1) * floats, 4 * floats);
+    }
+  }
+  panels.data = buffer;
+  return panels;
+}
 
 void run_patches(const Mapping& m, const float* source, ConvWeights weights, float* target,
                  const Epilogue& epilogue, float*) {
   const WeightBlocks blocks = patch_weights(m);
   const Phase phase = m.phase(0);
   const int64_t depth = m.taps * m.inputs, stride = spread_stride(depth);
-  const int64_t chunk = bounded(cache_sizes().l1 / 8 / stride / row_unit, 2, 8) * row_unit;
+  const int64_t chunk = bounded(cache_sizes().l1 / 4 / stride / row_unit, 2, 8) * row_unit;
   const Outputs rectangles{.count = m.conv.groups,
                            .rows = m.conv.batch * m.target_pixels,
                            .columns = m.outputs,
@@ -136,7 +156,9 @@ void run_patches(const Mapping& m, const float* source, ConvWeights weights, flo
   for_each_rectangle(rectangles, [&](int64_t group, Range rows, Range outputs) {
     const Scratch patches(4 * chunk * stride),
         buffer(weights.packed ? 0 : 4 * blocks.buffer_floats(outputs.size()));
-    const Panels panels = blocks.fetch(weights, group, {0, m.inputs}, outputs, buffer.as<float>());
+    const Scratch reversed(m.transposed ? 4 * blocks.buffer_floats(outputs.size()) : 0);
+    Panels panels = blocks.fetch(weights, group, {0, m.inputs}, outputs, buffer.as<float>());
+    if (m.transposed) panels = with_taps_reversed(m, panels, outputs.size(), reversed.as<float>());
     const int64_t column = group * m.outputs + outputs.begin;
     for (int64_t first = rows.begin; first < rows.end; first += chunk) {
       const Range pixels{first, lesser(rows.end, first + chunk)};

@@ -10,9 +10,8 @@ namespace {
 Cost cost(const Mapping& m) {
   const double vectors =
       static_cast<double>(m.conv.batch) * m.target_pixels * ceil_div(m.taps * m.inputs, lanes);
-  const double copies =
-      static_cast<double>(m.conv.batch) * m.target_pixels * m.taps * ceil_div(m.inputs, lanes);
-  return m.conv.groups * (vectors * 0.55 * m.outputs + 2 * copies);
+  const double copies = static_cast<double>(m.conv.batch) * m.target_pixels * patch_copies(m);
+  return m.conv.groups * (vectors * 0.55 * m.outputs + 1.5 * copies);
 }
 
 int64_t parts(const Mapping& m) { return PartialWeights::parts_for(m, m.conv.batch * m.target_pixels); }
@@ -22,7 +21,8 @@ void run(const Mapping& m, const float* x, const float* dy, float* dw, float* wo
   const Phase phase = m.phase(0);
   const int64_t all_pixels = m.conv.batch * m.target_pixels;
   const int64_t unit = lesser(m.inputs, m.taps == 1 ? widest_panel : lanes);
-  const int64_t most_inputs = greater(unit, 320 / m.taps / unit * unit), most_columns = most_inputs * m.taps;
+  const int64_t most_inputs = bounded(320 / m.taps / unit * unit, unit, round_up(m.inputs, unit)),
+                most_columns = most_inputs * m.taps;
   const int64_t most_pixels = bounded(l2_floats() / 4 / most_columns, 32, 256);
   const Outputs outputs{.count = m.conv.groups * partials.count(),
                         .rows = m.outputs,

@@ -1,73 +1,105 @@
 #include "kernels/convolution/patches.hpp"
 
+#include "core/thread_pool.hpp"
 #include "kernels/vec.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-// The same `floats` of several patches.
-struct Stripe {
-  float* to;
-  int64_t stride, floats;
+NBLA_INLINE void clear(float* to, int64_t floats) {
+  for (int64_t i = 0; i < floats; i += lanes) Vec(0).store(to + i);
+}
 
-  NBLA_INLINE void clear(Range pixels) const {
-    for (int64_t p = pixels.begin; p < pixels.end; ++p) {
-      for (int64_t i = 0; i < floats; i += lanes) Vec(0).store(to + p * stride + i);
+NBLA_INLINE void copy(const float* from, int64_t floats, float* to) {
+  for_each_vector(floats, [&](int64_t i, int64_t n) { Vec::load(from + i, n).store(to + i); });
+}
+
+// Calls visit(line) for each of the window's rows, with the source row that it reads, or null for padding.
+template <class Visit>
+NBLA_INLINE void for_each_line(const Phase& phase, const PixelRun& run, const float* source, int64_t channels,
+                               Visit visit) {
+  const PhaseAxis z = phase.axes[0], y = phase.axes[1];
+  const int64_t line_size = phase.axes[2].sources * channels;
+  for (int64_t u = 0, plane = z.origin + run.z * z.stride; u < z.taps; ++u, plane += z.dilation) {
+    for (int64_t v = 0, row = y.origin + run.y * y.stride; v < y.taps; ++v, row += y.dilation) {
+      const bool inside = plane >= 0 && plane < z.sources && row >= 0 && row < y.sources;
+      visit(inside ? source + ((run.image * z.sources + plane) * y.sources + row) * line_size : nullptr);
     }
   }
+}
 
-  NBLA_INLINE void copy(Range pixels, const float* from, int64_t step) const {
-    float* patch = to + pixels.begin * stride;
-    const int64_t count = floats;
-    if (count <= lanes) {
-      for (int64_t left = pixels.size(); left > 0; --left, from += step, patch += stride)
-        Vec::load(from, count).store(patch);
-      return;
-    }
-    for (int64_t left = pixels.size(); left > 0; --left, from += step, patch += stride) {
-      for_each_vector(count, [&](int64_t i, int64_t n) { Vec::load(from + i, n).store(patch + i); });
-    }
-  }
-};
-
-}  // namespace
-
-void gather_patches(const Phase& phase, Range pixels, const float* source, int64_t channels, int64_t inputs,
-                    float* patches, int64_t patch_stride) {
-  const PhaseAxis z = phase.axes[0], y = phase.axes[1], x = phase.axes[2];
-  // If the taps along the width are adjacent in memory, they move together.
-  const int64_t together = inputs == channels && x.dilation == 1 ? x.taps : 1, floats = together * inputs;
-  for_each_run(phase, pixels, [&](const PixelRun& run) {
-    const int64_t count = run.x.size();
-    Stripe stripe{patches + run.index * patch_stride, patch_stride, floats};
-    for (int64_t u = 0, plane = z.origin + run.z * z.stride; u < z.taps; ++u, plane += z.dilation) {
-      for (int64_t v = 0, row = y.origin + run.y * y.stride; v < y.taps; ++v, row += y.dilation) {
-        for (int64_t w = 0; w < x.taps; w += together, stripe.to += floats) {
-          if (plane < 0 || plane >= z.sources || row < 0 || row >= y.sources) {
-            stripe.clear({0, count});
-            continue;
-          }
-          const float* line =
-              source + ((run.image * z.sources + plane) * y.sources + row) * x.sources * channels;
-          const int64_t start = x.origin + run.x.begin * x.stride + w * x.dilation;
-          const auto copy_edge = [&](int64_t p) {
-            const int64_t column = start + p * x.stride, skip = greater(0, -column);
-            const int64_t size = (lesser(together, x.sources - column) - skip) * inputs;
-            stripe.clear({p, p + 1});
-            if (size <= 0) return;
-            Stripe{stripe.to + skip * inputs, patch_stride, size}.copy({p, p + 1},
-                                                                       line + (column + skip) * channels, 0);
-          };
-          Range whole{0, count};
-          while (whole.size() > 0 && start + whole.begin * x.stride < 0) copy_edge(whole.begin++);
-          while (whole.size() > 0 && start + (whole.end - 1) * x.stride + together > x.sources)
-            copy_edge(--whole.end);
-          if (whole.size() > 0)
-            stripe.copy(whole, line + (start + whole.begin * x.stride) * channels, x.stride * channels);
+void gather_by_tap(const Phase& phase, Range pixels, const float* source, int64_t channels, int64_t inputs,
+                   float* patches, int64_t patch_stride) {
+  const PhaseAxis x = phase.axes[2];
+  for_each_run(phase, pixels, [&](const PixelRun run) {
+    float* taps = patches + run.index * patch_stride;
+    for_each_line(phase, run, source, channels, [&](const float* line) NBLA_INLINE_LAMBDA {
+      for (int64_t w = 0; w < x.taps; ++w, taps += inputs) {
+        int64_t column = x.origin + run.x.begin * x.stride + w * x.dilation;
+        float* to = taps;
+        for (int64_t left = run.x.size(); left > 0; --left, column += x.stride, to += patch_stride) {
+          line&& column >= 0 && column < x.sources ? copy(line + column * channels, inputs, to)
+                                                   : clear(to, inputs);
         }
+      }
+    });
+  });
+}
+
+// With few channels, the taps along the width move together, in pieces of `piece` floats. The source rows are
+// first copied with their padding, so that all pixels are alike.
+template <int piece>
+void gather_by_row(const Phase& phase, Range pixels, const float* source, int64_t channels, int64_t inputs,
+                   float* patches, int64_t patch_stride) {
+  const PhaseAxis x = phase.axes[2];
+  const int64_t floats = x.taps * inputs, step = x.stride * inputs, rows = phase.taps() / x.taps;
+  const int64_t stride = round_up(lesser(x.count, pixels.size()) * step + floats + lanes, lanes);
+  const Scratch scratch(4 * rows * stride);
+  for_each_run(phase, pixels, [&](const PixelRun run) {
+    const int64_t start = x.origin + run.x.begin * x.stride, size = (run.x.size() - 1) * x.stride + x.taps;
+    const Range inside{bounded(-start, 0, size), bounded(x.sources - start, 0, size)};
+    float* padded = scratch.as<float>();
+    for_each_line(phase, run, source, channels, [&](const float* line) NBLA_INLINE_LAMBDA {
+      clear(padded, (line ? inside.begin : size) * inputs);
+      if (line) {
+        const int64_t together = inputs == channels ? inside.size() : 1;
+        for (int64_t i = inside.begin; i < inside.end; i += together)
+          copy(line + (start + i) * channels, together * inputs, padded + i * inputs);
+        clear(padded + inside.end * inputs, (size - inside.end) * inputs);
+      }
+      padded += stride;
+    });
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < floats; i += piece) {
+        const float* from = scratch.as<float>() + row * stride + i;
+        float* to = patches + run.index * patch_stride + row * floats + i;
+#pragma GCC unroll 4
+        for (int64_t left = run.x.size(); left > 0; --left, from += step, to += patch_stride)
+          __builtin_memcpy(to, from, 4 * piece);
       }
     }
   });
+}
+
+}  // namespace
+
+int64_t patch_copies(const Mapping& m) {
+  const WindowAxis& x = m.conv.axes[2];
+  const int64_t together = m.inputs < lanes && x.dilation == 1 && x.stride <= x.taps ? x.taps : 1;
+  return m.taps / together * ceil_div(together * m.inputs, lanes) * (together == 1 ? 2 : 1);
+}
+
+void gather_patches(const Phase& phase, Range pixels, const float* source, int64_t channels, int64_t inputs,
+                    float* patches, int64_t patch_stride) {
+  const PhaseAxis& x = phase.axes[2];
+  if (inputs >= lanes || x.dilation != 1 || x.stride > x.taps) {
+    return gather_by_tap(phase, pixels, source, channels, inputs, patches, patch_stride);
+  }
+  const int64_t floats = x.taps * inputs;
+  const auto gather = floats <= 4   ? gather_by_row<4>
+                      : floats <= 8 ? gather_by_row<lesser(8, lanes)>
+                                    : gather_by_row<lanes>;
+  gather(phase, pixels, source, channels, inputs, patches, patch_stride);
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -30,6 +30,27 @@ void pack_transposed(const Mapping& m, const float* from, int64_t inputs, int64_
   }
 }
 
+// With so few taps, picking each one out of its few vectors is cheaper than a transposition.
+template <int taps>
+void pack_few_transposed(const Mapping& m, const float* from, int64_t inputs, int64_t count, int64_t width,
+                         float* to) {
+  for (int64_t input = 0; input < inputs; ++input, from += m.input_stride, to += width) {
+    Vec parts[taps];
+#pragma GCC unroll 4
+    for (int i = 0; i < taps; ++i)
+      parts[i] = Vec::load(from + i * lanes, bounded(count * taps - i * lanes, 0, lanes));
+#pragma GCC unroll 4
+    for (int tap = 0; tap < taps; ++tap) {
+      const Ints places = lane_numbers() * taps + tap;
+      Vec row = permute(parts[0], places);
+#pragma GCC unroll 4
+      for (int i = 1; i < taps; ++i)
+        row = select(is_nonzero(places / lanes - i), row, permute(parts[i], places));
+      row.store(to + tap * inputs * width);
+    }
+  }
+}
+
 }  // namespace
 
 int64_t WeightBlocks::offset(int64_t group, Range inputs, int64_t output) const {
@@ -68,7 +89,11 @@ Panels WeightBlocks::fetch(ConvWeights weights, int64_t group, Range inputs, Ran
     }
     return {buffer, 1, 1, stride};
   }
-  const auto pack_vector = m.transposed ? pack_transposed : pack_forward;
+  const auto pack_vector = !m.transposed ? pack_forward
+                           : m.taps == 2 ? pack_few_transposed<2>
+                           : m.taps == 3 ? pack_few_transposed<3>
+                           : m.taps == 4 ? pack_few_transposed<4>
+                                         : pack_transposed;
   for (int64_t output = 0; output < outputs.size(); output += lanes) {
     pack_vector(m, from + output * m.output_stride, inputs.size(), lesser(lanes, outputs.size() - output),
                 width, buffer + output / width * stride + output % width);

@@ -1,8 +1,9 @@
 // Winograd convolution, forward and for the data gradient, over cache-sized blocks of tiles.
 //
 // Transformed weights are up to four times the size of the originals, and making them is faster than fetching
-// them from memory. So they are never stored between calls. Small ones are made once and shared through the
-// workspace; large ones are made by each task, a block at a time, in its own cache.
+// them from memory. So they are never stored between calls. If many tiles use them, they are made once and
+// shared through the workspace, a slab of output channels at a time. Otherwise each task makes its own, a
+// block at a time, in its cache.
 #include "kernels/convolution/weights.hpp"
 #include "kernels/convolution/winograd_tiles.hpp"
 #include "kernels/gemm/tasks.hpp"
@@ -10,21 +11,26 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
+// The workspace is bounded, but each slab transforms the image again, so it must not be narrow.
+constexpr int64_t most_shared_floats = 5 << 18, least_slab = 128;
+
 class Winograd {
  public:
   Winograd(const Mapping& m, const TileKind& kind)
       : m_(m), kind_(kind), tiling_(m, kind), blocks_{m, 0, panel_width(m.outputs)} {
-    const int64_t per_input = kind.points * tiling_.outer_taps;
-    const int64_t weight_floats = m.conv.groups * m.inputs * per_input * round_up(m.outputs, blocks_.width);
-    shared_ = weight_floats <= 3 * l2_floats() && tiling_.count > 2 * row_unit;
-    const int64_t depth = shared_ ? 128 * 36 : 32 * 36;
-    blocks_.depth = lesser(m.inputs, even_block(m.inputs, greater(lanes, depth / per_input), lanes));
-    most_outputs_ = shared_ ? (one_block() ? m.outputs : 256) : 64;
+    const int64_t per_input = kind.points * tiling_.outer_taps, width = blocks_.width;
+    const int64_t per_output = m.conv.groups * m.inputs * per_input, outputs = round_up(m.outputs, width);
+    const int64_t widest_slab = most_shared_floats / per_output / width * width;
+    shared_ = widest_slab >= lesser(outputs, least_slab) &&
+              tiling_.count > (per_output * outputs <= 3 * l2_floats() ? 2 : 4) * row_unit;
+    slab_ = shared_ ? even_block(m.outputs, widest_slab, width) : outputs;
 
-    // Rows of inputs and of sums get what the weights leave of the cache, but at least half of it.
-    const int64_t block_floats = per_input * blocks_.depth * blocks_.width;
-    const int64_t room = greater(
-        l2_floats() * 6 / 8 - (shared_ ? weight_floats / m.conv.groups : block_floats), l2_floats() * 5 / 8);
+    const int64_t block_rows = (shared_ ? 256 : 32) * 36;  // over all points
+    blocks_.depth = lesser(m.inputs, even_block(m.inputs, greater(lanes, block_rows / per_input), lanes));
+    most_outputs_ = !shared_ ? 64 : one_block() ? slab_ : lesser(slab_, 256);
+
+    // The rows and sums of a block of tiles fill the cache, or share it with weights that can stay there.
+    const int64_t room = l2_floats() * (per_output * outputs <= l2_floats() ? 5 : 8) / 8;
     const int64_t tile_floats =
         per_input * blocks_.depth + kind.points * sum_columns(lesser(most_outputs_, m.outputs));
     most_tiles_ = bounded(room / tile_floats / 6, 4, shared_ ? 8 : 16) * 6;
@@ -38,7 +44,7 @@ class Winograd {
     const double transforms =
         tiles * (input_vectors * ceil_div(m_.outputs, most_outputs_) + output_vectors + 1);
     const double weights = depth * output_vectors * (shared_ ? 2 : ceil_div(tiling_.count, most_tiles_));
-    return m_.conv.groups * (products + (transforms + 0.6 * weights) * tiling_.transform_cost());
+    return m_.conv.groups * (products + (transforms + 0.85 * weights) * tiling_.transform_cost());
   }
 
   const WeightBlocks& blocks() const { return blocks_; }
@@ -46,20 +52,24 @@ class Winograd {
 
   void run(const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
            float* workspace) const {
-    if (shared_) share_weights(weights, workspace);
-    const Outputs outputs{.count = m_.conv.groups,
-                          .rows = tiling_.count,
-                          .columns = m_.outputs,
-                          .depth = m_.inputs * tiling_.outer_taps * kind_.points,
-                          .column_unit = blocks_.width,
-                          .most_columns = round_up(most_outputs_, blocks_.width),
-                          .extra_rows = 4};
-    for_each_rectangle(outputs, [&](int64_t group, Range tiles, Range columns) {
-      const int64_t column = group * m_.outputs + columns.begin;
-      run_task({source + group * m_.inputs, weights, workspace, target + column,
-                moved(epilogue, column, column), group, columns},
-               tiles);
-    });
+    for (int64_t first = 0; first < m_.outputs; first += slab_) {
+      const Range slab{first, lesser(m_.outputs, first + slab_)};
+      if (shared_) share_weights(weights, slab, workspace);
+      const Outputs rectangles{.count = m_.conv.groups,
+                               .rows = tiling_.count,
+                               .columns = slab.size(),
+                               .depth = m_.inputs * tiling_.outer_taps * kind_.points,
+                               .column_unit = blocks_.width,
+                               .most_columns = round_up(most_outputs_, blocks_.width),
+                               .extra_rows = 4};
+      for_each_rectangle(rectangles, [&](int64_t group, Range tiles, Range columns) {
+        const Range outputs{first + columns.begin, first + columns.end};
+        const int64_t channel = group * m_.outputs + outputs.begin;
+        run_task({source + group * m_.inputs, weights, workspace, target + channel,
+                  moved(epilogue, channel, channel), group, outputs},
+                 tiles);
+      });
+    }
   }
 
  private:
@@ -75,7 +85,7 @@ class Winograd {
 
   bool one_block() const { return blocks_.depth == m_.inputs; }
   int64_t block_count() const { return ceil_div(m_.inputs, blocks_.depth); }
-  int64_t panel_count() const { return ceil_div(m_.outputs, blocks_.width); }
+  int64_t panel_count() const { return slab_ / blocks_.width; }
 
   // With a single block of inputs, each panel's sums are finished before the next panel starts.
   int64_t sum_columns(int64_t outputs) const { return one_block() ? blocks_.width : outputs; }
@@ -101,13 +111,14 @@ class Winograd {
     }
   }
 
-  void share_weights(ConvWeights weights, float* workspace) const {
+  void share_weights(ConvWeights weights, Range slab, float* workspace) const {
     const int64_t panels = panel_count(), blocks = block_count(), floats = shared_offset(0, 0, 1);
     parallel_for(m_.conv.groups * blocks * panels, 2 * floats, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        transform_weights(weights, i / panels / blocks,
-                          blocks_.inputs_from(i / panels % blocks * blocks_.depth),
-                          i % panels * blocks_.width, workspace + i * floats);
+        const int64_t output = slab.begin + i % panels * blocks_.width;
+        const Range inputs = blocks_.inputs_from(i / panels % blocks * blocks_.depth);
+        if (output < slab.end)
+          transform_weights(weights, i / panels / blocks, inputs, output, workspace + i * floats);
       }
     });
   }
@@ -126,7 +137,7 @@ class Winograd {
     weights.data = rows.end() + panels * sums.floats;
 
     // The last sums can take the place of the rows that they come from.
-    const bool overwrites = one_block() && rows.row == sums.row && 1;
+    const bool overwrites = one_block() && rows.row == sums.row;
 
     // The tables of sources take turns, so that the next tiles can be prefetched.
     const auto tiles_from = [&](int64_t first) { return Range{first, lesser(all_tiles.end, first + step)}; };
@@ -149,13 +160,12 @@ class Winograd {
           const bool last_panel = outputs.end == task.outputs.end;
           Prefetcher prefetcher;
           if (shared_) {
-            weights.data = task.shared_weights +
-                           shared_offset(task.group, inputs.begin / blocks_.depth, outputs.begin / width);
+            weights.data = task.shared_weights + shared_offset(task.group, inputs.begin / blocks_.depth,
+                                                               outputs.begin % slab_ / width);
           } else {
             transform_weights(task.weights, task.group, inputs, outputs.begin, weights.data);
-            if (1)
-              prefetcher.add(blocks_.locate(task.weights, task.group, last_panel ? next_inputs : inputs,
-                                            panel_from(task, last_panel ? 0 : column + width)));
+            prefetcher.add(blocks_.locate(task.weights, task.group, last_panel ? next_inputs : inputs,
+                                          panel_from(task, last_panel ? 0 : column + width)));
           }
           if (last_inputs && m_.exceeds_cache())
             prefetcher.add(region_of(targets, task.target + column, outputs.size(), m_.target_channels));
@@ -202,6 +212,7 @@ class Winograd {
   Tiling tiling_;
   WeightBlocks blocks_;
   bool shared_;
+  int64_t slab_;                       // output channels
   int64_t most_outputs_, most_tiles_;  // that a task works on at once
 };
 

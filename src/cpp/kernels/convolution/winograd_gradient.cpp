@@ -15,7 +15,9 @@ class WinogradGradient {
     most_inputs_ = greater(lanes, 64 / tiling_.outer_taps / lanes * lanes);
     const int64_t rows = lesser(m.outputs, most_outputs_),
                   columns = tiling_.outer_taps * lesser(m.inputs, most_inputs_);
-    most_tiles_ = bounded(l2_floats() / 4 / kind.points / (rows + columns), 32, 64);
+    // Sums that stay in the cache beside short blocks of tiles want those; larger ones are visited seldom.
+    const bool small = kind.points * rows * columns <= l2_floats() / 4;
+    most_tiles_ = small ? bounded(l2_floats() / 4 / kind.points / (rows + columns), 32, 64) : 64;
   }
 
   // Every part ends with a transform of all the weights, so it should be long.
@@ -30,7 +32,7 @@ class WinogradGradient {
     const double transforms = tiles * (input_vectors * ceil_div(m_.outputs, most_outputs_) +
                                        (output_vectors + 1) * ceil_div(m_.inputs, most_inputs_));
     const double weights = parts() * m_.outputs * input_vectors;
-    return m_.conv.groups * (products + (transforms + 0.7 * weights) * tiling_.transform_cost());
+    return m_.conv.groups * (products + (transforms + 1.1 * weights) * tiling_.transform_cost());
   }
 
   void run(const float* x, const float* dy, float* dw, float* workspace) const {

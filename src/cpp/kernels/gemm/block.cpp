@@ -6,6 +6,9 @@ namespace {
 
 constexpr int tile_rows(int vectors) { return vectors == tile_vectors ? 6 : 8; }
 
+// With narrow vectors, counting the steps would take a noticeable share of the instructions.
+constexpr int depth_unrolling = vector_registers == 16 ? 4 : 1;
+
 struct Tile {
   int64_t row, column;
   int64_t last_lanes;  // the columns in the last vector
@@ -20,7 +23,8 @@ NBLA_INLINE void accumulate(Vec (&sums)[rows][vectors], const float* const (&a)[
   for (int64_t rest = block.depth, at = 0; rest > 0; rest -= burst) {
     int64_t left = lesser(rest, burst);
     if (prefetcher) prefetcher->advance(left * rows * vectors);
-    do {
+#pragma GCC unroll depth_unrolling
+    for (; left > 0; --left) {
       Vec b_row[vectors];
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v) b_row[v] = Vec::load(b + v * lanes);
@@ -32,7 +36,7 @@ NBLA_INLINE void accumulate(Vec (&sums)[rows][vectors], const float* const (&a)[
       }
       at += a_step;
       b += b_step;
-    } while (--left);
+    }
   }
 }
 
@@ -153,16 +157,16 @@ void activate_rows(const Block& block, const Epilogue& epilogue, Range rows) {
 // A few rows cross all panels before the next few start, so a and c stream through the cache once.
 void multiply_from(int64_t first, const Block& block, const Epilogue& epilogue) {
   Prefetcher* prefetcher = block.prefetcher && !block.prefetcher->empty() ? block.prefetcher : nullptr;
-  const int64_t height = block.columns <= block.b.width && !block.streams ? 4 * row_unit : 1 * row_unit;
+  const int64_t height = block.columns <= block.b.width && !block.streams ? 4 * row_unit : row_unit;
   for (Range rows{first, first}; rows.end < block.rows;) {
     rows = {rows.end, block.rows - rows.end < height + row_unit / 2 ? block.rows : rows.end + height};
     Prefetcher next_rows;
     if (block.streams) {
       const int64_t count = lesser(height, block.rows - rows.end), offset = rows.end * block.c_row;
-      if (1 && block.a) next_rows.add({block.a + rows.end * block.a_row, block.depth, count, block.a_row});
+      if (block.a) next_rows.add({block.a + rows.end * block.a_row, block.depth, count, block.a_row});
       if (epilogue.addend && epilogue.addend != block.c)
         next_rows.add({epilogue.addend + offset, block.columns, count, block.c_row});
-      if (1) next_rows.add({block.c + offset, block.columns, count, block.c_row});
+      next_rows.add({block.c + offset, block.columns, count, block.c_row});
       next_rows.pace(product_work(rows.size(), block.columns, block.depth));
       prefetcher = &next_rows;
     }

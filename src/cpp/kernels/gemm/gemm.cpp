@@ -1,8 +1,7 @@
 // The driver of matrix products: batches, blocks of depth, and which operands to copy.
-#include "kernels/gemm/product.hpp"
-
 #include "core/algorithm_note.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/gemm/product.hpp"
 #include "kernels/gemm/tasks.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -15,6 +14,13 @@ struct Operands {
   float* c;
   int64_t c_row;
   Epilogue epilogue;
+};
+
+// One block of the depth.
+struct Step {
+  Range depth;
+  bool first;
+  int64_t next_depth;  // 0 after the last
 };
 
 int64_t batch_size(const Gemm& product) {
@@ -112,10 +118,15 @@ class Product {
         (suits_dots(p_.n, p_.k) || (p_.b.row == 1 && p_.b.column != 1 && suits_dots(p_.m, p_.k))))
       return Method::dots;
     if (p_.b.column != 1 || p_.n < lanes) return Method::packing;
-    const bool small_b = p_.k * greater(p_.n, p_.b.row) <= cache_sizes().l1 / 8;
-    const bool one_panel = p_.b.row == p_.n && p_.n <= widest_panel && p_.n % lanes == 0;
-    return p_.m <= 8 || ((small_b || one_panel) && p_.m <= 4 * row_unit) ? Method::in_place : Method::packing;
+    // A copy pays only if many rows use it, and if b is not compact already.
+    const bool small = p_.k * greater(p_.n, p_.b.row) <= cache_sizes().l1 / 8;
+    const bool dense =
+        p_.b.row == p_.n && p_.n <= (transposed_a() ? 4 : 1) * widest_panel && p_.n % lanes == 0;
+    const int64_t most_rows = dense && transposed_a() ? 512 : small || dense ? 4 * row_unit : 2 * lanes;
+    return p_.m <= most_rows ? Method::in_place : Method::packing;
   }
+
+  bool transposed_a() const { return p_.a.column != 1 && p_.k > 1; }
 
   // Whether b is read where it is, but for a last vector that is not whole.
   bool reads_in_place() const {
@@ -124,70 +135,73 @@ class Product {
 
   int64_t depth_block(int64_t depth) const {
     if (method_ == Method::dots) return even_block(depth, 4096, lanes);
-    return even_block(depth, l2_floats() >= 1 << 18 && p_.a.column == 1 ? 512 : 256);
+    if (transposed_a()) return even_block(depth, p_.m * p_.n <= 1 << 14 ? 128 : 256);
+    return even_block(depth, l2_floats() >= 1 << 18 ? 512 : 256);
   }
 
-  // A packed block of b takes half of the cache.
+  // A block of b that many rows use takes a third of the cache, and leaves room for the next.
   int64_t most_columns() const {
-    return reads_in_place() ? p_.n + widest_panel : l2_floats() / 2 / depth_block(p_.k / parts_);
+    if (reads_in_place() && (p_.m <= 8 || method_ == Method::dots)) return p_.n + widest_panel;
+    return l2_floats() * 3 / 8 / depth_block(p_.k / parts_);
   }
 
   void run_rectangle(const Operands& operands, Range rows, Range columns, Range depth) const {
     const int64_t step = depth_block(depth.size()), unit = lesser(width_, lanes);
+    const bool prepacked = method_ == Method::prepacked;
     const Range in_place{columns.begin,
                          columns.begin + (reads_in_place() ? columns.size() / unit * unit : 0)};
-    const Range rest{in_place.end, columns.end};
-    const int64_t b_floats = method_ == Method::prepacked ? 0 : packed_floats(step, rest.size(), width_);
-    const Scratch scratch(4 * b_floats);
-    float* buffer = scratch.as<float>();
+    const Range copied{in_place.end, prepacked ? in_place.end : columns.end};
+    const Scratch buffer(4 * packed_floats(step, copied.size(), width_));
 
+    // An empty sum still takes one step, for its epilogue.
     int64_t k = depth.begin;
     do {
-      const int64_t count = lesser(step, depth.end - k), next_count = lesser(step, depth.end - k - count);
-      const float* a = operands.a + rows.begin * p_.a.row + k * p_.a.column;
-      const auto multiply_columns = [&](Range part, Panels b) {
-        const int64_t offset = rows.begin * operands.c_row + part.begin;
-        Block block{.rows = rows.size(),
-                    .columns = part.size(),
-                    .depth = count,
-                    .a = a,
-                    .a_row = p_.a.row,
-                    .a_step = p_.a.column,
-                    .b = b,
-                    .c = operands.c + offset,
-                    .c_row = operands.c_row};
-        const Epilogue epilogue = for_term(moved(operands.epilogue, offset, part.begin), block.c,
-                                           k == depth.begin, next_count == 0);
-        NextBlock next;
-        if (next_count && method_ != Method::prepacked && p_.m > 8) {
-          const float* next_b = operands.b + (k + count) * p_.b.row + part.begin * p_.b.column;
-          next = {a + count * p_.a.column, region_of(next_b, p_.b, next_count, part.size())};
-        }
-        block.streams =
-            p_.a.column == 1 && rows.size() > 4 * row_unit && p_.m * (p_.k + p_.n) > 2 * l2_floats();
-        if (p_.a.column != 1 && p_.k > 1) return multiply_transposed(block, epilogue, next);
-        if (method_ == Method::prepacked) {
-          return multiply_cold(block, epilogue, k + count < p_.k ? b.data + count * width_ : nullptr);
-        }
-        Prefetcher prefetcher;
-        if (p_.k * p_.n > l2_floats() * 2) prefetcher.add(next.b);
-        prefetcher.pace(product_work(rows.size(), part.size(), count));
-        block.prefetcher = &prefetcher;
-        multiply(block, epilogue);
-      };
-      if (method_ == Method::prepacked) {
-        multiply_columns(columns,
-                         {operands.b + columns.begin * p_.k + k * width_, width_, width_, p_.k * width_});
-        continue;
+      const int64_t count = lesser(step, depth.end - k);
+      const Step at{{k, k + count}, k == depth.begin, lesser(step, depth.end - k - count)};
+      if (prepacked) {
+        const float* b = operands.b + columns.begin * p_.k + k * width_;
+        run_step(operands, rows, columns, at, {b, width_, width_, p_.k * width_});
       }
-      const float* b = operands.b + k * p_.b.row;
-      if (in_place.size())
-        multiply_columns(in_place,
-                         {b + in_place.begin * p_.b.column, width_, p_.b.row, width_ * p_.b.column});
-      if (rest.size())
-        multiply_columns(rest,
-                         pack_panels(b + rest.begin * p_.b.column, p_.b, count, rest.size(), width_, buffer));
+      if (in_place.size()) {
+        const float* b = operands.b + k * p_.b.row + in_place.begin * p_.b.column;
+        run_step(operands, rows, in_place, at, {b, width_, p_.b.row, width_ * p_.b.column});
+      }
+      if (copied.size()) {
+        const float* b = operands.b + k * p_.b.row + copied.begin * p_.b.column;
+        run_step(operands, rows, copied, at,
+                 pack_panels(b, p_.b, count, copied.size(), width_, buffer.as<float>()));
+      }
     } while ((k += step) < depth.end);
+  }
+
+  void run_step(const Operands& operands, Range rows, Range columns, Step step, Panels b) const {
+    const int64_t offset = rows.begin * operands.c_row + columns.begin, depth = step.depth.size();
+    Block block{.rows = rows.size(),
+                .columns = columns.size(),
+                .depth = depth,
+                .a = operands.a + rows.begin * p_.a.row + step.depth.begin * p_.a.column,
+                .a_row = p_.a.row,
+                .a_step = p_.a.column,
+                .b = b,
+                .c = operands.c + offset,
+                .c_row = operands.c_row};
+    block.streams = !transposed_a() && rows.size() > 4 * row_unit && p_.m * (p_.k + p_.n) > 2 * l2_floats();
+    const Epilogue epilogue =
+        for_term(moved(operands.epilogue, offset, columns.begin), block.c, step.first, step.next_depth == 0);
+
+    NextBlock next;
+    if (step.next_depth && method_ != Method::prepacked && p_.m > 8) {
+      const float* next_b = operands.b + step.depth.end * p_.b.row + columns.begin * p_.b.column;
+      next = {block.a + depth * p_.a.column, region_of(next_b, p_.b, step.next_depth, columns.size())};
+    }
+    if (transposed_a()) return multiply_transposed(block, epilogue, next);
+    if (method_ == Method::prepacked)
+      return multiply_cold(block, epilogue, step.next_depth ? b.data + depth * width_ : nullptr);
+    Prefetcher prefetcher;
+    if (p_.k * p_.n > 2 * l2_floats()) prefetcher.add(next.b);
+    prefetcher.pace(product_work(rows.size(), columns.size(), depth));
+    block.prefetcher = &prefetcher;
+    multiply(block, epilogue);
   }
 
   Gemm p_;

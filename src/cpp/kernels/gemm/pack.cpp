@@ -79,7 +79,7 @@ void multiply_transposed(const Block& block, const Epilogue& epilogue, NextBlock
   constexpr int64_t strip = 2 * row_unit, copied_rows = 2 * strip;  // whole tiles and whole vectors
   const MatrixStrides transposed{block.a_step, block.a_row};
   Block part = block;
-  if (block.rows <= 8 || block.a_step <= 256 || block.depth * block.a_step <= cache_sizes().l1 / 4) {
+  if (block.rows <= 8 || block.a_step <= 512 || block.depth * block.a_step <= cache_sizes().l1 / 4) {
     Prefetcher prefetcher;
     prefetcher.add(region_of(next.a, transposed, block.depth, block.rows));
     prefetcher.add(next.b);
