@@ -27,7 +27,7 @@ struct WeightGradientAlgorithm {
   void (*run)(const Mapping& mapping, const float* x, const float* dy, float* dw, float* workspace);
 };
 
-extern const ConvAlgorithm pointwise, direct, patches, depthwise, winograd_4x4, winograd_2x2, winograd_1x4;
+extern const ConvAlgorithm pointwise, direct, few_inputs, depthwise, winograd_4x4, winograd_2x2, winograd_1x4;
 extern const WeightGradientAlgorithm pointwise_gradient, direct_gradient, depthwise_gradient,
     winograd_4x4_gradient, winograd_2x2_gradient, winograd_1x4_gradient;
 

@@ -5,7 +5,7 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-constexpr const ConvAlgorithm* algorithms[] = {&direct,       &pointwise,    &patches,     &depthwise,
+constexpr const ConvAlgorithm* algorithms[] = {&direct,       &pointwise,    &few_inputs,  &depthwise,
                                                &winograd_4x4, &winograd_2x2, &winograd_1x4};
 constexpr const WeightGradientAlgorithm* gradient_algorithms[] = {
     &direct_gradient,       &pointwise_gradient,    &depthwise_gradient,

@@ -1,7 +1,7 @@
 // Convolution weights as panels for the micro-kernel.
 #pragma once
 
-#include "kernels/convolution/geometry.hpp"
+#include "kernels/convolution/algorithm.hpp"
 #include "kernels/gemm/block.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -30,5 +30,19 @@ struct WeightBlocks {
 
   int64_t offset(int64_t group, Range inputs, int64_t output) const;
 };
+
+// An algorithm whose packed weights are these blocks, and which needs no workspace unless it says so.
+template <WeightBlocks (*blocks)(const Mapping&)>
+constexpr ConvAlgorithm with_weight_blocks(const char* name, decltype(ConvAlgorithm::cost) cost,
+                                           decltype(ConvAlgorithm::run) run) {
+  return {
+      .name = name,
+      .cost = cost,
+      .workspace_floats = [](const Mapping&) { return int64_t{0}; },
+      .packed_floats = [](const Mapping& m) { return blocks(m).packed_floats(); },
+      .pack = [](const Mapping& m, const float* weights, float* packed) { blocks(m).pack(weights, packed); },
+      .run = run,
+  };
+}
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -123,65 +123,84 @@ class Winograd {
     });
   }
 
+  // A task's memory.
+  struct Buffers {
+    PointMatrices rows, sums, weights;
+  };
+
+  struct TileBlock {
+    TilePixels sources, targets, next_sources;
+  };
+
   void run_task(const Task& task, Range all_tiles) const {
     const int64_t step =
-                      even_block(all_tiles.size(), most_tiles_, all_tiles.size() > 4 * most_tiles_ ? 6 : 1),
-                  width = blocks_.width;
-    PointMatrices rows = PointMatrices::shaped(kind_.points, step, tiling_.outer_taps * blocks_.depth);
-    PointMatrices sums = PointMatrices::shaped(kind_.points, step, width), weights = weight_shape();
-    const int64_t panels = ceil_div(sum_columns(task.outputs.size()), width),
-                  entries = tiling_.table_entries(step);
-    const Scratch scratch(4 * (rows.floats + (shared_ ? 0 : weights.floats) + panels * sums.floats));
+        even_block(all_tiles.size(), most_tiles_, all_tiles.size() > 4 * most_tiles_ ? 6 : 1);
+    Buffers buffers{PointMatrices::shaped(kind_.points, step, tiling_.outer_taps * blocks_.depth),
+                    PointMatrices::shaped(kind_.points, step, blocks_.width), weight_shape()};
+    const int64_t sum_floats =
+        ceil_div(sum_columns(task.outputs.size()), blocks_.width) * buffers.sums.floats;
+    const Scratch scratch(4 * (buffers.rows.floats + sum_floats + (shared_ ? 0 : buffers.weights.floats)));
+    buffers.rows.data = scratch.as<float>();
+    buffers.sums.data = buffers.rows.end();
+    buffers.weights.data = buffers.sums.data + sum_floats;
+
+    // Two tables of sources take turns, so that the next tiles can be prefetched.
+    const int64_t entries = tiling_.table_entries(step);
     const Scratch tables(8 * 3 * entries);
-    rows.data = scratch.as<float>();
-    weights.data = rows.end() + panels * sums.floats;
-
-    // The last sums can take the place of the rows that they come from.
-    const bool overwrites = one_block() && rows.row == sums.row;
-
-    // The tables of sources take turns, so that the next tiles can be prefetched.
+    const auto table = [&](int64_t index) { return tables.as<int64_t>() + index * entries; };
     const auto tiles_from = [&](int64_t first) { return Range{first, lesser(all_tiles.end, first + step)}; };
-    const auto locate_sources = [&](int64_t first) {
-      return tiling_.locate_sources(
-          tiles_from(first), tables.as<int64_t>() + ceil_div(first - all_tiles.begin, step) % 2 * entries);
-    };
-    TilePixels next_sources = locate_sources(all_tiles.begin);
-    for (Range tiles = tiles_from(all_tiles.begin); tiles.size() > 0; tiles = tiles_from(tiles.end)) {
-      const TilePixels sources = next_sources,
-                       targets = tiling_.locate_targets(tiles, tables.as<int64_t>() + 2 * entries);
-      next_sources = locate_sources(tiles.end);
+    Range tiles = tiles_from(all_tiles.begin);
+    TileBlock block{{}, {}, tiling_.locate_sources(tiles, table(0))};
+    for (int64_t turn = 1; tiles.size() > 0; tiles = tiles_from(tiles.end), turn ^= 1) {
+      block = {block.next_sources, tiling_.locate_targets(tiles, table(2)),
+               tiling_.locate_sources(tiles_from(tiles.end), table(turn))};
       for (Range inputs = blocks_.inputs_from(0); inputs.size() > 0;
            inputs = blocks_.inputs_from(inputs.end)) {
-        const bool last_inputs = inputs.end == m_.inputs;
-        const Range next_inputs = blocks_.inputs_from(last_inputs ? 0 : inputs.end);
-        tiling_.transform_sources(task.source + inputs.begin, sources, inputs.size(), rows);
-        for (int64_t column = 0; column < task.outputs.size(); column += width) {
-          const Range outputs = panel_from(task, column);
-          const bool last_panel = outputs.end == task.outputs.end;
-          Prefetcher prefetcher;
-          if (shared_) {
-            weights.data = task.shared_weights + shared_offset(task.group, inputs.begin / blocks_.depth,
-                                                               outputs.begin % slab_ / width);
-          } else {
-            transform_weights(task.weights, task.group, inputs, outputs.begin, weights.data);
-            prefetcher.add(blocks_.locate(task.weights, task.group, last_panel ? next_inputs : inputs,
-                                          panel_from(task, last_panel ? 0 : column + width)));
-          }
-          if (last_inputs && m_.exceeds_cache())
-            prefetcher.add(region_of(targets, task.target + column, outputs.size(), m_.target_channels));
-          if (last_panel && m_.exceeds_cache())
-            prefetcher.add(region_of(last_inputs ? next_sources : sources, task.source + next_inputs.begin,
-                                     next_inputs.size(), m_.source_channels));
-          sums.data = overwrites && last_panel
-                          ? rows.data
-                          : rows.end() + (one_block() ? 0 : column / width * sums.floats);
-          multiply_points(rows, weights, sums, tiles.size(), outputs.size(), inputs, prefetcher);
-          if (last_inputs)
-            kind_.outputs(sums, targets, outputs.size(), task.target + column,
-                          moved(task.epilogue, column, column));
+        tiling_.transform_sources(task.source + inputs.begin, block.sources, inputs.size(), buffers.rows);
+        for (int64_t column = 0; column < task.outputs.size(); column += blocks_.width) {
+          run_panel(task, block, inputs, column, buffers);
         }
       }
     }
+  }
+
+  // Adds a block of inputs to the sums of the panel that starts at the task's `column`. The last one finishes
+  // them.
+  void run_panel(const Task& task, const TileBlock& block, Range inputs, int64_t column,
+                 Buffers buffers) const {
+    const Range outputs = panel_from(task, column);
+    const bool last_inputs = inputs.end == m_.inputs, last_panel = outputs.end == task.outputs.end;
+    const Range next_inputs = blocks_.inputs_from(last_inputs ? 0 : inputs.end);
+    auto& [rows, sums, weights] = buffers;
+
+    Prefetcher prefetcher;
+    if (shared_) {
+      const int64_t panel = outputs.begin % slab_ / blocks_.width;
+      weights.data = task.shared_weights + shared_offset(task.group, inputs.begin / blocks_.depth, panel);
+    } else {
+      transform_weights(task.weights, task.group, inputs, outputs.begin, weights.data);
+      const Range next_outputs = panel_from(task, last_panel ? 0 : column + blocks_.width);
+      prefetcher.add(
+          blocks_.locate(task.weights, task.group, last_panel ? next_inputs : inputs, next_outputs));
+    }
+    if (last_inputs && m_.exceeds_cache()) {
+      prefetcher.add(region_of(block.targets, task.target + column, outputs.size(), m_.target_channels));
+    }
+    if (last_panel && m_.exceeds_cache()) {
+      const TilePixels next = last_inputs ? block.next_sources : block.sources;
+      prefetcher.add(
+          region_of(next, task.source + next_inputs.begin, next_inputs.size(), m_.source_channels));
+    }
+
+    if (!one_block()) {
+      sums.data += column / blocks_.width * sums.floats;
+    } else if (last_panel && rows.row == sums.row) {
+      sums.data = rows.data;  // the rows are not needed again, and their place is in the nearest cache
+    }
+    multiply_points(rows, weights, sums, block.sources.tiles, outputs.size(), inputs, prefetcher);
+    if (!last_inputs) return;
+    kind_.outputs(sums, block.targets, outputs.size(), task.target + column,
+                  moved(task.epilogue, column, column));
   }
 
   Range panel_from(const Task& task, int64_t column) const {
@@ -217,18 +236,22 @@ class Winograd {
 };
 
 template <const TileKind& kind>
+struct Entries {
+  static WeightBlocks blocks(const Mapping& m) { return Winograd(m, kind).blocks(); }
+  static Cost cost(const Mapping& m) {
+    return Tiling::suits(m, kind) ? Winograd(m, kind).cost() : unsuitable;
+  }
+  static void run(const Mapping& m, const float* source, ConvWeights weights, float* target,
+                  const Epilogue& epilogue, float* workspace) {
+    Winograd(m, kind).run(source, weights, target, epilogue, workspace);
+  }
+};
+
+template <const TileKind& kind, class Of = Entries<kind>>
 constexpr ConvAlgorithm algorithm(const char* name) {
-  return {
-      .name = name,
-      .cost = [](const Mapping& m) { return Tiling::suits(m, kind) ? Winograd(m, kind).cost() : unsuitable; },
-      .workspace_floats = [](const Mapping& m) { return Winograd(m, kind).workspace_floats(); },
-      .packed_floats = [](const Mapping& m) { return Winograd(m, kind).blocks().packed_floats(); },
-      .pack = [](const Mapping& m, const float* weights,
-                 float* packed) { Winograd(m, kind).blocks().pack(weights, packed); },
-      .run = [](const Mapping& m, const float* source, ConvWeights weights, float* target,
-                const Epilogue& epilogue,
-                float* workspace) { Winograd(m, kind).run(source, weights, target, epilogue, workspace); },
-  };
+  ConvAlgorithm result = with_weight_blocks<Of::blocks>(name, Of::cost, Of::run);
+  result.workspace_floats = [](const Mapping& m) { return Winograd(m, kind).workspace_floats(); };
+  return result;
 }
 
 }  // namespace
