@@ -1,0 +1,116 @@
+#include "core/allocator.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/integers.hpp"
+#include "core/platform.hpp"
+
+namespace nbla::core {
+namespace {
+
+// Fresh pages cost a fault and a clearing each, which takes as long as most kernels that fill them. So freed
+// blocks are kept, as long as the live and the cached together stay near the most that were ever live.
+class BlockCache {
+ public:
+  Block allocate(size_t bytes) {
+    const std::lock_guard lock(mutex);
+    // Sixteen sizes to each power of two, so that near sizes share blocks.
+    bytes = round_up(bytes, std::clamp<size_t>(std::bit_floor(bytes) / 16, 16 << 10, 2 << 20));
+    Block block = reuse(bytes);
+    if (!block.memory) block = map(bytes);
+    use.live += block.bytes;
+    use.peak = std::max(use.peak, use.live);
+    return block;
+  }
+
+  void free(Block block) {
+    const std::lock_guard lock(mutex);
+    use.live -= block.bytes;
+    use.cached += block.bytes;
+    shelves_[block.bytes].push_back({block.memory, ++clock_});
+  }
+
+  // Unmaps the blocks that have waited longest until at most `bytes` are cached.
+  void shrink_to(int64_t bytes) {
+    while (use.cached > std::max<int64_t>(bytes, 0)) {
+      std::erase_if(shelves_, [](const auto& shelf) { return shelf.second.empty(); });
+      auto& [size, shelf] = *std::ranges::min_element(shelves_, {}, [](const auto& s) { return s.second[0].freed_at; });
+      unmap_pages(shelf[0].memory, size);
+      shelf.erase(shelf.begin());
+      use.cached -= size;
+    }
+  }
+
+  std::mutex mutex;
+  MemoryUse use{};
+
+ private:
+  struct Cached {
+    void* memory;
+    uint64_t freed_at;
+  };
+
+  // The block freed last is the likeliest to be in the processor's caches.
+  Block reuse(size_t bytes) {
+    const size_t largest = bytes + bytes / 4;
+    for (auto it = shelves_.lower_bound(bytes); it != shelves_.end() && it->first <= largest; ++it) {
+      auto& [size, shelf] = *it;
+      if (shelf.empty()) continue;
+      const Block block{shelf.back().memory, size};
+      shelf.pop_back();
+      use.cached -= size;
+      return block;
+    }
+    return {};
+  }
+
+  Block map(size_t bytes) {
+    const int64_t live = use.live + bytes, peak = std::max(use.peak, live);
+    shrink_to(peak + peak / 8 + (4 << 20) - live);
+    void* memory = map_pages(bytes);
+    if (!memory) {
+      shrink_to(0);
+      memory = map_pages(bytes);
+    }
+    if (!memory) fail(Exception::Kind::memory, "cannot allocate {} bytes; {} are in use", bytes, use.live);
+    return {memory, bytes};
+  }
+
+  std::map<size_t, std::vector<Cached>> shelves_;  // by size, oldest first
+  uint64_t clock_ = 0;
+};
+
+// Never destroyed, since arrays may outlive static destructors.
+BlockCache& cache() {
+  static BlockCache* const instance = new BlockCache;
+  return *instance;
+}
+
+// A child must not inherit the lock from a thread that it does not have.
+void lock_cache() { cache().mutex.lock(); }
+void unlock_cache() { cache().mutex.unlock(); }
+[[maybe_unused]] const bool survives_fork = on_fork(lock_cache, unlock_cache, unlock_cache);
+
+}  // namespace
+
+Block allocate_block(size_t bytes) { return cache().allocate(bytes); }
+
+void free_block(Block block) { cache().free(block); }
+
+void clear_memory_cache() {
+  const std::lock_guard lock(cache().mutex);
+  cache().shrink_to(0);
+  cache().use.peak = cache().use.live;
+}
+
+MemoryUse memory_use() {
+  const std::lock_guard lock(cache().mutex);
+  return cache().use;
+}
+
+}  // namespace nbla::core

@@ -1,0 +1,36 @@
+#include "core/host.hpp"
+
+#include <cstdio>
+
+namespace nbla::core {
+namespace {
+
+Host host;
+
+// Winning the lock back from another thread can take milliseconds, so short kernels keep it.
+constexpr int64_t least_unlocked_elements = 1 << 14;
+
+}  // namespace
+
+void set_host(const Host& services) { host = services; }
+
+void check_interrupt() {
+  if (host.check_interrupt) host.check_interrupt();
+}
+
+void warn(const std::string& message) {
+  if (host.warn) return host.warn(message.c_str());
+  std::fprintf(stderr, "nbla: warning: %s\n", message.c_str());
+}
+
+KernelScope::KernelScope(int64_t elements) : caller_mode_(float_mode()) {
+  if (host.unlock && elements >= least_unlocked_elements) lock_token_ = host.unlock();
+  set_float_mode(with_subnormals_flushed(caller_mode_));
+}
+
+KernelScope::~KernelScope() {
+  set_float_mode(caller_mode_);
+  if (lock_token_) host.lock(lock_token_);
+}
+
+}  // namespace nbla::core

@@ -1,0 +1,36 @@
+// What the library asks of the program that it runs in, such as a Python interpreter.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/platform.hpp"
+
+namespace nbla::core {
+
+// Graphs and arrays are changed only under the host's lock (Python's GIL); kernels run without it.
+struct Host {
+  void* (*unlock)() = nullptr;
+  void (*lock)(void* token) = nullptr;
+  void (*check_interrupt)() = nullptr;        // throws if the user wants to stop
+  void (*warn)(const char* message) = nullptr;  // may throw
+};
+void set_host(const Host& host);
+
+void check_interrupt();
+void warn(const std::string& message);
+
+// The stretch in which kernels run. Subnormals are flushed to zero, since arithmetic on them is slow enough
+// to stall a converging model. The host's lock is released if the kernels touch many elements.
+class KernelScope {
+ public:
+  explicit KernelScope(int64_t elements);
+  ~KernelScope();
+  KernelScope(const KernelScope&) = delete;
+
+ private:
+  FloatMode caller_mode_;
+  void* lock_token_ = nullptr;
+};
+
+}  // namespace nbla::core

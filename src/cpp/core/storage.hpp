@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <utility>
+
+#include "core/allocator.hpp"
+
+namespace nbla::core {
+
+// Shared ownership of raw memory.
+//
+// Storage is written only by its sole owner, so whoever holds it can rely on its contents. The exception is
+// exposed storage, which code outside the library (a NumPy view, say) may write at any time.
+class Storage {
+ public:
+  Storage() = default;
+  explicit Storage(size_t bytes);
+  // Somebody else's memory, exposed for good. `release` runs when the last owner lets go.
+  Storage(void* memory, size_t bytes, std::function<void()> release);
+
+  Storage(const Storage& other) : header_(other.header_) {
+    if (header_) header_->owners.fetch_add(1, std::memory_order_relaxed);
+  }
+  Storage(Storage&& other) noexcept : header_(std::exchange(other.header_, nullptr)) {}
+  Storage& operator=(Storage other) noexcept {
+    std::swap(header_, other.header_);
+    return *this;
+  }
+  ~Storage() {
+    if (header_ && header_->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
+  }
+
+  explicit operator bool() const { return header_; }
+  bool operator==(const Storage&) const = default;
+  void* memory() const { return header_->memory; }
+  size_t bytes() const { return header_->bytes; }
+
+  bool shared() const { return header_->owners.load(std::memory_order_acquire) > 1; }
+  bool exposed() const { return header_ && header_->exposures > 0; }
+  void count_exposures(int change) const { header_->exposures += change; }
+
+ private:
+  struct Header {
+    std::atomic<int> owners{1};
+    std::atomic<int> exposures{0};
+    void* memory = nullptr;
+    size_t bytes = 0;
+    Block block;  // where the memory is not right behind this header
+    std::function<void()> release;
+  };
+
+  static Header* new_header(size_t trailing_bytes);
+  void destroy();
+
+  Header* header_ = nullptr;
+};
+
+}  // namespace nbla::core

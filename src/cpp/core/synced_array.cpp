@@ -1,0 +1,139 @@
+#include "core/synced_array.hpp"
+
+#include "core/copy.hpp"
+#include "core/error.hpp"
+#include "core/host.hpp"
+
+namespace nbla {
+
+using namespace core;
+
+namespace {
+
+std::atomic<Moment> write_clock{0};
+
+// A part of something larger would keep all of that alive.
+bool can_be_kept(const Tensor& tensor) {
+  const size_t bytes = tensor.shape.count() * size_of(tensor.dtype);
+  return !tensor.storage.exposed() && tensor.storage.bytes() == bytes && tensor.is_dense();
+}
+
+}  // namespace
+
+Moment core::now() { return write_clock.load(std::memory_order_relaxed); }
+
+Exposure::Exposure(Tensor tensor, std::weak_ptr<SyncedArray> array)
+    : tensor_(std::move(tensor)), array_(std::move(array)) {
+  tensor_.storage.count_exposures(+1);
+}
+
+Exposure::~Exposure() {
+  const SyncedArrayPtr array = array_.lock();
+  if (array && array->exposed()) array->touch();
+  tensor_.storage.count_exposures(-1);
+}
+
+void SyncedArray::touch() {
+  written_at_ = write_clock.fetch_add(1, std::memory_order_relaxed) + 1;
+  converted_.reset();
+}
+
+void SyncedArray::become(State state) {
+  state_ = state;
+  tensor_.storage = {};
+  converted_.reset();
+  recipe_.reset();
+  fill_value_ = 0;
+}
+
+void SyncedArray::store(Tensor tensor) {
+  become(State::stored);
+  dtype_ = tensor.dtype;
+  tensor_ = std::move(tensor);
+}
+
+bool SyncedArray::writable_as(DType dtype) const {
+  return state_ == State::stored && dtype_ == dtype && (exposed() || !tensor_.storage.shared());
+}
+
+Tensor SyncedArray::read(const Shape& shape, DType dtype) {
+  NBLA_REQUIRE(shape.count() == count_, "an array of {} elements cannot be read with shape {}", count_, shape);
+  if (state_ == State::deferred) std::shared_ptr(recipe_)->materialize();
+  if (state_ == State::cleared) {
+    warn(format("an array of shape {} is read after it was cleared, and gives zeros. To keep a variable's "
+                "values through clear_buffer and clear_no_need_grad, set its persistent = True.", shape));
+  }
+  if (state_ != State::stored) {
+    const double value = visit_dtype(dtype_, [&]<class T>(T) { return convert<double>(convert<T>(fill_value_)); });
+    return Tensor::filled(shape, dtype, value);
+  }
+  if (dtype == dtype_) return tensor_.reshaped(shape);
+  // Keeping a conversion would undo what float16 saves.
+  if (exposed() || dtype_ == DType::float16) return tensor_.as(dtype).reshaped(shape);
+  if (!converted_ || converted_->dtype != dtype) converted_ = std::make_unique<Tensor>(tensor_.as(dtype));
+  return converted_->reshaped(shape);
+}
+
+AxisOrder SyncedArray::order(const Shape& shape) const {
+  if (state_ == State::stored && count_ == shape.count()) {
+    if (const auto layout = tensor_.Layout::reshaped(shape); layout && layout->is_dense()) return layout->order();
+  }
+  return iota(shape.ndim());
+}
+
+void SyncedArray::assign(Tensor tensor) {
+  NBLA_REQUIRE(tensor.shape.count() == count_, "an array of {} elements cannot take shape {}", count_, tensor.shape);
+  if (exposed() && dtype_ == tensor.dtype) {
+    if (tensor.storage == tensor_.storage) tensor = tensor.stable();
+    copy(tensor, tensor_.reshaped(tensor.shape));
+  } else {
+    store(can_be_kept(tensor) ? std::move(tensor) : tensor.copy(tensor.order(), tensor.dtype));
+  }
+  touch();
+}
+
+Tensor SyncedArray::modify(const Shape& shape, DType dtype, bool contiguous) {
+  const bool usable = writable_as(dtype) && (tensor_.is_contiguous() || (!contiguous && tensor_.shape == shape));
+  if (!usable) {
+    const Tensor old = read(shape, dtype_);
+    store(old.copy(contiguous ? iota(shape.ndim()) : old.order(), dtype));
+  }
+  touch();
+  return tensor_.reshaped(shape);
+}
+
+Tensor SyncedArray::overwrite(const Shape& shape, DType dtype) {
+  if (!writable_as(dtype) || !tensor_.is_contiguous()) store(Tensor::empty(Layout::dense(shape), dtype));
+  touch();
+  return tensor_.reshaped(shape);
+}
+
+void SyncedArray::borrow(Tensor tensor) {
+  store(std::move(tensor));
+  touch();
+}
+
+void SyncedArray::fill(double value) {
+  become(State::filled);
+  fill_value_ = value;
+  touch();
+}
+
+void SyncedArray::zero() {
+  become(State::zeroing);
+  touch();
+}
+
+void SyncedArray::clear() { become(State::cleared); }
+
+void SyncedArray::defer(std::shared_ptr<Recipe> recipe, DType dtype) {
+  become(State::deferred);
+  recipe_ = std::move(recipe);
+  dtype_ = dtype;
+}
+
+void SyncedArray::restore(Tensor tensor) {
+  store(can_be_kept(tensor) ? std::move(tensor) : tensor.copy(tensor.order(), tensor.dtype));
+}
+
+}  // namespace nbla
