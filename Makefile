@@ -14,7 +14,7 @@ CMAKE_ARGS ?=
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 IN_PLACE := PYTHONPATH="$(CURDIR):$(CURDIR)/python"
-sources = $(shell find $(wildcard src include python tests examples benchmarks) -type f \( $(1) \))
+sources = $(shell find $(wildcard build_tools src include python tests examples benchmarks) -type f \( $(1) \))
 CPP_SOURCES = $(call sources,-name '*.[ch]pp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 CYTHON_SOURCES = $(call sources,-name '*.pyx' -o -name '*.px[di]')
 

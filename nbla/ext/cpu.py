@@ -5,6 +5,7 @@ from typing import Any
 import nbla
 from nbla import _core
 from nbla._core import Context
+from nbla.context import array_classes as array_classes
 
 __version__ = nbla.__version__
 
@@ -20,11 +21,6 @@ def context(type_config: str = "float", **kw: Any) -> Context:
     if type_config not in _BACKENDS:
         raise ValueError(f"type_config must be 'float' or 'half', got {type_config!r}")
     return Context(list(_BACKENDS[type_config]), array_classes()[0], "")
-
-
-def array_classes() -> list[str]:
-    """The array classes that a context may name, the default first."""
-    return ["CpuCachedArray", "CpuArray", "CpuDlpackArray"]
 
 
 def get_device_count() -> int:

@@ -39,7 +39,8 @@ class BlockCache {
   void shrink_to(int64_t bytes) {
     while (use.cached > std::max<int64_t>(bytes, 0)) {
       std::erase_if(shelves_, [](const auto& shelf) { return shelf.second.empty(); });
-      auto& [size, shelf] = *std::ranges::min_element(shelves_, {}, [](const auto& s) { return s.second[0].freed_at; });
+      auto& [size, shelf] =
+          *std::ranges::min_element(shelves_, {}, [](const auto& s) { return s.second[0].freed_at; });
       unmap_pages(shelf[0].memory, size);
       shelf.erase(shelf.begin());
       use.cached -= size;

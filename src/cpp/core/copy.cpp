@@ -41,15 +41,20 @@ void transpose_words(const Patch& patch, const uint32_t* from, uint32_t* to) {
   const auto [rows, columns, from_row, from_column, to_row, to_column] = patch;
   for (int64_t row = 0; row < rows; row += 4) {
     for (int64_t column = 0; column < columns; column += 4) {
-      const auto in = [&](int i) { return *reinterpret_cast<const Four*>(from + (column + i) * from_column + row); };
-      const auto out = [&](int i) -> Four* { return reinterpret_cast<Four*>(to + (row + i) * to_row + column); };
+      const auto in = [&](int i) {
+        return *reinterpret_cast<const Four*>(from + (column + i) * from_column + row);
+      };
+      const auto out = [&](int i) -> Four* {
+        return reinterpret_cast<Four*>(to + (row + i) * to_row + column);
+      };
       const Four low01 = __builtin_shufflevector(in(0), in(1), 0, 4, 1, 5);
       const Four low23 = __builtin_shufflevector(in(2), in(3), 0, 4, 1, 5);
       const Four high01 = __builtin_shufflevector(in(0), in(1), 2, 6, 3, 7);
       const Four high23 = __builtin_shufflevector(in(2), in(3), 2, 6, 3, 7);
-      const Four results[] = {
-          __builtin_shufflevector(low01, low23, 0, 1, 4, 5), __builtin_shufflevector(low01, low23, 2, 3, 6, 7),
-          __builtin_shufflevector(high01, high23, 0, 1, 4, 5), __builtin_shufflevector(high01, high23, 2, 3, 6, 7)};
+      const Four results[] = {__builtin_shufflevector(low01, low23, 0, 1, 4, 5),
+                              __builtin_shufflevector(low01, low23, 2, 3, 6, 7),
+                              __builtin_shufflevector(high01, high23, 0, 1, 4, 5),
+                              __builtin_shufflevector(high01, high23, 2, 3, 6, 7)};
       for (int i = 0; i < 4; ++i) std::memcpy(out(i), &results[i], sizeof(Four));
     }
   }
@@ -126,7 +131,8 @@ void copy(const View& from, const View& to) {
   // A patch of a transposition is small enough that both its sides stay in the cache.
   const bool transposing = rows.strides[0] == 1 && std::abs(columns.strides[0]) > 1;
   const int64_t area = transposing ? 2048 : 16384;
-  const int64_t width = std::min(columns.size, transposing ? std::max<int64_t>(32, area / rows.size / 4 * 4) : area);
+  const int64_t width =
+      std::min(columns.size, transposing ? std::max<int64_t>(32, area / rows.size / 4 * 4) : area);
   const int64_t height = std::min(rows.size, round_up(area / width, 4));
   const int64_t across = ceil_div(columns.size, width), down = ceil_div(rows.size, height);
 
@@ -138,8 +144,12 @@ void copy(const View& from, const View& to) {
       int64_t offsets[2];
       for (int i = 0; i < 2; ++i) offsets[i] = row * rows.strides[i] + column * columns.strides[i];
       nest.locate(index / across / down, offsets);
-      const Patch patch{std::min(height, rows.size - row), std::min(width, columns.size - column),
-                        rows.strides[0], columns.strides[0], rows.strides[1], columns.strides[1]};
+      const Patch patch{std::min(height, rows.size - row),
+                        std::min(width, columns.size - column),
+                        rows.strides[0],
+                        columns.strides[0],
+                        rows.strides[1],
+                        columns.strides[1]};
       copy_patch(patch, from.bytes() + offsets[0] * from_size, to.bytes() + offsets[1] * to_size);
     }
   });

@@ -38,18 +38,18 @@ class Half {
 };
 
 // The enumerator, the C++ type and NumPy's name.
-#define NBLA_DTYPES(X)                \
-  X(boolean, bool, "bool")            \
-  X(int8, int8_t, "int8")             \
-  X(uint8, uint8_t, "uint8")          \
-  X(int16, int16_t, "int16")          \
-  X(uint16, uint16_t, "uint16")       \
-  X(int32, int32_t, "int32")          \
-  X(uint32, uint32_t, "uint32")       \
-  X(int64, int64_t, "int64")          \
-  X(uint64, uint64_t, "uint64")       \
-  X(float16, Half, "float16")         \
-  X(float32, float, "float32")        \
+#define NBLA_DTYPES(X)          \
+  X(boolean, bool, "bool")      \
+  X(int8, int8_t, "int8")       \
+  X(uint8, uint8_t, "uint8")    \
+  X(int16, int16_t, "int16")    \
+  X(uint16, uint16_t, "uint16") \
+  X(int32, int32_t, "int32")    \
+  X(uint32, uint32_t, "uint32") \
+  X(int64, int64_t, "int64")    \
+  X(uint64, uint64_t, "uint64") \
+  X(float16, Half, "float16")   \
+  X(float32, float, "float32")  \
   X(float64, double, "float64")
 
 #define NBLA_ENUMERATOR(name, Type, text) name,
@@ -87,9 +87,12 @@ To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
   } else if constexpr (std::is_same_v<From, Half> || std::is_same_v<To, Half>) {
-    if constexpr (std::is_same_v<To, Half>) return Half(static_cast<float>(value));
-    else return convert<To>(static_cast<float>(value));
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+    if constexpr (std::is_same_v<To, Half>)
+      return Half(static_cast<float>(value));
+    else
+      return convert<To>(static_cast<float>(value));
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                       !std::is_same_v<To, bool>) {
     if (value >= From(-0x1p63) && value < From(0x1p63)) return static_cast<To>(static_cast<int64_t>(value));
     if (std::is_same_v<To, uint64_t> && value > 0 && value < From(0x1p64)) return static_cast<To>(value);
     return static_cast<To>(std::numeric_limits<int64_t>::min());

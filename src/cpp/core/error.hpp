@@ -48,8 +48,20 @@ std::string format(std::string_view pattern, const Args&... args) {
 }
 
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(Exception::Kind kind, const char* pattern, const Args&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(Exception::Kind kind, const char* pattern,
+                                                 const Args&... args) {
   throw Exception(kind, core::format(pattern, args...));
+}
+
+// Runs `body`, and puts `name` before the message of any Exception from it.
+template <class Body>
+decltype(auto) blaming(const char* name, const Body& body) {
+  try {
+    return body();
+  } catch (Exception& error) {
+    error.blame(name);
+    throw;
+  }
 }
 
 }  // namespace core
@@ -57,8 +69,8 @@ template <class... Args>
 
 // Raises RuntimeError. The message says what was expected and what came; the op's name is added for it.
 #define NBLA_FAIL(...) ::nbla::core::fail(::nbla::Exception::Kind::runtime, __VA_ARGS__)
-#define NBLA_REQUIRE(condition, ...)              \
-  do {                                            \
-    if (!(condition)) [[unlikely]]                \
-      NBLA_FAIL(__VA_ARGS__);                     \
+#define NBLA_REQUIRE(condition, ...) \
+  do {                               \
+    if (!(condition)) [[unlikely]]   \
+      NBLA_FAIL(__VA_ARGS__);        \
   } while (false)

@@ -12,7 +12,7 @@ namespace nbla::core {
 struct Host {
   void* (*unlock)() = nullptr;
   void (*lock)(void* token) = nullptr;
-  void (*check_interrupt)() = nullptr;        // throws if the user wants to stop
+  void (*check_interrupt)() = nullptr;          // throws if the user wants to stop
   void (*warn)(const char* message) = nullptr;  // may throw
 };
 void set_host(const Host& host);

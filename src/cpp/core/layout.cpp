@@ -55,7 +55,8 @@ AxisOrder Layout::order() const {
   for (int i = 0; i < shape.ndim(); ++i) {
     if (!has_place(i)) continue;
     for (int j = i + 1; j < shape.ndim(); ++j) {
-      if (has_place(j) && std::abs(strides[order[j]]) > std::abs(strides[order[i]])) std::swap(order[i], order[j]);
+      if (has_place(j) && std::abs(strides[order[j]]) > std::abs(strides[order[i]]))
+        std::swap(order[i], order[j]);
     }
   }
   return order;

@@ -23,7 +23,7 @@ LoopNest::LoopNest(const Shape& shape, const AxisOrder& order, const Layout* con
 }
 
 LoopNest::Loop LoopNest::take(int position) {
-  if (position < 0 || position >= loops.size()) return {1, SmallVector<int64_t, 8>(array_count_, 0)};
+  if (position < 0 || position >= loops.size()) return {1, SmallVector<int64_t, 16>(array_count_, 0)};
   Loop loop = std::move(loops[position]);
   loops.erase(position);
   return loop;

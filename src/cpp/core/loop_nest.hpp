@@ -9,7 +9,7 @@ class LoopNest {
  public:
   struct Loop {
     int64_t size;
-    SmallVector<int64_t, 8> strides;  // one for each array
+    SmallVector<int64_t, 16> strides;  // one for each array
   };
 
   // `order` lists the axes to walk, outermost first. Arrays of lower rank, or with axes of size 1, broadcast.
@@ -32,6 +32,33 @@ class LoopNest {
       if (level) index /= loop.size;
     }
   }
+
+  // Walks the iterations from `index` on, and starts over after the last. It keeps the offsets up to date.
+  class Cursor {
+   public:
+    Cursor(const LoopNest& nest, int64_t index, int64_t* offsets) : nest_(nest), offsets_(offsets) {
+      nest.locate(index, offsets);
+      steps_.resize(nest.loops.size());
+      for (int level = steps_.size() - 1; level >= 0 && index > 0; --level) {
+        steps_[level] = index % nest.loops[level].size;
+        index /= nest.loops[level].size;
+      }
+    }
+
+    void advance() {
+      for (int level = steps_.size() - 1; level >= 0; --level) {
+        const Loop& loop = nest_.loops[level];
+        const int64_t move = ++steps_[level] < loop.size ? 1 : 1 - std::exchange(steps_[level], 0);
+        for (int i = 0; i < nest_.array_count_; ++i) offsets_[i] += move * loop.strides[i];
+        if (move == 1) return;
+      }
+    }
+
+   private:
+    const LoopNest& nest_;
+    int64_t* offsets_;
+    IntList steps_;
+  };
 
  private:
   int array_count_;

@@ -14,15 +14,17 @@ NdArray::NdArray(Shape shape) : shape_(std::move(shape)) {
 }
 
 NdArray::NdArray(Shape shape, SyncedArrayPtr buffer, int64_t first)
-    : shape_(std::move(shape)), buffer_(std::move(buffer)), first_(first),
+    : shape_(std::move(shape)),
+      buffer_(std::move(buffer)),
+      first_(first),
       is_window_(shape_.count() != buffer_->count()) {
   ++buffer_->aliases;
 }
 
 NdArrayPtr NdArray::view(Shape shape) const {
   shape.validate();
-  NBLA_REQUIRE(shape.count() == shape_.count(), "an array of shape {} cannot be seen as {}: the sizes differ", shape_,
-               shape);
+  NBLA_REQUIRE(shape.count() == shape_.count(), "an array of shape {} cannot be seen as {}: the sizes differ",
+               shape_, shape);
   return std::make_shared<NdArray>(std::move(shape), buffer_, first_);
 }
 
@@ -31,7 +33,8 @@ NdArrayPtr NdArray::narrow(int64_t axis, int64_t start, int64_t length) const {
   const int64_t first = start < 0 ? start + shape_[0] : start;
   NBLA_REQUIRE(first >= 0 && length >= 0 && length <= shape_[0] - first,
                "narrow: start {} and length {} must lie within shape {}", start, length, shape_);
-  return std::make_shared<NdArray>(shape_.with_dim(0, length), buffer_, first_ + first * shape_.count(1, shape_.ndim()));
+  return std::make_shared<NdArray>(shape_.with_dim(0, length), buffer_,
+                                   first_ + first * shape_.count(1, shape_.ndim()));
 }
 
 Tensor NdArray::window_of(const Tensor& whole) const {
@@ -50,7 +53,8 @@ Tensor NdArray::read(DType dtype) const {
 
 void NdArray::assign(Tensor tensor) {
   if (!is_window_) return buffer_->assign(std::move(tensor));
-  NBLA_REQUIRE(tensor.shape.count() == shape_.count(), "an array of shape {} cannot take shape {}", shape_, tensor.shape);
+  NBLA_REQUIRE(tensor.shape.count() == shape_.count(), "an array of shape {} cannot take shape {}", shape_,
+               tensor.shape);
   const Tensor source = tensor.stable().reshaped(shape_);
   copy(source, writable_window(source.dtype));
 }
@@ -64,7 +68,9 @@ Tensor NdArray::overwrite(DType dtype) {
   return is_window_ ? writable_window(dtype) : buffer_->overwrite(shape_, dtype);
 }
 
-std::unique_ptr<Exposure> NdArray::expose(DType dtype) { return std::make_unique<Exposure>(modify(dtype), buffer_); }
+std::unique_ptr<Exposure> NdArray::expose(DType dtype) {
+  return std::make_unique<Exposure>(modify(dtype), buffer_);
+}
 
 void NdArray::fill(double value) { is_window_ ? core::fill(modify(dtype()), value) : buffer_->fill(value); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -35,7 +36,8 @@ class PointerIndex {
 
   size_t position(const void* pointer) const {
     const size_t mask = slots_.size() - 1;
-    size_t i = (reinterpret_cast<uintptr_t>(pointer) * 0x9e3779b97f4a7c15u >> 32) & mask;  // Fibonacci hashing
+    size_t i =
+        (reinterpret_cast<uintptr_t>(pointer) * 0x9e3779b97f4a7c15u >> 32) & mask;  // Fibonacci hashing
     while (slots_[i].pointer && slots_[i].pointer != pointer) i = (i + 1) & mask;
     return i;
   }

@@ -30,8 +30,8 @@ Shape Shape::permuted(const IntList& axes) const {
 
 int Shape::axis(int64_t axis, const char* argument) const {
   NBLA_REQUIRE(ndim() > 0, "{} is {}, but shape () has no axes", argument, axis);
-  NBLA_REQUIRE(axis >= -ndim() && axis < ndim(), "{} must be from {} to {} for shape {}, got {}", argument, -ndim(),
-               ndim() - 1, *this, axis);
+  NBLA_REQUIRE(axis >= -ndim() && axis < ndim(), "{} must be from {} to {} for shape {}, got {}", argument,
+               -ndim(), ndim() - 1, *this, axis);
   return static_cast<int>(axis < 0 ? axis + ndim() : axis);
 }
 

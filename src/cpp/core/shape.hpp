@@ -56,7 +56,8 @@ class Shape : public IntList {
   void validate() const;
 };
 
-// NumPy's rule: align the last axes, and stretch those of size 1. False, with `shape` half done, on a mismatch.
+// NumPy's rule: align the last axes, and stretch those of size 1. False, with `shape` half done, on a
+// mismatch.
 bool broadcast_into(Shape& shape, const Shape& other);
 
 }  // namespace nbla::core

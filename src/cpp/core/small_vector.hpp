@@ -107,7 +107,8 @@ class SmallVector {
   T* inline_items() { return reinterpret_cast<T*>(inline_); }
 
   void reserve(int capacity) {
-    if (capacity > capacity_) [[unlikely]] grow(std::max(capacity, 2 * capacity_));
+    if (capacity > capacity_) [[unlikely]]
+      grow(std::max(capacity, 2 * capacity_));
   }
 
   [[gnu::noinline]] void grow(int capacity) {

@@ -57,14 +57,18 @@ bool SyncedArray::writable_as(DType dtype) const {
 }
 
 Tensor SyncedArray::read(const Shape& shape, DType dtype) {
-  NBLA_REQUIRE(shape.count() == count_, "an array of {} elements cannot be read with shape {}", count_, shape);
+  NBLA_REQUIRE(shape.count() == count_, "an array of {} elements cannot be read with shape {}", count_,
+               shape);
   if (state_ == State::deferred) std::shared_ptr(recipe_)->materialize();
   if (state_ == State::cleared) {
-    warn(format("an array of shape {} is read after it was cleared, and gives zeros. To keep a variable's "
-                "values through clear_buffer and clear_no_need_grad, set its persistent = True.", shape));
+    warn(
+        format("an array of shape {} is read after it was cleared, and gives zeros. To keep a variable's "
+               "values through clear_buffer and clear_no_need_grad, set its persistent = True.",
+               shape));
   }
   if (state_ != State::stored) {
-    const double value = visit_dtype(dtype_, [&]<class T>(T) { return convert<double>(convert<T>(fill_value_)); });
+    const double value =
+        visit_dtype(dtype_, [&]<class T>(T) { return convert<double>(convert<T>(fill_value_)); });
     return Tensor::filled(shape, dtype, value);
   }
   if (dtype == dtype_) return tensor_.reshaped(shape);
@@ -76,13 +80,15 @@ Tensor SyncedArray::read(const Shape& shape, DType dtype) {
 
 AxisOrder SyncedArray::order(const Shape& shape) const {
   if (state_ == State::stored && count_ == shape.count()) {
-    if (const auto layout = tensor_.Layout::reshaped(shape); layout && layout->is_dense()) return layout->order();
+    if (const auto layout = tensor_.Layout::reshaped(shape); layout && layout->is_dense())
+      return layout->order();
   }
   return iota(shape.ndim());
 }
 
 void SyncedArray::assign(Tensor tensor) {
-  NBLA_REQUIRE(tensor.shape.count() == count_, "an array of {} elements cannot take shape {}", count_, tensor.shape);
+  NBLA_REQUIRE(tensor.shape.count() == count_, "an array of {} elements cannot take shape {}", count_,
+               tensor.shape);
   if (exposed() && dtype_ == tensor.dtype) {
     if (tensor.storage == tensor_.storage) tensor = tensor.stable();
     copy(tensor, tensor_.reshaped(tensor.shape));
@@ -93,7 +99,8 @@ void SyncedArray::assign(Tensor tensor) {
 }
 
 Tensor SyncedArray::modify(const Shape& shape, DType dtype, bool contiguous) {
-  const bool usable = writable_as(dtype) && (tensor_.is_contiguous() || (!contiguous && tensor_.shape == shape));
+  const bool usable =
+      writable_as(dtype) && (tensor_.is_contiguous() || (!contiguous && tensor_.shape == shape));
   if (!usable) {
     const Tensor old = read(shape, dtype_);
     store(old.copy(contiguous ? iota(shape.ndim()) : old.order(), dtype));

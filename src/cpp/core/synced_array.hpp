@@ -32,6 +32,12 @@ class Exposure {
 
   const Tensor& tensor() const { return tensor_; }
 
+  // A raw pointer cannot say when it is no longer used, so the memory stays exposed for as long as it lives.
+  void* expose_for_good() const {
+    tensor_.storage.count_exposures(+1);
+    return tensor_.bytes();
+  }
+
  private:
   Tensor tensor_;
   std::weak_ptr<SyncedArray> array_;

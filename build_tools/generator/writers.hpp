@@ -1,0 +1,21 @@
+// Each function gives the text of one generated file.
+#pragma once
+
+#include "schema.hpp"
+
+namespace generator {
+
+// The argument structs.
+std::string schema_header(const Family& family);
+// The run-time description of every op and solver.
+std::string schema_tables(const std::vector<Family>& families);
+// For a family with formulas or solver rules: their SIMD loops, and the ops or rules that use them.
+std::string loops_source(const Family& family);
+std::string definitions_source(const Family& family);
+
+// nbla/function_bases.py, nbla/_function_factories.py and nbla/_solver_factories.py.
+std::string python_functions(const std::vector<Family>& families);
+std::string python_function_factories(const std::vector<Family>& families);
+std::string python_solver_factories(const std::vector<Family>& families);
+
+}  // namespace generator

@@ -1,0 +1,61 @@
+"""A deep learning library that runs programs written for nnabla 1.39. ``import nnabla`` gives this package."""
+
+__version__ = "1.39.0"
+"""The level of nnabla's API, which programs compare. The package's own version is in its metadata."""
+
+from nbla import (
+    _nd_array,
+    _variable,
+    function,
+    functions,
+    initializer,
+    parameter,
+    random,
+    solver,
+    solvers,
+    utils,
+)
+from nbla._core import (
+    Context,
+    NdArray,
+    Variable,
+    forward_all,
+    get_num_threads,
+    get_plan_mode,
+    set_num_threads,
+    set_plan_mode,
+)
+from nbla.auto_forward import auto_forward, get_auto_forward, set_auto_forward
+from nbla.callback import (
+    set_function_post_hook,
+    set_function_pre_hook,
+    set_solver_post_hook,
+    set_solver_pre_hook,
+    unset_function_post_hook,
+    unset_function_pre_hook,
+    unset_solver_post_hook,
+    unset_solver_pre_hook,
+)
+from nbla.context import (
+    add_available_context,
+    array_classes,
+    available_contexts,
+    context_scope,
+    get_current_context,
+    prefer_cached_array,
+    reset_array_preference,
+    set_default_context,
+)
+from nbla.grad import grad
+from nbla.logger import logger
+from nbla.parameter import (
+    clear_parameters,
+    get_current_parameter_scope,
+    get_parameters,
+    load_parameters,
+    no_grad,
+    parameter_scope,
+    save_parameters,
+)
+from nbla.random import seed
+from nbla.recompute import recompute, recompute_fn, set_global_recompute

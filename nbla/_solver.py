@@ -1,0 +1,130 @@
+"""The class of all solvers."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nbla._core import SolverCore, Variable
+
+Hook = Callable[[], object] | None
+"""Called around the work on each parameter."""
+
+
+@dataclass
+class SolverState:
+    """What a solver keeps for one parameter: its arrays by name, and how many steps it has taken."""
+
+    pstate: dict[str, Variable] = field(default_factory=dict)
+    t: int = 0
+
+
+class Solver:
+    """Updates named parameters from their gradients. The functions of `nbla.solvers` make one.
+
+    A parameter whose gradient was zeroed and has not been touched since is skipped by every method.
+    """
+
+    def __init__(self, name: str, arguments: tuple[Any, ...]) -> None:
+        self._core = SolverCore(name, arguments)
+        self.info: dict[str, Any] = self._core.arguments
+        """The arguments that it was made with."""
+
+    @property
+    def name(self) -> str:
+        return self._core.name
+
+    def learning_rate(self) -> float:
+        return self._core.learning_rate
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        self._core.learning_rate = learning_rate
+
+    def set_parameters(
+        self, param_dict: Mapping[str, Variable], reset: bool = True, retain_state: bool = False
+    ) -> None:
+        """Choose the parameters to update.
+
+        Args:
+            reset: Forget all earlier ones.
+            retain_state: Without ``reset``, a known name keeps its state and its variable.
+        """
+        for name, variable in param_dict.items():
+            if not isinstance(name, str) or not isinstance(variable, Variable):
+                raise TypeError(f"set_parameters takes names and Variables, got {name!r}: {variable!r}")
+        if reset:
+            self.clear_parameters()
+        for name, variable in param_dict.items():
+            self._core.set_parameter(name, variable, retain_state)
+
+    def setup(self, params: Mapping[str, Variable]) -> None:
+        """The older name of `set_parameters`."""
+        self.set_parameters(params)
+
+    def get_parameters(self) -> OrderedDict[str, Variable]:
+        rows = self._core.parameters()
+        return OrderedDict((name, variable.apply(need_grad=True)) for name, variable, _, _ in rows)
+
+    def remove_parameters(self, keys: Iterable[str]) -> None:
+        for name in keys:
+            self._core.remove_parameter(name)
+
+    def clear_parameters(self) -> None:
+        self._core.clear_parameters()
+
+    def get_states(self) -> OrderedDict[str, SolverState]:
+        """The state of each parameter. Its variables are the solver's own, not copies."""
+        names = self._core.state_names
+        return OrderedDict(
+            (name, SolverState(dict(zip(names, states, strict=True)), t))
+            for name, _, states, t in self._core.parameters()
+        )
+
+    def set_states(self, states: Mapping[str, SolverState]) -> None:
+        """Take over states as `get_states` gives them. If one does not fit, nothing changes."""
+        parameters, names = self.get_parameters(), self._core.state_names
+        for name, state in states.items():
+            if name not in parameters:
+                raise ValueError(f"{self.name} has no parameter '{name}'. Call set_parameters first.")
+            if sorted(state.pstate) != sorted(names):
+                raise ValueError(
+                    f"{self.name} keeps the states {names}, but '{name}' has {list(state.pstate)}"
+                )
+            for key, variable in state.pstate.items():
+                if variable.shape != parameters[name].shape:
+                    raise ValueError(
+                        f"state {key} of '{name}' must have shape {parameters[name].shape}, got {variable.shape}"
+                    )
+        for name, state in states.items():
+            self._core.set_state(name, [state.pstate[key] for key in names], state.t)
+
+    def zero_grad(self) -> None:
+        self._core.zero_grad()
+
+    def update(self, update_pre_hook: Hook = None, update_post_hook: Hook = None) -> None:
+        """Take one step. The gradients stay as they are."""
+        self._core.update(update_pre_hook, update_post_hook)
+
+    def weight_decay(self, decay_rate: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
+        """``g += decay_rate w``."""
+        self._core.weight_decay(decay_rate, pre_hook, post_hook)
+
+    def weight_decay_is_fused(self) -> bool:
+        """Whether `weight_decay` takes effect within `update`, rather than on the gradients."""
+        return False
+
+    def scale_grad(self, scale: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
+        self._core.scale_grad(scale, pre_hook, post_hook)
+
+    def clip_grad_by_norm(self, clip_norm: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
+        """Scale down each parameter's gradient, by itself, to a norm of at most ``clip_norm``."""
+        self._core.clip_grad_by_norm(clip_norm, pre_hook, post_hook)
+
+    def check_inf_grad(self, pre_hook: Hook = None, post_hook: Hook = None) -> bool:
+        return self._core.has_bad_grad(True, False, pre_hook, post_hook)
+
+    def check_nan_grad(self, pre_hook: Hook = None, post_hook: Hook = None) -> bool:
+        return self._core.has_bad_grad(False, True, pre_hook, post_hook)
+
+    def check_inf_or_nan_grad(self, pre_hook: Hook = None, post_hook: Hook = None) -> bool:
+        return self._core.has_bad_grad(True, True, pre_hook, post_hook)

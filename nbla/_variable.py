@@ -1,0 +1,3 @@
+"""The module that nnabla defines `Variable` in. Programs name it in type checks."""
+
+from nbla.variable import *  # noqa: F403

@@ -1,0 +1,8 @@
+"""Every function. Most are generated from the op schema; the modules here add to those or replace them."""
+
+# ruff: noqa: F403, I001
+from nbla.function_bases import *
+
+from nbla.functions._normalization import *  # type: ignore[assignment]
+from nbla.functions._reduction import *  # type: ignore[assignment]
+from nbla.functions._shape import *  # type: ignore[assignment]

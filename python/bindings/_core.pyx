@@ -1,0 +1,31 @@
+# cython: language_level=3, auto_pickle=False, binding=True
+# cython: c_string_type=str
+# cython: c_string_encoding=utf8
+"""The C++ core, as Python sees it. One extension module, in a file for each class."""
+
+cimport cpp
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
+from cython.operator cimport dereference as deref
+from libc.stdint cimport int64_t, uint64_t
+from libcpp cimport bool as cpp_bool
+from libcpp.memory cimport shared_ptr, unique_ptr
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+import importlib
+import numbers
+import os
+
+import numpy as np
+
+include "arguments.pxi"
+include "settings.pxi"
+include "op_type.pxi"
+include "tensor.pxi"
+include "nd_array.pxi"
+include "variable.pxi"
+include "function.pxi"
+include "solver.pxi"
+
+cpp.install_host()
+cpp.set_callbacks(cpp.Callbacks(call_hook, has_rule, apply_rule, run_method))

@@ -1,0 +1,168 @@
+#include "bridge.hpp"
+
+#include "core/host.hpp"
+
+namespace nbla::python {
+namespace {
+
+using namespace ops;
+
+Callbacks callbacks;
+
+int checked(int status) {
+  if (status < 0) throw PythonError();
+  return status;
+}
+
+PyObject* exception_type(Exception::Kind kind) {
+  switch (kind) {
+    case Exception::Kind::value: return PyExc_ValueError;
+    case Exception::Kind::index: return PyExc_IndexError;
+    case Exception::Kind::type: return PyExc_TypeError;
+    case Exception::Kind::memory: return PyExc_MemoryError;
+    default: return PyExc_RuntimeError;
+  }
+}
+
+std::function<void()> plain_hook(PyObject* hook) {
+  if (hook == Py_None) return {};
+  return [hook] {
+    PyObject* result = PyObject_CallNoArgs(hook);
+    if (!result) throw PythonError();
+    Py_DECREF(result);
+  };
+}
+
+std::function<void(const CgFunctionPtr&)> node_hook(PyObject* hook) {
+  if (hook == Py_None) return {};
+  return [hook](const CgFunctionPtr& node) { checked(callbacks.call_hook(hook, node)); };
+}
+
+class PythonFunctionOp final : public graph::OpaqueOp {
+ public:
+  PythonFunctionOp(PyObject* function, std::string name, int outputs)
+      : function_(hold(function)), name_(std::move(name)), outputs_(outputs) {}
+
+  PyObject* function() const { return static_cast<PyObject*>(function_.get()); }
+
+  const OpInfo& info() const override { return description; }
+  std::string label() const override { return name_; }
+  int output_count() const override { return outputs_; }
+
+  void setup(const Slots& inputs, const Slots& outputs) const override {
+    run("setup_impl", inputs, outputs, {}, {});
+  }
+  void forward(const Slots& inputs, const Slots& outputs) const override {
+    run("forward_impl", inputs, outputs, {}, {});
+  }
+  void backward(const Slots& inputs, const Slots& outputs, const Flags& wanted,
+                const Flags& accumulate) const override {
+    run("backward_impl", inputs, outputs, wanted, accumulate);
+  }
+
+  Reads grad_reads(const GradQuery& query) const override {
+    Reads reads;
+    for (int i = 0; i < query.inputs.size(); ++i) {
+      for (int j = 0; j < query.inputs.size() && query.wants(i); ++j) {
+        if (depends("grad_depends_input_data", i, j)) reads = reads | Reads::input(j);
+      }
+      for (int j = 0; j < outputs_ && query.wants(i); ++j) {
+        if (depends("grad_depends_output_data", i, j)) reads = reads | Reads::output(j);
+      }
+    }
+    return reads;
+  }
+  void grad(Grad&) const override {
+    NBLA_FAIL("nn.grad needs a rule for {}. Add one with nnabla.backward_functions.register.", name_);
+  }
+
+  static constexpr InputInfo any_number[] = {{.name = "each input", .role = Role::any, .variadic = true}};
+  static constexpr OpInfo description{.class_name = "Callback",
+                                      .function_name = "PythonFunction",
+                                      .inputs = any_number,
+                                      .outputs = OpInfo::variadic,
+                                      .keeps_dtype = true};
+
+ private:
+  bool depends(const char* method, int i, int j) const {
+    PyObject* answer = PyObject_CallMethod(function(), method, "ii", i, j);
+    const int truth = answer ? PyObject_IsTrue(answer) : -1;
+    Py_XDECREF(answer);
+    return checked(truth);
+  }
+
+  void run(const char* method, const Slots& inputs, const Slots& outputs, Flags wanted,
+           Flags accumulate) const {
+    Variables in, out;
+    for (const VariablePtr& slot : inputs) {
+      in.push_back(std::make_shared<CgVariable>(slot, in.size() < wanted.size() && wanted[in.size()]));
+    }
+    for (const VariablePtr& slot : outputs) out.push_back(std::make_shared<CgVariable>(slot));
+    checked(callbacks.run_method(function(), method, in, out, wanted, accumulate));
+  }
+
+  std::shared_ptr<void> function_;
+  std::string name_;
+  int outputs_;
+};
+
+}  // namespace
+
+void translate_exception() {
+  try {
+    throw;
+  } catch (const PythonError&) {
+    // It is set already.
+  } catch (const Exception& error) {
+    PyErr_SetString(exception_type(error.kind()), error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+void install_host() {
+  set_host({.unlock = []() -> void* { return PyEval_SaveThread(); },
+            .lock = [](void* token) { PyEval_RestoreThread(static_cast<PyThreadState*>(token)); },
+            .check_interrupt = [] { checked(PyErr_CheckSignals()); },
+            .warn = [](const char* message) { checked(PyErr_WarnEx(PyExc_RuntimeWarning, message, 1)); }});
+}
+
+std::shared_ptr<void> hold(PyObject* object) {
+  Py_INCREF(object);
+  return {object, [](PyObject* held) { Py_DECREF(held); }};
+}
+
+void set_callbacks(const Callbacks& functions) { callbacks = functions; }
+
+exec::Hooks function_hooks(PyObject* before, PyObject* after) {
+  return {node_hook(before), node_hook(after)};
+}
+
+Solver::Hooks solver_hooks(PyObject* before, PyObject* after) {
+  return {plain_hook(before), plain_hook(after)};
+}
+
+graph::CustomRule custom_rule(PyObject* rules) {
+  return {
+      .exists = [rules](const CgFunctionPtr& node) { return checked(callbacks.has_rule(rules, node)) != 0; },
+      .apply =
+          [rules](const CgFunctionPtr& node, Variables output_gradients) {
+            Variables gradients;
+            checked(callbacks.apply_rule(rules, node, output_gradients, gradients));
+            return gradients;
+          }};
+}
+
+OpPtr python_function_op(PyObject* function, std::string name, int outputs) {
+  NBLA_REQUIRE(outputs >= 1, "{}: min_outputs must give at least 1, got {}", name, outputs);
+  return std::make_shared<PythonFunctionOp>(function, std::move(name), outputs);
+}
+
+PyObject* python_function_of(const Op& op) {
+  return &op.info() == &PythonFunctionOp::description ? static_cast<const PythonFunctionOp&>(op).function()
+                                                      : Py_None;
+}
+
+}  // namespace nbla::python

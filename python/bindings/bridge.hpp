@@ -1,0 +1,55 @@
+// The C++ side of the bindings: what Cython cannot say, such as closures and exceptions that cross the core.
+#pragma once
+
+#include <Python.h>
+
+#include "exec/executor.hpp"
+#include "solvers/solver.hpp"
+
+namespace nbla::python {
+
+using graph::Variables;
+
+// Thrown through the core while a Python exception is pending.
+struct PythonError {};
+
+// Call inside a catch block. Sets the Python exception that matches the C++ one.
+void translate_exception();
+
+// Gives the core the GIL, Ctrl-C and warnings.
+void install_host();
+
+// A reference to a Python object that C++ can copy and drop, under the GIL.
+std::shared_ptr<void> hold(PyObject* object);
+
+// Cython functions that call back into Python. Each returns -1 with an exception set on failure.
+struct Callbacks {
+  int (*call_hook)(PyObject* hook, CgFunctionPtr node);
+  int (*has_rule)(PyObject* rules, CgFunctionPtr node);
+  int (*apply_rule)(PyObject* rules, CgFunctionPtr node, Variables& output_gradients, Variables& gradients);
+  // Calls a method of a PythonFunction; the flags are empty except for backward_impl.
+  int (*run_method)(PyObject* function, const char* method, Variables& inputs, Variables& outputs,
+                    ops::Flags& wanted, ops::Flags& accumulate);
+};
+void set_callbacks(const Callbacks& callbacks);
+
+// A hook that is None is left out.
+exec::Hooks function_hooks(PyObject* before, PyObject* after);
+Solver::Hooks solver_hooks(PyObject* before, PyObject* after);
+graph::CustomRule custom_rule(PyObject* rules);
+
+ops::OpPtr python_function_op(PyObject* function, std::string name, int outputs);
+// The PythonFunction behind an op, as a borrowed reference; None for any other op.
+PyObject* python_function_of(const ops::Op& op);
+
+// Cython cannot name alternatives of a variant.
+template <class T>
+void push_argument(ops::Arguments& arguments, T value) {
+  arguments.emplace_back(std::in_place_type<T>, std::move(value));
+}
+template <class T>
+T argument_as(const ops::Argument& argument) {
+  return std::get<T>(argument);
+}
+
+}  // namespace nbla::python

@@ -1,0 +1,336 @@
+# The parts of the C++ core that the bindings use.
+
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+from libcpp cimport bool
+from libcpp.memory cimport shared_ptr, unique_ptr
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+
+cdef extern from "bridge.hpp" namespace "nbla::python":
+    void translate "nbla::python::translate_exception"()
+
+
+cdef extern from "core/shape.hpp" namespace "nbla::core":
+    cdef cppclass IntList:
+        int size() const
+        int64_t operator[](int64_t) const
+        void push_back(int64_t) except +translate
+
+    cdef cppclass FloatList:
+        int size()
+        double operator[](int64_t)
+        void push_back(double) except +translate
+
+    cdef cppclass Shape(IntList):
+        Shape()
+        Shape(IntList)
+        int64_t count()
+        bool operator==(Shape)
+
+
+cdef extern from "core/copy.hpp" namespace "nbla::core":
+    cdef enum class DType:
+        float32
+
+    const int dtype_count
+    string to_text(DType)
+
+    cdef cppclass Layout:
+        Shape shape
+        IntList strides
+
+        @staticmethod
+        Layout dense(Shape)
+
+    cdef cppclass View(Layout):
+        View()
+        View(Layout, DType, void*)
+        DType dtype
+        char* bytes()
+
+    cdef cppclass Tensor(View):
+        Tensor contiguous() except +translate
+        Tensor stable() except +translate
+
+    int64_t size_of(DType)
+    void copy(View, View) except +translate
+
+
+cdef extern from "core/allocator.hpp" namespace "nbla::core":
+    cdef struct MemoryUse:
+        int64_t live, cached, peak
+
+    MemoryUse memory_use()
+    void clear_memory_cache()
+
+
+cdef extern from "core/thread_pool.hpp" namespace "nbla::core":
+    int thread_count() except +translate
+    void set_thread_count(int) except +translate
+
+
+cdef extern from "core/isa.hpp" namespace "nbla::core":
+    string active_isa_name() except +translate
+    void select_isa(string) except +translate
+    vector[string] supported_isa_names() except +translate
+
+    cdef cppclass AlgorithmLog:
+        vector[string] names
+
+
+cdef extern from "core/random_stream.hpp" namespace "nbla::core":
+    cdef struct RandomKey:
+        uint64_t seed, draw
+
+    cdef cppclass RandomStream:
+        RandomStream(uint64_t, uint64_t)
+        RandomKey upcoming()
+
+    RandomStream& shared_random_stream()
+
+
+cdef extern from "core/nd_array.hpp" namespace "nbla":
+    cdef cppclass Exposure "nbla::core::Exposure":
+        Tensor tensor()
+        void* expose_for_good()
+
+    cdef cppclass SyncedArray:
+        bool zeroing()
+        bool cleared()
+        bool exposed()
+        uint64_t written_at()
+
+    cdef cppclass NdArray:
+        Shape& shape()
+        DType dtype()
+        shared_ptr[SyncedArray] buffer()
+        shared_ptr[NdArray] view(Shape) except +translate
+        shared_ptr[NdArray] narrow(int64_t, int64_t, int64_t) except +translate
+        Tensor read(DType) except +translate
+        void assign(Tensor) except +translate
+        Tensor modify(DType) except +translate
+        Tensor overwrite(DType) except +translate
+        unique_ptr[Exposure] expose(DType) except +translate
+        void fill(double) except +translate
+        void zero() except +translate
+        void clear()
+
+    shared_ptr[NdArray] new_array "std::make_shared<nbla::NdArray>"(Shape) except +translate
+
+
+cdef extern from "core/context.hpp" namespace "nbla":
+    cdef cppclass Context:
+        vector[string] backend
+        string array_class, device_id
+
+    cdef cppclass ContextPtr:
+        ContextPtr()
+        const Context* get()
+
+    ContextPtr new_context "std::make_shared<const nbla::Context>"(Context) except +translate
+
+
+cdef extern from "ops/base/op.hpp" namespace "nbla::ops":
+    cdef enum class ArgumentType:
+        boolean, integer, real, integers, reals, text
+
+    cdef cppclass Argument:
+        pass
+
+    cdef cppclass Arguments:
+        int size()
+        Argument& operator[](int64_t)
+
+    cdef struct ArgumentInfo:
+        const char* name
+        ArgumentType type
+
+    cdef struct InputInfo:
+        const char* name
+        bool optional, variadic
+
+    cdef cppclass ArgumentInfos "std::span<const nbla::ops::ArgumentInfo>":
+        int size()
+        const ArgumentInfo& operator[](int)
+
+    cdef cppclass InputInfos "std::span<const nbla::ops::InputInfo>":
+        int size()
+
+    cdef cppclass OpInfo:
+        const char* class_name
+        const char* function_name
+        InputInfos inputs
+        ArgumentInfos arguments
+        bool internal, no_gradient, random
+        const InputInfo& input(int) const
+
+    cdef cppclass Flags:
+        int size()
+        bool operator[](int64_t)
+        void push_back(bool) except +translate
+
+    cdef cppclass Reads:
+        bool has_input(int)
+        bool has_output(int)
+
+    cdef cppclass Op:
+        const OpInfo& info() const
+        string label() const
+        Arguments arguments() const
+
+    cdef cppclass OpPtr:
+        const Op* get()
+
+    vector[const OpInfo*] registered_ops()
+    OpPtr make_op(const OpInfo&, Arguments&) except +translate
+
+
+cdef extern from "graph/walk.hpp" namespace "nbla":
+    cdef cppclass Variable:
+        Shape& shape()
+        shared_ptr[NdArray] data()
+        shared_ptr[NdArray] grad() except +translate
+        void set_data(shared_ptr[NdArray]) except +translate
+        void set_grad(shared_ptr[NdArray]) except +translate
+        void reset_shape(Shape, bool) except +translate
+
+    cdef cppclass CgFunction
+
+    cdef cppclass CgVariable:
+        string name
+        bool persistent, recompute
+        shared_ptr[void] host_data
+        shared_ptr[Variable]& variable()
+        shared_ptr[CgFunction] parent()
+        int rank()
+        vector[shared_ptr[CgFunction]] consumers() except +translate
+        bool need_grad()
+        void set_need_grad(bool)
+        void rewire_on(CgVariable&) except +translate
+        void clear_parent()
+
+    cdef cppclass Variables "nbla::graph::Variables":
+        int size()
+        shared_ptr[CgVariable]& operator[](int64_t)
+        void push_back(shared_ptr[CgVariable]) except +translate
+
+    cdef cppclass CgFunction:
+        shared_ptr[void] host_data
+        OpPtr op()
+        ContextPtr context()
+        int input_count()
+        int visible_inputs()
+        shared_ptr[CgVariable] connected_input(int)
+        void set_active_inputs(Flags) except +translate
+        int visible_outputs()
+        shared_ptr[Variable] output_slot(int)
+        shared_ptr[CgVariable] output(int) except +translate
+        void refresh() except +translate
+        bool need_grad()
+        int rank()
+        Reads reads(Flags) except +translate
+
+        @staticmethod
+        shared_ptr[CgFunction] detached(OpPtr, Variables, Variables, ContextPtr) except +translate
+
+    cdef cppclass NodeOptions "nbla::graph::NodeOptions":
+        ContextPtr context
+        int outputs
+        vector[shared_ptr[NdArray]] targets
+
+    cdef cppclass Walk "nbla::graph::Walk":
+        vector[shared_ptr[CgFunction]] nodes
+
+    Walk walk "nbla::graph::walk"(Variables) except +translate
+    shared_ptr[Variable] new_slot "std::make_shared<nbla::Variable>"(shared_ptr[NdArray]) except +translate
+    shared_ptr[CgVariable] new_variable "std::make_shared<nbla::CgVariable>"(
+        shared_ptr[Variable]) except +translate
+
+
+cdef extern from "exec/executor.hpp" namespace "nbla::exec":
+    cdef enum class Clearing:
+        nothing, all_but_saved, all
+
+    cdef enum class PlanMode:
+        off, automatic, always
+
+    cdef cppclass Settings:
+        ContextPtr context
+        bool auto_forward, no_grad, recompute
+        PlanMode plan_mode
+
+    cdef cppclass Hooks:
+        pass
+
+    cdef cppclass CustomRule "nbla::graph::CustomRule":
+        pass
+
+    Settings& settings()
+    Variables call(OpPtr, Variables&, NodeOptions&, bool) except +translate
+    void forward(Variables&, Clearing, Hooks) except +translate
+    void backward(shared_ptr[CgVariable], shared_ptr[NdArray], bool, Hooks) except +translate
+    Variables grad(Variables&, Variables&, Variables&, CustomRule) except +translate
+    void forward_alone(CgFunction&, bool) except +translate
+    void backward_alone(shared_ptr[CgFunction], Flags) except +translate
+
+
+cdef extern from "solvers/solver.hpp" namespace "nbla":
+    cdef cppclass StateNames "std::span<const char* const>":
+        int size()
+        const char* operator[](int)
+
+    cdef cppclass RuleInfo "nbla::solvers::RuleInfo":
+        const char* name
+        ArgumentInfos arguments
+        StateNames states
+
+    cdef cppclass SolverParameter "nbla::Solver::Parameter":
+        string name
+        shared_ptr[Variable] variable
+        vector[shared_ptr[Variable]] states
+        int64_t t
+
+    cdef cppclass SolverHooks "nbla::Solver::Hooks":
+        pass
+
+    cdef cppclass Solver:
+        Solver(string, Arguments) except +translate
+        const RuleInfo& rule()
+        Arguments arguments()
+        double learning_rate()
+        void set_learning_rate(double)
+        void set_parameter(string, shared_ptr[Variable], bool) except +translate
+        void remove_parameter(string) except +translate
+        void clear_parameters()
+        vector[SolverParameter] parameters() except +translate
+        void set_state(string, vector[shared_ptr[Variable]], int64_t) except +translate
+        void zero_grad() except +translate
+        void update(SolverHooks) except +translate
+        void weight_decay(double, SolverHooks) except +translate
+        void scale_grad(double, SolverHooks) except +translate
+        void clip_grad_by_norm(double, SolverHooks) except +translate
+        bool has_bad_grad(bool, bool, SolverHooks) except +translate
+
+        @staticmethod
+        RuleInfo find_rule(string) except +translate
+
+
+cdef extern from "bridge.hpp" namespace "nbla::python":
+    cdef struct Callbacks:
+        int (*call_hook)(object, shared_ptr[CgFunction]) except -1
+        int (*has_rule)(object, shared_ptr[CgFunction]) except -1
+        int (*apply_rule)(object, shared_ptr[CgFunction], Variables&, Variables&) except -1
+        int (*run_method)(object, const char*, Variables&, Variables&, Flags&, Flags&) except -1
+
+    void install_host()
+    void set_callbacks(Callbacks)
+    shared_ptr[void] hold(object) except +translate
+    Hooks function_hooks(object, object) except +translate
+    SolverHooks solver_hooks(object, object) except +translate
+    CustomRule custom_rule(object) except +translate
+    OpPtr python_function_op(object, string, int) except +translate
+    PyObject* python_function_of(const Op&)
+    void push_argument[T](Arguments&, T) except +translate
+    T argument_as[T](Argument&)

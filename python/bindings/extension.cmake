@@ -1,0 +1,24 @@
+# The Cython module nbla._core. The component `python` installs it beside the core and the generated modules.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+set(bindings_dir ${CMAKE_CURRENT_LIST_DIR})
+
+file(GLOB cython_sources CONFIGURE_DEPENDS ${bindings_dir}/*.pyx ${bindings_dir}/*.px[di])
+add_custom_command(
+  OUTPUT ${PROJECT_BINARY_DIR}/_core.cpp
+  COMMAND Python::Interpreter -m cython --cplus --module-name nbla._core -I . _core.pyx
+          -o ${PROJECT_BINARY_DIR}/_core.cpp
+  WORKING_DIRECTORY ${bindings_dir}
+  DEPENDS ${cython_sources}
+  COMMENT "Translating the bindings")
+
+file(GLOB bridge_sources CONFIGURE_DEPENDS ${bindings_dir}/*.cpp)
+Python_add_library(_core MODULE WITH_SOABI ${PROJECT_BINARY_DIR}/_core.cpp ${bridge_sources})
+target_include_directories(_core PRIVATE ${bindings_dir})
+target_link_libraries(_core PRIVATE nbla)
+# Cython's own helpers compare unsigned enumerations with zero.
+set_source_files_properties(${PROJECT_BINARY_DIR}/_core.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-type-limits")
+set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
+                      INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+
+install(TARGETS _core nbla LIBRARY DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${generated_python} DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,114 @@
+# The one entry point through which every op is called.
+
+
+cdef shared_ptr[cpp.CgVariable] leaf_of(shared_ptr[cpp.NdArray] array) except *:
+    return cpp.new_variable(cpp.new_slot(array))
+
+
+cdef int check_input(const cpp.OpInfo* info, int index, x) except -1:
+    if isinstance(x, Tensor) or (x is None and info.input(index).optional):
+        return 0
+    remedy = " Wrap it with nn.Variable.from_numpy_array." if isinstance(x, np.ndarray) else ""
+    raise TypeError(
+        f"{info.function_name}: {info.input(index).name} must be a Variable or an NdArray, "
+        f"got {type(x).__name__}.{remedy}"
+    )
+
+
+cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_outputs, outputs):
+    """Add a node; or, if an input is an NdArray, run the op now. Several outputs come as a tuple."""
+    cdef const cpp.OpInfo* info = &op.get().info()
+    cdef cpp.Variables variables, results
+    cdef cpp.NodeOptions options
+    cdef bint imperative = False
+    cdef int i
+    if inputs and info.inputs.size() == 0:
+        raise TypeError(f"{info.function_name} takes no inputs, got {len(inputs)}")
+    for i, x in enumerate(inputs):
+        if isinstance(x, Variable):
+            variables.push_back((<Variable>x).variable)
+        elif isinstance(x, NdArray):
+            variables.push_back(leaf_of((<NdArray>x).array))
+            imperative = True
+        else:
+            check_input(info, i, x)
+            variables.push_back(shared_ptr[cpp.CgVariable]())
+    for target in outputs if outputs is not None else ():
+        if target is not None and not isinstance(target, NdArray):
+            raise TypeError(f"{info.function_name}: outputs must hold NdArrays, got {type(target).__name__}")
+        options.targets.push_back(shared_ptr[cpp.NdArray]() if target is None else (<NdArray>target).array)
+    options.context = context
+    options.outputs = n_outputs
+    results = cpp.call(op, variables, options, imperative)
+    if results.size() == 1:
+        return wrap_result(results[0], imperative)
+    return tuple([wrap_result(results[i], imperative) for i in range(results.size())])
+
+
+cdef object wrap_result(shared_ptr[cpp.CgVariable]& result, bint imperative):
+    return wrap_array(deref(result).variable().get().data()) if imperative else wrap_variable(result)
+
+
+cdef class OpType:
+    """An op of the schema, by its class name."""
+
+    cdef const cpp.OpInfo* info
+
+    def __cinit__(self, str name not None):
+        cdef vector[const cpp.OpInfo*] infos = cpp.registered_ops()
+        cdef string wanted = name
+        for i in range(infos.size()):
+            if wanted == infos[i].class_name:
+                self.info = infos[i]
+                return
+        raise ValueError(f"there is no op named {name}")
+
+    @staticmethod
+    def all():
+        """Every op, internal ones included."""
+        cdef vector[const cpp.OpInfo*] infos = cpp.registered_ops()
+        return [OpType(infos[i].class_name) for i in range(infos.size())]
+
+    @property
+    def name(self):
+        return self.info.class_name
+
+    @property
+    def function_name(self):
+        return self.info.function_name
+
+    @property
+    def internal(self):
+        return self.info.internal
+
+    @property
+    def differentiable(self):
+        return not self.info.no_gradient
+
+    @property
+    def input_names(self):
+        cdef int count = self.info.inputs.size() - <int>self.info.random
+        return [self.info.input(i).name for i in range(count)]
+
+    @property
+    def argument_names(self):
+        cdef cpp.ArgumentInfos fields = self.info.arguments
+        return [fields[i].name for i in range(fields.size())]
+
+    cdef cpp.OpPtr make(self, tuple arguments) except *:
+        cdef cpp.Arguments values = to_arguments(self.info.function_name, self.info.arguments, arguments)
+        return cpp.make_op(self.info[0], values)
+
+    cpdef call(self, tuple inputs, tuple arguments, int n_outputs=-1, outputs=None):
+        return call_op(self.make(arguments), cpp.ContextPtr(), inputs, n_outputs, outputs)
+
+    def check_inputs(self, tuple inputs not None):
+        if self.info.inputs.size() == 0:
+            return
+        if not inputs and not self.info.random:
+            raise TypeError(f"{self.info.function_name}: expected at least one input")
+        for i, x in enumerate(inputs):
+            check_input(self.info, i, x)
+
+    def create(self, Context ctx, tuple arguments not None):
+        return wrap_op(self.make(arguments), to_context(ctx))

@@ -1,0 +1,170 @@
+# Contexts, and the switches that hold for the whole process.
+
+
+cdef class Context:
+    """Where functions run, and in what precision they store their results."""
+
+    cdef public object backend, array_class
+    cdef str device
+
+    def __init__(self, backend=None, array_class="", device_id="0"):
+        self.backend = ["cpu:float"] if backend is None else [backend] if isinstance(backend, str) else backend
+        self.array_class = array_class
+        self.device_id = device_id
+
+    @property
+    def device_id(self):
+        return self.device
+
+    @device_id.setter
+    def device_id(self, device_id):
+        self.device = str(device_id)
+
+    def __getitem__(self, key):
+        if key not in ("backend", "array_class", "device_id"):
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def __reduce__(self):
+        return Context, (list(self.backend), self.array_class, self.device)
+
+    def __repr__(self):
+        return f"Context(backend={self.backend!r}, array_class={self.array_class!r}, device_id={self.device!r})"
+
+
+cdef cpp.ContextPtr to_context(Context context) except *:
+    cdef cpp.Context result
+    if context is None:
+        return cpp.settings().context
+    result.backend = context.backend
+    result.array_class = context.array_class
+    result.device_id = context.device_id
+    return cpp.new_context(result)
+
+
+cdef Context from_context(cpp.ContextPtr context):
+    return Context(context.get().backend, context.get().array_class, context.get().device_id)
+
+
+def set_context(Context context not None):
+    cpp.settings().context = to_context(context)
+
+
+def get_auto_forward():
+    return cpp.settings().auto_forward
+
+
+def set_auto_forward(auto):
+    cpp.settings().auto_forward = bool(auto)
+
+
+def get_no_grad():
+    return cpp.settings().no_grad
+
+
+def set_no_grad(no_grad):
+    cpp.settings().no_grad = bool(no_grad)
+
+
+def get_recompute():
+    return cpp.settings().recompute
+
+
+def set_recompute(recompute):
+    cpp.settings().recompute = bool(recompute)
+
+
+# In the order of PlanMode.
+cdef tuple PLAN_MODES = ("off", "auto", "always")
+
+
+def get_plan_mode():
+    return PLAN_MODES[<int>cpp.settings().plan_mode]
+
+
+def set_plan_mode(mode):
+    """Plan graphs that are worth it (``"auto"``), every graph (``"always"``) or none (``"off"``)."""
+    if mode not in PLAN_MODES:
+        raise ValueError(f"the plan mode (NBLA_PLAN) must be 'off', 'auto' or 'always', got {mode!r}")
+    cpp.settings().plan_mode = <cpp.PlanMode><int>PLAN_MODES.index(mode)
+
+
+set_plan_mode(os.environ.get("NBLA_PLAN") or "auto")
+
+
+def set_function_seed(uint64_t seed, uint64_t draws=0):
+    """Restart the stream of the functions with ``seed=-1``, as it is after ``draws`` draws."""
+    (&cpp.shared_random_stream())[0] = cpp.RandomStream(seed, draws)
+
+
+def get_function_seed():
+    """The arguments with which `set_function_seed` would go on from here."""
+    cdef cpp.RandomKey key = cpp.shared_random_stream().upcoming()
+    return key.seed, key.draw
+
+
+def get_num_threads():
+    """How many threads the kernels use, the caller's included."""
+    return cpp.thread_count()
+
+
+def set_num_threads(int count):
+    """Set how many threads the kernels use. Results do not depend on it."""
+    cpp.set_thread_count(count)
+
+
+def supported_isas():
+    return cpp.supported_isa_names()
+
+
+def active_isa():
+    return cpp.active_isa_name()
+
+
+def select_isa(str name not None):
+    cpp.select_isa(name)
+
+
+def clear_memory_cache():
+    cpp.clear_memory_cache()
+
+
+def memory_use():
+    """Bytes of large arrays: ``live``, ``cached`` for reuse, and the ``peak`` of the live ones."""
+    return cpp.memory_use()
+
+
+cdef class AlgorithmLog:
+    """A context manager whose ``names`` lists the algorithms that this thread's kernels chose within it."""
+
+    cdef unique_ptr[cpp.AlgorithmLog] log
+    cdef readonly list names
+
+    def __enter__(self):
+        self.log.reset(new cpp.AlgorithmLog())
+        return self
+
+    def __exit__(self, *exception):
+        self.names = deref(self.log).names
+        self.log.reset()
+
+
+# Hooks for every call, by key. They wrap the hooks that a call is given.
+function_pre_hooks, function_post_hooks, solver_pre_hooks, solver_post_hooks = {}, {}, {}, {}
+
+
+def in_turn(*hooks):
+    """One hook that calls all those that are not None."""
+    present = [hook for hook in hooks if hook is not None]
+
+    def call_each(*arguments):
+        for hook in present:
+            hook(*arguments)
+
+    return call_each if present else None
+
+
+cdef tuple with_global_hooks(before, after, dict always_before, dict always_after):
+    if not always_before and not always_after:
+        return before, after
+    return in_turn(*always_before.values(), before), in_turn(after, *always_after.values())

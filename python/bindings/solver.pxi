@@ -1,0 +1,83 @@
+# The core of a solver. nbla.solvers.Solver builds the public class on it.
+
+
+cdef Variable variable_over(shared_ptr[cpp.Variable] slot):
+    return wrap_variable(cpp.new_variable(slot))
+
+
+cdef class SolverCore:
+    cdef unique_ptr[cpp.Solver] solver
+
+    def __cinit__(self, str rule not None, tuple arguments not None):
+        cdef cpp.RuleInfo info = cpp.Solver.find_rule(rule)
+        self.solver.reset(new cpp.Solver(rule, to_arguments(info.name, info.arguments, arguments)))
+
+    @property
+    def name(self):
+        return deref(self.solver).rule().name
+
+    @property
+    def arguments(self):
+        return from_arguments(deref(self.solver).rule().arguments, deref(self.solver).arguments())
+
+    @property
+    def state_names(self):
+        cdef cpp.StateNames names = deref(self.solver).rule().states
+        return [names[i] for i in range(names.size())]
+
+    @property
+    def learning_rate(self):
+        return deref(self.solver).learning_rate()
+
+    @learning_rate.setter
+    def learning_rate(self, rate):
+        deref(self.solver).set_learning_rate(operand(rate))
+
+    def set_parameter(self, str name not None, Variable variable not None, bint retain_state):
+        deref(self.solver).set_parameter(name, deref(variable.variable).variable(), retain_state)
+
+    def remove_parameter(self, str name not None):
+        deref(self.solver).remove_parameter(name)
+
+    def clear_parameters(self):
+        deref(self.solver).clear_parameters()
+
+    def parameters(self):
+        """The name, the variable, the states and the step count of each parameter."""
+        cdef vector[cpp.SolverParameter] parameters = deref(self.solver).parameters()
+        cdef cpp.SolverParameter* parameter
+        rows = []
+        for i in range(parameters.size()):
+            parameter = &parameters[i]
+            states = [variable_over(parameter.states[k]) for k in range(parameter.states.size())]
+            rows.append((parameter.name, variable_over(parameter.variable), states, parameter.t))
+        return rows
+
+    def set_state(self, str name not None, states, int64_t t):
+        cdef vector[shared_ptr[cpp.Variable]] slots
+        for state in states:
+            slots.push_back(deref((<Variable?>state).variable).variable())
+        deref(self.solver).set_state(name, slots, t)
+
+    def zero_grad(self):
+        deref(self.solver).zero_grad()
+
+    def update(self, before, after):
+        before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
+        deref(self.solver).update(cpp.solver_hooks(before, after))
+
+    def weight_decay(self, rate, before, after):
+        before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
+        deref(self.solver).weight_decay(operand(rate), cpp.solver_hooks(before, after))
+
+    def scale_grad(self, scale, before, after):
+        before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
+        deref(self.solver).scale_grad(operand(scale), cpp.solver_hooks(before, after))
+
+    def clip_grad_by_norm(self, limit, before, after):
+        before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
+        deref(self.solver).clip_grad_by_norm(operand(limit), cpp.solver_hooks(before, after))
+
+    def has_bad_grad(self, bint infinite, bint nan, before, after):
+        before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
+        return deref(self.solver).has_bad_grad(infinite, nan, cpp.solver_hooks(before, after))

@@ -1,0 +1,298 @@
+# Variable, and the calls that run a graph.
+
+
+cdef Variable wrap_variable(shared_ptr[cpp.CgVariable] variable):
+    cdef Variable wrapper = Variable.__new__(Variable, NO_SHAPE)
+    wrapper.variable = variable
+    return wrapper
+
+
+cdef cpp.Variables to_variables(variables, str what) except *:
+    cdef cpp.Variables result
+    for variable in variables:
+        if not isinstance(variable, Variable):
+            raise TypeError(f"{what} must hold Variables, got {type(variable).__name__}")
+        result.push_back((<Variable>variable).variable)
+    return result
+
+
+cdef list from_variables(cpp.Variables& variables):
+    return [wrap_variable(variables[i]) for i in range(variables.size())]
+
+
+def forward_all(variables, clear_buffer=False, clear_no_need_grad=False, function_pre_hook=None,
+                function_post_hook=None):
+    """`Variable.forward` for several variables in one pass, so that what they share runs once."""
+    cdef cpp.Variables roots = to_variables(variables, "variables")
+    cdef cpp.Clearing clearing = cpp.Clearing.nothing
+    if clear_buffer or clear_no_need_grad:
+        clearing = cpp.Clearing.all if clear_buffer else cpp.Clearing.all_but_saved
+    before, after = with_global_hooks(
+        function_pre_hook, function_post_hook, function_pre_hooks, function_post_hooks)
+    cpp.forward(roots, clearing, cpp.function_hooks(before, after))
+
+
+def gradient(outputs, seeds, inputs, rules):
+    cdef cpp.Variables ys = to_variables(outputs, "outputs"), dys = to_variables(seeds, "grad_outputs")
+    cdef cpp.Variables xs = to_variables(inputs, "inputs")
+    if ys.size() != dys.size():
+        raise ValueError(f"grad_outputs must have one entry for each of the {ys.size()} outputs, got {dys.size()}")
+    cdef cpp.Variables gradients = cpp.grad(ys, dys, xs, cpp.custom_rule(rules))
+    return from_variables(gradients)
+
+
+cdef class Variable(Tensor):
+    """A value in a computation graph, with its gradient.
+
+    Two variables are equal if they share their data and gradient, as unlinked twins do.
+    """
+
+    cdef shared_ptr[cpp.CgVariable] variable
+    cdef object __weakref__
+
+    def __cinit__(self, *arguments, **keywords):
+        # No instance is ever without a variable, even if a subclass skips __init__.
+        if not arguments or arguments[0] is not NO_SHAPE:
+            self.variable = leaf_of(cpp.new_array(cpp.Shape()))
+
+    def __init__(self, shape=[], need_grad=None, info=None):
+        self.variable = leaf_of(cpp.new_array(to_shape(shape)))
+        if need_grad is not None:
+            self.need_grad = need_grad
+        if info is not None:
+            self.info = info
+
+    cdef cpp.Variable* slot(self) noexcept:
+        return deref(self.variable).variable().get()
+
+    cdef cpp.Shape* sizes(self) except NULL:
+        return <cpp.Shape*>&self.slot().shape()
+
+    @staticmethod
+    def from_numpy_array(data, grad=None, need_grad=None):
+        """A leaf that holds a copy of ``data``, with its dtype."""
+        variable = wrap_variable(leaf_of(copy_of(data)))
+        if grad is not None:
+            variable.g = grad
+        if need_grad is not None:
+            variable.need_grad = need_grad
+        return variable
+
+    def __repr__(self):
+        return f"<Variable({self.shape}, need_grad={self.need_grad}) at {id(self):#x}>"
+
+    def __eq__(self, other):
+        return isinstance(other, Variable) and self.slot() == (<Variable>other).slot()
+
+    def __hash__(self):
+        return hash(<size_t>self.slot())
+
+    @property
+    def data(self):
+        """The values, as an NdArray. Assigning one of the same shape binds it, without a copy."""
+        return wrap_array(self.slot().data())
+
+    @data.setter
+    def data(self, NdArray array not None):
+        self.slot().set_data(array.array)
+
+    @property
+    def grad(self):
+        """The gradient, as an NdArray. Assigning one of the same shape binds it, without a copy."""
+        return wrap_array(self.slot().grad())
+
+    @grad.setter
+    def grad(self, NdArray array not None):
+        self.slot().set_grad(array.array)
+
+    @property
+    def d(self):
+        """The values, as `NdArray.data` gives and takes them."""
+        return self.data.data
+
+    @d.setter
+    def d(self, value):
+        write(self.slot().data(), value)
+
+    @property
+    def g(self):
+        """The gradient, as `NdArray.data` gives and takes it."""
+        return self.grad.data
+
+    @g.setter
+    def g(self, value):
+        write(self.slot().grad(), value)
+
+    @property
+    def need_grad(self):
+        """Whether backward computes this gradient. Unless it is set, it follows the function's inputs."""
+        return deref(self.variable).need_grad()
+
+    @need_grad.setter
+    def need_grad(self, need):
+        deref(self.variable).set_need_grad(bool(need))
+
+    @property
+    def persistent(self):
+        """Whether the data and the gradient outlast ``clear_buffer`` and ``clear_no_need_grad``."""
+        return deref(self.variable).persistent
+
+    @persistent.setter
+    def persistent(self, persistent):
+        deref(self.variable).persistent = bool(persistent)
+
+    @property
+    def recompute(self):
+        """Whether the data is computed again for the backward pass, rather than kept."""
+        return deref(self.variable).recompute
+
+    @recompute.setter
+    def recompute(self, recompute):
+        deref(self.variable).recompute = bool(recompute)
+
+    @property
+    def name(self):
+        return deref(self.variable).name
+
+    @name.setter
+    def name(self, str name not None):
+        deref(self.variable).name = name
+
+    @property
+    def info(self):
+        """Any object that the program wants to attach."""
+        return held(deref(self.variable).host_data)
+
+    @info.setter
+    def info(self, info):
+        deref(self.variable).host_data = cpp.hold(info)
+
+    @property
+    def rank(self):
+        """The length of the longest path from a leaf."""
+        return deref(self.variable).rank()
+
+    @property
+    def parent(self):
+        """The Function that computes this variable, or None."""
+        cdef shared_ptr[cpp.CgFunction] node = deref(self.variable).parent()
+        return wrap_node(node) if node.get() else None
+
+    @property
+    def function_references(self):
+        """The Functions that read this variable."""
+        cdef vector[shared_ptr[cpp.CgFunction]] nodes = deref(self.variable).consumers()
+        return [wrap_node(nodes[i]) for i in range(nodes.size())]
+
+    def apply(self, **kwargs):
+        """Set attributes, and return self."""
+        for name, value in kwargs.items():
+            setattr(self, name, value)
+        return self
+
+    def reset_shape(self, shape, force=False):
+        """Change the shape; with ``force``, the size too. The next forward pass carries the change on."""
+        self.slot().reset_shape(to_shape(shape), bool(force))
+
+    def reshape(self, shape, unlink=False):
+        """A variable of another shape over the same data; with ``unlink``, a leaf over the same gradient too."""
+        reshaped = RESHAPE.call((self,), (shape, True))
+        if not unlink:
+            return reshaped
+        reshaped.grad = self.grad.view(reshaped.shape)
+        return reshaped.get_unlinked_variable(self.need_grad)
+
+    def get_unlinked_variable(self, need_grad=None):
+        """A leaf that shares this variable's data and gradient. Neither pass crosses from one to the other."""
+        twin = wrap_variable(cpp.new_variable(deref(self.variable).variable()))
+        twin.need_grad = self.need_grad if need_grad is None else need_grad
+        return twin
+
+    def unlinked(self, need_grad=None):
+        """The older name of `get_unlinked_variable`."""
+        return self.get_unlinked_variable(need_grad)
+
+    def rewire_on(self, Variable var not None):
+        """Take the place of ``var`` as the output of its function. What reads this variable follows."""
+        deref(self.variable).rewire_on(deref(var.variable))
+
+    def _clear_parent(self):
+        deref(self.variable).clear_parent()
+
+    def _stand_for(self, Variable other not None):
+        """Make this Python object the variable ``other``. What reads the old one goes on reading that."""
+        self.variable = other.variable
+
+    cdef list ancestors(self):
+        cdef cpp.Walk order = cpp.walk(to_variables((self,), ""))
+        return [wrap_node(order.nodes[i]) for i in range(order.nodes.size())]
+
+    def clear_all_graph_links(self):
+        """Make this variable, and all that it was computed from, leaves."""
+        for function in self.ancestors():
+            for output in function.outputs:
+                output._clear_parent()
+
+    def visit(self, f):
+        """Call ``f`` on each Function that this variable depends on, in the order of a forward pass."""
+        for function in self.ancestors():
+            f(function)
+
+    def visit_check(self, f):
+        """Whether ``f`` is true of any Function that `visit` would reach."""
+        for function in self.ancestors():
+            if f(function):
+                return True
+        return False
+
+    def no_grad(self):
+        """A copy of this variable's graph, over the same leaves, in which nothing needs a gradient."""
+        return module("_operators").frozen_copy(self)
+
+    def bool_fill_(self, mask, value):
+        """Make this variable hold ``value`` wherever ``mask`` is true. Returns self."""
+        self._stand_for(module("functions").bool_fill(self, mask, value))
+        return self
+
+    def masked_fill_(self, mask, value):
+        """The same as `bool_fill_`."""
+        return self.bool_fill_(mask, value)
+
+    def forward(self, clear_buffer=False, clear_no_need_grad=False, function_pre_hook=None,
+                function_post_hook=None):
+        """Run every function that this variable depends on.
+
+        Args:
+            clear_buffer: Drop intermediate values as soon as they have been read. For inference.
+            clear_no_need_grad: Drop those that the backward pass does not read. For training.
+            function_pre_hook: Called with each Function before it runs.
+            function_post_hook: Called with each Function after it has run.
+        """
+        if not deref(self.variable).parent().get():
+            raise RuntimeError("forward: the variable is not the output of a function")
+        forward_all((self,), clear_buffer, clear_no_need_grad, function_pre_hook, function_post_hook)
+
+    def backward(self, grad=1, clear_buffer=False, communicator_callbacks=None, function_pre_hook=None,
+                 function_post_hook=None):
+        """Add this variable's gradient to ``g`` of every leaf that needs one. Run `forward` first.
+
+        Args:
+            grad: The gradient of this variable: a number, an array, or None for its present ``g``.
+            clear_buffer: Drop intermediate values and gradients as soon as they have been read.
+            communicator_callbacks: Must be None or empty.
+            function_pre_hook: Called with each Function before its gradients are computed.
+            function_post_hook: Called with each Function afterwards.
+        """
+        cdef shared_ptr[cpp.NdArray] seed
+        if communicator_callbacks:
+            raise NotImplementedError("backward: nbla has no communicators, so it takes no callbacks for them")
+        if isinstance(grad, NdArray):
+            seed = (<NdArray>grad).array
+        elif isinstance(grad, REALS):
+            seed = cpp.new_array(self.sizes()[0])
+            deref(seed).fill(grad)
+        elif grad is not None:
+            seed = copy_of(grad)
+        before, after = with_global_hooks(
+            function_pre_hook, function_post_hook, function_pre_hooks, function_post_hooks)
+        cpp.backward(self.variable, seed, bool(clear_buffer), cpp.function_hooks(before, after))

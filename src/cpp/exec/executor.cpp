@@ -1,0 +1,69 @@
+#include "exec/executor.hpp"
+
+namespace nbla::exec {
+
+Settings& settings() {
+  static Settings instance;
+  return instance;
+}
+
+void forward_alone(CgFunction& node, bool repeat) {
+  if (!repeat) node.draw();
+  node.forward_began = now();
+  interpret_forward(node, repeat);
+  node.forward_ended = now();
+}
+
+void backward_alone(const CgFunctionPtr& node, const Flags& accumulate) {
+  const Schedule schedule = Schedule::backward_alone(node, accumulate);
+  restore_cleared(schedule);
+  interpret(schedule, {});
+}
+
+Variables call(OpPtr op, const Variables& inputs, NodeOptions options, bool imperative) {
+  const Settings& current = settings();
+  if (!options.context) options.context = current.context;
+  options.recompute = current.recompute;
+  const Variables outputs = CgFunction::connect(std::move(op), inputs, options);
+  if (!imperative && !current.auto_forward) return outputs;
+  forward_alone(*outputs[0]->parent());
+  if (!imperative && !current.no_grad) return outputs;
+  for (const CgVariablePtr& output : outputs) {
+    output->clear_parent();
+    output->set_need_grad(false);
+  }
+  return outputs;
+}
+
+void forward(const Variables& roots, Clearing clearing, const Hooks& hooks) {
+  const Schedule schedule = Schedule::forward(roots, clearing);
+  for (int task = 0; task < schedule.size(); ++task) schedule.node(task).draw();
+  const Moment began = now();
+  interpret(schedule, hooks);
+  const Moment ended = now();
+  for (int task = 0; task < schedule.size(); ++task) {
+    schedule.node(task).forward_began = began;
+    schedule.node(task).forward_ended = ended;
+  }
+}
+
+void backward(const CgVariablePtr& root, NdArrayPtr seed, bool clear_buffer, const Hooks& hooks) {
+  NBLA_REQUIRE(root->parent(), "backward: the variable is not the output of a function");
+  NBLA_REQUIRE(!seed || seed->shape() == root->shape(),
+               "backward: grad must have the variable's shape {}, got {}", root->shape(), seed->shape());
+  const auto holder = std::make_shared<Variable>(root->shape());
+  holder->set_grad(seed ? std::move(seed) : root->variable()->grad());
+  const Schedule schedule = Schedule::backward(root, holder, clear_buffer);
+  restore_cleared(schedule);
+  interpret(schedule, hooks);
+}
+
+Variables grad(const Variables& outputs, const Variables& seeds, const Variables& inputs,
+               const CustomRule& custom_rule) {
+  const Connect connect = [](const OpPtr& op, const Variables& operands) {
+    return call(op, operands, {.context = nullptr, .derived = true});
+  };
+  return gradient(outputs, seeds, inputs, connect, custom_rule);
+}
+
+}  // namespace nbla::exec

@@ -1,0 +1,38 @@
+// What programs call: building a node, forward and backward.
+#pragma once
+
+#include "exec/interpreter.hpp"
+#include "graph/gradient.hpp"
+
+namespace nbla::exec {
+
+enum class PlanMode { off, automatic, always };
+
+// The state that decides how calls behave. As in nnabla, there is one for the whole process.
+struct Settings {
+  ContextPtr context = std::make_shared<Context>();
+  bool auto_forward = false;
+  bool no_grad = false;
+  bool recompute = false;
+  PlanMode plan_mode = PlanMode::automatic;
+};
+Settings& settings();
+
+// Adds a node. It also runs under auto-forward, or if `imperative`; then it is not kept as the outputs'
+// parent.
+Variables call(OpPtr op, const Variables& inputs, NodeOptions options, bool imperative = false);
+
+void forward(const Variables& roots, Clearing clearing, const Hooks& hooks = {});
+
+// With no seed, the root's own gradient is used.
+void backward(const CgVariablePtr& root, NdArrayPtr seed, bool clear_buffer, const Hooks& hooks = {});
+
+// graph::gradient, with nodes made by `call`.
+Variables grad(const Variables& outputs, const Variables& seeds, const Variables& inputs,
+               const CustomRule& custom_rule);
+
+// One node by itself, with no clearing. A repeat keeps the last random draw, and updates no state.
+void forward_alone(CgFunction& node, bool repeat = false);
+void backward_alone(const CgFunctionPtr& node, const Flags& accumulate);
+
+}  // namespace nbla::exec

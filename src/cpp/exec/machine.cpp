@@ -1,0 +1,67 @@
+#include "exec/machine.hpp"
+
+#include "ops/base/expressions.hpp"
+
+namespace nbla::exec {
+namespace {
+
+// Kernels trust the shapes that their node was set up for.
+void check_shape(const Variable& slot, const Value& expected) {
+  NBLA_REQUIRE(slot.shape() == expected.shape(),
+               "a variable's shape has changed from {} to {} since the forward pass", expected.shape(),
+               slot.shape());
+}
+
+}  // namespace
+
+Values evaluate_node(const CgFunction& node, Machine& machine) {
+  Values inputs;
+  for (int i = 0; i < node.input_count(); ++i) {
+    inputs.push_back(node.input(i) ? machine.load({*node.input(i)->variable()}, node.input_dtype(i))
+                                   : Value());
+  }
+  return node.evaluate(std::move(inputs));
+}
+
+void forward_node(const CgFunction& node, Machine& machine, bool repeat) {
+  if (node.is_alias()) return;
+  const Values outputs = evaluate_node(node, machine);
+  for (int i = 0; i < node.output_count(); ++i) machine.store({*node.output_slot(i)}, outputs[i]);
+  for (const auto [input, output] : node.updates()) {
+    if (node.input(input) && !repeat) machine.store({*node.input(input)->variable()}, outputs[output]);
+  }
+}
+
+void backward_task(const Schedule& schedule, int task, Machine& machine) {
+  const CgFunction& node = schedule.node(task);
+  GradQuery query{node.input_types(), schedule.wanted(task)};
+  const Reads reads = node.reads(query.wanted);
+  for (int i = 0; i < node.input_count(); ++i) {
+    if (schedule.input(task, i).slot == Pattern::none) continue;
+    Variable& slot = schedule.slot(schedule.input(task, i).slot);
+    check_shape(slot, query.inputs[i]);
+    if (reads.has_input(i)) query.inputs[i] = machine.load({slot}, query.inputs[i].dtype());
+  }
+  Values outputs = node.output_types(), dys;
+  for (int i = 0; i < node.output_count(); ++i) {
+    const Pattern::Operand& output = schedule.output(task, i);
+    check_shape(schedule.slot(output.slot), outputs[i]);
+    if (reads.has_output(i)) outputs[i] = machine.load({schedule.slot(output.slot)}, outputs[i].dtype());
+    const bool has_dy = output.grad_slot != Pattern::none;
+    dys.push_back(has_dy ? machine.load({schedule.slot(output.grad_slot), true}, DType::float32) : Value());
+  }
+
+  Grad g(std::move(query), std::move(outputs), reads, std::move(dys));
+  node.op()->grad(g);
+  for (int i = 0; i < node.input_count(); ++i) {
+    const Pattern::Operand& input = schedule.input(task, i);
+    if (input.grad_slot == Pattern::none) continue;
+    const ArrayOf target{schedule.slot(input.grad_slot), true};
+    const Value gradient = std::exchange(g.results()[i], {});
+    if (!gradient && input.overwrites) machine.zero(target);
+    if (gradient && input.overwrites) machine.store(target, cast(gradient, node.storage_dtype()));
+    if (gradient && !input.overwrites) machine.add(target, gradient, node.storage_dtype());
+  }
+}
+
+}  // namespace nbla::exec

@@ -1,0 +1,148 @@
+#include "kernels/pooling.hpp"
+
+#include "core/thread_pool.hpp"
+#include "kernels/vec.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+NBLA_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+NBLA_INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+
+// Along one axis, the positions on the other side of the pooling that one position is linked to.
+struct Links {
+  int64_t begin, end;
+  int64_t tap, tap_step;  // of the first link, and from one to the next
+};
+
+NBLA_INLINE Links inputs_of(const WindowAxis& axis, int64_t out) {
+  const int64_t start = out * axis.stride - axis.pad, begin = most(start, 0);
+  return {begin, least(start + axis.taps, axis.in), begin - start, 1};
+}
+
+NBLA_INLINE Links outputs_of(const WindowAxis& axis, int64_t in) {
+  const int64_t padded = in + axis.pad,
+                begin = padded < axis.taps ? 0 : (padded - axis.taps) / axis.stride + 1;
+  return {begin, least(padded / axis.stride + 1, axis.out), padded - begin * axis.stride, -axis.stride};
+}
+
+// How many elements the mean of a window is over, along one axis.
+NBLA_INLINE int64_t divisor(const WindowAxis& axis, PoolWeights weights, int64_t out) {
+  const int64_t start = out * axis.stride - axis.pad, margin = weights == PoolWeights::mean ? 0 : axis.pad;
+  return most(least(start + axis.taps, axis.in + margin) - most(start, -margin), 1);
+}
+
+NBLA_INLINE float weight(const Pool& pool, PoolWeights weights, int64_t z, int64_t y, int64_t x) {
+  if (weights == PoolWeights::sum) return 1;
+  const auto& [depth, height, width] = pool.axes;
+  return 1.0f / static_cast<float>(divisor(depth, weights, z) * divisor(height, weights, y) *
+                                   divisor(width, weights, x));
+}
+
+// A pixel of the array being written, and the pixels of the other array that it is made from.
+template <bool transposed>
+struct Pixel {
+  static NBLA_INLINE int64_t own_size(const WindowAxis& axis) { return transposed ? axis.in : axis.out; }
+  static NBLA_INLINE int64_t other_size(const WindowAxis& axis) { return transposed ? axis.out : axis.in; }
+
+  NBLA_INLINE void move(int axis, int64_t position) {
+    at[axis] = position;
+    links[axis] = transposed ? outputs_of(pool.axes[axis], position) : inputs_of(pool.axes[axis], position);
+  }
+
+  // Calls visit(offset in the other array, tap number, z, y, x).
+  template <class Visit>
+  NBLA_INLINE void for_each_link(Visit visit) const {
+    const auto& [depth, height, width] = pool.axes;
+    for (int64_t z = links[0].begin, tz = links[0].tap; z < links[0].end; ++z, tz += links[0].tap_step) {
+      for (int64_t y = links[1].begin, ty = links[1].tap; y < links[1].end; ++y, ty += links[1].tap_step) {
+        const int64_t row = ((image * other_size(depth) + z) * other_size(height) + y) * other_size(width);
+        int64_t tap = (tz * height.taps + ty) * width.taps + links[2].tap;
+        for (int64_t x = links[2].begin; x < links[2].end; ++x, tap += links[2].tap_step) {
+          visit((row + x) * pool.channels, static_cast<float>(tap), z, y, x);
+        }
+      }
+    }
+  }
+
+  const Pool& pool;
+  int64_t image = 0, offset = 0;
+  int64_t at[window_rank] = {};
+  Links links[window_rank] = {};
+};
+
+// Calls body(pixel, channel, count) for each vector of the array being written.
+template <bool transposed, class Body>
+NBLA_INLINE void for_each_pixel(const Pool& shared, Body body) {
+  using Walker = Pixel<transposed>;
+  const int64_t depth = Walker::own_size(shared.axes[0]), height = Walker::own_size(shared.axes[1]);
+  const int64_t width = Walker::own_size(shared.axes[2]);
+  const int64_t taps = shared.axes[0].taps * shared.axes[1].taps * shared.axes[2].taps;
+  parallel_for(shared.batch * depth * height, width * round_up(shared.channels, lanes) * taps,
+               [&](int64_t begin, int64_t end) {
+                 const Pool pool = shared;  // a local copy, which the stores cannot alias
+                 Walker pixel{pool};
+                 for (int64_t row = begin; row < end; ++row) {
+                   pixel.image = row / height / depth;
+                   pixel.move(0, row / height % depth);
+                   pixel.move(1, row % height);
+                   for (int64_t x = 0; x < width; ++x) {
+                     pixel.move(2, x);
+                     pixel.offset = (row * width + x) * pool.channels;
+                     for_each_vector(pool.channels,
+                                     [&](int64_t channel, int64_t used)
+                                         __attribute__((always_inline)) { body(pixel, channel, used); });
+                   }
+                 }
+               });
+}
+
+template <bool transposed, bool chosen>
+void weighted_pool(const Pool& pool, PoolWeights weights, const float* taps, const float* from, float* to) {
+  for_each_pixel<transposed>(
+      pool, [=](const auto& pixel, int64_t channel, int64_t used) __attribute__((always_inline)) {
+        Vec total = 0;
+        pixel.for_each_link([&](int64_t offset, float tap, int64_t z, int64_t y, int64_t x) {
+          const Vec value = Vec::load(from + offset + channel, used);
+          if (chosen) {
+            total += select(Vec::load(taps + (transposed ? offset : pixel.offset) + channel, used) == tap,
+                            value, 0);
+          } else {
+            total += transposed ? value * weight(pixel.pool, weights, z, y, x) : value;
+          }
+        });
+        if (!chosen && !transposed)
+          total *= weight(pixel.pool, weights, pixel.at[0], pixel.at[1], pixel.at[2]);
+        total.store(to + pixel.offset + channel, used);
+      });
+}
+
+}  // namespace
+
+void max_pool(const Pool& pool, const float* x, float* y, float* taps) {
+  for_each_pixel<false>(pool,
+                        [=](const auto& pixel, int64_t channel, int64_t used) __attribute__((always_inline)) {
+                          Vec best = -__builtin_inff(), chosen = -1;
+                          pixel.for_each_link([&](int64_t offset, float tap, int64_t, int64_t, int64_t) {
+                            const Vec value = Vec::load(x + offset + channel, used);
+                            const Mask better = value > best || is_nan(value) || chosen < 0;
+                            best = select(better, value, best);
+                            chosen = select(better, tap, chosen);
+                          });
+                          best.store(y + pixel.offset + channel, used);
+                          chosen.store(taps + pixel.offset + channel, used);
+                        });
+}
+
+void linear_pool(const Pool& pool, PoolWeights weights, const float* taps, const float* x, float* y) {
+  const bool chosen = weights == PoolWeights::chosen_tap;
+  (chosen ? weighted_pool<false, true> : weighted_pool<false, false>)(pool, weights, taps, x, y);
+}
+
+void linear_pool_transposed(const Pool& pool, PoolWeights weights, const float* taps, const float* y,
+                            float* x) {
+  const bool chosen = weights == PoolWeights::chosen_tap;
+  (chosen ? weighted_pool<true, true> : weighted_pool<true, false>)(pool, weights, taps, y, x);
+}
+
+}  // namespace nbla::kernels::NBLA_ISA

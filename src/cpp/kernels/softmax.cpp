@@ -1,0 +1,47 @@
+#include "kernels/softmax.hpp"
+
+#include "core/thread_pool.hpp"
+#include "kernels/vec_math.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+template <bool logarithm>
+void softmax_row(const float* x, float* y, int64_t columns) {
+  // A NaN need not win here: it spoils the sum below.
+  Vec tops = -__builtin_inff();
+  for_each_vector(columns, [&](int64_t i, int64_t used) {
+    tops = select(first_lanes(used), at_least(tops, Vec::load(x + i, used)), tops);
+  });
+  const Vec top = max_of_lanes(tops);
+
+  constexpr int64_t block = 64 * lanes;
+  double total = 0;
+  for (int64_t first = 0; first < columns; first += block) {
+    Vec sums = 0;
+    for_each_vector(columns - first < block ? columns - first : block, [&](int64_t i, int64_t used) {
+      const Vec power = exp(Vec::load(x + first + i, used) - top);
+      if (!logarithm) power.store(y + first + i, used);
+      sums += select(first_lanes(used), power, 0);
+    });
+    total += sum_of_lanes(sums);
+  }
+
+  const Vec correction = logarithm ? log(Vec(total)) : Vec(1 / total);
+  for_each_vector(columns, [&](int64_t i, int64_t used) {
+    const Vec result =
+        logarithm ? Vec::load(x + i, used) - top - correction : Vec::load(y + i, used) * correction;
+    result.store(y + i, used);
+  });
+}
+
+}  // namespace
+
+void softmax_rows(const float* x, float* y, int64_t rows, int64_t columns, bool logarithm) {
+  const auto softmax = logarithm ? softmax_row<true> : softmax_row<false>;
+  parallel_for(rows, 4 * round_up(columns, 4 * lanes), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) softmax(x + row * columns, y + row * columns, columns);
+  });
+}
+
+}  // namespace nbla::kernels::NBLA_ISA

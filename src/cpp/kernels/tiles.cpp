@@ -1,0 +1,111 @@
+#include "kernels/tiles.hpp"
+
+#include "core/thread_pool.hpp"
+#include "kernels/vec.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+template <class Body>
+NBLA_INLINE void with_combiner(Reduction reduction, Body body) {
+  switch (reduction) {
+    case Reduction::max: return body([](Vec a, Vec b) { return max(a, b); });
+    case Reduction::min: return body([](Vec a, Vec b) { return min(a, b); });
+    case Reduction::product: return body([](Vec a, Vec b) { return a * b; });
+    default: return body([](Vec a, Vec b) { return a + b; });
+  }
+}
+
+NBLA_INLINE void copy_row(const float* from, int64_t from_step, float* to, int64_t to_step, int64_t count) {
+  if (to_step == 1 && from_step == 1) {
+    for_each_vector(count, [&](int64_t i, int64_t used) { Vec::load(from + i, used).store(to + i, used); });
+  } else if (to_step == 1 && from_step == 0) {
+    const Vec value = *from;
+    for_each_vector(count, [&](int64_t i, int64_t used) { value.store(to + i, used); });
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
+  }
+}
+
+void gather(Tile size, const float* from, TileStrides strides, float* tile) {
+  for (int64_t row = 0; row < size.rows; ++row) {
+    copy_row(from + row * strides.row, strides.column, tile + row * size.columns, 1, size.columns);
+  }
+}
+
+void scatter(Tile size, const float* tile, float* to, TileStrides strides) {
+  for (int64_t row = 0; row < size.rows; ++row) {
+    copy_row(tile + row * size.columns, 1, to + row * strides.row, strides.column, size.columns);
+  }
+}
+
+void accumulate(Reduction reduction, const float* values, float* total, int64_t count) {
+  with_combiner(reduction, [&](auto combine) {
+    for_each_vector(count, [&](int64_t i, int64_t used) {
+      combine(Vec::load(total + i, used), Vec::load(values + i, used)).store(total + i, used);
+    });
+  });
+}
+
+template <class Combine>
+NBLA_INLINE float fold_row(const float* row, int64_t count, Vec identity, Combine combine) {
+  Vec even = identity, odd = identity;
+  int64_t i = 0;
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
+    even = combine(even, Vec::load(row + i));
+    odd = combine(odd, Vec::load(row + i + lanes));
+  }
+  for_each_vector(count - i, [&](int64_t j, int64_t used) {
+    even = combine(even, select(first_lanes(used), Vec::load(row + i + j, used), identity));
+  });
+  return fold_lanes(combine(even, odd), combine);
+}
+
+// Reduces the rows of a tile, `stride` apart, into one.
+template <class Combine>
+NBLA_INLINE void fold_rows(Tile size, const float* tile, int64_t stride, float* to, Combine combine) {
+  for_each_vector(size.columns, [&](int64_t i, int64_t used) {
+    Vec total = Vec::load(tile + i, used);
+    for (int64_t row = 1; row < size.rows; ++row)
+      total = combine(total, Vec::load(tile + row * stride + i, used));
+    total.store(to + i, used);
+  });
+}
+
+void fold(Reduction reduction, Tile size, const float* tile, float* to, TileStrides strides) {
+  if (strides.row && strides.column) return scatter(size, tile, to, strides);
+  if (!strides.row && !strides.column) size = {1, size.rows * size.columns};
+  with_combiner(reduction, [&](auto combine) {
+    if (strides.column) return fold_rows(size, tile, size.columns, to, combine);
+    for (int64_t row = 0; row < size.rows; ++row) {
+      to[row * strides.row] =
+          fold_row(tile + row * size.columns, size.columns, identity_of(reduction), combine);
+    }
+  });
+}
+
+}  // namespace
+
+TileKernels tile_kernels() { return {gather, scatter, accumulate, fold}; }
+
+void combine_partials(Reduction reduction, const float* partials, int64_t parts, int64_t count, float* out) {
+  constexpr int64_t block = 256;
+  parallel_for(ceil_div(count, block), parts * block, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * block; first < end * block; first += block) {
+      const int64_t width = count - first < block ? count - first : block;
+      if (reduction != Reduction::sum) {
+        with_combiner(reduction, [&](auto combine) {
+          fold_rows({parts, width}, partials + first, count, out + first, combine);
+        });
+        continue;
+      }
+      double totals[block] = {};
+      for (int64_t part = 0; part < parts; ++part) {
+        for (int64_t i = 0; i < width; ++i) totals[i] += partials[part * count + first + i];
+      }
+      for (int64_t i = 0; i < width; ++i) out[first + i] = static_cast<float>(totals[i]);
+    }
+  });
+}
+
+}  // namespace nbla::kernels::NBLA_ISA

@@ -1,0 +1,37 @@
+# The core, as one shared library.
+find_package(Threads REQUIRED)
+set(core_dir ${CMAKE_CURRENT_LIST_DIR})
+
+foreach(folder core ops graph exec solvers)
+  file(GLOB_RECURSE folder_sources CONFIGURE_DEPENDS ${core_dir}/${folder}/*.cpp)
+  list(APPEND core_sources ${folder_sources})
+endforeach()
+add_library(nbla SHARED ${core_sources} ${generated_sources})
+add_dependencies(nbla generate)
+target_include_directories(nbla PUBLIC ${core_dir} ${generated_dir})
+target_link_libraries(nbla PRIVATE Threads::Threads)
+set_source_files_properties(${core_dir}/core/copy.cpp PROPERTIES COMPILE_OPTIONS -O3)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_link_options(nbla PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+endif()
+
+# The kernels, once for each instruction set. The narrowest is linked first, so that it would win if a shared
+# inline function were ever left out of line.
+set(instruction_sets baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+endif()
+set(avx2_flags -mavx2 -mfma)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${core_dir}/kernels/*.cpp)
+foreach(isa IN LISTS instruction_sets)
+  add_library(nbla_${isa} OBJECT ${kernel_sources} ${generated_kernels})
+  add_dependencies(nbla_${isa} generate)
+  target_include_directories(nbla_${isa} PRIVATE ${core_dir} ${generated_dir})
+  target_compile_definitions(nbla_${isa} PRIVATE NBLA_ISA=${isa})
+  target_compile_options(nbla_${isa} PRIVATE -O3 ${${isa}_flags})
+  target_sources(nbla PRIVATE $<TARGET_OBJECTS:nbla_${isa}>)
+endforeach()
+
+install(TARGETS nbla LIBRARY COMPONENT core)

@@ -1,0 +1,159 @@
+#include "ops/normalization.hpp"
+
+#include "ops/base/chain.hpp"
+#include "ops/base/expressions.hpp"
+#include "ops/reduction.hpp"
+#include "schema/normalization.hpp"
+
+namespace nbla::ops {
+namespace {
+
+Value inverse_deviation(const Value& variance, double eps) { return pow(variance + eps, -0.5); }
+
+Value normalize(const Value& x, const Value& mean, const Value& inverse, const Value& beta,
+                const Value& gamma) {
+  return emit(schema::Normalize{}, x, mean, inverse, gamma ? gamma : 1, beta ? beta : 0);
+}
+
+// The first sixteenth or so of x along `axes`.
+Value leading_part(Value x, const IntList& axes) {
+  int64_t share = 16;
+  for (const int64_t axis : axes) {
+    const int64_t size = x.shape()[axis], kept = ceil_div(size, share);
+    if (kept == 0) break;
+    x = slice(x, axis, 0, kept);
+    share = share * kept / size;
+    if (share <= 1) break;
+  }
+  return x;
+}
+
+// A running average takes one step towards `sample`.
+Value averaged(const Value& average, const Value& sample, double decay) {
+  return in_one_pass([&] { return Values{decay * average + (1 - decay) * sample}; })[0];
+}
+
+}  // namespace
+
+Shape with_unit_axes(Shape shape, const IntList& axes) {
+  for (const int64_t axis : axes) shape[axis] = 1;
+  return shape;
+}
+
+void check_parameter(const char* name, const Value& parameter, const Shape& shape, const Value& x) {
+  NBLA_REQUIRE(!parameter || parameter.shape() == shape, "{} must have shape {} for x {}, got {}", name,
+               shape, x.shape(), parameter.shape());
+}
+
+struct Standardize : Composite<schema::Standardize> {
+  double count(const Shape& x) const { return static_cast<double>(x.permuted(axes).count()); }
+
+  Types infer(const Values& in) const override {
+    const Shape statistics = with_unit_axes(in[0].shape(), axes);
+    return {{in[0].shape()}, {statistics}, {statistics}};
+  }
+
+  // The moments are taken in one pass, about the mean of a sixteenth of the elements. That lies within four
+  // deviations of the true mean, whatever the data, so the subtraction below loses four bits at most.
+  Values expand(const Values& in) const override {
+    const Value &x = in[0], shift = mean(leading_part(x, axes), axes);
+    const Values sums = in_one_pass([&] {
+      const Value offset = x - shift;
+      return Values{sum(offset, axes), sum(offset * offset, axes)};
+    });
+    const Values moments = in_one_pass([&] {
+      const Value excess = sums[0] / count(x.shape());
+      const Value variance = max(sums[1] / count(x.shape()) - excess * excess, 0);
+      return Values{shift + excess, variance, inverse_deviation(variance, eps)};
+    });
+    return {normalize(x, moments[0], moments[2], in[1], in[2]), moments[0], moments[1]};
+  }
+
+  Reads grad_reads(const GradQuery&) const override {
+    return Reads::input(0) | Reads::input(2) | Reads::output(1) | Reads::output(2);
+  }
+
+  // With c = x - mean, r = 1 / sqrt(variance + eps), h = gamma dy and means over `axes`:
+  //   dx = r (h - mean(h) - c r^2 mean(h c)),  dgamma = sum(dy c r),  dbeta = sum(dy)
+  void grad(Grad& g) const override {
+    const Value &x = g.input(0), &gamma = g.input(2), &center = g.output(1), dy = g.dy();
+    const Value r = inverse_deviation(g.output(2), eps);
+    // Parameters that are constant over `axes` come out of the sums, which then serve all three gradients.
+    const auto varies = [&](const Value& parameter) {
+      return parameter && !std::ranges::includes(spread_axes(parameter.shape(), x.ndim()), axes);
+    };
+    const bool inside = varies(gamma) || varies(g.inputs[1]);
+    const Values sums = in_one_pass([&] {
+      const Value h = inside && gamma ? dy * gamma : dy;
+      return Values{h, sum(h, axes), sum(h * (x - center), axes)};
+    });
+    if (g.wants(1)) g.add(1, inside ? dy : sums[1]);
+    if (g.wants(2) && !inside) g.add(2, sums[2] * r);
+    if (g.wants(2) && inside) {
+      g.add(2, in_one_pass([&] {
+              return Values{sum(dy * (x - center) * r, spread_axes(gamma.shape(), x.ndim()))};
+            })[0]);
+    }
+    if (!g.wants(0)) return;
+    const double n = count(x.shape());
+    const Value h_weight = !inside && gamma ? r * gamma : r;
+    const Values weights = in_one_pass([&] {
+      Value of_x = h_weight * r * r * sums[2] * (-1 / n), offset = h_weight * sums[1] * (-1 / n);
+      if (g.has_dy(1)) offset = offset + g.dy(1) / n;
+      if (g.has_dy(2)) of_x = of_x + g.dy(2) * (2 / n);
+      return Values{of_x, offset};
+    });
+    g.add(0, emit(schema::NormalizeGradient{}, sums[0], x, center, h_weight, weights[0], weights[1]));
+  }
+
+  // The axes of x along which a parameter is broadcast.
+  static IntList spread_axes(const Shape& parameter, int ndim) {
+    IntList result;
+    for (int axis = 0; axis < ndim; ++axis) {
+      if (axis < ndim - parameter.ndim() || parameter.dim(axis - ndim) == 1) result.push_back(axis);
+    }
+    return result;
+  }
+};
+NBLA_DEFINE_OP(Standardize)
+
+struct BatchNormalization : Composite<schema::BatchNormalization> {
+  Values expand(const Values& in) const override {
+    const Value &x = in[0], &running_mean = in[3], &running_variance = in[4];
+    const Value beta = no_bias ? Value() : in[1], gamma = no_scale ? Value() : in[2];
+    const IntList over = other_axes(x.shape(), x.shape().axes(axes));
+    NBLA_REQUIRE(running_mean && running_variance, "mean and variance must be given");
+    for (int i = 1; i < in.size(); ++i)
+      check_parameter(info().input(i).name, in[i], with_unit_axes(x.shape(), over), x);
+    if (!batch_stat)
+      return {normalize(x, running_mean, inverse_deviation(running_variance, eps), beta, gamma)};
+
+    Values outputs = emit_all(schema::Standardize{.axes = over, .eps = eps}, {x, beta, gamma});
+    const double n = static_cast<double>(x.shape().permuted(over).count());
+    outputs.push_back(averaged(running_mean, outputs[1], decay_rate));
+    // The running variance is the unbiased one. A single sample has none, and nnabla would store NaN.
+    outputs.push_back(n > 1 ? averaged(running_variance, outputs[2] * (n / (n - 1)), decay_rate)
+                            : running_variance);
+    return outputs;
+  }
+  // A quirk kept on purpose: with several axes, nnabla leaves the running statistics as they are.
+  Updates updates() const override {
+    if (!batch_stat || axes.size() > 1) return {};
+    return {{.input = 3, .output = 3}, {.input = 4, .output = 4}};
+  }
+};
+NBLA_DEFINE_OP(BatchNormalization)
+
+struct LayerNormalization : Composite<schema::LayerNormalization> {
+  Values expand(const Values& in) const override {
+    const Value& x = in[0];
+    const IntList batch = x.shape().axes(batch_axis, "batch_axis");
+    for (int i = 1; i < in.size(); ++i)
+      check_parameter(info().input(i).name, in[i], with_unit_axes(x.shape(), batch), x);
+    return emit_all(schema::Standardize{.axes = other_axes(x.shape(), batch), .eps = eps},
+                    {x, no_bias ? Value() : in[1], no_scale ? Value() : in[2]});
+  }
+};
+NBLA_DEFINE_OP(LayerNormalization)
+
+}  // namespace nbla::ops

@@ -1,0 +1,142 @@
+#include "schema/pooling.hpp"
+
+#include "kernels/pooling.hpp"
+#include "ops/base/expressions.hpp"
+#include "ops/base/op.hpp"
+#include "ops/window.hpp"
+
+namespace nbla::ops {
+namespace {
+
+using kernels::PoolWeights;
+
+template <class Args>
+int first_pooled_axis(const Args& args, int ndim) {
+  return ndim - args.kernel.size() - args.channel_last;
+}
+
+template <class Args>
+Shape pooled_shape(const Args& args, const Shape& x) {
+  const int rank = args.kernel.size(), first = first_pooled_axis(args, x.ndim());
+  NBLA_REQUIRE(rank >= 1 && rank <= kernels::window_rank, "kernel must have 1 to 3 entries, got {}",
+               args.kernel);
+  NBLA_REQUIRE(first >= 0, "x must have at least {} axes for kernel {}, got {}", x.ndim() - first,
+               args.kernel, x);
+  check_window_argument("kernel", args.kernel, rank, 1);
+  check_window_argument("stride", args.stride, rank, 1);
+  check_window_argument("pad", args.pad, rank, 0);
+  Shape y = x;
+  for (int i = 0; i < rank; ++i) {
+    const int64_t size = x[first + i], room = size + 2 * args.pad[i] - args.kernel[i];
+    NBLA_REQUIRE(size > 0 && (room >= 0 || !args.ignore_border), "kernel {} does not fit in x {} with pad {}",
+                 args.kernel, x, args.pad);
+    y[first + i] =
+        args.ignore_border ? room / args.stride[i] + 1 : ceil_div(size + args.pad[i], args.stride[i]);
+  }
+  return y;
+}
+
+// The kernels want the channels innermost. Without channel_last, the axis before the pooled ones serves.
+template <class Args>
+std::optional<int> channel_axis(const Args& args, int ndim) {
+  const int axis = args.channel_last ? ndim - 1 : first_pooled_axis(args, ndim) - 1;
+  return axis < 0 ? std::nullopt : std::optional(axis);
+}
+
+template <class Args>
+void arrange_channels_last(const Args& args, Arrangement& a) {
+  const int ndim = a.input(0).shape.ndim();
+  const AxisOrder order = with_axis_last(ndim, channel_axis(args, ndim).value_or(ndim - 1));
+  for (int i = 0; i < a.input_count(); ++i) a.require(i, order);
+  for (int i = 0; i < a.output_count(); ++i) a.produce(i, order);
+}
+
+template <class Args>
+kernels::Pool describe(const Args& args, const Shape& x, const Shape& y) {
+  const int rank = args.kernel.size(), first = first_pooled_axis(args, x.ndim());
+  const std::optional<int> channels = channel_axis(args, x.ndim());
+  kernels::Pool pool{.batch = x.count(0, std::min(first, channels.value_or(0))),
+                     .channels = channels ? x[*channels] : 1,
+                     .axes = {}};
+  for (int i = 0; i < rank; ++i) {
+    pool.axes[kernels::window_rank - rank + i] = {
+        x[first + i], y[first + i], args.kernel[i], args.stride[i], 1, args.pad[i]};
+  }
+  return pool;
+}
+
+template <class Args>
+schema::LinearPooling linear(const Args& args, PoolWeights weights, bool transposed, const Shape& shape) {
+  return {args.kernel, args.stride, args.pad, args.channel_last, static_cast<int64_t>(weights),
+          transposed,  shape};
+}
+
+}  // namespace
+
+struct MaxPooling : Kernel<schema::MaxPooling> {
+  static constexpr int taps_output = 1;
+
+  Types infer(const Values& in) const override {
+    const Shape y = pooled_shape(*this, in[0].shape());
+    double taps = 1;  // they are numbered in float32
+    for (const int64_t size : kernel) taps *= static_cast<double>(size);
+    NBLA_REQUIRE(taps <= 0x1p24, "a window may have at most 2^24 elements, got kernel {}", kernel);
+    return {{y}, {y}};
+  }
+  void arrange(Arrangement& a) const override { arrange_channels_last(*this, a); }
+  void run(const Call& call) const override {
+    kernels::max_pool(describe(*this, call.in[0].shape, call.out[0].shape), call.in[0].data(),
+                      call.out[0].data(), call.out[taps_output].data());
+  }
+  Reads grad_reads(const GradQuery&) const override { return Reads::output(taps_output); }
+  void grad(Grad& g) const override {
+    g.add(0, emit(linear(*this, PoolWeights::chosen_tap, true, g.input_shape(0)), g.dy(),
+                  g.output(taps_output)));
+  }
+};
+NBLA_DEFINE_OP(MaxPooling)
+
+struct LinearPooling : Kernel<schema::LinearPooling> {
+  Types infer(const Values&) const override { return {{shape}}; }
+  void arrange(Arrangement& a) const override { arrange_channels_last(*this, a); }
+  void run(const Call& call) const override {
+    const Shape& in = call.in[0].shape;
+    const kernels::Pool pool = transposed ? describe(*this, shape, in) : describe(*this, in, shape);
+    const auto& kernel = transposed ? kernels::linear_pool_transposed : kernels::linear_pool;
+    kernel(pool, static_cast<PoolWeights>(weights), call.has(1) ? call.in[1].data() : nullptr,
+           call.in[0].data(), call.out[0].data());
+  }
+  Reads grad_reads(const GradQuery&) const override { return Reads::input(1); }
+  void grad(Grad& g) const override {
+    g.add(0, emit(linear(*this, static_cast<PoolWeights>(weights), !transposed, g.input_shape(0)), g.dy(),
+                  g.input(1)));
+  }
+};
+NBLA_DEFINE_OP(LinearPooling)
+
+struct AveragePooling : Composite<schema::AveragePooling> {
+  Values expand(const Values& in) const override {
+    const PoolWeights weights = including_pad ? PoolWeights::mean_with_padding : PoolWeights::mean;
+    return {emit(linear(*this, weights, false, pooled_shape(*this, in[0].shape())), in[0])};
+  }
+};
+NBLA_DEFINE_OP(AveragePooling)
+
+struct SumPooling : Composite<schema::SumPooling> {
+  Values expand(const Values& in) const override {
+    return {emit(linear(*this, PoolWeights::sum, false, pooled_shape(*this, in[0].shape())), in[0])};
+  }
+};
+NBLA_DEFINE_OP(SumPooling)
+
+struct GlobalAveragePooling : Composite<schema::GlobalAveragePooling> {
+  Values expand(const Values& in) const override {
+    const Value& x = in[0];
+    NBLA_REQUIRE(x.ndim() >= 2, "x must have shape (batch, channels, ...), got {}", x.shape());
+    const IntList space = Shape(iota(x.ndim())).slice(2, x.ndim());
+    return {reshape(mean(x, space), {x.dim(0), x.dim(1), 1, 1})};
+  }
+};
+NBLA_DEFINE_OP(GlobalAveragePooling)
+
+}  // namespace nbla::ops

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "graph/variable.hpp"
+#include "solvers/rule_info.hpp"
+
+namespace nbla {
+
+// Updates named parameters from their gradients.
+//
+// A parameter whose gradient was zeroed and has not been touched since took no part in the step, so every
+// method skips it: no momentum drift, no decay, and its step count stands still.
+class Solver {
+ public:
+  struct Parameter {
+    std::string name;
+    VariablePtr variable;
+    std::vector<VariablePtr> states;  // in the order of RuleInfo::states
+    int64_t t = 0;
+  };
+
+  // Called around the work on each parameter.
+  struct Hooks {
+    std::function<void()> before, after;
+  };
+
+  Solver(std::string_view rule, ops::Arguments arguments);
+
+  const solvers::RuleInfo& rule() const { return *rule_; }
+  const ops::Arguments& arguments() const { return arguments_; }
+  static const solvers::RuleInfo& find_rule(std::string_view name);
+
+  double learning_rate() const { return std::get<double>(arguments_[0]); }
+  void set_learning_rate(double rate);
+
+  // A known name starts afresh, or with `retain_state` keeps its state and its variable.
+  void set_parameter(const std::string& name, VariablePtr variable, bool retain_state);
+  void remove_parameter(const std::string& name);
+  void clear_parameters();
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  void set_state(const std::string& name, std::vector<VariablePtr> states, int64_t t);
+
+  void zero_grad();
+  void update(const Hooks& hooks = {});
+  void weight_decay(double rate, const Hooks& hooks = {});
+  void scale_grad(double scale, const Hooks& hooks = {});
+  void clip_grad_by_norm(double limit, const Hooks& hooks = {});  // each parameter by itself
+  bool has_bad_grad(bool infinite, bool nan, const Hooks& hooks = {});
+
+ private:
+  void for_each_used(const Hooks& hooks, const std::function<void(Parameter&)>& action);
+  Parameter& named(const std::string& name);
+
+  const solvers::RuleInfo* rule_;
+  ops::Arguments arguments_;
+  std::vector<Parameter> parameters_;
+  std::unordered_map<std::string, size_t> positions_;
+};
+
+}  // namespace nbla
