@@ -41,7 +41,8 @@ test: $(call needs,test) build
 lint: $(call needs,lint) build
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	"$(BIN)/mypy"
+	"$(BIN)/python" build_tools/alias_stubs.py . $(BUILD)/stubs
+	MYPYPATH=$(BUILD)/stubs "$(BIN)/mypy"
 	@"$(BIN)/cython-lint" $(CYTHON_SOURCES)
 	@"$(BIN)/clang-format" --dry-run --Werror $(CPP_SOURCES)
 

@@ -14,20 +14,6 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path(__file__).resolve().parent
-ALIASES = {"nnabla": "nbla", "nnabla_ext": "nbla.ext"}
-
-
-def write_alias_stubs(prefix: Path, alias: str, package: str) -> None:
-    """Editors and type checkers cannot follow an import hook, so give them a stub for each aliased module."""
-    folder = prefix.joinpath(*package.split("."))
-    for source in folder.rglob("*.py"):
-        relative = source.relative_to(folder).with_suffix("")
-        parts = [part for part in relative.parts if part != "__init__"]
-        if not any(part.startswith("_") for part in parts):
-            stub = prefix / alias / relative.with_suffix(".pyi")
-            stub.parent.mkdir(parents=True, exist_ok=True)
-            stub.write_text(f"from {'.'.join([package, *parts])} import *\n", encoding="utf-8")
-    (prefix / alias / "py.typed").touch()
 
 
 class CMakeBuild(build_ext):  # type: ignore[misc]
@@ -51,12 +37,13 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
             [cmake, "--install", folder, "--component", "python", "--prefix", prefix, "--strip"], check=True
         )
         if not self.inplace:
-            for alias, package in ALIASES.items():
-                write_alias_stubs(prefix, alias, package)
+            subprocess.run(
+                [sys.executable, SOURCE / "build_tools/alias_stubs.py", prefix, prefix], check=True
+            )
 
 
 setup(
-    packages=[*find_packages(include=["nbla", "nbla.*"]), *ALIASES],
+    packages=[*find_packages(include=["nbla", "nbla.*"]), "nnabla", "nnabla_ext"],
     ext_modules=[Extension("nbla._core", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -1,8 +1,5 @@
 """A deep learning library that runs programs written for nnabla 1.39. ``import nnabla`` gives this package."""
 
-__version__ = "1.39.0"
-"""The level of nnabla's API, which programs compare. The package's own version is in its metadata."""
-
 from nbla import (
     _nd_array,
     _variable,
@@ -59,3 +56,60 @@ from nbla.parameter import (
 )
 from nbla.random import seed
 from nbla.recompute import recompute, recompute_fn, set_global_recompute
+
+__version__ = "1.39.0"
+"""The level of nnabla's API, which programs compare. The package's own version is in its metadata."""
+
+__all__ = [
+    "Context",
+    "NdArray",
+    "Variable",
+    "__version__",
+    "_nd_array",
+    "_variable",
+    "add_available_context",
+    "array_classes",
+    "auto_forward",
+    "available_contexts",
+    "clear_parameters",
+    "context_scope",
+    "forward_all",
+    "function",
+    "functions",
+    "get_auto_forward",
+    "get_current_context",
+    "get_current_parameter_scope",
+    "get_num_threads",
+    "get_parameters",
+    "get_plan_mode",
+    "grad",
+    "initializer",
+    "load_parameters",
+    "logger",
+    "no_grad",
+    "parameter",
+    "parameter_scope",
+    "prefer_cached_array",
+    "random",
+    "recompute",
+    "recompute_fn",
+    "reset_array_preference",
+    "save_parameters",
+    "seed",
+    "set_auto_forward",
+    "set_default_context",
+    "set_function_post_hook",
+    "set_function_pre_hook",
+    "set_global_recompute",
+    "set_num_threads",
+    "set_plan_mode",
+    "set_solver_post_hook",
+    "set_solver_pre_hook",
+    "solver",
+    "solvers",
+    "unset_function_post_hook",
+    "unset_function_pre_hook",
+    "unset_solver_post_hook",
+    "unset_solver_pre_hook",
+    "utils",
+]

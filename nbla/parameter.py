@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from nbla import _core
 from nbla._core import Variable
 from nbla._files import Target, describe
 from nbla._files.parameters import StoredParameter, read_parameters, write_parameters
+from nbla._scopes import temporarily
 from nbla.initializer import Initializer
 from nbla.logger import logger
 
@@ -82,15 +83,9 @@ def parameter_scope(name: str, scope: Scope | None = None) -> Iterator[Scope]:
         current_scope = outer
 
 
-@contextmanager
-def no_grad(no_grad_: bool = True) -> Iterator[None]:
+def no_grad(no_grad_: bool = True) -> AbstractContextManager[None]:
     """Freeze the parameters fetched inside a ``with`` block; under auto-forward, record no graph at all."""
-    before = _core.get_no_grad()
-    _core.set_no_grad(bool(no_grad_))
-    try:
-        yield
-    finally:
-        _core.set_no_grad(before)
+    return temporarily(_core.get_no_grad, _core.set_no_grad, bool(no_grad_))
 
 
 def get_parameter(key: str) -> Variable | None:
