@@ -27,7 +27,7 @@ def check_matmul(m, n, k, transpose_a=False, transpose_b=False, batch=1):
 # The forward algorithm, then m, n, k, transpose_a, transpose_b and batch.
 CASES = {
     "blocks-of-depth-and-columns": ("gemm_packing", 131, 1101, 531),
-    "rows-that-stream": ("gemm_packing", 5003, 70, 301),
+    "rows-that-stream": ("gemm_packing", 7003, 70, 301),
     "transposed-a-copied": ("gemm_packing", 601, 83, 530, True),
     "transposed-a-in-place": ("gemm_packing", 101, 83, 530, True),
     "transposed-b": ("gemm_packing", 53, 83, 530, False, True),

@@ -12,9 +12,6 @@ namespace {
 
 constexpr int taps_at_once = 9;
 
-// There is little arithmetic to hide prefetching behind, so it pays only for images of this many caches.
-constexpr int64_t prefetched_from = 6;
-
 // Which channels the vectors hold. A set is the groups of one vector.
 struct Lanes {
   explicit Lanes(const Mapping& m)
@@ -82,7 +79,7 @@ void pack(const Mapping& m, const float* weights, float* packed) {
 Prefetcher prefetcher_for(const Lanes& layout, Range sets, const Bands& bands, Range remaining,
                           const float* source, const float* target) {
   Prefetcher prefetcher;
-  if (remaining.size() > 0 && sets.size() == layout.sets && layout.m.exceeds_cache(prefetched_from)) {
+  if (remaining.size() > 0 && sets.size() == layout.sets && layout.m.exceeds_cache()) {
     Band::prefetch(bands, remaining.begin, source, target, prefetcher);
     prefetcher.pace(bands.height * bands.width * layout.sets * layout.turns * layout.m.taps, 1);
   }

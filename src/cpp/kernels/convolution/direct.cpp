@@ -19,7 +19,8 @@ WeightBlocks weight_blocks(const Mapping& m) {
 Cost cost(const Mapping& m) {
   const double pixel_taps = static_cast<double>(m.conv.batch) * volume(m.conv, &WindowAxis::out) * m.taps;
   const double vectors = ceil_div(m.outputs, lanes);
-  if (weight_blocks(m).width > 1) return pixel_taps * m.conv.groups * (0.53 * m.inputs * vectors + 1.5);
+  const double for_table = m.inputs >= 3 && vectors >= 4 ? 0.3 : 1.5;  // long taps hide it
+  if (weight_blocks(m).width > 1) return pixel_taps * m.conv.groups * (0.53 * m.inputs * vectors + for_table);
   return pixel_taps * m.conv.groups * (m.outputs * (0.7 * ceil_div(m.inputs, lanes) + 4.0 / m.taps) + 2);
 }
 
@@ -129,6 +130,10 @@ struct Task {
         Prefetcher prefetcher;
         prefetcher.add(
             {inputs + (ahead.begin + share.begin) * channels, block.depth, share.size(), channels});
+        if (phases == 1 && m.exceeds_cache()) {
+          prefetcher.add({block.c + chunk.end * m.target_channels, block.columns,
+                          chunk_from(chunk.end).size(), m.target_channels});
+        }
         prefetcher.pace(product_work(block.rows, block.columns, block.depth * segments.count));
         block.prefetcher = &prefetcher;
 

@@ -63,9 +63,9 @@ Mapping::Mapping(const Conv& conv, ConvPass pass)
   output_stride = transposed ? taps : inputs * taps;
 }
 
-bool Mapping::exceeds_cache(int64_t times) const {
-  return conv.batch * (source_pixels * source_channels + target_pixels * target_channels) >
-         times * l2_floats();
+bool Mapping::exceeds_cache() const {
+  return NBLA_ISA::exceeds_cache(conv.batch *
+                                 (source_pixels * source_channels + target_pixels * target_channels));
 }
 
 int64_t Mapping::phase_count() const {

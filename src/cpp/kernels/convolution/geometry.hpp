@@ -41,7 +41,7 @@ struct Mapping {
   Mapping(const Conv& conv, ConvPass pass);
 
   NBLA_INLINE int64_t weight_floats() const { return target_channels * inputs * taps; }
-  bool exceeds_cache(int64_t times = 2) const;  // whether the images are large enough for prefetching to pay
+  bool exceeds_cache() const;  // whether the images are large enough for prefetching to pay
   int64_t phase_count() const;
   Phase phase(int64_t index) const;
 

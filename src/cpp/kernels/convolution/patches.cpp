@@ -86,7 +86,8 @@ void gather_by_row(const Phase& phase, Range pixels, const float* source, int64_
 int64_t patch_copies(const Mapping& m) {
   const WindowAxis& x = m.conv.axes[2];
   const int64_t together = m.inputs < lanes && x.dilation == 1 && x.stride <= x.taps ? x.taps : 1;
-  return m.taps / together * ceil_div(together * m.inputs, lanes) * (together == 1 ? 2 : 1);
+  const int64_t for_rows = together > 1 && m.conv.groups > 1 ? 2 * x.stride : 0;  // compacting the channels
+  return m.taps / together * (ceil_div(together * m.inputs, lanes) * (together == 1 ? 2 : 1) + for_rows);
 }
 
 void gather_patches(const Phase& phase, Range pixels, const float* source, int64_t channels, int64_t inputs,

@@ -185,7 +185,7 @@ class Product {
                 .b = b,
                 .c = operands.c + offset,
                 .c_row = operands.c_row};
-    block.streams = !transposed_a() && rows.size() > 4 * row_unit && p_.m * (p_.k + p_.n) > 2 * l2_floats();
+    block.streams = !transposed_a() && rows.size() > 4 * row_unit && exceeds_cache(p_.m * (p_.k + p_.n));
     const Epilogue epilogue =
         for_term(moved(operands.epilogue, offset, columns.begin), block.c, step.first, step.next_depth == 0);
 

@@ -9,6 +9,10 @@ namespace nbla::kernels::NBLA_ISA {
 
 NBLA_INLINE int64_t l2_floats() { return bounded(cache_sizes().l2, 256 << 10, 2 << 20) / 4; }
 
+// Whether to prefetch operands of this size. The processor streams smaller ones from its last cache by
+// itself, and faster without help.
+NBLA_INLINE bool exceeds_cache(int64_t floats) { return floats > 8 * l2_floats(); }
+
 // `count` independent outputs of the same size, each to be cut into rectangles.
 struct Outputs {
   int64_t count, rows, columns;
