@@ -106,12 +106,12 @@ class Solver:
         self._core.update(update_pre_hook, update_post_hook)
 
     def weight_decay(self, decay_rate: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
-        """``g += decay_rate w``."""
+        """``g += decay_rate w``, or where `weight_decay_is_fused`, set the rate for the next `update`."""
         self._core.weight_decay(decay_rate, pre_hook, post_hook)
 
     def weight_decay_is_fused(self) -> bool:
         """Whether `weight_decay` takes effect within `update`, rather than on the gradients."""
-        return False
+        return self._core.weight_decay_is_fused
 
     def scale_grad(self, scale: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
         self._core.scale_grad(scale, pre_hook, post_hook)

@@ -284,7 +284,6 @@ cdef extern from "solvers/solver.hpp" namespace "nbla":
     cdef cppclass RuleInfo "nbla::solvers::RuleInfo":
         const char* name
         ArgumentInfos arguments
-        StateNames states
 
     cdef cppclass SolverParameter "nbla::Solver::Parameter":
         string name
@@ -298,6 +297,8 @@ cdef extern from "solvers/solver.hpp" namespace "nbla":
     cdef cppclass Solver:
         Solver(string, Arguments) except +translate
         const RuleInfo& rule()
+        StateNames state_names()
+        bool weight_decay_is_fused()
         Arguments arguments()
         double learning_rate()
         void set_learning_rate(double)

@@ -22,8 +22,12 @@ cdef class SolverCore:
 
     @property
     def state_names(self):
-        cdef cpp.StateNames names = deref(self.solver).rule().states
+        cdef cpp.StateNames names = deref(self.solver).state_names()
         return [names[i] for i in range(names.size())]
+
+    @property
+    def weight_decay_is_fused(self):
+        return deref(self.solver).weight_decay_is_fused()
 
     @property
     def learning_rate(self):

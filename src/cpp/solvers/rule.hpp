@@ -1,23 +1,57 @@
-// Joins an update rule (formulas/solvers.hpp) to its SIMD loop. The generator instantiates this for each one.
+// Joins an update rule (formulas/solvers.hpp) to its SIMD loops. The generator instantiates this for each
+// one.
 #pragma once
 
-#include "core/thread_pool.hpp"
+#include "formulas/solvers.hpp"
+#include "solvers/pieces.hpp"
 #include "solvers/rule_info.hpp"
 
 namespace nbla::solvers {
 
-template <class Rule, const auto& loops>
-void rule_of(const ops::Arguments& arguments, int64_t t, const kernels::SolverArrays& arrays) {
+template <class Rule>
+Rule rule_with(const ops::Arguments& arguments) {
   Rule rule;
   ops::write_arguments(Rule::schema_info.arguments, arguments, static_cast<typename Rule::Schema*>(&rule));
-  if constexpr (requires { rule.begin_step(1.0); }) rule.begin_step(static_cast<double>(t));
-  // Whole blocks, so that an element is in a vector's tail or not whatever the number of threads.
-  constexpr int64_t block = 256;
-  const auto update = loops().update;
-  core::parallel_for(core::ceil_div(arrays.count, block), block * (2 + Rule::state_count),
-                     [&](int64_t begin, int64_t end) {
-                       update(&rule, arrays, begin * block, std::min(end * block, arrays.count));
-                     });
+  return rule;
 }
+
+template <class Rule>
+RuleTraits traits_of(const ops::Arguments& arguments) {
+  [[maybe_unused]] const Rule rule = rule_with<Rule>(arguments);
+  RuleTraits traits{Rule::state_count, std::nullopt};
+  if constexpr (requires { &Rule::used_states; }) traits.state_count = rule.used_states();
+  if constexpr (requires { &Rule::fused_decay; }) traits.fused_decay = rule.fused_decay();
+  return traits;
+}
+
+template <class Rule, const auto& active_loops>
+void step_with(const ops::Arguments& arguments, const Steps& steps) {
+  std::vector<Rule> rules(steps.arrays.size(), rule_with<Rule>(arguments));
+  if constexpr (requires { &Rule::begin_step; }) {
+    for (size_t i = 0; i < rules.size(); ++i) {
+      if (i > 0 && steps.numbers[i] == steps.numbers[i - 1]) {
+        rules[i] = rules[i - 1];
+      } else {
+        rules[i].begin_step({static_cast<double>(steps.numbers[i]), steps.decay, steps.schedule});
+      }
+    }
+  }
+  const kernels::SolverLoops loops = active_loops();
+  const Pieces pieces(steps.arrays);
+  if constexpr (requires { &Rule::take_norms; }) {
+    const auto sums = pieces.totals([&](const Pieces::Piece& piece) {
+      return loops.measure(&rules[piece.array], steps.arrays[piece.array], piece.begin, piece.end);
+    });
+    for (size_t i = 0; i < rules.size(); ++i) {
+      rules[i].take_norms(std::sqrt(sums[i].weights), std::sqrt(sums[i].direction));
+    }
+  }
+  pieces.for_each([&](const Pieces::Piece& piece) {
+    loops.update(&rules[piece.array], steps.arrays[piece.array], piece.begin, piece.end);
+  });
+}
+
+template <class Rule, const auto& active_loops>
+constexpr RuleMethods rule_of{traits_of<Rule>, step_with<Rule, active_loops>};
 
 }  // namespace nbla::solvers

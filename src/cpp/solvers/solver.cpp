@@ -1,33 +1,56 @@
 #include "solvers/solver.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <cmath>
 
+#include "core/error.hpp"
 #include "core/host.hpp"
-#include "exec/eager.hpp"
-#include "ops/base/chain.hpp"
-#include "ops/base/expressions.hpp"
+#include "solvers/pieces.hpp"
 
 namespace nbla {
 
 using namespace ops;
+using Piece = solvers::Pieces::Piece;
 
-namespace {
+// The arrays of parameters that are worked on in one parallel loop.
+class Solver::Batch {
+ public:
+  std::vector<kernels::SolverArrays> arrays;
+  std::vector<int64_t> step_numbers;
 
-Value floats_of(const NdArrayPtr& array) { return exec::to_value(array->read(DType::float32)); }
+  int64_t count() const { return count_; }
 
-Value in_one_loop(FunctionRef<Value()> body) {
-  return in_one_pass([&] { return Values{body()}; })[0];
-}
+  // Converted copies of gradients live as long as the batch, so it must not grow with the model.
+  bool is_full() const { return count_ >= 1 << 20; }
 
-float total_of(const Shape& shape, FunctionRef<Value()> terms) {
-  return *exec::to_tensor(in_one_loop([&] { return sum(terms(), iota(shape.ndim())); })).data();
-}
+  // Parameters can share buffers, as tied weights do. They must then take their turns.
+  bool has_written(const Parameter& parameter) const {
+    const auto written = [&](const NdArrayPtr& array) { return array->buffer()->written_at() > begun_; };
+    return written(parameter.variable->data()) || written(parameter.variable->grad()) ||
+           std::ranges::any_of(parameter.states, [&](const auto& state) { return written(state->data()); });
+  }
 
-void scale(Variable& variable, double factor) {
-  variable.grad()->assign(exec::to_tensor(floats_of(variable.grad()) * factor));
-}
+  const float* read(NdArray& array) {
+    return held_.emplace_back(array.read(DType::float32).contiguous()).data();
+  }
+  float* modify(NdArray& array) { return held_.emplace_back(array.modify(DType::float32)).data(); }
 
-}  // namespace
+  void add(const kernels::SolverArrays& of_parameter) {
+    arrays.push_back(of_parameter);
+    count_ += of_parameter.count;
+  }
+
+  static constexpr auto gather_gradient = [](Parameter& parameter, auto& batch) {
+    const NdArrayPtr gradient = parameter.variable->grad();
+    batch.add({gradient->shape().count(), batch.modify(*gradient), nullptr, {}});
+  };
+
+ private:
+  std::vector<Tensor> held_;
+  int64_t count_ = 0;
+  Moment begun_ = now();
+};
 
 const solvers::RuleInfo& Solver::find_rule(std::string_view name) {
   for (const solvers::RuleInfo* rule : solvers::schema_rules()) {
@@ -44,6 +67,8 @@ Solver::Solver(std::string_view rule, Arguments arguments)
   for (Argument& argument : arguments_) {
     if (double* number = std::get_if<double>(&argument)) *number = static_cast<float>(*number);
   }
+  traits_ = rule_->methods.traits(arguments_);
+  first_learning_rate_ = learning_rate();
 }
 
 void Solver::set_learning_rate(double rate) { arguments_[0] = double{static_cast<float>(rate)}; }
@@ -53,7 +78,7 @@ void Solver::set_parameter(const std::string& name, VariablePtr variable, bool r
   if (is_new) parameters_.emplace_back();
   if (!is_new && retain_state) return;
   Parameter& parameter = parameters_[position->second] = {name, std::move(variable), {}};
-  while (parameter.states.size() < rule_->states.size()) {
+  while (parameter.states.size() < state_names().size()) {
     parameter.states.push_back(std::make_shared<Variable>(parameter.variable->shape()));
     parameter.states.back()->data()->zero();
   }
@@ -80,78 +105,131 @@ Solver::Parameter& Solver::named(const std::string& name) {
 
 void Solver::set_state(const std::string& name, std::vector<VariablePtr> states, int64_t t) {
   Parameter& parameter = named(name);
-  NBLA_REQUIRE(states.size() == rule_->states.size(), "{} keeps {} states for each parameter, got {}",
-               rule_->name, rule_->states.size(), states.size());
+  NBLA_REQUIRE(states.size() == state_names().size(), "{} keeps {} states for each parameter, got {}",
+               rule_->name, state_names().size(), states.size());
+  NBLA_REQUIRE(t >= 0 && t < INT64_MAX / 2, "the step count of '{}' must not be negative or huge, got {}",
+               name, t);
   parameter.states = std::move(states);
   parameter.t = t;
 }
 
 // By position, since a hook or another thread may change the list meanwhile.
-void Solver::for_each_used(const Hooks& hooks, const std::function<void(Parameter&)>& action) {
-  exec::EagerBuilder builder;
-  const Builder::Scope scope(builder);
+void Solver::for_all_used(const Hooks& hooks, FunctionRef<void(Parameter&, Batch&)> gather,
+                          FunctionRef<void(const Batch&)> run) {
+  Batch batch;
+  const auto flush = [&] {
+    if (!batch.arrays.empty()) {
+      const KernelScope kernels(batch.count());
+      run(batch);
+    }
+    batch = Batch();
+  };
   for (size_t i = 0; i < parameters_.size(); ++i) {
     if (parameters_[i].variable->grad()->buffer()->zeroing()) continue;
+    if (batch.is_full() || batch.has_written(parameters_[i])) flush();
     if (hooks.before) hooks.before();
-    if (i < parameters_.size()) action(parameters_[i]);
+    if (i < parameters_.size()) gather(parameters_[i], batch);
+    if (hooks.before || hooks.after) flush();
     if (hooks.after) hooks.after();
   }
+  flush();
 }
 
 void Solver::zero_grad() {
   for (const Parameter& parameter : parameters_) parameter.variable->grad()->zero();
 }
 
+void Solver::check_states(const Parameter& parameter) const {
+  const Shape& shape = parameter.variable->shape();
+  for (size_t i = 0; i < parameter.states.size(); ++i) {
+    NBLA_REQUIRE(parameter.states[i]->shape().count() == shape.count(),
+                 "{}: parameter '{}' has shape {}, but its state {} has {}", rule_->name, parameter.name,
+                 shape, rule_->states[i], parameter.states[i]->shape());
+  }
+}
+
 void Solver::update(const Hooks& hooks) {
-  for_each_used(hooks, [&](Parameter& parameter) {
-    Variable& variable = *parameter.variable;
-    const Tensor gradients = variable.grad()->read(DType::float32).contiguous();
-    SmallVector<Tensor, 1 + kernels::SolverArrays::max_states> held{variable.data()->modify(DType::float32)};
-    kernels::SolverArrays arrays{variable.shape().count(), held[0].data(), gradients.data(), {}};
-    for (size_t i = 0; i < parameter.states.size(); ++i) {
-      Variable& state = *parameter.states[i];
-      NBLA_REQUIRE(state.shape().count() == arrays.count,
-                   "{}: parameter '{}' has shape {}, but its state {} has {}", rule_->name, parameter.name,
-                   variable.shape(), rule_->states[i], state.shape());
-      arrays.states[i] = held.emplace_back(state.data()->modify(DType::float32)).data();
-    }
-    const int64_t t = ++parameter.t;
-    const Arguments arguments = arguments_;
-    const KernelScope kernels(arrays.count);
-    rule_->step(arguments, t, arrays);
+  // All at once, so that an error leaves no parameter a step ahead of the others.
+  for (const Parameter& parameter : parameters_) check_states(parameter);
+  const double decay = std::exchange(next_decay_, std::nullopt).value_or(traits_.fused_decay.value_or(0));
+  Arguments arguments;
+  const auto gather = [&](Parameter& listed, Batch& batch) {
+    // Reading can run code that changes the list.
+    const VariablePtr variable = listed.variable;
+    const SmallVector<VariablePtr, kernels::SolverArrays::max_states> states(listed.states.begin(),
+                                                                             listed.states.end());
+    check_states(listed);
+    if (batch.arrays.empty()) arguments = arguments_;
+    batch.step_numbers.push_back(++listed.t);
+    const float* const gradients = batch.read(*variable->grad());
+    kernels::SolverArrays arrays{variable->shape().count(), batch.modify(*variable->data()), gradients, {}};
+    for (int i = 0; i < states.size(); ++i) arrays.states[i] = batch.modify(*states[i]->data());
+    batch.add(arrays);
+  };
+  for_all_used(hooks, gather, [&](const Batch& batch) {
+    const double rate = std::get<double>(arguments[0]);
+    // A solver made with a rate of zero has no first rate to compare with, so any other counts as the full
+    // one.
+    const double schedule = first_learning_rate_ != 0 ? rate / first_learning_rate_ : rate != 0;
+    rule_->methods.step(arguments, {batch.arrays, batch.step_numbers, decay, schedule});
   });
 }
 
+// The methods below write to gradients, so in their batches `weights` is the gradient.
+
 void Solver::weight_decay(double rate, const Hooks& hooks) {
-  if (rate == 0) return;
-  for_each_used(hooks, [&](const Parameter& parameter) {
+  if (weight_decay_is_fused()) next_decay_ = static_cast<float>(rate);
+  if (weight_decay_is_fused() || rate == 0) return;
+  const auto gather = [](Parameter& parameter, Batch& batch) {
     const VariablePtr variable = parameter.variable;
-    const Value w = floats_of(variable->data()), g = floats_of(variable->grad());
-    variable->grad()->assign(exec::to_tensor(in_one_loop([&] { return g + rate * w; })));
+    const float* const weights = batch.read(*variable->data());
+    batch.add({variable->shape().count(), batch.modify(*variable->grad()), weights, {}});
+  };
+  for_all_used(hooks, gather, [&](const Batch& batch) {
+    solvers::Pieces(batch.arrays).for_each([&](const Piece& piece) {
+      const kernels::SolverArrays& arrays = batch.arrays[piece.array];
+      kernels::add_multiple(arrays.weights + piece.begin, arrays.gradients + piece.begin, rate,
+                            piece.count());
+    });
   });
 }
 
 void Solver::scale_grad(double factor, const Hooks& hooks) {
-  for_each_used(hooks, [&](const Parameter& parameter) { scale(*VariablePtr(parameter.variable), factor); });
+  for_all_used(hooks, Batch::gather_gradient, [&](const Batch& batch) {
+    solvers::Pieces(batch.arrays).for_each([&](const Piece& piece) {
+      kernels::scale_in_place(batch.arrays[piece.array].weights + piece.begin, factor, piece.count());
+    });
+  });
 }
 
 void Solver::clip_grad_by_norm(double limit, const Hooks& hooks) {
-  for_each_used(hooks, [&](const Parameter& parameter) {
-    const VariablePtr variable = parameter.variable;
-    const Value g = floats_of(variable->grad());
-    const double norm = std::sqrt(total_of(g.shape(), [&] { return g * g; }));
-    if (limit > 0 && norm > limit) scale(*variable, limit / norm);
+  if (limit == 0) return;
+  NBLA_REQUIRE(limit > 0, "clip_grad_by_norm: clip_norm must be positive, or 0 for no clipping, got {}",
+               limit);
+  for_all_used(hooks, Batch::gather_gradient, [&](const Batch& batch) {
+    const auto start = [&](const Piece& piece) { return batch.arrays[piece.array].weights + piece.begin; };
+    const solvers::Pieces pieces(batch.arrays);
+    const auto sums = pieces.totals([&](const Piece& piece) {
+      return kernels::SumsOfSquares{.weights = kernels::sum_of_squares(start(piece), piece.count())};
+    });
+    pieces.for_each([&](const Piece& piece) {
+      const double norm = std::sqrt(sums[piece.array].weights);
+      if (norm > limit) kernels::scale_in_place(start(piece), limit / norm, piece.count());
+    });
   });
 }
 
 bool Solver::has_bad_grad(bool infinite, bool nan, const Hooks& hooks) {
-  bool found = false;
-  for_each_used(hooks, [&](const Parameter& parameter) {
-    const Value g = floats_of(parameter.variable->grad());
-    found = found || 0 < total_of(g.shape(), [&] {
-                       if (infinite && nan) return is_nan(g - g).value;
-                       return (nan ? is_nan(g) : abs(g) == INFINITY).value;
-                     });
+  std::atomic<bool> found = false;
+  const auto gather = [&](Parameter& parameter, Batch& batch) {
+    const NdArrayPtr gradient = parameter.variable->grad();
+    if (!found) batch.add({gradient->shape().count(), nullptr, batch.read(*gradient), {}});
+  };
+  for_all_used(hooks, gather, [&](const Batch& batch) {
+    solvers::Pieces(batch.arrays).for_each([&](const Piece& piece) {
+      const float* const start = batch.arrays[piece.array].gradients + piece.begin;
+      if (kernels::has_non_finite(start, piece.count(), infinite, nan)) found = true;
+    });
   });
   return found;
 }

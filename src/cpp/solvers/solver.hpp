@@ -3,6 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "core/function_ref.hpp"
 #include "graph/variable.hpp"
 #include "solvers/rule_info.hpp"
 
@@ -17,7 +18,7 @@ class Solver {
   struct Parameter {
     std::string name;
     VariablePtr variable;
-    std::vector<VariablePtr> states;  // in the order of RuleInfo::states
+    std::vector<VariablePtr> states;  // in the order of state_names
     int64_t t = 0;
   };
 
@@ -30,6 +31,9 @@ class Solver {
 
   const solvers::RuleInfo& rule() const { return *rule_; }
   const ops::Arguments& arguments() const { return arguments_; }
+  std::span<const char* const> state_names() const { return rule_->states.first(traits_.state_count); }
+  // True if `weight_decay` takes effect in the next `update`, and leaves the gradients alone.
+  bool weight_decay_is_fused() const { return traits_.fused_decay.has_value(); }
   static const solvers::RuleInfo& find_rule(std::string_view name);
 
   double learning_rate() const { return std::get<double>(arguments_[0]); }
@@ -50,11 +54,19 @@ class Solver {
   bool has_bad_grad(bool infinite, bool nan, const Hooks& hooks = {});
 
  private:
-  void for_each_used(const Hooks& hooks, const std::function<void(Parameter&)>& action);
+  class Batch;
+
+  // `gather` adds a parameter's arrays to a batch, and `run` works on all that were gathered.
+  void for_all_used(const Hooks& hooks, core::FunctionRef<void(Parameter&, Batch&)> gather,
+                    core::FunctionRef<void(const Batch&)> run);
+  void check_states(const Parameter& parameter) const;
   Parameter& named(const std::string& name);
 
   const solvers::RuleInfo* rule_;
   ops::Arguments arguments_;
+  solvers::RuleTraits traits_;
+  double first_learning_rate_;
+  std::optional<double> next_decay_;  // what `weight_decay` left for the next update to apply
   std::vector<Parameter> parameters_;
   std::unordered_map<std::string, size_t> positions_;
 };
