@@ -45,9 +45,9 @@ def open_datasets(stream: IO[bytes]) -> Iterator[dict[str, h5py.Dataset]]:
     try:
         with h5py.File(stream, "r") as file:
             yield _datasets(file, file_size)
-    except FormatError:
+    except (FormatError, MemoryError):
         raise
-    except (OSError, KeyError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+    except Exception as error:  # h5py reports damage as anything from KeyError to SystemError.
         raise FormatError(f"it is damaged or not an HDF5 file ({error})") from error
 
 

@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -108,6 +109,15 @@ def test_a_truncated_file_is_refused(saved, share, message):
     with pytest.raises(ValueError, match=f"1.h5.*{message}"):
         nn.load_parameters(saved)
     assert not contents()
+
+
+def test_a_wrong_address_in_the_file_is_refused(saved):
+    content = bytearray(saved.read_bytes())
+    for match in re.finditer(b"SNOD", bytes(content)):
+        content[match.start() + 23] = 0xF0  # The top byte of the address of a group's first member.
+    saved.write_bytes(content)
+    with pytest.raises(ValueError, match=r"1\.h5.*damaged"):
+        nn.load_parameters(saved)
 
 
 @pytest.mark.parametrize(
