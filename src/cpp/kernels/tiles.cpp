@@ -61,14 +61,16 @@ NBLA_INLINE float fold_row(const float* row, int64_t count, Vec identity, Combin
   return fold_lanes(combine(even, odd), combine);
 }
 
-// Reduces the rows of a tile, `stride` apart, into one.
+// Reduces the rows of a tile, `stride` apart, into one whose elements are `step` apart.
 template <class Combine>
-NBLA_INLINE void fold_rows(Tile size, const float* tile, int64_t stride, float* to, Combine combine) {
+NBLA_INLINE void fold_rows(Tile size, const float* tile, int64_t stride, float* to, int64_t step,
+                           Combine combine) {
   for_each_vector(size.columns, [&](int64_t i, int64_t used) {
     Vec total = Vec::load(tile + i, used);
     for (int64_t row = 1; row < size.rows; ++row)
       total = combine(total, Vec::load(tile + row * stride + i, used));
-    total.store(to + i, used);
+    if (step == 1) return total.store(to + i, used);
+    for (int64_t lane = 0; lane < used; ++lane) to[(i + lane) * step] = total.raw[lane];
   });
 }
 
@@ -76,7 +78,7 @@ void fold(Reduction reduction, Tile size, const float* tile, float* to, TileStri
   if (strides.row && strides.column) return scatter(size, tile, to, strides);
   if (!strides.row && !strides.column) size = {1, size.rows * size.columns};
   with_combiner(reduction, [&](auto combine) {
-    if (strides.column) return fold_rows(size, tile, size.columns, to, combine);
+    if (strides.column) return fold_rows(size, tile, size.columns, to, strides.column, combine);
     for (int64_t row = 0; row < size.rows; ++row) {
       to[row * strides.row] =
           fold_row(tile + row * size.columns, size.columns, identity_of(reduction), combine);
@@ -95,7 +97,7 @@ void combine_partials(Reduction reduction, const float* partials, int64_t parts,
       const int64_t width = count - first < block ? count - first : block;
       if (reduction != Reduction::sum) {
         with_combiner(reduction, [&](auto combine) {
-          fold_rows({parts, width}, partials + first, count, out + first, combine);
+          fold_rows({parts, width}, partials + first, count, out + first, 1, combine);
         });
         continue;
       }
