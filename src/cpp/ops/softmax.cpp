@@ -4,6 +4,7 @@
 #include "kernels/softmax.hpp"
 #include "ops/base/chain.hpp"
 #include "ops/base/expressions.hpp"
+#include "ops/labels.hpp"
 
 namespace nbla::ops {
 namespace {
@@ -35,19 +36,6 @@ struct SoftmaxKernel : Kernel<Args> {
   }
 };
 
-// Calls visit(sample, position) for each label that is not negative, where the classes are the innermost
-// axis.
-template <class Visit>
-void for_each_label(const View& target, int64_t classes, const Visit& visit) {
-  const int64_t* const labels = target.data<int64_t>();
-  for (int64_t sample = 0, count = target.shape.count(); sample < count; ++sample) {
-    const int64_t label = labels[sample];
-    NBLA_REQUIRE(label != INT64_MIN, "target must hold class numbers, got NaN or a huge number");
-    NBLA_REQUIRE(label < classes, "target must hold class numbers below {}, got {}", classes, label);
-    if (label >= 0) visit(sample, sample * classes + label);
-  }
-}
-
 }  // namespace
 
 using Softmax = SoftmaxKernel<schema::Softmax, false>;
@@ -58,10 +46,8 @@ NBLA_DEFINE_OP(LogSoftmax)
 
 struct PickLabel : Kernel<schema::PickLabel> {
   Types infer(const Values& in) const override {
-    const Shape expected = in[0].shape().with_dim(in[0].shape().axis(axis), 1);
-    NBLA_REQUIRE(in[1].shape() == expected, "target must have shape {} for x {} and axis {}, got {}",
-                 expected, in[0].shape(), axis, in[1].shape());
-    return {{expected}};
+    check_target(in[0], in[1], axis);
+    return {{in[1].shape()}};
   }
   void arrange(Arrangement& a) const override {
     a.require(0, with_axis_last(a.input(0).shape.ndim(), a.input(0).shape.axis(axis)));

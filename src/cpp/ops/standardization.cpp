@@ -1,0 +1,158 @@
+// The relatives of batch normalisation. They differ in the axes over which they take their statistics.
+#include "schema/standardization.hpp"
+
+#include "ops/lines.hpp"
+#include "ops/normalization.hpp"
+#include "schema/activation.hpp"
+#include "schema/normalization.hpp"
+
+namespace nbla::ops {
+namespace {
+
+// x, beta and gamma, without those that the arguments turn off.
+template <class Args>
+Values used_inputs(const Args& args, const Values& in) {
+  return {in[0], args.no_bias ? Value() : in[1], args.no_scale ? Value() : in[2]};
+}
+
+// The axes that are neither those of the batch nor that of the channels.
+template <class Args>
+IntList spatial_axes(const Args& args, const Shape& x) {
+  IntList kept = x.axes(args.batch_axis, "batch_axis");
+  const int channels = x.axis(args.channel_axis, "channel_axis");
+  NBLA_REQUIRE(!kept.contains(channels), "batch_axis {} must not include channel_axis {}", args.batch_axis,
+               args.channel_axis);
+  kept.push_back(channels);
+  return other_axes(x, kept);
+}
+
+// An op whose first five inputs, and whose state, are those of batch normalisation.
+template <class Args>
+struct OnBatchNormalization : Composite<Args> {
+  OpPtr plain;
+
+  void prepare() {
+    plain = schema::BatchNormalization{.axes = this->axes,
+                                       .decay_rate = this->decay_rate,
+                                       .eps = this->eps,
+                                       .batch_stat = this->batch_stat}
+                .make();
+  }
+  Values expand(const Values& in) const override {
+    return emit_all(plain, Values(in.begin(), in.begin() + 5));
+  }
+  Updates updates() const override { return plain->updates(); }
+};
+
+}  // namespace
+
+struct GroupNormalization : Composite<schema::GroupNormalization> {
+  Values expand(const Values& in) const override {
+    const Shape& x = in[0].shape();
+    IntList over = spatial_axes(*this, x);
+    const int channels = x.axis(channel_axis);
+    NBLA_REQUIRE(num_groups >= 1 && x[channels] % num_groups == 0,
+                 "num_groups must divide the {} channels of x {}, got {}", x[channels], x, num_groups);
+    for (int i = 1; i < in.size(); ++i)
+      check_parameter(info().input(i).name, in[i], with_unit_axes(x, other_axes(x, {channels})), in[0]);
+
+    // The channels become two axes: the groups, and the members of each.
+    Values grouped = used_inputs(*this, in);
+    for (Value& value : grouped) {
+      if (!value) continue;
+      Shape shape = value.shape().with_dim(channels, x[channels] / num_groups);
+      shape.insert(channels, num_groups);
+      value = reshape(value, shape);
+    }
+    for (int64_t& axis : over) axis += axis > channels;
+    over.push_back(channels + 1);
+    std::ranges::sort(over);
+    Values outputs = emit_all(schema::Standardize{.axes = over, .eps = eps}, grouped);
+    outputs[0] = reshape(outputs[0], x);
+    return outputs;
+  }
+};
+NBLA_DEFINE_OP(GroupNormalization)
+
+struct InstanceNormalization : Composite<schema::InstanceNormalization> {
+  Values expand(const Values& in) const override {
+    const Shape& x = in[0].shape();
+    const IntList over = spatial_axes(*this, x);
+    const Shape each_sample = with_unit_axes(x, over),
+                shared = with_unit_axes(each_sample, x.axes(batch_axis));
+    for (int i = 1; i < in.size(); ++i) {
+      NBLA_REQUIRE(!in[i] || in[i].shape() == shared || in[i].shape() == each_sample,
+                   "{} must have shape {} or {} for x {}, got {}", info().input(i).name, shared, each_sample,
+                   x, in[i].shape());
+    }
+    return emit_all(schema::Standardize{.axes = over, .eps = eps}, used_inputs(*this, in));
+  }
+};
+NBLA_DEFINE_OP(InstanceNormalization)
+
+struct TensorNormalization : Composite<schema::TensorNormalization> {
+  Values expand(const Values& in) const override {
+    const Shape& x = in[0].shape();
+    const IntList over = other_axes(x, x.axes(axes));
+    for (int i = 1; i < in.size(); ++i)
+      check_parameter(info().input(i).name, in[i], with_unit_axes(x, over), in[0]);
+    return emit_all(schema::Standardize{.axes = over, .eps = eps}, used_inputs(*this, in));
+  }
+};
+NBLA_DEFINE_OP(TensorNormalization)
+
+struct WeightStandardization : Composite<schema::WeightStandardization> {
+  Values expand(const Values& in) const override {
+    const Shape& w = in[0].shape();
+    const IntList over = other_axes(w, {w.axis(channel_axis, "channel_axis")});
+    return emit_all(schema::Standardize{.axes = over, .eps = eps}, in);
+  }
+};
+NBLA_DEFINE_OP(WeightStandardization)
+
+struct FusedBatchNormalization : OnBatchNormalization<schema::FusedBatchNormalization> {
+  Values expand(const Values& in) const override {
+    const Value& z = in[5];
+    check_parameter("z", z, in[0].shape(), in[0]);
+    Values outputs = OnBatchNormalization::expand(in);
+    outputs[0] =
+        in_one_pass([&] { return Values{emit(schema::ReLU{}, z ? outputs[0] + z : outputs[0])}; })[0];
+    return outputs;
+  }
+};
+NBLA_DEFINE_OP(FusedBatchNormalization)
+
+using SyncBatchNormalization = OnBatchNormalization<schema::SyncBatchNormalization>;
+NBLA_DEFINE_OP(SyncBatchNormalization)
+
+struct MeanSubtraction : Composite<schema::MeanSubtraction> {
+  IntList batch_axes(const Shape& x) const { return iota(x.axis(base_axis, "base_axis")); }
+
+  Values expand(const Values& in) const override {
+    const Value &x = in[0], &old_mean = in[1], &batches = in[2];
+    const IntList batch = batch_axes(x.shape());
+    check_parameter("mean", old_mean, x.shape().slice(batch.size(), x.ndim()), x);
+    NBLA_REQUIRE(batches.shape().count() == 1, "t must have one element, got shape {}", batches.shape());
+    if (!update_running_mean) return {x - old_mean};
+    const Value count = batches + 1, batch_mean = reshape(mean(x, batch), old_mean.shape());
+    const Value new_mean = old_mean + (batch_mean - old_mean) / reshape(count, {});
+    return {x - new_mean, new_mean, cast(count, DType::int32)};
+  }
+  Updates updates() const override {
+    if (!update_running_mean) return {};
+    return {{.input = 1, .output = 1}, {.input = 2, .output = 2}};
+  }
+
+  Reads grad_reads(const GradQuery&) const override {
+    return update_running_mean ? Reads::output(2) : Reads{};
+  }
+  // A quirk kept on purpose: an element's share of the new mean counts for its own result alone.
+  void grad(Grad& g) const override {
+    if (!update_running_mean) return g.add(0, g.dy());
+    const Shape& x = g.input_shape(0);
+    g.add(0, g.dy() * (1 - 1 / (reshape(g.output(2), {}) * x.permuted(batch_axes(x)).count())));
+  }
+};
+NBLA_DEFINE_OP(MeanSubtraction)
+
+}  // namespace nbla::ops
