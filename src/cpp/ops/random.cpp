@@ -1,16 +1,76 @@
 #include "schema/random.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/loop_nest.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/random.hpp"
+#include "ops/base/expressions.hpp"
 #include "ops/random.hpp"
+#include "ops/sampling.hpp"
 
 namespace nbla::ops {
 namespace {
 
-bool fits_float32(double number) { return std::isfinite(static_cast<float>(number)); }
+// Marsaglia and Tsang's method, for k >= 1 and scale 1. The normal numbers come from the polar method.
+double large_gamma(Dice& dice, double k) {
+  const double d = k - 1.0 / 3, c = 1 / std::sqrt(9 * d);
+  while (true) {
+    const double u = dice.uniform(-1, 1), w = dice.uniform(-1, 1), radius = u * u + w * w;
+    if (radius >= 1) continue;
+    const double z = u * std::sqrt(-2 * std::log(radius) / radius), root = 1 + c * z;
+    if (root <= 0) continue;
+    const double v = root * root * root, test = dice.uniform();
+    if (test < 1 - 0.0331 * z * z * z * z || std::log(test) < z * z / 2 + d * (1 - v + std::log(v)))
+      return d * v;
+  }
+}
+
+// A gamma number is factor * exp(exponent). For a small k it would underflow as one number.
+struct Gamma {
+  Gamma(Dice& dice, double k)
+      : factor(large_gamma(dice, k < 1 ? k + 1 : k)), exponent(k < 1 ? std::log(dice.uniform()) / k : 0) {}
+
+  double factor, exponent;
+};
+
+double beta_number(Dice& dice, double alpha, double beta) {
+  const Gamma a(dice, alpha), b(dice, beta);
+  return a.factor / (a.factor + b.factor * std::exp(b.exponent - a.exponent));
+}
+
+// Counts how many of n uniform numbers lie below p. Their median has a beta distribution, and settles half of
+// them; the last few go by inversion.
+double binomial_number(Dice& dice, int64_t n, double p) {
+  int64_t below = 0;
+  while (n > 256) {
+    const int64_t rank = n / 2 + 1;
+    const double median = beta_number(dice, rank, n + 1 - rank);
+    below += median < p ? rank : 0;
+    n = median < p ? n - rank : rank - 1;
+    p = median < p ? (p - median) / (1 - median) : p / median;
+  }
+  const double rare = std::min(p, 1 - p), odds = rare / (1 - rare);
+  int64_t count = 0;
+  double mass = n == 1 ? 1 - rare : std::pow(1 - rare, n);
+  for (double left = dice.uniform(); left > mass && count < n; ++count) {
+    left -= mass;
+    mass *= odds * (n - count) / (count + 1);
+  }
+  return below + (p <= 0.5 ? count : n - count);
+}
+
+void draw_each(const Call& call, FunctionRef<double(Dice&)> number) {
+  const kernels::Threefry generator = generator_of(call);
+  float* const y = call.out[0].data();
+  parallel_for(call.out[0].shape.count(), 100, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      Dice dice(generator, i);
+      y[i] = number(dice);
+    }
+  });
+}
 
 }  // namespace
 
@@ -51,6 +111,122 @@ struct Randn : Kernel<schema::Randn> {
   }
 };
 NBLA_DEFINE_OP(Randn)
+
+struct RandBinomial : Kernel<schema::RandBinomial> {
+  Types infer(const Values&) const override {
+    NBLA_REQUIRE(n >= 0, "n must not be negative, got {}", n);
+    NBLA_REQUIRE(p >= 0 && p <= 1, "p must be from 0 to 1, got {}", p);
+    return {{shape}};
+  }
+  void run(const Call& call) const override {
+    draw_each(call, [&](Dice& dice) { return binomial_number(dice, n, p); });
+  }
+};
+NBLA_DEFINE_OP(RandBinomial)
+
+struct RandBeta : Kernel<schema::RandBeta> {
+  Types infer(const Values&) const override {
+    check_positive("alpha", alpha);
+    check_positive("beta", beta);
+    return {{shape}};
+  }
+  void run(const Call& call) const override {
+    draw_each(call, [&](Dice& dice) { return beta_number(dice, alpha, beta); });
+  }
+};
+NBLA_DEFINE_OP(RandBeta)
+
+struct RandGamma : Kernel<schema::RandGamma> {
+  Types infer(const Values&) const override {
+    check_positive("k", k);
+    check_positive("theta", theta);
+    return {{shape}};
+  }
+  void run(const Call& call) const override {
+    draw_each(call, [&](Dice& dice) {
+      const Gamma number(dice, k);
+      return theta * number.factor * std::exp(number.exponent);
+    });
+  }
+};
+NBLA_DEFINE_OP(RandGamma)
+
+struct DrawIndices : Kernel<schema::DrawIndices> {
+  Types infer(const Values& in) const override { return {{{in[0].dim(0), 1, count}}}; }
+
+  void check_weights(std::span<const float> weights) const {
+    int64_t positive = 0;
+    for (const float weight : weights) {
+      NBLA_REQUIRE(weight >= 0 && std::isfinite(weight), "w must be finite and not negative, got {}", weight);
+      positive += weight > 0;
+    }
+    NBLA_REQUIRE(positive >= (replace ? 1 : count),
+                 "each row of w needs at least {} positive weights, got {}", replace ? 1 : count, positive);
+  }
+
+  void draw_with_replacement(Dice& dice, std::span<const float> weights, float* indices) const {
+    std::vector<double> sums(weights.size());
+    std::inclusive_scan(weights.begin(), weights.end(), sums.begin(), std::plus(), 0.0);
+    for (int64_t i = 0; i < count; ++i) {
+      indices[i] = std::ranges::lower_bound(sums, dice.uniform() * sums.back()) - sums.begin();
+    }
+  }
+
+  // Each entry waits for an exponential time at the rate of its weight, and the first to arrive are drawn.
+  void draw_without_replacement(Dice& dice, std::span<const float> weights, float* indices) const {
+    std::vector<std::pair<double, int64_t>> arrivals;
+    for (int64_t i = 0; i < std::ssize(weights); ++i) {
+      if (weights[i] > 0) arrivals.emplace_back(-std::log(dice.uniform()) / weights[i], i);
+    }
+    std::ranges::partial_sort(arrivals, arrivals.begin() + count);
+    for (int64_t i = 0; i < count; ++i) indices[i] = arrivals[i].second;
+  }
+
+  void run(const Call& call) const override {
+    const int64_t entries = call.in[0].shape[1];
+    parallel_for(call.in[0].shape[0], 16 * (entries + count), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const std::span<const float> weights(call.in[0].data() + row * entries, entries);
+        check_weights(weights);
+        Dice dice(generator_of(call), row);
+        float* const indices = call.out[0].data() + row * count;
+        replace ? draw_with_replacement(dice, weights, indices)
+                : draw_without_replacement(dice, weights, indices);
+      }
+    });
+  }
+};
+NBLA_DEFINE_OP(DrawIndices)
+
+struct RandomChoice : Composite<schema::RandomChoice> {
+  static constexpr int indices_output = 1;
+
+  Values expand(const Values& in) const override {
+    const Value &x = in[0], &w = in[1];
+    NBLA_REQUIRE(x.ndim() >= 1 && x.shape() == w.shape(),
+                 "x and w must have one shape, with an axis, got {} and {}", x.shape(), w.shape());
+    const Shape rows = x.shape().slice(0, x.ndim() - 1), draws = shape.empty() ? Shape{1} : Shape(shape);
+    draws.validate();
+    const int64_t entries = x.dim(-1);
+    NBLA_REQUIRE(entries >= 1 && entries <= 1 << 24, "x must have 1 to 2^24 entries to choose from, got {}",
+                 entries);
+    NBLA_REQUIRE(replace || draws.count() <= entries, "cannot draw {} of {} entries without replacement",
+                 draws.count(), entries);
+    const Value indices =
+        emit(schema::DrawIndices{draws.count(), replace}, reshape(w, {rows.count(), entries}), in[2]);
+    return {reshape(sample(reshape(x, {rows.count(), 1, entries}), indices, {.nearest = true}), rows + draws),
+            indices};
+  }
+
+  Reads grad_reads(const GradQuery&) const override { return Reads::output(indices_output); }
+  void grad(Grad& g) const override {
+    const Value& indices = g.output(indices_output);
+    const Value placed =
+        unsample(reshape(g.dy(), indices.shape()), indices, {g.input_shape(0).dim(-1)}, {.nearest = true});
+    for (int i = 0; i < 2; ++i) g.add(i, reshape(placed, g.input_shape(i)));  // w too, as in nnabla
+  }
+};
+NBLA_DEFINE_OP(RandomChoice)
 
 // For one key it is linear and its own transpose, so no mask is kept.
 struct Dropout : Kernel<schema::Dropout> {

@@ -1,11 +1,20 @@
 // What the kernels of random ops draw from.
 #pragma once
 
+#include <cmath>
+
 #include "core/random_stream.hpp"
 #include "kernels/threefry.hpp"
 #include "ops/base/op.hpp"
 
 namespace nbla::ops {
+
+inline bool fits_float32(double number) { return std::isfinite(static_cast<float>(number)); }
+
+inline void check_positive(const char* name, double number) {
+  NBLA_REQUIRE(fits_float32(number) && static_cast<float>(number) > 0,
+               "{} must be positive and finite, got {}", name, number);
+}
 
 // The generator of this call, whose last input is the key.
 inline kernels::Threefry generator_of(const Call& call) {

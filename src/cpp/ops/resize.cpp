@@ -1,0 +1,302 @@
+// Resizing is one sparse matrix for each axis.
+#include "schema/resize.hpp"
+
+#include <cmath>
+
+#include "core/thread_pool.hpp"
+#include "ops/base/expressions.hpp"
+#include "ops/base/op.hpp"
+#include "ops/sampling.hpp"
+#include "ops/window.hpp"
+
+namespace nbla::ops {
+namespace {
+
+enum class Filter { floor, ceil, round_prefer_floor, round_prefer_ceil, linear, cubic };
+
+// Output o reads at (o + before) * times / over + after.
+struct AxisMap {
+  double before = 0, times = 1, over = 1, after = 0;
+};
+
+schema::Resample resampling(const Value& x, Filter filter) {
+  schema::Resample args;
+  args.shape = x.shape();
+  args.filter = static_cast<int64_t>(filter);
+  return args;
+}
+
+void add_axis(schema::Resample& args, int axis, int64_t size, const AxisMap& map) {
+  const bool unmoved = map.times == map.over && map.before + map.after == 0;
+  if (size == args.shape[axis] && (unmoved || size == 0)) return;
+  NBLA_REQUIRE(args.shape[axis] > 0 && size >= 0, "cannot resize axis {} from {} elements to {}", axis,
+               args.shape[axis], size);
+  args.shape[axis] = size;
+  args.axes.push_back(axis);
+  args.before.push_back(map.before);
+  args.times.push_back(map.times);
+  args.over.push_back(map.over);
+  args.after.push_back(map.after);
+}
+
+Value resample(const schema::Resample& args, const Value& x) { return args.axes.empty() ? x : emit(args, x); }
+
+// Keys' kernel, for 0 <= distance <= 2.
+double cubic_weight(double a, double distance) {
+  return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
+                       : a * (((distance - 5) * distance + 8) * distance - 4);
+}
+
+void add_taps(const schema::Resample& args, double position, int64_t size, SparseMatrix& matrix) {
+  const double below = std::floor(position), fraction = position - below;
+  const auto add = [&](double index, double weight) {
+    matrix.merge(static_cast<int64_t>(std::clamp<double>(index, 0, size - 1)), weight);
+  };
+  switch (static_cast<Filter>(args.filter)) {
+    case Filter::floor: return add(below, 1);
+    case Filter::ceil: return add(below + (fraction > 0), 1);
+    case Filter::round_prefer_floor: return add(below + (fraction > 0.5), 1);
+    case Filter::round_prefer_ceil: return add(below + (fraction >= 0.5), 1);
+    case Filter::linear: add(below, 1 - fraction); return add(below + 1, fraction);
+    case Filter::cubic:
+      double weights[4], total = 0;
+      for (int i = 0; i < 4; ++i) {
+        const bool excluded = args.exclude_outside && (below + i < 1 || below + i > size);
+        total += weights[i] = excluded ? 0 : cubic_weight(args.cubic_a, std::abs(i - 1 - fraction));
+      }
+      for (int i = 0; i < 4; ++i) add(below + i - 1, weights[i] / total);
+  }
+}
+
+// The (out, in) matrix of args.axes[which]. Its offsets are indices along the axis.
+SparseMatrix axis_matrix(const schema::Resample& args, int which, int64_t in, int64_t out) {
+  // Rounding decides which pixel is nearest, so it is float32's, as in other libraries, while that has the
+  // digits.
+  const bool single = std::max(in, out) <= 1 << 20;
+  const auto rounded = [&](double number) { return single ? static_cast<float>(number) : number; };
+  SparseMatrix matrix;
+  for (int64_t o = 0; o < out; ++o, matrix.end_row()) {
+    const double scaled = rounded((o + args.before[which]) * rounded(args.times[which]));
+    const double position = rounded(rounded(scaled / rounded(args.over[which])) + rounded(args.after[which]));
+    const bool inside = position >= 0 && position <= in - 1;
+    if (inside || (!args.zero_outside && std::isfinite(position))) add_taps(args, position, in, matrix);
+  }
+  return matrix;
+}
+
+// The matrix, or its transpose with `row_count` rows, with its offsets multiplied by `stride`.
+SparseMatrix oriented(const SparseMatrix& matrix, bool transposed, int64_t row_count, int64_t stride) {
+  struct Entry {
+    int64_t row;
+    Tap tap;
+  };
+  std::vector<Entry> entries;
+  for (int64_t row = 0; row < matrix.row_count(); ++row) {
+    for (const auto [column, weight] : matrix.row(row)) {
+      entries.push_back({transposed ? column : row, {(transposed ? row : column) * stride, weight}});
+    }
+  }
+  if (transposed) std::ranges::stable_sort(entries, {}, &Entry::row);
+  SparseMatrix result;
+  auto next = entries.begin();
+  for (int64_t row = 0; row < row_count; ++row, result.end_row()) {
+    for (; next != entries.end() && next->row == row; ++next) result.add(next->tap.offset, next->tap.weight);
+  }
+  return result;
+}
+
+// An axis outside the innermost resized one.
+struct OuterAxis {
+  int64_t size, stride;  // of the result, and of x
+  std::optional<SparseMatrix> matrix;
+};
+
+// Adds the taps that pick the lines of x which one line of the result is made from. `index` is that line's.
+void add_lines(std::span<const OuterAxis> axes, int64_t index, Tap so_far, SparseMatrix& lines) {
+  if (axes.empty()) return lines.add(so_far.offset, so_far.weight);
+  const OuterAxis& axis = axes.back();
+  const int64_t own = index % axis.size;
+  const Tap same{own * axis.stride, 1};
+  for (const Tap& tap : axis.matrix ? axis.matrix->row(own) : std::span(&same, 1)) {
+    add_lines(axes.first(axes.size() - 1), index / axis.size,
+              {so_far.offset + tap.offset, so_far.weight * tap.weight}, lines);
+  }
+}
+
+int first_resized_axis(const Shape& x, const char* name, const IntList& list, bool channel_last) {
+  const int first = x.ndim() - list.size() - channel_last;
+  NBLA_REQUIRE(!list.empty() && first >= 0, "{} must have 1 to {} entries for x {}, got {}", name,
+               x.ndim() - channel_last, x, list);
+  return first;
+}
+
+}  // namespace
+
+struct Resample : Kernel<schema::Resample> {
+  Types infer(const Values&) const override { return {{shape}}; }
+
+  // Vectors run along what lies inside the last resized axis, so the axis before the resized ones should.
+  int channel_axis() const {
+    return axes[0] > 0 && axes.back() == shape.size() - 1 ? axes[0] - 1 : shape.size() - 1;
+  }
+  AxisOrder channels_last() const { return with_axis_last(shape.size(), channel_axis()); }
+  void arrange(Arrangement& a) const override {
+    if (shape[channel_axis()] < 8 && a.input(0).strides[channel_axis()] != 1) return;  // not worth a copy
+    a.require(0, channels_last());
+    a.produce(0, channels_last());
+  }
+
+  std::optional<SparseMatrix> matrix_of(int axis, const View& x) const {
+    const int which = std::ranges::find(axes, axis) - axes.begin();
+    if (which == axes.size()) return std::nullopt;
+    const int64_t from = x.shape[axis], to = shape[axis];
+    return oriented(axis_matrix(*this, which, transposed ? to : from, transposed ? from : to), transposed, to,
+                    x.strides[axis]);
+  }
+
+  // A line spans the innermost resized axis and all inside it. The lines of x that an output line needs are
+  // blended in cache, and the blend is resized.
+  void run(const Call& call) const override {
+    const View &x = call.in[0], &y = call.out[0];
+    AxisOrder order = channels_last();
+    if (!x.is_dense_in(order) || !y.is_dense_in(order)) order = iota(shape.size());
+    int64_t width = 1;
+    for (; !axes.contains(order.back()); order.erase(order.size() - 1)) width *= shape[order.back()];
+    const SparseMatrix along = *matrix_of(order.back(), x);
+    const int64_t line_in = x.shape[order.back()] * width, line_out = shape[order.back()] * width;
+    std::vector<OuterAxis> outer;
+    for (int i = 0; i + 1 < order.size(); ++i) {
+      outer.push_back({shape[order[i]], x.strides[order[i]], matrix_of(order[i], x)});
+    }
+
+    const int64_t line_count = y.shape.count() / line_out;
+    parallel_for(line_count, 2 * (line_out + x.shape.count() / line_count), [&](int64_t begin, int64_t end) {
+      const Scratch blend(axes.size() > 1 ? line_in * sizeof(float) : 0);
+      SparseMatrix lines;
+      for (int64_t line = begin; line < end; ++line, lines.clear()) {
+        add_lines(outer, line, {0, 1}, lines);
+        lines.end_row();
+        const bool as_it_is = lines.row(0).size() == 1 && lines.row(0)[0].weight == 1;
+        if (!as_it_is) kernels::gather_rows(lines.rows(), x.data(), blend.as<float>(), 0, line_in);
+        const float* const source = as_it_is ? x.data() + lines.row(0)[0].offset : blend.as<float>();
+        kernels::gather_rows(along.rows(), source, y.data() + line * line_out, width, width);
+      }
+    });
+  }
+
+  Reads grad_reads(const GradQuery&) const override { return {}; }
+  void grad(Grad& g) const override {
+    Schema other = *this;
+    other.shape = g.input_shape(0);
+    other.transposed = !transposed;
+    g.add(0, emit(other, g.dy()));
+  }
+};
+NBLA_DEFINE_OP(Resample)
+
+struct Interpolate : Composite<schema::Interpolate> {
+  AxisMap map(double in, double out) const {
+    if (half_pixel_for_nn && mode == "nearest") return {.before = 0.5, .times = in / out};
+    if (out == 1) return {.times = 0};  // as in nnabla, even with half_pixel
+    if (align_corners) return {.times = (in - 1) / (out - 1)};
+    return half_pixel ? AxisMap{.before = 0.5, .times = in / out, .after = -0.5} : AxisMap{.times = in / out};
+  }
+  Values expand(const Values& in) const override {
+    const Value& x = in[0];
+    NBLA_REQUIRE(!align_corners || !half_pixel, "align_corners and half_pixel cannot both be set");
+    const int first = first_resized_axis(x.shape(), "output_size", output_size, channel_last);
+    NBLA_REQUIRE(std::ranges::min(output_size) > 0, "output_size must be positive, got {}", output_size);
+    schema::Resample args = resampling(x, mode == "linear" ? Filter::linear : Filter::floor);
+    for (int i = 0; i < output_size.size(); ++i) {
+      add_axis(args, first + i, output_size[i], map(x.dim(first + i), output_size[i]));
+    }
+    return {resample(args, x)};
+  }
+};
+NBLA_DEFINE_OP(Interpolate)
+
+struct Unpooling : Composite<schema::Unpooling> {
+  Values expand(const Values& in) const override {
+    const Value& x = in[0];
+    const int first = first_resized_axis(x.shape(), "kernel", kernel, channel_last);
+    check_window_argument("kernel", kernel, kernel.size(), 1);
+    schema::Resample args = resampling(x, Filter::floor);
+    for (int i = 0; i < kernel.size(); ++i) {
+      Shape{x.dim(first + i), kernel[i]}.validate();
+      add_axis(args, first + i, x.dim(first + i) * kernel[i], {.over = static_cast<double>(kernel[i])});
+    }
+    return {resample(args, x)};
+  }
+};
+NBLA_DEFINE_OP(Unpooling)
+
+struct ONNXResize : Composite<schema::ONNXResize> {
+  bool crops() const { return coordinate_transformation_mode == "tf_crop_and_resize"; }
+
+  Filter filter() const {
+    if (mode != "nearest") return mode == "linear" ? Filter::linear : Filter::cubic;
+    if (nearest_mode == "floor") return Filter::floor;
+    if (nearest_mode == "ceil") return Filter::ceil;
+    return nearest_mode == "round_prefer_floor" ? Filter::round_prefer_floor : Filter::round_prefer_ceil;
+  }
+
+  int64_t resized(const Shape& x, int axis) const {
+    if (scales.empty()) return sizes[axis];
+    const float size = static_cast<float>(scales[axis]) * x[axis];
+    NBLA_REQUIRE(scales[axis] > 0 && size < 0x1p48, "scales must be positive and not huge, got {}",
+                 scales[axis]);
+    return scales[axis] == 1 ? x[axis] : static_cast<int64_t>(size);
+  }
+
+  AxisMap map(const Shape& x, int axis, double out) const {
+    const std::string& rule = coordinate_transformation_mode;
+    const double in = x[axis], scale = scales.empty() ? out / in : scales[axis];
+    if (scale == 1) return {};  // as in nnabla, even where roi would crop the axis
+    if (crops()) {
+      const double start = roi[axis], end = roi[x.ndim() + axis];
+      NBLA_REQUIRE(std::isfinite(end - start), "roi must be finite, got {} to {} on axis {}", start, end,
+                   axis);
+      if (out == 1) return {.times = 0, .after = (start + end) / 2 * (in - 1)};
+      return {.times = (end - start) * (in - 1), .over = out - 1, .after = start * (in - 1)};
+    }
+    if (out == 1 && (rule == "align_corners" || rule == "pytorch_half_pixel")) return {.times = 0};
+    if (rule == "align_corners") return {.times = in - 1, .over = out - 1};
+    if (rule == "asymmetric") return {.over = scale};
+    return {.before = 0.5, .over = scale, .after = rule == "tf_half_pixel_for_nn" ? 0 : -0.5};
+  }
+
+  Values expand(const Values& in) const override {
+    const Value& x = in[0];
+    NBLA_REQUIRE(
+        scales.size() + sizes.size() == x.ndim() && (scales.empty() || sizes.empty()),
+        "either scales or sizes must have one entry for each axis of x {}, got {} scales and {} sizes",
+        x.shape(), scales.size(), sizes.size());
+    NBLA_REQUIRE(!crops() || roi.size() == 2 * x.ndim(), "roi must have {} entries for x {}, got {}",
+                 2 * x.ndim(), x.shape(), roi.size());
+    schema::Resample args = resampling(x, filter());
+    args.cubic_a = cubic_coeff_a;
+    args.exclude_outside = exclude_outside;
+    args.zero_outside = crops();
+    for (int axis = 0; axis < x.ndim(); ++axis) {
+      const int64_t size = resized(x.shape(), axis);
+      add_axis(args, axis, size, map(x.shape(), axis, size));
+    }
+    const Value y = resample(args, x);
+    if (!crops() || extrapolation_value == 0) return {y};
+
+    // Resizing ones shows which outputs lie inside x.
+    Shape cropped(IntList(x.ndim(), 1));
+    for (int axis = 0; axis < x.ndim(); ++axis) {
+      if (args.axes.contains(axis)) {
+        cropped[axis] = x.dim(axis);
+      } else {
+        args.shape[axis] = 1;
+      }
+    }
+    args.filter = static_cast<int64_t>(Filter::floor);
+    return {select(Truth{resample(args, constant(cropped, 1))}, y, extrapolation_value)};
+  }
+};
+NBLA_DEFINE_OP(ONNXResize)
+
+}  // namespace nbla::ops
