@@ -45,7 +45,23 @@ void check_parameter(const char* name, const Value& parameter, const Shape& shap
                shape, x.shape(), parameter.shape());
 }
 
-struct Standardize : Composite<schema::Standardize> {
+template <class Args>
+struct Standardizing : Composite<Args> {
+  using Args::axes, Args::eps;
+  static constexpr bool grouped = std::is_same_v<Args, schema::StandardizeGroups>;
+
+  // Replaces each channel's number by the mean over its group. So the passes over x itself know nothing of
+  // groups, whose few channels would make short loops of a channels-last array.
+  Value pooled(const Value& numbers) const {
+    if constexpr (grouped) {
+      const int axis = this->channel_axis;
+      Shape groups = numbers.shape().with_dim(axis, numbers.dim(axis) / this->group_size);
+      groups.insert(axis + 1, this->group_size);
+      return reshape(broadcast(mean(reshape(numbers, groups), {axis + 1}), groups), numbers.shape());
+    }
+    return numbers;
+  }
+
   double count(const Shape& x) const { return static_cast<double>(x.permuted(axes).count()); }
 
   Types infer(const Values& in) const override {
@@ -61,11 +77,16 @@ struct Standardize : Composite<schema::Standardize> {
       const Value offset = x - shift;
       return Values{sum(offset, axes), sum(offset * offset, axes)};
     });
-    const Values moments = in_one_pass([&] {
+    Values moments = in_one_pass([&] {
       const Value excess = sums[0] / count(x.shape());
       const Value variance = max(sums[1] / count(x.shape()) - excess * excess, 0);
       return Values{shift + excess, variance, inverse_deviation(variance, eps)};
     });
+    if (grouped) {
+      const Value center = pooled(moments[0]), offset = moments[0] - center;
+      const Value variance = pooled(moments[1] + offset * offset);
+      moments = {center, variance, inverse_deviation(variance, eps)};
+    }
     return {normalize(x, moments[0], moments[2], in[1], in[2]), moments[0], moments[1]};
   }
 
@@ -103,7 +124,8 @@ struct Standardize : Composite<schema::Standardize> {
       if (g.has_dy(2)) of_x = of_x + g.dy(2) * (2 / n);
       return Values{of_x, offset};
     });
-    g.add(0, emit(schema::NormalizeGradient{}, sums[0], x, center, h_weight, weights[0], weights[1]));
+    g.add(0, emit(schema::NormalizeGradient{}, sums[0], x, center, h_weight, pooled(weights[0]),
+                  pooled(weights[1])));
   }
 
   // The axes of x along which a parameter is broadcast.
@@ -115,7 +137,12 @@ struct Standardize : Composite<schema::Standardize> {
     return result;
   }
 };
+
+using Standardize = Standardizing<schema::Standardize>;
 NBLA_DEFINE_OP(Standardize)
+
+using StandardizeGroups = Standardizing<schema::StandardizeGroups>;
+NBLA_DEFINE_OP(StandardizeGroups)
 
 struct BatchNormalization : Composite<schema::BatchNormalization> {
   Values expand(const Values& in) const override {

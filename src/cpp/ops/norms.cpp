@@ -76,6 +76,19 @@ struct WeightNormalization : Composite<schema::WeightNormalization> {
     const Value squares = sum_of_products(w, w, other_axes(w.shape(), {axis}));
     return {w * (reshape(length, squares.shape()) * pow(squares + eps, -0.5)), squares};
   }
+
+  Reads grad_reads(const GradQuery&) const override { return Reads::all_inputs() | Reads::output(1); }
+  // With r = 1 / sqrt(sum(w^2) + eps):  dg = r sum(dy w),  dw = g r (dy - w r dg)
+  void grad(Grad& g) const override {
+    const Value &w = g.input(0), dy = g.dy(), r = pow(g.output(1) + eps, -0.5);
+    const Value dg = r * sum_of_products(dy, w, other_axes(w.shape(), {w.shape().axis(dim)}));
+    g.add(1, reshape(dg, g.input_shape(1)));
+    if (!g.wants(0)) return;
+    const Value of_dy = reshape(g.input(1), r.shape()) * r;
+    Value of_w = -of_dy * r * dg;
+    if (g.has_dy(1)) of_w = of_w + 2 * g.dy(1);
+    g.add(0, in_one_pass([&] { return Values{dy * of_dy + w * of_w}; })[0]);
+  }
 };
 NBLA_DEFINE_OP(WeightNormalization)
 

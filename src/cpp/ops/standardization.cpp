@@ -49,27 +49,23 @@ struct OnBatchNormalization : Composite<Args> {
 struct GroupNormalization : Composite<schema::GroupNormalization> {
   Values expand(const Values& in) const override {
     const Shape& x = in[0].shape();
-    IntList over = spatial_axes(*this, x);
+    const IntList over = spatial_axes(*this, x);
     const int channels = x.axis(channel_axis);
-    NBLA_REQUIRE(num_groups >= 1 && x[channels] % num_groups == 0,
+    NBLA_REQUIRE(num_groups >= 1 && num_groups <= x[channels] && x[channels] % num_groups == 0,
                  "num_groups must divide the {} channels of x {}, got {}", x[channels], x, num_groups);
     for (int i = 1; i < in.size(); ++i)
       check_parameter(info().input(i).name, in[i], with_unit_axes(x, other_axes(x, {channels})), in[0]);
 
-    // The channels become two axes: the groups, and the members of each.
-    Values grouped = used_inputs(*this, in);
-    for (Value& value : grouped) {
-      if (!value) continue;
-      Shape shape = value.shape().with_dim(channels, x[channels] / num_groups);
-      shape.insert(channels, num_groups);
-      value = reshape(value, shape);
-    }
-    for (int64_t& axis : over) axis += axis > channels;
-    over.push_back(channels + 1);
-    std::ranges::sort(over);
-    Values outputs = emit_all(schema::Standardize{.axes = over, .eps = eps}, grouped);
-    outputs[0] = reshape(outputs[0], x);
-    return outputs;
+    const int64_t size = x[channels] / num_groups;
+    const Values results = emit_all(
+        schema::StandardizeGroups{.axes = over, .eps = eps, .channel_axis = channels, .group_size = size},
+        used_inputs(*this, in));
+    Shape groups = results[1].shape().with_dim(channels, 1);
+    groups.insert(channels, num_groups);
+    const auto of_groups = [&](const Value& of_channels) {
+      return reshape(slice(of_channels, channels, 0, num_groups, size), groups);
+    };
+    return {results[0], of_groups(results[1]), of_groups(results[2]), results[1], results[2]};
   }
 };
 NBLA_DEFINE_OP(GroupNormalization)
