@@ -211,7 +211,8 @@ def mean_subtraction(
     with layer_scope(name, "mean_subtraction"):
         mean = untrained("mean", inp.shape[first:])
         count = untrained("t", (1,))
-    return F.mean_subtraction(inp, mean, count, base_axis, update_running_mean)
+    centered: Variable = F.mean_subtraction(inp, mean, count, base_axis, update_running_mean)
+    return centered
 
 
 def spectral_norm(
@@ -255,4 +256,5 @@ def weight_normalization(
     g_init = or_default(g_init, WeightNormalizationScaleInitializer(w, dim, eps))
     with layer_scope(name, "wn"):
         g = trainable("g", (w.shape[dim],), g_init, fix_parameters)
-    return F.weight_normalization(w, g, dim, eps)
+    normalized: Variable = F.weight_normalization(w, g, dim, eps)
+    return normalized
