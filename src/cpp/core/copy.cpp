@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/half_conversion.hpp"
 #include "core/integers.hpp"
 #include "core/loop_nest.hpp"
 #include "core/thread_pool.hpp"
@@ -26,7 +27,11 @@ void convert_patch(const Patch& patch, const void* source, void* target) {
     To* to = static_cast<To*>(target) + row * to_row;
     if constexpr (std::is_same_v<From, To> || std::is_same_v<To, float> || std::is_same_v<From, float>) {
       if (from_column == 1 && to_column == 1) {  // worth a vectorised loop
-        for (int64_t i = 0; i < columns; ++i) to[i] = convert<To>(from[i]);
+        if constexpr (requires { convert_run(from, to, 0); }) {
+          convert_run(from, to, columns);
+        } else {
+          for (int64_t i = 0; i < columns; ++i) to[i] = convert<To>(from[i]);
+        }
         continue;
       }
     }
