@@ -1,14 +1,32 @@
 """The class of all solvers."""
 
+import functools
+import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from nbla._core import SolverCore, Variable
+from nbla._core import Context, SolverCore, Variable
+from nbla.context import get_current_context
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 Hook = Callable[[], object] | None
 """Called around the work on each parameter."""
+
+
+def solver_api(func: Callable[Concatenate[Context, P], R]) -> Callable[P, R]:
+    """A decorator for a function that makes a solver. It passes the current context as the first argument."""
+
+    @functools.wraps(func)
+    def make(*args: P.args, **kwargs: P.kwargs) -> R:
+        return func(get_current_context(), *args, **kwargs)
+
+    signature = inspect.signature(func)
+    vars(make)["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])
+    return make
 
 
 @dataclass
@@ -85,15 +103,20 @@ class Solver:
         parameters, names = self.get_parameters(), self._core.state_names
         for name, state in states.items():
             if name not in parameters:
-                raise ValueError(f"{self.name} has no parameter '{name}'. Call set_parameters first.")
+                raise RuntimeError(f"{self.name} has no parameter '{name}'. Call set_parameters first.")
             if sorted(state.pstate) != sorted(names):
-                raise ValueError(
+                raise RuntimeError(
                     f"{self.name} keeps the states {names}, but '{name}' has {list(state.pstate)}"
                 )
+            if state.t < 0:
+                raise RuntimeError(f"the step count of '{name}' must not be negative, got {state.t}")
             for key, variable in state.pstate.items():
-                if variable.shape != parameters[name].shape:
-                    raise ValueError(
-                        f"state {key} of '{name}' must have shape {parameters[name].shape}, got {variable.shape}"
+                shape = parameters[name].shape
+                if not isinstance(variable, Variable):
+                    raise TypeError(f"state {key} of '{name}' must be a Variable, got {variable!r}")
+                if variable.shape != shape:
+                    raise RuntimeError(
+                        f"state {key} of '{name}' must have shape {shape}, got {variable.shape}"
                     )
         for name, state in states.items():
             self._core.set_state(name, [state.pstate[key] for key in names], state.t)

@@ -7,6 +7,7 @@ from nbla._core import Context
 from nbla._scopes import temporarily
 
 current_ctx = Context()
+_core.set_context(current_ctx)
 available_contexts = ["cpu"]
 
 

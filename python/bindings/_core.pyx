@@ -5,6 +5,7 @@
 
 cimport cpp
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
+from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetName
 from cython.operator cimport dereference as deref
 from libc.stdint cimport int64_t, uint64_t
 from libcpp cimport bool as cpp_bool

@@ -3,6 +3,7 @@
 cdef list DTYPES = [np.dtype(cpp.to_text(<cpp.DType>i)) for i in range(cpp.dtype_count)]
 cdef dict DTYPE_NUMBERS = {dtype: i for i, dtype in enumerate(DTYPES)}
 cdef tuple REALS = (numbers.Real, np.bool_)
+cdef int LONGEST_LIST = 1 << 20  # of sizes or other arguments
 
 
 cdef cpp.DType to_dtype(dtype) except *:
@@ -32,12 +33,31 @@ cdef int64_t to_integer(value) except? -1:
     """Programs pass floats as sizes, so those are truncated."""
     if type(value) is int:
         return value
-    return value.__index__() if isinstance(value, numbers.Integral) else int(to_real(value))
+    if isinstance(value, numbers.Integral):
+        return value.__index__()
+    real = <object>to_real(value)  # so that Python converts it, and refuses NaN and what is too large
+    return real.__trunc__()
+
+
+cdef double to_number(value, str name) except? -1:
+    try:
+        return to_real(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a number, got {type(value).__name__}") from None
+
+
+cdef list to_list(items, str name):
+    """A lone Variable or NdArray is refused: iterating over it would give copies of its rows."""
+    if isinstance(items, Tensor):
+        raise TypeError(f"{name} must be a list, got one {type(items).__name__}. Put it in brackets.")
+    return list(items)
 
 
 cdef cpp.IntList to_integers(values) except *:
     cdef cpp.IntList result
     for value in values:
+        if result.size() == LONGEST_LIST:
+            raise OverflowError
         result.push_back(to_integer(value))
     return result
 
@@ -62,9 +82,12 @@ cdef int push_argument(cpp.Arguments& arguments, cpp.ArgumentType kind, value) e
     elif kind == cpp.ArgumentType.boolean:
         cpp.push_argument[cpp_bool](arguments, value is True or (value is not None and to_real(value) != 0))
     elif kind == cpp.ArgumentType.integers:
-        cpp.push_argument[cpp.IntList](arguments, to_integers((value,) if isinstance(value, REALS) else value))
+        values = (value,) if isinstance(value, REALS) else value
+        cpp.push_argument[cpp.IntList](arguments, to_integers(values))
     elif kind == cpp.ArgumentType.reals:
         for item in value:
+            if reals.size() == LONGEST_LIST:
+                raise OverflowError
             reals.push_back(to_real(item))
         cpp.push_argument[cpp.FloatList](arguments, reals)
     else:

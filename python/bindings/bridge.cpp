@@ -1,5 +1,8 @@
 #include "bridge.hpp"
 
+#include <chrono>
+#include <thread>
+
 #include "core/host.hpp"
 
 namespace nbla::python {
@@ -14,6 +17,22 @@ int checked(int status) {
   return status;
 }
 
+// Once the interpreter is shutting down, a daemon thread that asks for the GIL is ended by unwinding its
+// stack. That would run our destructors without the GIL, or abort in one of them. So such a thread stops here
+// instead, until the process ends. `call` must not throw.
+template <class Call>
+auto into_python(Call call) {
+  struct Guard {
+    bool returned = false;
+    ~Guard() {
+      while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } guard;
+  const auto result = call();
+  guard.returned = true;
+  return result;
+}
+
 PyObject* exception_type(Exception::Kind kind) {
   switch (kind) {
     case Exception::Kind::value: return PyExc_ValueError;
@@ -24,10 +43,30 @@ PyObject* exception_type(Exception::Kind kind) {
   }
 }
 
+// What an object holds may hold the next object, and so on, so each waits in a list for its turn.
+void let_go(PyObject* object) {
+  thread_local std::vector<PyObject*>* waiting = nullptr;
+  if (waiting) return waiting->push_back(object);
+  if (!Py_IsInitialized()) return;
+  std::vector<PyObject*> list{object};
+  waiting = &list;
+  into_python([&] {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    while (!list.empty()) {
+      PyObject* const next = list.back();
+      list.pop_back();
+      Py_DECREF(next);
+    }
+    PyGILState_Release(state);
+    return 0;
+  });
+  waiting = nullptr;
+}
+
 std::function<void()> plain_hook(PyObject* hook) {
   if (hook == Py_None) return {};
   return [hook] {
-    PyObject* result = PyObject_CallNoArgs(hook);
+    PyObject* result = into_python([&] { return PyObject_CallNoArgs(hook); });
     if (!result) throw PythonError();
     Py_DECREF(result);
   };
@@ -35,7 +74,9 @@ std::function<void()> plain_hook(PyObject* hook) {
 
 std::function<void(const CgFunctionPtr&)> node_hook(PyObject* hook) {
   if (hook == Py_None) return {};
-  return [hook](const CgFunctionPtr& node) { checked(callbacks.call_hook(hook, node)); };
+  return [hook](const CgFunctionPtr& node) {
+    checked(into_python([&] { return callbacks.call_hook(hook, node); }));
+  };
 }
 
 class PythonFunctionOp final : public graph::OpaqueOp {
@@ -85,7 +126,7 @@ class PythonFunctionOp final : public graph::OpaqueOp {
 
  private:
   bool depends(const char* method, int i, int j) const {
-    PyObject* answer = PyObject_CallMethod(function(), method, "ii", i, j);
+    PyObject* answer = into_python([&] { return PyObject_CallMethod(function(), method, "ii", i, j); });
     const int truth = answer ? PyObject_IsTrue(answer) : -1;
     Py_XDECREF(answer);
     return checked(truth);
@@ -98,7 +139,8 @@ class PythonFunctionOp final : public graph::OpaqueOp {
       in.push_back(std::make_shared<CgVariable>(slot, in.size() < wanted.size() && wanted[in.size()]));
     }
     for (const VariablePtr& slot : outputs) out.push_back(std::make_shared<CgVariable>(slot));
-    checked(callbacks.run_method(function(), method, in, out, wanted, accumulate));
+    checked(
+        into_python([&] { return callbacks.run_method(function(), method, in, out, wanted, accumulate); }));
   }
 
   std::shared_ptr<void> function_;
@@ -123,15 +165,27 @@ void translate_exception() {
 }
 
 void install_host() {
+  constexpr auto lock = [](void* token) {
+    into_python([&] {
+      PyEval_RestoreThread(static_cast<PyThreadState*>(token));
+      return 0;
+    });
+  };
   set_host({.unlock = []() -> void* { return PyEval_SaveThread(); },
-            .lock = [](void* token) { PyEval_RestoreThread(static_cast<PyThreadState*>(token)); },
+            .lock = lock,
             .check_interrupt = [] { checked(PyErr_CheckSignals()); },
             .warn = [](const char* message) { checked(PyErr_WarnEx(PyExc_RuntimeWarning, message, 1)); }});
 }
 
 std::shared_ptr<void> hold(PyObject* object) {
   Py_INCREF(object);
-  return {object, [](PyObject* held) { Py_DECREF(held); }};
+  return {object, let_go};
+}
+
+Tensor borrowed_tensor(const Shape& shape, DType dtype, void* memory, PyObject* owner) {
+  shape.validate();
+  return {Layout::dense(shape), dtype,
+          Storage(memory, shape.count() * size_of(dtype), [held = hold(owner)] {})};
 }
 
 void set_callbacks(const Callbacks& functions) { callbacks = functions; }
@@ -150,13 +204,16 @@ graph::CustomRule custom_rule(PyObject* rules) {
       .apply =
           [rules](const CgFunctionPtr& node, Variables output_gradients) {
             Variables gradients;
-            checked(callbacks.apply_rule(rules, node, output_gradients, gradients));
+            checked(
+                into_python([&] { return callbacks.apply_rule(rules, node, output_gradients, gradients); }));
             return gradients;
           }};
 }
 
 OpPtr python_function_op(PyObject* function, std::string name, int outputs) {
-  NBLA_REQUIRE(outputs >= 1, "{}: min_outputs must give at least 1, got {}", name, outputs);
+  constexpr int most_outputs = 1 << 20;
+  NBLA_REQUIRE(outputs >= 1 && outputs <= most_outputs,
+               "{}: the number of outputs must be from 1 to {}, got {}", name, most_outputs, outputs);
   return std::make_shared<PythonFunctionOp>(function, std::move(name), outputs);
 }
 

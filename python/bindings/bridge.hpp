@@ -19,8 +19,11 @@ void translate_exception();
 // Gives the core the GIL, Ctrl-C and warnings.
 void install_host();
 
-// A reference to a Python object that C++ can copy and drop, under the GIL.
+// A reference to a Python object that C++ can copy and drop, on any thread and at any time.
 std::shared_ptr<void> hold(PyObject* object);
+
+// Contiguous memory that lives as long as `owner`.
+core::Tensor borrowed_tensor(const core::Shape& shape, core::DType dtype, void* memory, PyObject* owner);
 
 // Cython functions that call back into Python. Each returns -1 with an exception set on failure.
 struct Callbacks {

@@ -101,10 +101,12 @@ cdef extern from "core/nd_array.hpp" namespace "nbla":
         bool cleared()
         bool exposed()
         uint64_t written_at()
+        void borrow(Tensor) except +translate
 
     cdef cppclass NdArray:
         Shape& shape()
         DType dtype()
+        bool is_window()
         shared_ptr[SyncedArray] buffer()
         shared_ptr[NdArray] view(Shape) except +translate
         shared_ptr[NdArray] narrow(int64_t, int64_t, int64_t) except +translate
@@ -224,11 +226,14 @@ cdef extern from "graph/walk.hpp" namespace "nbla":
         int visible_inputs()
         shared_ptr[CgVariable] connected_input(int)
         void set_active_inputs(Flags) except +translate
+        int output_count()
         int visible_outputs()
         shared_ptr[Variable] output_slot(int)
         shared_ptr[CgVariable] output(int) except +translate
         void refresh() except +translate
         bool need_grad()
+        bool is_alias()
+        bool take_over(CgFunction&) except +translate
         int rank()
         Reads reads(Flags) except +translate
 
@@ -328,6 +333,7 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
     void install_host()
     void set_callbacks(Callbacks)
     shared_ptr[void] hold(object) except +translate
+    Tensor borrowed_tensor(Shape, DType, void*, object) except +translate
     Hooks function_hooks(object, object) except +translate
     SolverHooks solver_hooks(object, object) except +translate
     CustomRule custom_rule(object) except +translate

@@ -11,7 +11,7 @@ class Info:
 
 
 cdef Function wrap_op(cpp.OpPtr op, cpp.ContextPtr context):
-    cdef Function function = Function.__new__(Function, NO_SHAPE)
+    cdef Function function = Function.__new__(Function, UNFILLED)
     function.op = op
     function.built_under = context
     return function
@@ -36,16 +36,18 @@ cdef bint has_operands(cpp.CgFunction* node, list inputs, list outputs) except -
 
 
 cdef class Function:
-    """An op with its arguments: a node of a graph, as `Variable.parent` gives it, or one not yet connected."""
+    """An op with its arguments: a node of a graph, as `Variable.parent` gives it, or not yet connected."""
 
     cdef cpp.OpPtr op
     cdef cpp.ContextPtr built_under
     cdef shared_ptr[cpp.CgFunction] node
-    cdef shared_ptr[cpp.CgFunction] detached  # for the last variables that setup, forward or backward was given
+    # For the last variables that setup, forward or backward was given, if they are not those of the node.
+    cdef shared_ptr[cpp.CgFunction] detached
+    cdef bint lacks_saved_values  # true of `detached` until it has run, or took over from a node that has
     cdef dict own_tags
 
     def __cinit__(self, key=None):
-        if key is not NO_SHAPE:
+        if key is not UNFILLED:
             raise TypeError("a Function comes from Variable.parent, or from a factory in nnabla.function")
 
     def __repr__(self):
@@ -58,7 +60,7 @@ cdef class Function:
         return isinstance(other, Function) and self.identity() == (<Function>other).identity()
 
     def __hash__(self):
-        return hash(self.identity())
+        return hash(<size_t>self.op.get())  # which, unlike the identity, stays when it is connected
 
     cdef cpp.CgFunction* connected(self) except NULL:
         if self.node.get():
@@ -145,59 +147,93 @@ cdef class Function:
         """Whether the gradient of input ``i`` reads output ``o``."""
         return self.reads_for(i).has_output(max(o, 0))
 
+    def inplace_data(self, int i):
+        """1 if the output is the very memory of input ``i``, as a reshape's can be; else 0."""
+        return int(i == 0 and self.connected().is_alias())
+
+    def inplace_data_with(self, int i):
+        """The output that shares the memory of input ``i``."""
+        if not self.inplace_data(i):
+            raise RuntimeError(f"no output of {self.name} shares the memory of input {i}")
+        return 0
+
     def set_active_input_mask(self, mask):
-        """Leave out the inputs of AddN or MulN whose entry is false. What only they need is not computed."""
+        """Leave out the inputs of AddN or MulN whose entry is false, and what only they need."""
         self.connected().set_active_inputs(to_flags(mask))
 
     def __call__(self, *inputs, n_outputs=-1, outputs=None, auto_forward=None):
-        """Apply the same op, with the same arguments, to other inputs."""
+        """Apply the op to ``inputs``. A function that was not connected becomes the new node."""
         cdef bint before = cpp.settings().auto_forward
-        cpp.settings().auto_forward = before if auto_forward is None else bool(auto_forward)
+        if auto_forward is not None:
+            cpp.settings().auto_forward = bool(auto_forward)
         try:
-            return call_op(self.op, self.built_under, inputs, n_outputs, outputs)
+            results = call_op(self.op, self.built_under, inputs, n_outputs, outputs)
         finally:
-            cpp.settings().auto_forward = before
+            if auto_forward is not None:
+                cpp.settings().auto_forward = before
+        first = results[0] if isinstance(results, tuple) else results
+        if not self.node.get() and isinstance(first, Variable):
+            self.node = deref((<Variable>first).variable).parent()
+            self.tags = self.own_tags or {}
+        return results
 
     cdef shared_ptr[cpp.CgFunction] node_for(self, inputs, outputs) except *:
         cdef cpp.Variables operands
-        inputs, outputs = list(inputs), list(outputs)
+        cdef shared_ptr[cpp.CgFunction] earlier = self.detached if self.detached.get() else self.node
+        cdef bint had_saved_values = not self.lacks_saved_values
+        inputs, outputs = to_list(inputs, "inputs"), to_list(outputs, "outputs")
         if has_operands(self.node.get(), inputs, outputs):
             return self.node
-        if not has_operands(self.detached.get(), inputs, outputs):
-            for x in inputs:
-                operands.push_back(shared_ptr[cpp.CgVariable]() if x is None else (<Variable?>x).variable)
-            self.detached = cpp.CgFunction.detached(
-                self.op, operands, to_variables(outputs, "outputs"), self.built_under)
-        return self.detached
+        if has_operands(self.detached.get(), inputs, outputs):
+            return self.detached
+        for x in inputs:
+            operands.push_back(shared_ptr[cpp.CgVariable]() if x is None else (<Variable?>x).variable)
+        cdef shared_ptr[cpp.CgFunction] node = cpp.CgFunction.detached(
+            self.op, operands, to_variables(outputs, "outputs"), self.built_under)
+        cdef bint took_over = earlier.get() and deref(node).take_over(deref(earlier))
+        self.detached = node
+        self.lacks_saved_values = not (took_over and had_saved_values)
+        return node
+
+    cdef int run(self, shared_ptr[cpp.CgFunction] node, bint repeat) except -1:
+        deref(node).refresh()
+        cpp.forward_alone(deref(node), repeat)
+        if node == self.detached:
+            self.lacks_saved_values = False
+        return 0
 
     def setup(self, inputs, outputs):
         """Check ``inputs``, and give ``outputs`` their shapes."""
-        self.node_for(inputs, outputs).get().refresh()
+        cdef shared_ptr[cpp.CgFunction] node = self.node_for(inputs, outputs)
+        deref(node).refresh()
 
     def forward(self, inputs, outputs):
         """Compute ``outputs`` from ``inputs``."""
-        cdef shared_ptr[cpp.CgFunction] node = self.node_for(inputs, outputs)
-        deref(node).refresh()
-        cpp.forward_alone(deref(node), False)
+        self.run(self.node_for(inputs, outputs), False)
 
     def recompute(self, inputs, outputs):
         """As `forward`, but with the last random draw, and without updating any state."""
-        cdef shared_ptr[cpp.CgFunction] node = self.node_for(inputs, outputs)
-        deref(node).refresh()
-        cpp.forward_alone(deref(node), True)
+        self.run(self.node_for(inputs, outputs), True)
 
     def backward(self, inputs, outputs, accum=None):
         """Add to the gradients of ``inputs``, or overwrite those whose entry in ``accum`` is false."""
+        inputs = to_list(inputs, "inputs")
+        accum = [True] * len(inputs) if accum is None else list(accum)
+        if len(accum) < len(inputs):
+            raise ValueError(f"backward: accum must have {len(inputs)} entries, got {len(accum)}")
         cdef shared_ptr[cpp.CgFunction] node = self.node_for(inputs, outputs)
-        given = iter([True] * len(inputs) if accum is None else accum)
+        cdef bint saves_values = deref(node).output_count() > deref(node).visible_outputs()
+        if node == self.detached and saves_values and self.lacks_saved_values:
+            self.run(node, True)
+        given = iter([flag for x, flag in zip(inputs, accum) if x is not None])
         present = [deref(node).connected_input(i).get() != NULL for i in range(deref(node).visible_inputs())]
-        flags = [next(given, True) if here or None in inputs else True for here in present]
-        cpp.backward_alone(node, to_flags(flags))
+        cpp.backward_alone(node, to_flags([next(given) if here else True for here in present]))
 
 
 def call_python_function(function, tuple inputs not None, int n_outputs, outputs, Context ctx):
     count = max(n_outputs, function.min_outputs())
-    return call_op(cpp.python_function_op(function, str(function.name), count), to_context(ctx), inputs, -1, outputs)
+    cdef cpp.OpPtr op = cpp.python_function_op(function, str(function.name), count)
+    return call_op(op, to_context(ctx), inputs, -1, outputs)
 
 
 cdef int call_hook(hook, shared_ptr[cpp.CgFunction] node) except -1:
@@ -210,10 +246,15 @@ cdef int has_rule(rules, shared_ptr[cpp.CgFunction] node) except -1:
     return type_name in rules
 
 
-cdef int apply_rule(rules, shared_ptr[cpp.CgFunction] node, cpp.Variables& dys, cpp.Variables& dxs) except -1:
+cdef int apply_rule(
+    rules, shared_ptr[cpp.CgFunction] node, cpp.Variables& dys, cpp.Variables& dxs
+) except -1:
     function = wrap_node(node)
     for gradient in rules[function.info.type_name](function, from_variables(dys)):
-        dxs.push_back(shared_ptr[cpp.CgVariable]() if gradient is None else (<Variable?>gradient).variable)
+        if gradient is not None and not isinstance(gradient, Variable):
+            raise TypeError(
+                f"the rule for {function.info.type_name} must give Variables or None, got {gradient!r}")
+        dxs.push_back(shared_ptr[cpp.CgVariable]() if gradient is None else (<Variable>gradient).variable)
     return 0
 
 

@@ -1,11 +1,19 @@
 # NdArray, and its exchange with NumPy.
 
 
+# Passed to __new__ by the functions that go on to fill in the object.
+cdef object UNFILLED = object()
+
+
 cdef class Memory:
     """Keeps the elements of a NumPy array alive. A writable one also keeps them in place."""
 
     cdef cpp.Tensor tensor
     cdef unique_ptr[cpp.Exposure] exposure
+
+    def __cinit__(self, key=None):
+        if key is not UNFILLED:
+            raise TypeError("a Memory comes from an NdArray")
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         cdef Py_ssize_t size = self.tensor.shape.count() * cpp.size_of(self.tensor.dtype)
@@ -15,19 +23,26 @@ cdef class Memory:
         return np.ndarray(from_integers(self.tensor.shape), from_dtype(self.tensor.dtype), self)
 
 
-cdef object live_view(cpp.NdArray* array, cpp.DType dtype):
-    cdef Memory memory = Memory.__new__(Memory)
-    memory.exposure = array.expose(dtype)
+cdef object live_view(shared_ptr[cpp.NdArray] array, cpp.DType dtype):
+    cdef Memory memory = Memory.__new__(Memory, UNFILLED)
+    memory.exposure = deref(array).expose(dtype)
     memory.tensor = deref(memory.exposure).tensor()
     return memory.as_numpy()
 
 
-cdef object snapshot(cpp.NdArray* array, cpp.DType dtype):
-    cdef Memory memory = Memory.__new__(Memory)
-    memory.tensor = array.read(dtype)
+cdef object snapshot(shared_ptr[cpp.NdArray] array, cpp.DType dtype):
+    cdef Memory memory = Memory.__new__(Memory, UNFILLED)
+    memory.tensor = deref(array).read(dtype)
     memory.tensor = memory.tensor.contiguous()
     memory.tensor = memory.tensor.stable()
     return memory.as_numpy()
+
+
+cdef object to_numpy(value):
+    if value is None or isinstance(value, Tensor):
+        remedy = "" if value is None else " Its values are in Variable.d or NdArray.data."
+        raise TypeError(f"expected a NumPy array or a number, got {type(value).__name__}.{remedy}")
+    return np.asarray(value)
 
 
 cdef object fitted(values, tuple shape):
@@ -38,7 +53,17 @@ cdef object fitted(values, tuple shape):
     try:
         return np.broadcast_to(source, shape)
     except ValueError:
-        raise ValueError(f"an array of shape {values.shape} cannot be assigned to one of shape {shape}") from None
+        message = f"an array of shape {values.shape} cannot be assigned to one of shape {shape}"
+        raise ValueError(message) from None
+
+
+cdef int fill(shared_ptr[cpp.NdArray] array, value) except -1:
+    dtype = from_dtype(deref(array).dtype())
+    # The lazy fill keeps a double, which would round these.
+    if dtype.kind in "iu" and isinstance(value, numbers.Integral) and abs(int(value)) > 2**53:
+        return write(array, np.array(value).astype(dtype))
+    deref(array).fill(to_number(value, "value"))
+    return 0
 
 
 cdef int write(shared_ptr[cpp.NdArray] array, value) except -1:
@@ -49,18 +74,17 @@ cdef int write(shared_ptr[cpp.NdArray] array, value) except -1:
         if value == 0:
             deref(array).zero()
         else:
-            deref(array).fill(value)
+            fill(array, value)
         return 0
-    if isinstance(value, Tensor):
-        raise TypeError("the values must be a NumPy array or a number. To copy from an NdArray, use copy_from.")
-    values = np.asarray(value)
+    values = to_numpy(value)
     cdef cpp.DType dtype = to_dtype(values.dtype)
     shape = tuple(from_integers(deref(array).shape()))
     if values.shape != shape:
         values = fitted(values, shape)
     flags = values.flags
+    is_plain = flags.c_contiguous and flags.aligned and values.dtype.isnative
     # An exposed array may be the very memory of the values.
-    if not (flags.c_contiguous and flags.aligned and values.dtype.isnative) or deref(array).buffer().get().exposed():
+    if not is_plain or deref(array).buffer().get().exposed():
         values = np.array(values, from_dtype(dtype), order="C")
     PyObject_GetBuffer(values, &buffer, PyBUF_C_CONTIGUOUS)
     try:
@@ -72,17 +96,14 @@ cdef int write(shared_ptr[cpp.NdArray] array, value) except -1:
 
 
 cdef shared_ptr[cpp.NdArray] copy_of(value) except *:
-    values = np.asarray(value)
+    values = to_numpy(value)
     cdef shared_ptr[cpp.NdArray] array = cpp.new_array(to_shape(values.shape))
     write(array, values)
     return array
 
 
-cdef object NO_SHAPE = object()
-
-
 cdef NdArray wrap_array(shared_ptr[cpp.NdArray] array):
-    cdef NdArray wrapper = NdArray.__new__(NdArray, NO_SHAPE)
+    cdef NdArray wrapper = NdArray.__new__(NdArray, UNFILLED)
     wrapper.array = array
     return wrapper
 
@@ -98,11 +119,12 @@ cdef class NdArray(Tensor):
 
     def __cinit__(self, *shape, **keywords):
         # No instance is ever without an array, even if a subclass skips __init__.
-        if not shape or shape[0] is not NO_SHAPE:
+        if not shape or shape[0] is not UNFILLED:
             self.array = cpp.new_array(cpp.Shape())
 
     def __init__(self, *shape):
-        self.array = cpp.new_array(to_shape(shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape))
+        sizes = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
+        self.array = cpp.new_array(to_shape(sizes))
 
     cdef cpp.Shape* sizes(self) except NULL:
         return <cpp.Shape*>&deref(self.array).shape()
@@ -134,26 +156,26 @@ cdef class NdArray(Tensor):
     @property
     def data(self):
         """A live, writable NumPy view. Assigning an array copies it and takes its dtype; a number fills."""
-        return live_view(self.array.get(), deref(self.array).dtype())
+        return live_view(self.array, deref(self.array).dtype())
 
     @data.setter
     def data(self, value):
         write(self.array, value)
 
     def get_data(self, mode="rw", dtype=None):
-        """The values as a NumPy array: read-only for ``"r"``; for ``"w"`` and ``"rw"`` as `cast` gives them."""
+        """The values as a NumPy array: read-only for ``"r"``, else as `cast` gives them."""
         if mode not in ("r", "w", "rw"):
             raise ValueError(f"mode must be 'r', 'w' or 'rw', got {mode!r}")
         cdef cpp.DType wanted = deref(self.array).dtype() if dtype is None else to_dtype(dtype)
         if mode == "r":
-            return snapshot(self.array.get(), wanted)
+            return snapshot(self.array, wanted)
         if mode == "w" and self.clear_called:
             self.fill(0)
-        return live_view(self.array.get(), wanted)
+        return live_view(self.array, wanted)
 
     def cast(self, dtype, ctx=None):
         """Convert the array for good. Without ``ctx``, return a live NumPy view of it."""
-        view = live_view(self.array.get(), to_dtype(dtype))
+        view = live_view(self.array, to_dtype(dtype))
         return view if ctx is None else None
 
     def data_ptr(self, dtype, ctx=None, write_only=False):
@@ -161,13 +183,19 @@ cdef class NdArray(Tensor):
         cdef unique_ptr[cpp.Exposure] exposure = deref(self.array).expose(to_dtype(dtype))
         return <size_t>deref(exposure).expose_for_good()
 
+    def __dlpack__(self, **options):
+        return self.data.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return 1, 0  # the CPU
+
     def zero(self):
         """Set every element to 0, lazily. Solvers skip a gradient that was zeroed and not touched since."""
         deref(self.array).zero()
 
     def fill(self, value):
         """Set every element to ``value``, lazily."""
-        deref(self.array).fill(operand(value))
+        fill(self.array, value)
 
     def clear(self):
         """Let go of the values and their memory."""
@@ -202,8 +230,8 @@ cdef class NdArray(Tensor):
         return wrap_array(deref(self.array).narrow(dim, start, length))
 
     def bool_fill(self, mask, value):
-        """A copy with ``value`` wherever ``mask`` is true."""
-        return module("functions").bool_fill(self, mask, value)
+        """Write ``value`` wherever ``mask`` is true. Returns self."""
+        return self.become(module("functions").bool_fill(self, mask, value))
 
     def masked_fill(self, mask, value):
         """The same as `bool_fill`."""
@@ -229,3 +257,31 @@ cdef class NdArray(Tensor):
 
     def __ipow__(self, other):
         return self ** other
+
+
+def capsule_name(capsule):
+    """None for any other kind of object."""
+    if not PyCapsule_CheckExact(capsule):
+        return None
+    cdef const char* name = PyCapsule_GetName(capsule)
+    return name if name else ""
+
+
+def borrow(values, NdArray target=None, writable=False):
+    """Make ``target``, or a new NdArray, the memory of a NumPy array; or a copy, if that is read-only."""
+    if not (values.flags.c_contiguous and values.flags.aligned and values.dtype.isnative):
+        raise ValueError(
+            f"only contiguous, aligned memory can be shared, got shape {values.shape} with strides "
+            f"{values.strides} in bytes. Make the array contiguous first."
+        )
+    if not (writable or values.flags.writeable):
+        values = values.copy()
+    cdef cpp.Shape shape = to_shape(values.shape)
+    cdef size_t address = values.__array_interface__["data"][0]
+    cdef cpp.Tensor tensor = cpp.borrowed_tensor(shape, to_dtype(values.dtype), <void*>address, values)
+    if target is None:
+        target = NdArray()
+    if target.shape != values.shape or deref(target.array).is_window():
+        target.array = cpp.new_array(shape)
+    deref(target.array).buffer().get().borrow(tensor)
+    return target

@@ -33,7 +33,7 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
         else:
             check_input(info, i, x)
             variables.push_back(shared_ptr[cpp.CgVariable]())
-    for target in outputs if outputs is not None else ():
+    for target in to_list(outputs, "outputs") if outputs is not None else ():
         if target is not None and not isinstance(target, NdArray):
             raise TypeError(f"{info.function_name}: outputs must hold NdArrays, got {type(target).__name__}")
         options.targets.push_back(shared_ptr[cpp.NdArray]() if target is None else (<NdArray>target).array)

@@ -4,13 +4,29 @@
 cdef class Context:
     """Where functions run, and in what precision they store their results."""
 
-    cdef public object backend, array_class
+    cdef object backends
+    cdef public object array_class
     cdef str device
 
     def __init__(self, backend=None, array_class="", device_id="0"):
-        self.backend = ["cpu:float"] if backend is None else [backend] if isinstance(backend, str) else backend
         self.array_class = array_class
-        self.device_id = device_id
+        self.device = str(device_id)
+        self.backend = ["cpu:float"] if backend is None else backend
+
+    cdef int publish(self) except -1:
+        if self is current_context:
+            cpp.settings().context = to_context(self)
+        return 0
+
+    @property
+    def backend(self):
+        """Entries such as ``"cpu:half"``, best first."""
+        return self.backends
+
+    @backend.setter
+    def backend(self, backend):
+        self.backends = [backend] if isinstance(backend, str) else backend
+        self.publish()
 
     @property
     def device_id(self):
@@ -19,6 +35,7 @@ cdef class Context:
     @device_id.setter
     def device_id(self, device_id):
         self.device = str(device_id)
+        self.publish()
 
     def __getitem__(self, key):
         if key not in ("backend", "array_class", "device_id"):
@@ -29,7 +46,8 @@ cdef class Context:
         return Context, (list(self.backend), self.array_class, self.device)
 
     def __repr__(self):
-        return f"Context(backend={self.backend!r}, array_class={self.array_class!r}, device_id={self.device!r})"
+        fields = f"backend={self.backend!r}, array_class={self.array_class!r}, device_id={self.device!r}"
+        return f"Context({fields})"
 
 
 cdef cpp.ContextPtr to_context(Context context) except *:
@@ -46,8 +64,13 @@ cdef Context from_context(cpp.ContextPtr context):
     return Context(context.get().backend, context.get().array_class, context.get().device_id)
 
 
+cdef Context current_context = None
+
+
 def set_context(Context context not None):
+    global current_context
     cpp.settings().context = to_context(context)
+    current_context = context
 
 
 def get_auto_forward():
@@ -145,7 +168,8 @@ cdef class AlgorithmLog:
         return self
 
     def __exit__(self, *exception):
-        self.names = deref(self.log).names
+        if self.log.get():
+            self.names = deref(self.log).names
         self.log.reset()
 
 

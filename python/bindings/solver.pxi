@@ -35,7 +35,7 @@ cdef class SolverCore:
 
     @learning_rate.setter
     def learning_rate(self, rate):
-        deref(self.solver).set_learning_rate(operand(rate))
+        deref(self.solver).set_learning_rate(to_number(rate, "learning_rate"))
 
     def set_parameter(self, str name not None, Variable variable not None, bint retain_state):
         deref(self.solver).set_parameter(name, deref(variable.variable).variable(), retain_state)
@@ -72,15 +72,15 @@ cdef class SolverCore:
 
     def weight_decay(self, rate, before, after):
         before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
-        deref(self.solver).weight_decay(operand(rate), cpp.solver_hooks(before, after))
+        deref(self.solver).weight_decay(to_number(rate, "decay_rate"), cpp.solver_hooks(before, after))
 
     def scale_grad(self, scale, before, after):
         before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
-        deref(self.solver).scale_grad(operand(scale), cpp.solver_hooks(before, after))
+        deref(self.solver).scale_grad(to_number(scale, "scale"), cpp.solver_hooks(before, after))
 
     def clip_grad_by_norm(self, limit, before, after):
         before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)
-        deref(self.solver).clip_grad_by_norm(operand(limit), cpp.solver_hooks(before, after))
+        deref(self.solver).clip_grad_by_norm(to_number(limit, "clip_norm"), cpp.solver_hooks(before, after))
 
     def has_bad_grad(self, bint infinite, bint nan, before, after):
         before, after = with_global_hooks(before, after, solver_pre_hooks, solver_post_hooks)

@@ -83,7 +83,13 @@ cdef class Tensor:
         return with_either(MUL2, MUL_SCALAR, self, other)
 
     def __truediv__(self, other):
-        return with_either(DIV2, MUL_SCALAR, self, other if isinstance(other, Tensor) else 1 / operand(other))
+        if isinstance(other, Tensor):
+            return DIV2.call((self, other), (False,))
+        cdef double divisor = operand(other)
+        # NumPy's zero gives infinity, and Python's raises.
+        if isinstance(other, (np.generic, np.ndarray)):
+            return self * np.reciprocal(divisor)
+        return self * (1 / divisor)
 
     def __rtruediv__(self, other):
         return R_DIV_SCALAR.call((self,), (operand(other),))

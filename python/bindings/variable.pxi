@@ -2,14 +2,14 @@
 
 
 cdef Variable wrap_variable(shared_ptr[cpp.CgVariable] variable):
-    cdef Variable wrapper = Variable.__new__(Variable, NO_SHAPE)
+    cdef Variable wrapper = Variable.__new__(Variable, UNFILLED)
     wrapper.variable = variable
     return wrapper
 
 
 cdef cpp.Variables to_variables(variables, str what) except *:
     cdef cpp.Variables result
-    for variable in variables:
+    for variable in to_list(variables, what):
         if not isinstance(variable, Variable):
             raise TypeError(f"{what} must hold Variables, got {type(variable).__name__}")
         result.push_back((<Variable>variable).variable)
@@ -36,7 +36,7 @@ def gradient(outputs, seeds, inputs, rules):
     cdef cpp.Variables ys = to_variables(outputs, "outputs"), dys = to_variables(seeds, "grad_outputs")
     cdef cpp.Variables xs = to_variables(inputs, "inputs")
     if ys.size() != dys.size():
-        raise ValueError(f"grad_outputs must have one entry for each of the {ys.size()} outputs, got {dys.size()}")
+        raise ValueError(f"grad_outputs must have {ys.size()} entries, as outputs has, got {dys.size()}")
     cdef cpp.Variables gradients = cpp.grad(ys, dys, xs, cpp.custom_rule(rules))
     return from_variables(gradients)
 
@@ -52,7 +52,7 @@ cdef class Variable(Tensor):
 
     def __cinit__(self, *arguments, **keywords):
         # No instance is ever without a variable, even if a subclass skips __init__.
-        if not arguments or arguments[0] is not NO_SHAPE:
+        if not arguments or arguments[0] is not UNFILLED:
             self.variable = leaf_of(cpp.new_array(cpp.Shape()))
 
     def __init__(self, shape=[], need_grad=None, info=None):
@@ -195,7 +195,7 @@ cdef class Variable(Tensor):
         self.slot().reset_shape(to_shape(shape), bool(force))
 
     def reshape(self, shape, unlink=False):
-        """A variable of another shape over the same data; with ``unlink``, a leaf over the same gradient too."""
+        """The same data under another shape; with ``unlink``, as a leaf that shares the gradient too."""
         reshaped = RESHAPE.call((self,), (shape, True))
         if not unlink:
             return reshaped
@@ -203,7 +203,7 @@ cdef class Variable(Tensor):
         return reshaped.get_unlinked_variable(self.need_grad)
 
     def get_unlinked_variable(self, need_grad=None):
-        """A leaf that shares this variable's data and gradient. Neither pass crosses from one to the other."""
+        """A leaf that shares this variable's data and gradient. Neither pass crosses between the two."""
         twin = wrap_variable(cpp.new_variable(deref(self.variable).variable()))
         twin.need_grad = self.need_grad if need_grad is None else need_grad
         return twin
@@ -285,7 +285,7 @@ cdef class Variable(Tensor):
         """
         cdef shared_ptr[cpp.NdArray] seed
         if communicator_callbacks:
-            raise NotImplementedError("backward: nbla has no communicators, so it takes no callbacks for them")
+            raise NotImplementedError("backward: nbla has no communicators to call back")
         if isinstance(grad, NdArray):
             seed = (<NdArray>grad).array
         elif isinstance(grad, REALS):

@@ -69,6 +69,9 @@ Tensor NdArray::overwrite(DType dtype) {
 }
 
 std::unique_ptr<Exposure> NdArray::expose(DType dtype) {
+  NBLA_REQUIRE(!is_window_ || dtype == this->dtype(),
+               "a narrowed array shares its dtype with the whole, so it cannot go from {} to {}",
+               this->dtype(), dtype);
   return std::make_unique<Exposure>(modify(dtype), buffer_);
 }
 

@@ -18,6 +18,12 @@ bool can_be_kept(const Tensor& tensor) {
   return !tensor.storage.exposed() && tensor.storage.bytes() == bytes && tensor.is_dense();
 }
 
+// Different storages can be the same memory, if one was borrowed.
+bool overlap(const Storage& a, const Storage& b) {
+  const auto start = [](const Storage& storage) { return reinterpret_cast<uintptr_t>(storage.memory()); };
+  return start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
+}
+
 }  // namespace
 
 Moment core::now() { return write_clock.load(std::memory_order_relaxed); }
@@ -90,7 +96,7 @@ void SyncedArray::assign(Tensor tensor) {
   NBLA_REQUIRE(tensor.shape.count() == count_, "an array of {} elements cannot take shape {}", count_,
                tensor.shape);
   if (exposed() && dtype_ == tensor.dtype) {
-    if (tensor.storage == tensor_.storage) tensor = tensor.stable();
+    if (overlap(tensor.storage, tensor_.storage)) tensor = tensor.stable();
     copy(tensor, tensor_.reshaped(tensor.shape));
   } else {
     store(can_be_kept(tensor) ? std::move(tensor) : tensor.copy(tensor.order(), tensor.dtype));

@@ -71,6 +71,23 @@ CgFunctionPtr CgFunction::detached(OpPtr op, const Variables& inputs, const Vari
   });
 }
 
+bool CgFunction::take_over(const CgFunction& earlier) {
+  own_stream_ = earlier.own_stream_;
+  if (owns_key_ && earlier.owns_key_) {
+    uses_.back().variable->variable()->data()->assign(
+        earlier.uses_.back().variable->variable()->data()->read());
+  }
+  const auto data = [](const CgFunction& node, int i) -> NdArray& { return *node.output_slot(i)->data(); };
+  if (earlier.output_count() != output_count() || data(earlier, 0).buffer() != data(*this, 0).buffer())
+    return false;
+  for (int i = visible_outputs_; i < output_count(); ++i) {
+    NdArray& saved = data(earlier, i);
+    if (saved.buffer()->holds_nothing() || saved.shape() != data(*this, i).shape()) return false;
+    data(*this, i).assign(saved.read());
+  }
+  return true;
+}
+
 CgFunction::CgFunction(OpPtr op, Variables inputs, const NodeOptions& options)
     : op_(std::move(op)), context_(options.context), derived_(options.derived) {
   const OpInfo& info = op_->info();
@@ -177,6 +194,12 @@ bool CgFunction::shapes_changed() const {
 }
 
 void CgFunction::setup() {
+  // A gradient rule builds sizes into its ops, such as the divisor of a mean.
+  for (int i = 0; i < input_count() && derived_ && setup_number_ != 0; ++i) {
+    NBLA_REQUIRE(!input(i) || input(i)->shape() == input_types_[i].shape(),
+                 "a shape has changed from {} to {} since nn.grad made this function. Call nn.grad again.",
+                 input_types_[i].shape(), input(i)->shape());
+  }
   Values types;
   for (int i = 0; i < input_count(); ++i) {
     const CgVariable* x = input(i);
@@ -258,7 +281,7 @@ std::optional<DType> CgFunction::input_dtype(int index) const {
 
 Values CgFunction::evaluate(Values inputs) const {
   Values outputs = emit_all(op_, std::move(inputs));
-  for (int i = 0; i < visible_outputs_ && context_->is_half(); ++i) {
+  for (int i = 0; i < visible_outputs_ && context_->is_half() && !op_->info().keeps_dtype; ++i) {
     if (outputs[i].dtype() == DType::float32) outputs[i] = cast(outputs[i], DType::float16);
   }
   return outputs;

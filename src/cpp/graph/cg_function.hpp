@@ -36,6 +36,10 @@ class CgFunction : public std::enable_shared_from_this<CgFunction> {
   static CgFunctionPtr detached(ops::OpPtr op, const graph::Variables& inputs,
                                 const graph::Variables& outputs, ContextPtr context);
 
+  // Goes on with the random draws of another node of the same op. If that one wrote to the same output, this
+  // also gets what it saved for the gradient, and the result is true.
+  bool take_over(const CgFunction& earlier);
+
   CgFunction(ops::OpPtr op, graph::Variables inputs, const graph::NodeOptions& options);
   ~CgFunction();
   CgFunction(const CgFunction&) = delete;

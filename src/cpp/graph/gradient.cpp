@@ -52,6 +52,8 @@ class Differentiation {
   }
 
   void run(const Variables& outputs, const Variables& seeds) {
+    // Shapes and need_grad may have been set since the last forward pass.
+    for (const CgFunctionPtr& node : walk(outputs).nodes) node->refresh();
     const Walk order = walk(outputs, Follow::gradients);
     for (const CgFunctionPtr& node : order.nodes) {
       if (wanted(*node).contains(true)) leads_to_input_.insert(node.get());
@@ -116,7 +118,8 @@ class Differentiation {
     for (int i = 0; i < node->output_count(); ++i)
       outputs.push_back(to_value(node->output(i), node->output_types()[i].dtype()));
     Grad g(std::move(query), std::move(outputs), node->reads(flags), std::move(dys));
-    custom_rule_.exists&& custom_rule_.exists(node) ? apply_custom_rule(node, g) : node->op()->grad(g);
+    const bool is_custom = custom_rule_.exists && custom_rule_.exists(node);
+    is_custom ? apply_custom_rule(node, g) : node->op()->grad(g);
     for (int i = 0; i < node->input_count(); ++i) {
       if (g.results()[i]) add(*node->input(i), g.results()[i]);
     }
@@ -129,7 +132,14 @@ class Differentiation {
     const CgVariablePtr* next = gradients.begin();
     for (int i = 0; i < node->input_count() && next != gradients.end(); ++i) {
       if (!node->connected_input(i)) continue;
-      if (const CgVariablePtr& gradient = *next++) g.add(i, floats(gradient));
+      const CgVariablePtr& gradient = *next++;
+      if (!gradient || !g.wants(i)) continue;
+      Shape stretched = gradient->shape();
+      NBLA_REQUIRE(
+          broadcast_into(stretched, g.input_shape(i)) && stretched.count() == g.input_shape(i).count(),
+          "the rule for {} must give input {} a gradient of shape {}, got {}", node->op()->label(), i,
+          g.input_shape(i), gradient->shape());
+      g.add(i, floats(gradient));
     }
   }
 

@@ -34,7 +34,12 @@ class Solver::Batch {
   const float* read(NdArray& array) {
     return held_.emplace_back(array.read(DType::float32).contiguous()).data();
   }
-  float* modify(NdArray& array) { return held_.emplace_back(array.modify(DType::float32)).data(); }
+  float* modify(NdArray& array) {
+    if (!array.is_window()) return held_.emplace_back(array.modify(DType::float32)).data();
+    // Holding a window would make the next write to its buffer, through another window, go to a copy.
+    array.modify(DType::float32);
+    return windows_.emplace_back(array.expose(DType::float32))->tensor().data();
+  }
 
   void add(const kernels::SolverArrays& of_parameter) {
     arrays.push_back(of_parameter);
@@ -48,6 +53,7 @@ class Solver::Batch {
 
  private:
   std::vector<Tensor> held_;
+  std::vector<std::unique_ptr<Exposure>> windows_;
   int64_t count_ = 0;
   Moment begun_ = now();
 };
@@ -76,7 +82,13 @@ void Solver::set_learning_rate(double rate) { arguments_[0] = double{static_cast
 void Solver::set_parameter(const std::string& name, VariablePtr variable, bool retain_state) {
   const auto [position, is_new] = positions_.try_emplace(name, parameters_.size());
   if (is_new) parameters_.emplace_back();
-  if (!is_new && retain_state) return;
+  if (!is_new && retain_state) {
+    const Shape& known = parameters_[position->second].variable->shape();
+    NBLA_REQUIRE(variable->shape() == known,
+                 "set_parameters: to keep its state, '{}' must have shape {}, got {}", name, known,
+                 variable->shape());
+    return;
+  }
   Parameter& parameter = parameters_[position->second] = {name, std::move(variable), {}};
   while (parameter.states.size() < state_names().size()) {
     parameter.states.push_back(std::make_shared<Variable>(parameter.variable->shape()));
@@ -153,17 +165,17 @@ void Solver::update(const Hooks& hooks) {
   for (const Parameter& parameter : parameters_) check_states(parameter);
   const double decay = std::exchange(next_decay_, std::nullopt).value_or(traits_.fused_decay.value_or(0));
   Arguments arguments;
-  const auto gather = [&](Parameter& listed, Batch& batch) {
-    // Reading can run code that changes the list.
-    const VariablePtr variable = listed.variable;
-    const SmallVector<VariablePtr, kernels::SolverArrays::max_states> states(listed.states.begin(),
-                                                                             listed.states.end());
-    check_states(listed);
+  const auto gather = [&](Parameter& parameter, Batch& batch) {
+    check_states(parameter);
     if (batch.arrays.empty()) arguments = arguments_;
-    batch.step_numbers.push_back(++listed.t);
-    const float* const gradients = batch.read(*variable->grad());
-    kernels::SolverArrays arrays{variable->shape().count(), batch.modify(*variable->data()), gradients, {}};
-    for (int i = 0; i < states.size(); ++i) arrays.states[i] = batch.modify(*states[i]->data());
+    batch.step_numbers.push_back(++parameter.t);
+    // Reading can warn, which runs code that may change the parameter or the list.
+    const NdArrayPtr data = parameter.variable->data(), gradient = parameter.variable->grad();
+    SmallVector<NdArrayPtr, kernels::SolverArrays::max_states> states;
+    for (const VariablePtr& state : parameter.states) states.push_back(state->data());
+    const float* const gradients = batch.read(*gradient);
+    kernels::SolverArrays arrays{data->shape().count(), batch.modify(*data), gradients, {}};
+    for (int i = 0; i < states.size(); ++i) arrays.states[i] = batch.modify(*states[i]);
     batch.add(arrays);
   };
   for_all_used(hooks, gather, [&](const Batch& batch) {
@@ -181,9 +193,9 @@ void Solver::weight_decay(double rate, const Hooks& hooks) {
   if (weight_decay_is_fused()) next_decay_ = static_cast<float>(rate);
   if (weight_decay_is_fused() || rate == 0) return;
   const auto gather = [](Parameter& parameter, Batch& batch) {
-    const VariablePtr variable = parameter.variable;
-    const float* const weights = batch.read(*variable->data());
-    batch.add({variable->shape().count(), batch.modify(*variable->grad()), weights, {}});
+    const NdArrayPtr data = parameter.variable->data(), gradient = parameter.variable->grad();
+    const float* const weights = batch.read(*data);
+    batch.add({data->shape().count(), batch.modify(*gradient), weights, {}});
   };
   for_all_used(hooks, gather, [&](const Batch& batch) {
     solvers::Pieces(batch.arrays).for_each([&](const Piece& piece) {
