@@ -32,7 +32,7 @@ void release(CgVariablePtr variable) {
 int64_t seed_of(const Op& op) {
   const auto& fields = op.info().arguments;
   const auto seed = std::ranges::find(fields, std::string_view("seed"), &ArgumentInfo::name);
-  return std::get<int64_t>(op.arguments()[seed - fields.begin()]);
+  return seed == fields.end() ? -1 : std::get<int64_t>(op.arguments()[seed - fields.begin()]);
 }
 
 }  // namespace
