@@ -114,6 +114,18 @@ struct LinearPooling : Kernel<schema::LinearPooling> {
 };
 NBLA_DEFINE_OP(LinearPooling)
 
+struct MaxPoolingBackward : Composite<schema::MaxPoolingBackward> {
+  Values expand(const Values& in) const override {
+    const Value &dy = in[0], &x = in[1];
+    const Values pooled = emit_all(schema::MaxPooling{kernel, stride, ignore_border, pad, channel_last}, {x});
+    const Value& taps = pooled[MaxPooling::taps_output];
+    NBLA_REQUIRE(dy.shape() == taps.shape(), "dy must have the pooled shape {} of x {}, got {}", taps.shape(),
+                 x.shape(), dy.shape());
+    return {emit(linear(*this, PoolWeights::chosen_tap, true, x.shape()), dy, taps)};
+  }
+};
+NBLA_DEFINE_OP(MaxPoolingBackward)
+
 struct AveragePooling : Composite<schema::AveragePooling> {
   Values expand(const Values& in) const override {
     const PoolWeights weights = including_pad ? PoolWeights::mean_with_padding : PoolWeights::mean;
