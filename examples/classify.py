@@ -45,8 +45,7 @@ class Examples(NamedTuple):
 
 def convolve(x: nn.Variable, channels: int, training: bool, name: str) -> nn.Variable:
     h = PF.convolution(x, channels, (3, 3), pad=(1, 1), with_bias=False, name=name)
-    normalized: nn.Variable = PF.batch_normalization(h, batch_stat=training, name=name)
-    return normalized
+    return PF.batch_normalization(h, batch_stat=training, name=name)
 
 
 def stage(x: nn.Variable, channels: int, side: int, training: bool) -> nn.Variable:

@@ -24,5 +24,4 @@ def prelu(
     shape = () if shared else (inp.shape[resolve_axis("prelu", "base_axis", base_axis, inp.shape)],)
     with layer_scope(name, "prelu"):
         slope = trainable("slope", shape, or_default(slope_init, ConstantInitializer(0.25)), fix_parameters)
-    y: Variable = F.prelu(inp, slope, base_axis)
-    return y
+    return F.prelu(inp, slope, base_axis)

@@ -153,8 +153,7 @@ class _Sublayers:
 
     def _add_and_normalize(self, name: str, x: Variable, update: Variable) -> Variable:
         total = x + self._dropped(update)
-        normalized: Variable = layer_normalization(total, (0, 1), name=name)
-        return normalized
+        return layer_normalization(total, (0, 1), name=name)
 
 
 def transformer_encode(

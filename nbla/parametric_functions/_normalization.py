@@ -14,6 +14,7 @@ import numpy as np
 
 import nbla.functions as F
 from nbla._core import Variable
+from nbla.functions import _normalization as normalizations
 from nbla.initializer import (
     ConstantInitializer,
     Initializer,
@@ -97,7 +98,7 @@ def fused_batch_normalization(
     with layer_scope(name, "bn"):
         beta, gamma = _beta_and_gamma(shape, param_init, fix_parameters, no_scale, no_bias)
         mean, var = _running_statistics(shape, param_init)
-    return F.fused_batch_normalization(
+    return normalizations.fused_batch_normalization(
         inp, beta, gamma, mean, var, z, axes, decay_rate, eps, batch_stat, nonlinearity, output_stat
     )
 
@@ -122,7 +123,7 @@ def sync_batch_normalization(
     with layer_scope(name, "bn"):
         beta, gamma = _beta_and_gamma(shape, param_init, fix_parameters, no_scale, no_bias)
         mean, var = _running_statistics(shape, param_init)
-    return F.sync_batch_normalization(
+    return normalizations.sync_batch_normalization(
         inp, beta, gamma, mean, var, comm, group, axes, decay_rate, eps, batch_stat, output_stat
     )
 
@@ -211,8 +212,7 @@ def mean_subtraction(
     with layer_scope(name, "mean_subtraction"):
         mean = untrained("mean", inp.shape[first:])
         count = untrained("t", (1,))
-    centered: Variable = F.mean_subtraction(inp, mean, count, base_axis, update_running_mean)
-    return centered
+    return F.mean_subtraction(inp, mean, count, base_axis, update_running_mean)
 
 
 def spectral_norm(
@@ -236,8 +236,7 @@ def spectral_norm(
     dim = resolve_axis("spectral_norm", "dim", dim, w.shape)
     with layer_scope(name, "spectral-norm"):
         u = untrained("u", (w.shape[dim],), or_default(u_init, NormalInitializer()))
-    normalized: Variable = F.spectral_norm(w, u, dim, itr, eps, test)
-    return normalized
+    return F.spectral_norm(w, u, dim, itr, eps, test)
 
 
 def weight_normalization(
@@ -256,5 +255,4 @@ def weight_normalization(
     g_init = or_default(g_init, WeightNormalizationScaleInitializer(w, dim, eps))
     with layer_scope(name, "wn"):
         g = trainable("g", (w.shape[dim],), g_init, fix_parameters)
-    normalized: Variable = F.weight_normalization(w, g, dim, eps)
-    return normalized
+    return F.weight_normalization(w, g, dim, eps)
