@@ -206,6 +206,12 @@ struct Stack : Composite<schema::Stack> {
     }
     return {concatenate(layers, along)};
   }
+  // One op, so that the next order of gradient does not fill a whole array for each input.
+  Reads grad_reads(const GradQuery&) const override { return {}; }
+  void grad(Grad& g) const override {
+    const Values parts = emit_all(schema::Split{.axis = axis}, {g.dy()});
+    for (int i = 0; i < parts.size(); ++i) g.add(i, parts[i]);
+  }
 };
 NBLA_DEFINE_OP(Stack)
 
