@@ -148,6 +148,11 @@ class Rejects:
         self.pattern = pattern
 
 
+def refused(function, inputs, pattern, **arguments):
+    """A `Rejects` for a RuntimeError that names the function and goes on with ``pattern``."""
+    return Rejects(function, inputs, RuntimeError, f"{function.__name__}: {pattern}", **arguments)
+
+
 class Expected:
     """What the reference says about a case. Inputs, outputs and directions are keyed by position."""
 

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 import nbla as nn
 import nbla.functions as F
-from harness import Case, Rejects, check_op, constant, positive
+from harness import Case, check_op, constant, positive, refused
 
 
 def taps(kernel, sizes, stride, dilation):
@@ -117,10 +117,6 @@ def forward(*inputs, **arguments):
 
 def transposed(*inputs, **arguments):
     return Case(F.deconvolution, deconvolution, inputs, **arguments)
-
-
-def refused(function, inputs, pattern, **arguments):
-    return Rejects(function, inputs, RuntimeError, f"{function.__name__}: {pattern}", **arguments)
 
 
 IMAGE, WEIGHT = (2, 4, 7, 6), (4, 4, 3, 2)

@@ -4,7 +4,7 @@ from scipy.signal import get_window
 
 import nbla as nn
 import nbla.functions as F
-from harness import Case, Rejects, check_op
+from harness import Case, check_op, refused
 
 
 def on_pairs(transform):
@@ -45,10 +45,6 @@ def istft(y_r, y_i, window_size, stride, fft_size, window_type="hanning", center
 
 def framing(window_size, stride, fft_size, **rest):
     return {"window_size": window_size, "stride": stride, "fft_size": fft_size, **rest}
-
-
-def refused(function, inputs, pattern, **arguments):
-    return Rejects(function, inputs, RuntimeError, f"{function.__name__}: {pattern}", **arguments)
 
 
 FRAMINGS = {

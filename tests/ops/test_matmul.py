@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nbla.functions as F
-from harness import Case, Rejects, check_op
+from harness import Case, check_op, refused
 
 
 def affine(x, weight, bias=None, base_axis=1):
@@ -17,10 +17,6 @@ def batch_matmul(a, b, transpose_a=False, transpose_b=False):
 
 def product(a, b, **arguments):
     return Case(F.batch_matmul, batch_matmul, [a, b], **arguments)
-
-
-def refused(function, inputs, pattern, **arguments):
-    return Rejects(function, inputs, RuntimeError, f"{function.__name__}: {pattern}", **arguments)
 
 
 CASES = {

@@ -3,7 +3,7 @@ import pytest
 
 import nbla as nn
 import nbla.functions as F
-from harness import Case, Rejects, check_op, constant
+from harness import Case, check_op, constant, refused
 
 
 def table(function, inputs, y, slopes, **arguments):
@@ -16,10 +16,6 @@ def table(function, inputs, y, slopes, **arguments):
         gradient=lambda dy, *_, **__: dy * slopes,
         **arguments,
     )
-
-
-def refused(function, inputs, pattern, **arguments):
-    return Rejects(function, inputs, RuntimeError, f"{function.__name__}: {pattern}", **arguments)
 
 
 def min_max(x, qr_min, qr_max, *_):
