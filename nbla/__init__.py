@@ -18,10 +18,9 @@ from nbla._core import (
     Variable,
     forward_all,
     get_num_threads,
-    get_plan_mode,
     set_num_threads,
-    set_plan_mode,
 )
+from nbla._explain import explain
 from nbla.auto_forward import auto_forward, get_auto_forward, set_auto_forward
 from nbla.callback import (
     set_function_post_hook,
@@ -54,6 +53,7 @@ from nbla.parameter import (
     parameter_scope,
     save_parameters,
 )
+from nbla.planning import disable_passes, get_memory_budget, get_plan_mode, set_memory_budget, set_plan_mode
 from nbla.random import seed
 from nbla.recompute import recompute, recompute_fn, set_global_recompute
 
@@ -73,12 +73,15 @@ __all__ = [
     "available_contexts",
     "clear_parameters",
     "context_scope",
+    "disable_passes",
+    "explain",
     "forward_all",
     "function",
     "functions",
     "get_auto_forward",
     "get_current_context",
     "get_current_parameter_scope",
+    "get_memory_budget",
     "get_num_threads",
     "get_parameters",
     "get_plan_mode",
@@ -101,6 +104,7 @@ __all__ = [
     "set_function_post_hook",
     "set_function_pre_hook",
     "set_global_recompute",
+    "set_memory_budget",
     "set_num_threads",
     "set_plan_mode",
     "set_solver_post_hook",

@@ -26,6 +26,7 @@ include "tensor.pxi"
 include "nd_array.pxi"
 include "variable.pxi"
 include "function.pxi"
+include "planner.pxi"
 include "solver.pxi"
 
 cpp.install_host()

@@ -258,13 +258,9 @@ cdef extern from "exec/executor.hpp" namespace "nbla::exec":
     cdef enum class Clearing:
         nothing, all_but_saved, all
 
-    cdef enum class PlanMode:
-        off, automatic, always
-
     cdef cppclass Settings:
         ContextPtr context
         bool auto_forward, no_grad, recompute
-        PlanMode plan_mode
 
     cdef cppclass Hooks:
         pass
@@ -279,6 +275,41 @@ cdef extern from "exec/executor.hpp" namespace "nbla::exec":
     Variables grad(Variables&, Variables&, Variables&, CustomRule) except +translate
     void forward_alone(CgFunction&, bool) except +translate
     void backward_alone(shared_ptr[CgFunction], Flags) except +translate
+
+
+cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
+    cdef enum class PlanMode "nbla::exec::plan::Mode":
+        off, automatic, always
+
+    cdef cppclass PlanOptions "nbla::exec::plan::Options":
+        int64_t budget
+        unsigned disabled_passes
+
+    cdef cppclass PlanSettings "nbla::exec::plan::Settings":
+        PlanMode mode
+        PlanOptions options
+
+    cdef cppclass CallReport:
+        bool backward, repeated
+        string owner
+        vector[string] parts, algorithms
+        vector[int64_t] shape
+        double seconds, flops
+
+    cdef struct BlockReport:
+        int64_t offset, bytes
+        int first, last
+
+    cdef cppclass Report:
+        vector[CallReport] calls
+        vector[BlockReport] blocks
+        int64_t arena_bytes, separate_bytes
+
+    PlanSettings& plan_settings "nbla::exec::plan::settings"()
+    vector[string] pass_names() except +translate
+    int64_t plans_made()
+    Clearing likely_clearing(CgVariable&) except +translate
+    Report report(shared_ptr[CgVariable], Clearing) except +translate
 
 
 cdef extern from "solvers/solver.hpp" namespace "nbla":

@@ -97,24 +97,6 @@ def set_recompute(recompute):
     cpp.settings().recompute = bool(recompute)
 
 
-# In the order of PlanMode.
-cdef tuple PLAN_MODES = ("off", "auto", "always")
-
-
-def get_plan_mode():
-    return PLAN_MODES[<int>cpp.settings().plan_mode]
-
-
-def set_plan_mode(mode):
-    """Plan graphs that are worth it (``"auto"``), every graph (``"always"``) or none (``"off"``)."""
-    if mode not in PLAN_MODES:
-        raise ValueError(f"the plan mode (NBLA_PLAN) must be 'off', 'auto' or 'always', got {mode!r}")
-    cpp.settings().plan_mode = <cpp.PlanMode><int>PLAN_MODES.index(mode)
-
-
-set_plan_mode(os.environ.get("NBLA_PLAN") or "auto")
-
-
 def set_function_seed(uint64_t seed, uint64_t draws=0):
     """Restart the stream of the functions with ``seed=-1``, as it is after ``draws`` draws."""
     (&cpp.shared_random_stream())[0] = cpp.RandomStream(seed, draws)

@@ -20,13 +20,17 @@ cdef list from_variables(cpp.Variables& variables):
     return [wrap_variable(variables[i]) for i in range(variables.size())]
 
 
+cdef cpp.Clearing to_clearing(clear_buffer, clear_no_need_grad) except *:
+    if clear_buffer:
+        return cpp.Clearing.all
+    return cpp.Clearing.all_but_saved if clear_no_need_grad else cpp.Clearing.nothing
+
+
 def forward_all(variables, clear_buffer=False, clear_no_need_grad=False, function_pre_hook=None,
                 function_post_hook=None):
     """`Variable.forward` for several variables in one pass, so that what they share runs once."""
     cdef cpp.Variables roots = to_variables(variables, "variables")
-    cdef cpp.Clearing clearing = cpp.Clearing.nothing
-    if clear_buffer or clear_no_need_grad:
-        clearing = cpp.Clearing.all if clear_buffer else cpp.Clearing.all_but_saved
+    cdef cpp.Clearing clearing = to_clearing(clear_buffer, clear_no_need_grad)
     before, after = with_global_hooks(
         function_pre_hook, function_post_hook, function_pre_hooks, function_post_hooks)
     cpp.forward(roots, clearing, cpp.function_hooks(before, after))

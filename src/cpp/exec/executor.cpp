@@ -1,5 +1,7 @@
 #include "exec/executor.hpp"
 
+#include "exec/plan/planner.hpp"
+
 namespace nbla::exec {
 
 Settings& settings() {
@@ -37,9 +39,10 @@ Variables call(OpPtr op, const Variables& inputs, NodeOptions options, bool impe
 
 void forward(const Variables& roots, Clearing clearing, const Hooks& hooks) {
   const Schedule schedule = Schedule::forward(roots, clearing);
+  const plan::Pass planned = hooks ? plan::Pass() : plan::plan_forward(roots, clearing, schedule);
   for (int task = 0; task < schedule.size(); ++task) schedule.node(task).draw();
   const Moment began = now();
-  interpret(schedule, hooks);
+  planned ? planned() : interpret(schedule, hooks);
   const Moment ended = now();
   for (int task = 0; task < schedule.size(); ++task) {
     schedule.node(task).forward_began = began;
@@ -54,8 +57,10 @@ void backward(const CgVariablePtr& root, NdArrayPtr seed, bool clear_buffer, con
   const auto holder = std::make_shared<Variable>(root->shape());
   holder->set_grad(seed ? std::move(seed) : root->variable()->grad());
   const Schedule schedule = Schedule::backward(root, holder, clear_buffer);
+  for (int task = 0; task < schedule.size(); ++task) check_shapes(schedule, task);
   restore_cleared(schedule);
-  interpret(schedule, hooks);
+  const plan::Pass planned = hooks ? plan::Pass() : plan::plan_backward(root, clear_buffer, schedule);
+  planned ? planned() : interpret(schedule, hooks);
 }
 
 Variables grad(const Variables& outputs, const Variables& seeds, const Variables& inputs,

@@ -6,15 +6,12 @@
 
 namespace nbla::exec {
 
-enum class PlanMode { off, automatic, always };
-
 // The state that decides how calls behave. As in nnabla, there is one for the whole process.
 struct Settings {
   ContextPtr context = std::make_shared<Context>();
   bool auto_forward = false;
   bool no_grad = false;
   bool recompute = false;
-  PlanMode plan_mode = PlanMode::automatic;
 };
 Settings& settings();
 

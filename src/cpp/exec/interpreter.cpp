@@ -135,6 +135,7 @@ void interpret_forward(CgFunction& node, bool repeat) {
 }
 
 void interpret_backward(const Schedule& schedule, int task) {
+  check_shapes(schedule, task);  // a hook or a host's op may have changed one
   if (schedule.node(task).opaque()) return backward_opaque(schedule, task);
   Interpreter machine;
   blaming(schedule.node(task).op()->info().function_name, [&] { backward_task(schedule, task, machine); });

@@ -3,16 +3,19 @@
 #include "ops/base/expressions.hpp"
 
 namespace nbla::exec {
-namespace {
 
-// Kernels trust the shapes that their node was set up for.
-void check_shape(const Variable& slot, const Value& expected) {
-  NBLA_REQUIRE(slot.shape() == expected.shape(),
-               "a variable's shape has changed from {} to {} since the forward pass", expected.shape(),
-               slot.shape());
+void check_shapes(const Schedule& schedule, int task) {
+  const CgFunction& node = schedule.node(task);
+  for (int i = 0; i < node.input_count() + node.output_count(); ++i) {
+    const int slot = schedule.input(task, i).slot;
+    if (slot == Pattern::none) continue;
+    const Value& expected =
+        i < node.input_count() ? node.input_types()[i] : node.output_types()[i - node.input_count()];
+    NBLA_REQUIRE(schedule.slot(slot).shape() == expected.shape(),
+                 "backward: a variable's shape has changed from {} to {} since the forward pass",
+                 expected.shape(), schedule.slot(slot).shape());
+  }
 }
-
-}  // namespace
 
 Values evaluate_node(const CgFunction& node, Machine& machine) {
   Values inputs;
@@ -39,13 +42,11 @@ void backward_task(const Schedule& schedule, int task, Machine& machine) {
   for (int i = 0; i < node.input_count(); ++i) {
     if (schedule.input(task, i).slot == Pattern::none) continue;
     Variable& slot = schedule.slot(schedule.input(task, i).slot);
-    check_shape(slot, query.inputs[i]);
     if (reads.has_input(i)) query.inputs[i] = machine.load({slot}, query.inputs[i].dtype());
   }
   Values outputs = node.output_types(), dys;
   for (int i = 0; i < node.output_count(); ++i) {
     const Pattern::Operand& output = schedule.output(task, i);
-    check_shape(schedule.slot(output.slot), outputs[i]);
     if (reads.has_output(i)) outputs[i] = machine.load({schedule.slot(output.slot)}, outputs[i].dtype());
     const bool has_dy = output.grad_slot != Pattern::none;
     dys.push_back(has_dy ? machine.load({schedule.slot(output.grad_slot), true}, DType::float32) : Value());

@@ -24,6 +24,9 @@ class Machine : public Builder {
   virtual void zero(ArrayOf array) = 0;
 };
 
+// Gradient kernels trust the shapes that their node was set up for, so this must pass before `backward_task`.
+void check_shapes(const Schedule& schedule, int task);
+
 // Neither takes an opaque node, which works on the variables themselves.
 void forward_node(const CgFunction& node, Machine& machine, bool repeat = false);
 void backward_task(const Schedule& schedule, int task, Machine& machine);

@@ -60,6 +60,7 @@ class Schedule::Lifetimes {
 
   void use(Place place, int task) { buffer(place).last_use = task; }
   void keep(Place place) { buffer(place).kept = true; }
+  void save(Place place) { buffer(place).saved = true; }
   void release(Place place) {
     if (schedule_.array(place).use_count() > 1 || schedule_.array(place)->is_window()) return;
     buffer(place).place = place;
@@ -71,6 +72,10 @@ class Schedule::Lifetimes {
     std::erase_if(buffers_, [&](const Buffer& b) {
       return b.kept || b.released == 0 || b.released != schedule_.array(b.place)->buffer()->aliases;
     });
+    for (const Buffer& b : buffers_) {
+      if (b.saved) pattern.saved.push_back(b.place);
+    }
+    std::erase_if(buffers_, [](const Buffer& b) { return b.saved; });
     // A counting sort by task.
     for (const Buffer& b : buffers_) ++pattern.tasks[b.last_use].end_of_drops;
     int total = 0;
@@ -84,7 +89,7 @@ class Schedule::Lifetimes {
     Place place{none};
     int last_use = 0;
     int released = 0;
-    bool kept = false;
+    bool kept = false, saved = false;
   };
   Buffer& buffer(Place place) { return buffers_[schedule_.buffer_of(place)]; }
 
@@ -162,13 +167,14 @@ void Schedule::drop_forward(const Variables& roots, const Walk& order, Clearing 
     for (int i = 0; i < function.input_count(); ++i) {
       if (!function.input(i)) continue;
       lifetimes.use({input(task, i).slot}, task);
-      if (saved.has_input(i)) lifetimes.keep({input(task, i).slot});
+      if (saved.has_input(i)) lifetimes.save({input(task, i).slot});
     }
     for (int i = 0; i < function.output_count(); ++i) {
       const Place place{output(task, i).slot};
       const CgVariable* variable = function.live_output(i);
       lifetimes.use(place, task);
-      if (saved.has_output(i) || is_held(function, i)) continue;
+      if (saved.has_output(i)) lifetimes.save(place);
+      if (is_held(function, i)) continue;
       if (!variable || is_read_only_within(*variable, order)) lifetimes.release(place);
     }
   }

@@ -51,6 +51,7 @@ struct Pattern {
   std::vector<Task> tasks;
   std::vector<Operand> operands;
   std::vector<Place> drops;
+  std::vector<Place> saved;      // forward: what would be dropped too, if the backward pass did not read it
   std::vector<Buffers> buffers;  // of each slot
   int buffer_count = 0;
   bool has_windows = false;

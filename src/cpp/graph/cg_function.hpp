@@ -98,6 +98,7 @@ class CgFunction : public std::enable_shared_from_this<CgFunction> {
 
   // The write clock around the last forward pass that ran this node.
   core::Moment forward_began = 0, forward_ended = 0;
+  std::shared_ptr<void> plans;  // the planner's, for passes that start here
   std::shared_ptr<void> host_data;
 
  private:

@@ -1,0 +1,67 @@
+# The planner's settings and reports. nbla.planning and nbla.explain are their public faces.
+
+# In the order of PlanMode.
+cdef tuple PLAN_MODES = ("off", "auto", "always")
+
+
+def get_plan_mode():
+    return PLAN_MODES[<int>cpp.plan_settings().mode]
+
+
+def set_plan_mode(mode):
+    if mode not in PLAN_MODES:
+        raise ValueError(f"the plan mode (NBLA_PLAN) must be 'off', 'auto' or 'always', got {mode!r}")
+    cpp.plan_settings().mode = <cpp.PlanMode><int>PLAN_MODES.index(mode)
+
+
+def get_memory_budget():
+    return cpp.plan_settings().options.budget
+
+
+def set_memory_budget(int64_t size):
+    cpp.plan_settings().options.budget = size
+
+
+def pass_names():
+    return cpp.pass_names()
+
+
+def disable_passes(names):
+    known, bits = pass_names(), 0
+    for name in names:
+        if name not in known:
+            raise ValueError(f"a pass (NBLA_DISABLE_PASSES) must be one of {', '.join(known)}, got {name!r}")
+        bits |= 1 << known.index(name)
+    cpp.plan_settings().options.disabled_passes = bits
+
+
+def plans_made():
+    return cpp.plans_made()
+
+
+cdef dict from_call_report(cpp.CallReport& call):
+    return {
+        "backward": call.backward,
+        "repeated": call.repeated,
+        "function": call.owner,
+        "ops": tuple(call.parts),
+        "kernels": tuple(call.algorithms),
+        "shape": tuple(call.shape),
+        "seconds": call.seconds,
+        "flops": call.flops,
+    }
+
+
+def plan_report(Variable variable not None, clear_buffer, clear_no_need_grad):
+    if variable.parent is None:
+        raise RuntimeError("explain: the variable is not the output of a function")
+    cdef cpp.Clearing clearing = to_clearing(clear_buffer, clear_no_need_grad)
+    if clear_buffer is None and clear_no_need_grad is None:
+        clearing = cpp.likely_clearing(deref(variable.variable))
+    cdef cpp.Report report = cpp.report(variable.variable, clearing)
+    return {
+        "calls": [from_call_report(report.calls[i]) for i in range(report.calls.size())],
+        "blocks": report.blocks,
+        "arena_bytes": report.arena_bytes,
+        "separate_bytes": report.separate_bytes,
+    }

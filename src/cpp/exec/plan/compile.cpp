@@ -1,0 +1,82 @@
+#include "exec/plan/passes/passes.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+struct Pass {
+  const char* name;
+  void (*rewrite)(Program&);  // null for those that are part of making the calls
+};
+
+constexpr Pass passes[] = {{"constants", fold_constants},
+                           {"simplify", simplify},
+                           {"attention", fuse_attention},
+                           {"weight_gradients", merge_weight_gradients},
+                           {"sink_views", sink_views},
+                           {"fold_normalization", fold_normalization},
+                           {"epilogues", fuse_epilogues},
+                           {"pack_weights", pack_weights},
+                           {"recompute", recompute_values},
+                           {"chains", fuse_chains},
+                           {"layouts", nullptr},
+                           {"in_place", nullptr}};
+
+bool is_enabled(std::string_view name, const Options& options) {
+  return !(options.disabled_passes >> (std::ranges::find(passes, name, &Pass::name) - passes) & 1);
+}
+
+// Taken before any pass has run, so that a replay does just what the interpreter would have.
+void prepare_replay(const Trace& traced, Plan& plan) {
+  const Program& program = traced.program;
+  std::vector<int> results;
+  for (const Deferred& array : traced.deferred) results.push_back(array.value);
+  plan.replay_steps = steps_for(program.steps, results, program.types.size());
+  std::vector<bool> needed(program.types.size());
+  for (const int result : results) needed[result] = true;
+  for (const Step& step : plan.replay_steps) {
+    for (const int input : step.inputs) {
+      if (input != none) needed[input] = true;
+    }
+  }
+  for (const Stage& stage : program.stages) {
+    std::vector<Load>& loads = plan.replay_loads.emplace_back();
+    std::ranges::copy_if(stage.loads, std::back_inserter(loads),
+                         [&](const Load& load) { return needed[load.value]; });
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names;
+  for (const Pass& pass : passes) names.emplace_back(pass.name);
+  return names;
+}
+
+std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward, Moment steady_since,
+                              const Options& options) {
+  std::optional<Trace> traced = trace(forward, backward, steady_since);
+  if (!traced) return nullptr;
+  auto plan = std::make_shared<Plan>();
+  plan->options = options;
+  if (!traced->deferred.empty()) {
+    prepare_replay(*traced, *plan);
+    plan->backward_pattern = backward->pattern();
+  }
+  plan->deferred = std::move(traced->deferred);
+  plan->guards = std::move(traced->guards);
+
+  Program& program = traced->program;
+  remove_dead_code(program);
+  for (const Pass& pass : passes) {
+    if (!pass.rewrite || !is_enabled(pass.name, options)) continue;
+    pass.rewrite(program);
+    remove_dead_code(program);
+  }
+  assign_layouts(program, is_enabled("layouts", options), *plan);
+  fit_budget(*plan, is_enabled("in_place", options));
+  schedule_releases(*plan);
+  return plan;
+}
+
+}  // namespace nbla::exec::plan

@@ -1,0 +1,180 @@
+#include "schema/attention.hpp"
+
+#include "exec/plan/passes/passes.hpp"
+#include "schema/arithmetic.hpp"
+#include "schema/matmul.hpp"
+#include "schema/reduction.hpp"
+#include "schema/shape.hpp"
+#include "schema/softmax.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+struct Attention {
+  int q, keys, v, mask = none;  // `keys` is k^T
+  double scale = 1;
+  const Step* output = nullptr;
+
+  // The gradient's steps, if the program has them.
+  int dy = none;
+  const Step *dq = nullptr, *dkeys = nullptr, *dv = nullptr;
+  int log_sums = none;
+};
+
+class Matcher {
+ public:
+  explicit Matcher(const Program& program) : program_(program), uses_(program) {}
+
+  std::optional<Attention> around(const Step& softmax) const {
+    const int p = softmax.outputs[0];
+    const Shape& scores = program_.shape(p);
+    if (scores.ndim() < 2 || scores.ndim() > 4 || scores.count() == 0 || uses_.escapes(p) ||
+        scores.axis(match<schema::Softmax>(&softmax)->axis) != scores.ndim() - 1) {
+      return std::nullopt;
+    }
+    Attention found{none, none, none};
+    int value = softmax.inputs[0];
+    if (const Step* sum = private_step<schema::Add2>(value)) {
+      const int side = comes_from_product(sum->inputs[0]) ? 0 : 1;
+      value = sum->inputs[side];
+      found.mask = sum->inputs[1 - side];
+    }
+    if (const Step* scaling = private_step<schema::MulScalar>(value)) {
+      found.scale = match<schema::MulScalar>(scaling)->val;
+      value = scaling->inputs[0];
+    }
+    const Step* product = private_step<schema::MatMul>(value);
+    found.output = uses_.readers(p)[0];
+    if (!is_product(product) || !is_product(found.output) || found.output->inputs[0] != p ||
+        found.output->inputs[1] == p || found.output->stage != softmax.stage) {
+      return std::nullopt;
+    }
+    found.q = product->inputs[0];
+    found.keys = product->inputs[1];
+    found.v = found.output->inputs[1];
+    const auto fits = [&](int operand) {
+      const Shape& shape = program_.shape(operand);
+      return shape.count() > 0 && shape.slice(0, shape.ndim() - 2) == scores.slice(0, scores.ndim() - 2);
+    };
+    if (program_.shape(value) != scores || !fits(found.q) || !fits(found.keys) || !fits(found.v))
+      return std::nullopt;
+    // The kernels read a mask's rows as they are.
+    if (found.mask != none &&
+        (program_.shape(found.mask).empty() || program_.shape(found.mask).dim(-1) != scores.dim(-1))) {
+      return std::nullopt;
+    }
+    if (uses_.readers(p).size() > 1 && !match_gradient(p, found)) return std::nullopt;
+    return found;
+  }
+
+ private:
+  template <class Args>
+  const Step* private_step(int value) const {
+    return uses_.only_reader(value) && match<Args>(uses_.producer(value)) ? uses_.producer(value) : nullptr;
+  }
+
+  static bool is_product(const Step* step) { return match<schema::MatMul>(step) && step->inputs[2] == none; }
+
+  bool comes_from_product(int value) const {
+    const Step* scaling = private_step<schema::MulScalar>(value);
+    return private_step<schema::MatMul>(scaling ? scaling->inputs[0] : value);
+  }
+
+  // A value as a transposition of another; with the identity if it is none.
+  std::pair<int, IntList> as_transposition(int value) const {
+    const auto* transposition = match<schema::Transpose>(uses_.producer(value));
+    if (!transposition) return {value, iota(program_.shape(value).ndim())};
+    return {uses_.producer(value)->inputs[0], transposition->axes};
+  }
+
+  bool is_transpose_of(int a, int b) const {
+    auto swapped = as_transposition(b);
+    IntList& axes = swapped.second;
+    std::swap(axes[axes.size() - 1], axes[axes.size() - 2]);
+    return as_transposition(a) == swapped;
+  }
+
+  template <class Args>
+  const Step* next(const Step* step) const {
+    const Step* reader = step ? uses_.only_reader(step->outputs[0]) : nullptr;
+    return match<Args>(reader) ? reader : nullptr;
+  }
+
+  // With dp = dy v^T and ds = scale p (dp - sum(dp p)):  dv = p^T dy,  dq = ds k,  dk^T = q^T ds.
+  bool match_gradient(int p, Attention& found) const {
+    const auto readers = uses_.readers(p);
+    if (readers.size() != 4) return false;
+    const Step *turned = readers[1], *weighted = readers[2], *gradient = readers[3];
+    found.dv = next<schema::MatMul>(turned);
+    if (!is_product(found.dv) || !is_transpose_of(found.dv->inputs[0], p) || !match<schema::Mul2>(weighted))
+      return false;
+    found.dy = found.dv->inputs[1];
+    const int dp = weighted->inputs[0];
+    const Step* spread = uses_.producer(dp);
+    if (!is_product(spread) || spread->inputs[0] != found.dy ||
+        !is_transpose_of(spread->inputs[1], found.v) || uses_.readers(dp).size() != 2 || uses_.escapes(dp)) {
+      return false;
+    }
+    const Step *total = next<schema::SumOver>(weighted), *difference = next<schema::Sub2>(total);
+    if (!difference || difference->inputs[0] != dp || next<schema::Mul2>(difference) != gradient ||
+        match<schema::SumOver>(total)->axes != IntList{program_.shape(p).ndim() - 1}) {
+      return false;
+    }
+    const Step* scaling = next<schema::MulScalar>(gradient);
+    if ((scaling ? match<schema::MulScalar>(scaling)->val : 1) != found.scale) return false;
+    const int ds = (scaling ? scaling : gradient)->outputs[0];
+    if (uses_.readers(ds).size() != 2 || uses_.escapes(ds)) return false;
+    found.dkeys = uses_.readers(ds)[0];
+    found.dq = uses_.readers(ds)[1];
+    return is_product(found.dkeys) && found.dkeys->inputs[1] == ds &&
+           is_transpose_of(found.dkeys->inputs[0], found.q) && is_product(found.dq) &&
+           found.dq->inputs[0] == ds && is_transpose_of(found.dq->inputs[1], found.keys) &&
+           found.dq->stage == found.dv->stage &&
+           program_.shape(found.dy) == program_.shape(found.output->outputs[0]);
+  }
+
+  const Program& program_;
+  Uses uses_;
+};
+
+}  // namespace
+
+void fuse_attention(Program& program) {
+  if (std::ranges::none_of(program.steps, [](const Step& step) { return match<schema::Softmax>(&step); }))
+    return;
+  const Matcher matcher(program);
+  std::unordered_map<const Step*, std::shared_ptr<Attention>> ends;  // by the steps that give their results
+  for (const Step& step : program.steps) {
+    const std::optional<Attention> found =
+        match<schema::Softmax>(&step) ? matcher.around(step) : std::nullopt;
+    if (!found) continue;
+    const auto attention = ends[found->output] = std::make_shared<Attention>(*found);
+    if (found->dv) ends[found->dv] = ends[found->dq] = ends[found->dkeys] = attention;
+  }
+  Rewriter rewriter(program);
+  for (const Step& step : program.steps) {
+    const auto end = ends.find(&step);
+    if (end == ends.end()) {
+      rewriter.keep(step);
+      continue;
+    }
+    Attention& found = *end->second;
+    Values inputs{rewriter.value(found.q), rewriter.value(found.keys), rewriter.value(found.v),
+                  rewriter.value(found.mask)};
+    rewriter.stand_in_for(step);
+    if (&step == found.output) {
+      const Values results = emit_all(schema::Attention{.scale = found.scale}, inputs);
+      rewriter.replace(step.outputs[0], results[0]);
+      found.log_sums = StepRecorder::id(results[1]);
+    } else if (&step == found.dv) {  // the first of the three
+      inputs.append(Values{rewriter.value(found.dy), rewriter.value(found.log_sums)});
+      const Values results = emit_all(schema::AttentionGradient{.scale = found.scale}, inputs);
+      rewriter.replace(found.dq->outputs[0], results[0]);
+      rewriter.replace(found.dkeys->outputs[0], results[1]);
+      rewriter.replace(found.dv->outputs[0], results[2]);
+    }
+  }
+  rewriter.finish();
+}
+
+}  // namespace nbla::exec::plan

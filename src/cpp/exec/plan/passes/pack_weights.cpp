@@ -1,0 +1,182 @@
+#include <list>
+#include <set>
+
+#include "exec/plan/passes/passes.hpp"
+#include "exec/plan/passes/products.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+constexpr int weights_input = ProductOp::weights_input, bias_input = ProductOp::bias_input;
+
+class PackWeights final : public KernelOp {
+ public:
+  PackWeights(OpPtr product, const Shape& data, const Shape& weights, const Shape& result)
+      : product_(std::move(product)) {
+    call_.in = {{Layout::dense(data), DType::float32, nullptr},
+                {Layout::dense(weights), DType::float32, nullptr}};
+    call_.out = {{Layout::dense(result), DType::float32, nullptr}};
+  }
+
+  int64_t floats() const { return inner().packed_floats(call_); }
+
+  const OpInfo& info() const override { return description; }
+  Types infer(const Values&) const override { return {{{floats()}}}; }
+  void arrange(Arrangement& arrangement) const override {
+    const Types types{{call_.out[0].shape}};
+    Arrangement own({&call_.in[0], &arrangement.input(0)}, types);
+    inner().arrange(own);
+    if (!own.conversion(weights_input)) arrangement.accept_any(0);
+  }
+  void run(const Call& call) const override {
+    Call whole = call_;
+    whole.in[weights_input] = call.in[0];
+    inner().pack(whole, call.out[0].data());
+  }
+
+ private:
+  const ProductOp& inner() const { return static_cast<const ProductOp&>(*product_); }
+
+  static constexpr InputInfo inputs[] = {{.name = "weight"}};
+  static constexpr OpInfo description{
+      .class_name = "PackWeights", .function_name = "pack_weights", .inputs = inputs, .internal = true};
+
+  OpPtr product_;
+  Call call_;
+};
+
+// The product behind a step, with whatever epilogue it has.
+std::optional<FinishedProduct> finished(const Step& step) {
+  if (const auto* op = dynamic_cast<const FinishedProduct*>(step.op.get())) return *op;
+  return as_product(&step) ? std::optional(FinishedProduct(step.op, {})) : std::nullopt;
+}
+
+// Products that can use the same packed weights.
+struct Family {
+  const Step* first;
+  OpPtr product;
+  int members = 0;
+  Value packed = {};
+};
+
+class Packer {
+ public:
+  explicit Packer(Program& program) : program_(program) {}
+
+  void run() {
+    const std::vector<bool> steady = steady_values(program_);
+    std::unordered_map<const Step*, Family*> families;
+    for (const Step& step : program_.steps) {
+      if (const auto op = finished(step); op && can_pack(step, *op))
+        ++(families[&step] = &family_of(step, *op))->members;
+    }
+    if (families.empty()) return;
+    Rewriter rewriter(program_);
+    for (const Step& step : program_.steps) {
+      const auto found = families.find(&step);
+      if (found == families.end() || (found->second->members == 1 && !steady[step.inputs[weights_input]])) {
+        rewriter.keep(step);
+      } else {
+        use_packed(step, *found->second, rewriter);
+      }
+    }
+    rewriter.finish();
+  }
+
+ private:
+  // Whether a batch of products is taken as one depends on layouts, which are not known yet.
+  bool can_pack(const Step& step, const FinishedProduct& op) const {
+    const Shape &data = program_.shape(step.inputs[0]), &result = program_.shape(step.outputs[0]);
+    const bool batched = static_cast<const ProductOp&>(*op.product()).channel_axis(result.ndim()) != 1;
+    return !batched && data.count() > 0 && result.count() > 0;
+  }
+
+  Family& family_of(const Step& step, const FinishedProduct& op) {
+    auto& candidates = by_weights_[step.inputs[weights_input]];
+    for (Family& family : candidates) {
+      if (family.first->stage == step.stage &&
+          program_.shape(family.first->inputs[0]) == program_.shape(step.inputs[0]) &&
+          &family.product->info() == &op.product()->info() &&
+          family.product->arguments() == op.product()->arguments()) {
+        return family;
+      }
+    }
+    return candidates.emplace_back(Family{&step, op.product()});
+  }
+
+  void use_packed(const Step& step, Family& family, Rewriter& rewriter) {
+    rewriter.stand_in_for(step);
+    Values inputs;
+    for (const int input : step.inputs) inputs.push_back(rewriter.value(input));
+    if (!family.packed) {
+      const auto pack = std::make_shared<PackWeights>(
+          family.product, inputs[0].shape(), inputs[weights_input].shape(), program_.shape(step.outputs[0]));
+      if (pack->floats() == 0) return rewriter.keep(step);
+      family.packed = emit_all(pack, {inputs[weights_input]})[0];
+    }
+    FinishedProduct::Finish finish = finished(step)->finish();
+    finish.packed_from = std::exchange(inputs[weights_input], family.packed).shape();
+    rewriter.replace(step.outputs[0],
+                     emit_all(std::make_shared<FinishedProduct>(family.product, finish), inputs)[0]);
+  }
+
+  Program& program_;
+  std::unordered_map<int, std::list<Family>> by_weights_;
+};
+
+std::shared_ptr<Derivation> derivation_of(int result, const Program& program, const Uses& uses,
+                                          const std::unordered_map<int, Load>& loads) {
+  auto derivation = std::make_shared<Derivation>(Derivation{{}, {}, {}, result});
+  std::set<const Step*> steps;  // by address, which is their order
+  std::set<int> seen{none, result};
+  for (std::vector<int> open{result}; !open.empty();) {
+    const int value = open.back();
+    open.pop_back();
+    if (const Step* step = uses.producer(value)) {
+      steps.insert(step);
+      std::ranges::copy_if(step->inputs, std::back_inserter(open),
+                           [&](int input) { return seen.insert(input).second; });
+    } else if (program.constants.contains(value)) {
+      derivation->constants[value] = program.constants.at(value);
+    } else {
+      derivation->sources.push_back(loads.at(value));
+    }
+  }
+  for (const Step* step : steps) derivation->steps.push_back(*step);
+  return derivation;
+}
+
+// Weights and biases that are computed from steady arrays become loads with a derivation.
+void hoist_steady_operands(Program& program) {
+  const std::vector<bool> steady = steady_values(program);
+  const Uses uses(program);
+  std::unordered_map<int, Load> loads;
+  for (const Load& load : program.stages[0].loads) loads.emplace(load.value, load);
+  std::unordered_map<int, int> hoisted;
+  for (Step& step : program.steps) {
+    if (!finished(step)) continue;
+    for (const int operand : {weights_input, bias_input}) {
+      int& value = step.inputs[operand];
+      if (value == none || !steady[value] || !uses.producer(value) || is_view(*uses.producer(value)))
+        continue;
+      const auto [entry, is_new] = hoisted.try_emplace(value);
+      if (is_new) {
+        entry->second = program.add_value(TensorType(program.types[value]));
+        program.stages[0].loads.push_back({.value = entry->second,
+                                           .type = program.types[value],
+                                           .order = iota(program.shape(value).ndim()),
+                                           .derivation = derivation_of(value, program, uses, loads)});
+      }
+      value = entry->second;
+    }
+  }
+}
+
+}  // namespace
+
+void pack_weights(Program& program) {
+  Packer(program).run();
+  hoist_steady_operands(program);
+}
+
+}  // namespace nbla::exec::plan

@@ -1,0 +1,151 @@
+#include "exec/plan/passes/passes.hpp"
+#include "ops/base/chain.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+// Smaller values stay in the caches, and keeping them costs little.
+constexpr int64_t least_elements = 1 << 15;
+// Computing a value again is cheap while it is bound by memory, and reads no more than this many large
+// arrays.
+constexpr int most_sources = 2;
+constexpr int most_steps = 12;
+
+bool is_elementwise(const Step& step) {
+  const auto* op = dynamic_cast<const ChainOp*>(step.op.get());
+  return op && !op->chain().reduces();
+}
+
+class Recomputation {
+ public:
+  explicit Recomputation(Program& program)
+      : program_(program), uses_(program), recipes_(program.types.size()) {}
+
+  void run() {
+    for (const Step& step : program_.steps) {
+      if (!program_.is_backward(step)) choose(step);
+    }
+    for (const Step& step : program_.steps) {
+      Step rewritten = step;
+      if (program_.is_backward(step)) repeat_inputs(rewritten);
+      rewriter_.keep(std::move(rewritten));
+    }
+    rewriter_.finish();
+  }
+
+ private:
+  // How a value of the forward pass can be had in the backward pass without being kept.
+  struct Recipe {
+    bool exists = false;
+    int steps = 0;
+    Ids sources;  // the large values that it reads
+  };
+  using Copies = std::unordered_map<int, int>;
+
+  // Whether a value is there in the backward pass in any case.
+  bool is_at_hand(int value) const {
+    if (!uses_.producer(value) || uses_.escapes(value)) return true;
+    return std::ranges::any_of(uses_.readers(value), [&](const Step* reader) {
+      return program_.is_backward(*reader) || (is_view(*reader) && is_read_backward(reader->outputs[0]));
+    });
+  }
+  bool is_read_backward(int value) const {
+    const auto readers = uses_.readers(value);
+    return !readers.empty() && program_.is_backward(*readers.back());
+  }
+
+  void choose(const Step& step) {
+    const int result = step.outputs[0];
+    const int64_t size = program_.shape(result).count();
+    Recipe recipe{true, !is_view(step), {}};
+    if (is_view(step) && recipes_[step.inputs[0]].exists) {
+      recipe = recipes_[step.inputs[0]];
+    } else if (step.recompute) {
+      recipe.steps = most_steps;
+    } else if (!is_elementwise(step) || size < least_elements || !add_inputs(step, size, recipe)) {
+      return;
+    }
+    for (const int output : step.outputs) {
+      if (!uses_.escapes(output)) recipes_[output] = recipe;
+    }
+  }
+
+  bool add_inputs(const Step& step, int64_t size, Recipe& recipe) const {
+    const auto add_source = [&](int value) {
+      if (!recipe.sources.contains(value)) recipe.sources.push_back(value);
+    };
+    for (int input : step.inputs) {
+      if (recipes_[input].exists) {
+        recipe.steps += recipes_[input].steps;
+        std::ranges::for_each(recipes_[input].sources, add_source);
+        continue;
+      }
+      // A view costs as much to keep as all that it shows.
+      bool at_hand = is_at_hand(input);
+      while (uses_.producer(input) && is_view(*uses_.producer(input))) {
+        input = uses_.producer(input)->inputs[0];
+        at_hand = at_hand || is_at_hand(input);
+      }
+      if (8 * program_.shape(input).count() <= size) continue;
+      if (!at_hand) return false;
+      add_source(input);
+    }
+    return recipe.steps <= most_steps && recipe.sources.size() <= most_sources;
+  }
+
+  bool has_recipe(int value) const {
+    return value != none && value < std::ssize(recipes_) && recipes_[value].exists;
+  }
+
+  // An elementwise step gets copies of its own, which fuse into it. A kernel needs its operand in memory, and
+  // that copy serves all later kernels too.
+  void repeat_inputs(Step& step) {
+    const bool fuses = dynamic_cast<const ChainOp*>(step.op.get());
+    for (int& input : step.inputs) {
+      if (!has_recipe(input)) continue;
+      const bool costly = recipes_[input].steps >= most_steps ||
+                          (recipes_[input].sources.size() > 1 && in_memory_.contains(input));
+      input = repeat(input, step, fuses && !costly ? fused_ : in_memory_);
+    }
+    if (!fuses && !is_view(step)) fused_ = {};
+  }
+
+  int repeat(int wanted, const Step& reader, Copies& copies) {
+    for (std::vector<int> open{wanted}; !open.empty();) {
+      if (copies.contains(open.back())) {
+        open.pop_back();
+        continue;
+      }
+      Step step = *uses_.producer(open.back());
+      const size_t depth = open.size();
+      for (int& input : step.inputs) {
+        if (!has_recipe(input)) continue;
+        const auto copy = copies.find(input);
+        if (copy == copies.end())
+          open.push_back(input);
+        else
+          input = copy->second;
+      }
+      if (open.size() > depth) continue;
+      for (int& output : step.outputs)
+        output = copies[output] = program_.add_value(TensorType(program_.types[output]));
+      step.stage = reader.stage;
+      rewriter_.keep(std::move(step));
+    }
+    return copies.at(wanted);
+  }
+
+  Program& program_;
+  const Uses uses_;
+  Rewriter rewriter_{program_};
+  std::vector<Recipe> recipes_;
+  Copies fused_, in_memory_;
+};
+
+}  // namespace
+
+void recompute_values(Program& program) {
+  if (!program.stages.front().backward && program.stages.back().backward) Recomputation(program).run();
+}
+
+}  // namespace nbla::exec::plan

@@ -1,0 +1,105 @@
+#include "exec/plan/passes/passes.hpp"
+#include "ops/base/expressions.hpp"
+#include "schema/shape.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+size_t mixed(size_t hash, size_t value) { return (hash ^ value) * 0x9e3779b97f4a7c15u + (hash >> 29); }
+
+// What makes two steps the same. Steps of different stages never are: sharing would keep a result for long.
+struct Identity {
+  const OpInfo* info;
+  Ids inputs;
+  Arguments arguments;
+  int stage;
+
+  bool operator==(const Identity&) const = default;
+};
+
+struct IdentityHash {
+  size_t operator()(const Identity& step) const {
+    size_t hash = mixed(reinterpret_cast<size_t>(step.info), step.stage);
+    for (const int input : step.inputs) hash = mixed(hash, input);
+    for (const Argument& argument : step.arguments) {
+      if (const auto* list = std::get_if<IntList>(&argument)) {
+        for (const int64_t item : *list) hash = mixed(hash, item);
+      }
+      if (const auto* number = std::get_if<double>(&argument))
+        hash = mixed(hash, std::bit_cast<size_t>(*number));
+      if (const auto* number = std::get_if<int64_t>(&argument)) hash = mixed(hash, *number);
+    }
+    return hash;
+  }
+};
+
+void merge_equal_steps(Program& program) {
+  const Uses uses(program);
+  Rewriter rewriter(program);
+  std::unordered_map<Identity, const Step*, IdentityHash> seen;
+  std::vector<bool> merged(program.types.size());
+  for (const Step& step : program.steps) {
+    // A step can have a twin only if its inputs have other readers.
+    const auto is_shared = [&](int input) {
+      return input == none || uses.readers(input).size() > 1 || merged[rewriter.current(input)];
+    };
+    if (!step.op->argument_struct() || !std::ranges::all_of(step.inputs, is_shared)) {
+      rewriter.keep(step);
+      continue;
+    }
+    Identity identity{&step.op->info(), step.inputs, step.op->arguments(), step.stage};
+    for (int& input : identity.inputs) input = rewriter.current(input);
+    const auto [first, is_new] = seen.try_emplace(std::move(identity), &step);
+    if (is_new) rewriter.keep(step);
+    for (int i = 0; i < step.outputs.size(); ++i) {
+      rewriter.replace(step.outputs[i], first->second->outputs[i]);
+      merged[first->second->outputs[i]] = true;
+    }
+  }
+  rewriter.finish();
+}
+
+// A reshape or transposition, as one step from the first value that is not itself such a view.
+struct Source {
+  int value = none;
+  IntList axes;  // empty for a reshape
+};
+
+void merge_views(Program& program) {
+  Rewriter rewriter(program);
+  std::unordered_map<int, Source> sources;
+  for (const Step& step : program.steps) {
+    const auto* transposition = match<schema::Transpose>(&step);
+    if (match<schema::Identity>(&step)) {
+      rewriter.replace(step.outputs[0], step.inputs[0]);
+      continue;
+    }
+    if (!transposition && !match<schema::Reshape>(&step)) {
+      rewriter.keep(step);
+      continue;
+    }
+    Source source{rewriter.current(step.inputs[0]), {}};
+    const Shape shape = program.shape(step.outputs[0]);
+    for (int i = 0; transposition && i < shape.ndim(); ++i)
+      source.axes.push_back(shape.axis(transposition->axes[i]));
+    const auto earlier = sources.find(source.value);
+    if (earlier != sources.end() && earlier->second.axes.empty() == source.axes.empty()) {
+      source = {earlier->second.value, Shape(earlier->second.axes).permuted(source.axes)};
+    }
+    rewriter.stand_in_for(step);
+    const Value x = rewriter.value(source.value);
+    const Value view = source.axes.empty() ? reshape(x, shape) : transpose(x, source.axes);
+    rewriter.replace(step.outputs[0], view);
+    if (StepRecorder::id(view) != source.value) sources[StepRecorder::id(view)] = source;
+  }
+  rewriter.finish();
+}
+
+}  // namespace
+
+void simplify(Program& program) {
+  merge_views(program);
+  merge_equal_steps(program);
+}
+
+}  // namespace nbla::exec::plan

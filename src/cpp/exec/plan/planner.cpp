@@ -1,0 +1,175 @@
+#include "exec/plan/planner.hpp"
+
+#include <list>
+
+#include "exec/plan/run.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+int64_t plan_count = 0;
+
+// What is known about one kind of call on a root.
+struct Entry {
+  Pattern pattern;
+  Clearing clearing = Clearing::nothing;
+  std::optional<Moment> last_call = std::nullopt;
+  std::shared_ptr<Plan> plan = nullptr;
+  bool unplannable = false;
+
+  // The root whose backward(clear_buffer=True) is expected to follow, and how often in a row that went wrong.
+  std::weak_ptr<CgVariable> backward_root = {};
+  int misses = 0;
+};
+using EntryPtr = std::shared_ptr<Entry>;
+
+// The calls that a root has seen, latest first. It lives on the root's function, and dies with the graph.
+using History = std::list<EntryPtr>;
+constexpr size_t most_entries = 6;
+constexpr int most_misses = 2;
+
+History& history_of(CgFunction& node) {
+  if (!node.plans) node.plans = std::make_shared<History>();
+  return *static_cast<History*>(node.plans.get());
+}
+
+EntryPtr entry_for(CgFunction& node, const Schedule& schedule) {
+  History& history = history_of(node);
+  const auto found = std::ranges::find_if(
+      history, [&](const EntryPtr& entry) { return entry->pattern == schedule.pattern(); });
+  if (found != history.end()) {
+    history.splice(history.begin(), history, found);
+  } else {
+    history.push_front(std::make_shared<Entry>(Entry{schedule.pattern()}));
+    if (history.size() > most_entries) history.pop_back();
+  }
+  return history.front();
+}
+
+// Peak memory includes the first step, so a graph does not wait for its second run if it is asked to save
+// memory, or if it is so large that planning costs little beside running it.
+bool is_worth_planning_at_once(const Schedule& schedule) {
+  constexpr int64_t elements_per_node = 100'000, elements_in_all = 16'000'000;
+  int64_t elements = 0;
+  bool recomputes = false;
+  for (int task = 0; task < schedule.size(); ++task) {
+    elements += std::min(schedule.node(task).output_slot(0)->shape().count(), elements_in_all);
+    recomputes |= schedule.output(task, 0).recompute;
+  }
+  return settings().mode == Mode::always || settings().options.budget > 0 || recomputes ||
+         elements >= std::min(elements_per_node * schedule.size(), elements_in_all);
+}
+
+Options current_options() {
+  Options options = settings().options;
+  options.isa = active_isa();
+  return options;
+}
+
+Schedule usual_backward(const CgVariablePtr& root) {
+  return Schedule::backward(root, std::make_shared<Variable>(root->shape()), true);
+}
+
+// Weights are expected to stay as they are if nothing is set up to train them, or if they have since the last
+// call.
+Moment steady_since(const Schedule& forward, Clearing clearing, bool trains,
+                    std::optional<Moment> last_call) {
+  if (trains) return 0;
+  const bool inference = clearing == Clearing::all || !forward.node(forward.size() - 1).need_grad();
+  return inference ? now() : last_call.value_or(0);
+}
+
+// Makes the entry's plan if it is due, and says whether there is one to run.
+bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr<Plan>()> make) {
+  if (entry.plan && (entry.plan->options != current_options() || !guards_hold(*entry.plan, schedule)))
+    entry.plan = nullptr;
+  if (!entry.plan && !entry.unplannable && (entry.last_call || is_worth_planning_at_once(schedule))) {
+    entry.plan = make();
+    entry.unplannable = !entry.plan;
+    plan_count += !entry.unplannable;
+  }
+  entry.last_call = now();
+  return entry.plan && !entry.plan->running;
+}
+
+// The run whose deferred values a backward pass would read or drop.
+std::shared_ptr<Run> waiting_run(const Schedule& backward) {
+  for (int slot = 0; slot < backward.slot_count(); ++slot) {
+    if (const auto& recipe = backward.slot(slot).data()->buffer()->recipe())
+      return std::static_pointer_cast<Run>(recipe);
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Settings& settings() {
+  static Settings instance;
+  return instance;
+}
+
+int64_t plans_made() { return plan_count; }
+
+Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& schedule) {
+  if (settings().mode == Mode::off || schedule.size() == 0) return {};
+  const EntryPtr entry = entry_for(schedule.node(schedule.size() - 1), schedule);
+  entry->clearing = clearing;
+  if (!entry->last_call) {
+    const auto trained = std::ranges::find_if(
+        roots, [](const CgVariablePtr& root) { return root->parent() && root->parent()->need_grad(); });
+    if (trained != roots.end()) entry->backward_root = *trained;
+  }
+  const bool ready = prepare(*entry, schedule, [&] {
+    const CgVariablePtr root = entry->backward_root.lock();
+    const bool saves = !schedule.pattern().saved.empty();
+    std::optional<Schedule> backward;
+    if (saves && root && root->parent() && entry->misses < most_misses) backward = usual_backward(root);
+    return compile(&schedule, backward ? &*backward : nullptr,
+                   steady_since(schedule, clearing, saves, entry->last_call), current_options());
+  });
+  if (!ready) return {};
+  const auto run = std::make_shared<Run>(entry->plan);
+  run->on_outcome = [weak = std::weak_ptr(entry)](Run::Outcome outcome, const CgVariablePtr& root) {
+    const EntryPtr planned = weak.lock();
+    if (!planned) return;
+    if (outcome == Run::Outcome::other_backward) planned->backward_root = root;
+    if (outcome == Run::Outcome::as_planned) planned->misses = 0;
+    if (outcome == Run::Outcome::replayed) ++planned->misses;
+    if (outcome == Run::Outcome::other_backward || planned->misses >= most_misses) planned->plan = nullptr;
+  };
+  return [run, &schedule] { run->execute(schedule); };
+}
+
+Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedule) {
+  if (settings().mode == Mode::off || schedule.size() == 0) return {};
+  if (const std::shared_ptr<Run> run = waiting_run(schedule)) {
+    if (run->continues_with(schedule)) {
+      run->on_outcome(Run::Outcome::as_planned, nullptr);
+      return [run, &schedule] { run->execute(schedule); };
+    }
+    run->on_outcome(Run::Outcome::other_backward, clear ? root : nullptr);
+    run->materialize();
+  }
+  const EntryPtr entry = entry_for(*root->parent(), schedule);
+  if (!prepare(*entry, schedule, [&] { return compile(nullptr, &schedule, 0, current_options()); }))
+    return {};
+  return [plan = entry->plan, &schedule] { Run(plan).execute(schedule); };
+}
+
+Clearing likely_clearing(const CgVariable& root) {
+  for (const EntryPtr& entry : history_of(*root.parent())) {
+    if (!entry->pattern.backward) return entry->clearing;
+  }
+  return root.need_grad() ? Clearing::all_but_saved : Clearing::all;
+}
+
+Draft draft_plan(const CgVariablePtr& root, Clearing clearing) {
+  Draft draft{Schedule::forward({root}, clearing), std::nullopt, nullptr};
+  const bool saves = !draft.forward.pattern().saved.empty();
+  if (saves) draft.backward = usual_backward(root);
+  draft.plan = compile(&draft.forward, saves ? &*draft.backward : nullptr,
+                       steady_since(draft.forward, clearing, saves, std::nullopt), current_options());
+  return draft;
+}
+
+}  // namespace nbla::exec::plan

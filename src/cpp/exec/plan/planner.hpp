@@ -1,0 +1,35 @@
+// Decides which calls get a plan, and keeps the plans.
+#pragma once
+
+#include "exec/plan/plan.hpp"
+
+namespace nbla::exec::plan {
+
+enum class Mode { off, automatic, always };
+
+struct Settings {
+  Mode mode = Mode::automatic;
+  Options options;
+};
+Settings& settings();
+
+// A pass that is ready to run; empty if the interpreter is to run it. Making one changes no array.
+using Pass = std::function<void()>;
+
+Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& schedule);
+Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedule);
+
+// How many plans have been made in this process.
+int64_t plans_made();
+
+// The plan that `root` gets with these flags, made afresh, with the schedules that it was made for.
+struct Draft {
+  Schedule forward;
+  std::optional<Schedule> backward;
+  std::shared_ptr<Plan> plan;
+};
+Draft draft_plan(const CgVariablePtr& root, Clearing clearing);
+// The flags of the last forward pass from `root`; before any, the usual ones for training or for inference.
+Clearing likely_clearing(const CgVariable& root);
+
+}  // namespace nbla::exec::plan

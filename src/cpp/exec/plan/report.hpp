@@ -1,0 +1,34 @@
+// A plan as data, for people to read.
+#pragma once
+
+#include "exec/plan/planner.hpp"
+
+namespace nbla::exec::plan {
+
+struct CallReport {
+  bool backward;
+  bool repeated;
+  std::string owner;
+  std::vector<std::string> parts;  // the ops that were fused into it
+  std::vector<std::string> algorithms;
+  std::vector<int64_t> shape;  // of its largest result
+  double seconds, flops;
+};
+
+struct BlockReport {
+  int64_t offset, bytes;
+  int first, last;
+};
+
+struct Report {
+  std::vector<CallReport> calls;
+  std::vector<BlockReport> blocks;  // of the arena
+  int64_t arena_bytes = 0;
+  int64_t separate_bytes = 0;  // results and gradients, which variables take over
+};
+
+// Plans `root` and times the plan on the present values, which it leaves as they are. Raises if the graph
+// cannot be planned.
+Report report(const CgVariablePtr& root, Clearing clearing);
+
+}  // namespace nbla::exec::plan

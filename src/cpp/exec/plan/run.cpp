@@ -1,0 +1,230 @@
+#include "exec/plan/run.hpp"
+
+#include <chrono>
+
+#include "core/host.hpp"
+#include "exec/interpreter.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A host's op may have changed anything since the schedule was made.
+Tensor read(const Load& load, const Schedule& schedule) {
+  const NdArrayPtr array = schedule.array(load.place);
+  NBLA_REQUIRE(array->shape() == load.type.shape,
+               "a variable's shape changed from {} to {} while its graph ran", load.type.shape,
+               array->shape());
+  return array->read(load.type.dtype);
+}
+
+// A plan's calls hold the pointers of the run that is using it.
+class Occupation {
+ public:
+  explicit Occupation(Plan& plan) : plan_(plan) { plan.running = true; }
+  ~Occupation() { plan_.running = false; }
+  Occupation(const Occupation&) = delete;
+
+ private:
+  Plan& plan_;
+};
+
+}  // namespace
+
+bool guards_hold(const Plan& plan, const Schedule& schedule) {
+  return std::ranges::all_of(plan.guards, [&](const Guard& guard) {
+    return guard.backward != schedule.pattern().backward ||
+           schedule.array(guard.place)->dtype() == guard.dtype;
+  });
+}
+
+Run::Run(std::shared_ptr<Plan> plan)
+    : plan_(std::move(plan)), held_(plan_->buffers.size()), memory_(held_.size()) {
+  for (const auto& [buffer, tensor] : plan_->constants) {
+    held_[buffer] = tensor.storage;
+    memory_[buffer] = static_cast<char*>(tensor.base);
+  }
+}
+
+void Run::allocate_arena() {
+  arena_ = Storage(plan_->arena_bytes);
+  for (size_t i = 0; i < memory_.size(); ++i) {
+    const Buffer& buffer = plan_->buffers[i];
+    if (buffer.kind == Buffer::Kind::arena) memory_[i] = static_cast<char*>(arena_.memory()) + buffer.offset;
+  }
+}
+
+void Run::execute(const Schedule& schedule) {
+  const Occupation occupation(*plan_);
+  const bool backward = schedule.pattern().backward;
+  // The backward pass overwrites saved values, so a failed one cannot be tried again on them.
+  awaits_backward_ = false;
+  for (int number = 0; number < std::ssize(plan_->stages); ++number) {
+    const Stage& stage = plan_->stages[number];
+    if (stage.backward != backward) continue;
+    load(number, schedule);
+    // What the last run left is freed first, so that this one can have its memory.
+    for (const Write& write : stage.writes) {
+      SyncedArray& buffer = *schedule.array(write.place)->buffer();
+      if (write.frees_early && !buffer.exposed() && !(backward && buffer.recipe())) buffer.clear();
+    }
+    if (!arena_) allocate_arena();
+    run_calls(number);
+    write(stage, schedule);
+    if (stage.opaque_task == none) continue;
+    backward ? interpret_backward(schedule, stage.opaque_task)
+             : interpret_forward(schedule.node(stage.opaque_task));
+  }
+  awaits_backward_ = !backward;
+}
+
+void Run::load(int stage, const Schedule& schedule) {
+  // An exposed array may change under a value that outlives its stage.
+  const bool outlives = stage + 1 < std::ssize(plan_->stages);
+  for (const Load& load : plan_->stages[stage].loads) {
+    const Operand& port = plan_->ports.at(load.value);
+    Tensor tensor = fetch(load, schedule);
+    const bool fits = tensor.strides == port.view.strides || tensor.is_dense_in(port.view.order());
+    if (!fits || tensor.offset != 0 || (outlives && tensor.storage.exposed()))
+      tensor = tensor.copy(port.view.order(), tensor.dtype);
+    memory_[port.buffer] = static_cast<char*>(tensor.base);
+    held_[port.buffer] = std::move(tensor.storage);
+  }
+  if (plan_->deferred.empty() || measuring_) return;
+  for (const Load& load : plan_->replay_loads[stage])
+    replay_inputs_.emplace_back(load.value, read(load, schedule).stable());
+}
+
+Tensor Run::fetch(const Load& load, const Schedule& schedule) {
+  if (load.derivation) return derive(load, schedule);
+  // A measurement stores nothing, so what its later stages read may not be there.
+  const SyncedArray& buffer = *schedule.array(load.place)->buffer();
+  if (measuring_ && (buffer.cleared() || buffer.recipe()))
+    return Tensor::filled(load.type.shape, load.type.dtype, 0);
+  return read(load, schedule);
+}
+
+Tensor Run::derive(const Load& load, const Schedule& schedule) {
+  const Derivation& derivation = *load.derivation;
+  Plan::Kept& kept = plan_->kept[load.value];
+  bool fresh = static_cast<bool>(kept.result);
+  kept.written_at.resize(derivation.sources.size());
+  for (size_t i = 0; i < derivation.sources.size(); ++i) {
+    const SyncedArray& source = *schedule.array(derivation.sources[i].place)->buffer();
+    fresh &= std::exchange(kept.written_at[i], source.written_at()) == source.written_at();
+    fresh &= !source.exposed() && !source.cleared();
+  }
+  if (fresh) return kept.result;
+  kept.result = {};
+  std::unordered_map<int, Tensor> known = derivation.constants;
+  for (const Load& source : derivation.sources) known[source.value] = read(source, schedule);
+  return kept.result = evaluate(derivation.steps, std::move(known), {&derivation.result, 1})[0].contiguous();
+}
+
+void Run::run_calls(int stage) {
+  // The host's lock is taken back this often, to look for an interrupt.
+  constexpr std::chrono::milliseconds stretch{100};
+  const auto has_more = [&] {
+    return next_call_ < plan_->calls.size() && plan_->calls[next_call_].stage == stage;
+  };
+  while (has_more()) {
+    check_interrupt();
+    const KernelScope kernels(plan_->arena_bytes / sizeof(float) + plan_->calls[next_call_].call.elements());
+    const Clock::time_point deadline = Clock::now() + stretch;
+    do {
+      run_call(plan_->calls[next_call_++]);
+    } while (has_more() && Clock::now() < deadline);
+  }
+}
+
+void Run::run_call(KernelCall& call) {
+  for (int i = 0; i < call.inputs.size(); ++i) {
+    if (call.inputs[i] != none) call.call.in[i].base = memory_[call.inputs[i]];
+  }
+  for (int i = 0; i < call.outputs.size(); ++i) {
+    const int output = call.outputs[i];
+    if (plan_->buffers[output].kind == Buffer::Kind::separate) {
+      held_[output] = Storage(plan_->buffers[output].bytes);
+      memory_[output] = static_cast<char*>(held_[output].memory());
+    }
+    call.call.out[i].base = memory_[output];
+  }
+  if (call.workspace != none) call.call.workspace = memory_[call.workspace];
+  if (!call.is_empty()) blaming(call.owner, [&] { call.kernel().run(call.call); });
+  for (const int buffer : call.releases) held_[buffer] = {};
+}
+
+void Run::write(const Stage& stage, const Schedule& schedule) {
+  // All values are taken first, since one may be a view of an exposed array that another is written to.
+  std::vector<Tensor> values;
+  for (const Write& write : stage.writes) {
+    if (write.value == none) continue;
+    const Operand& port = plan_->ports.at(write.value);
+    values.push_back(Tensor(port.view, port.view.dtype, held_[port.buffer]).stable());
+  }
+  auto value = values.begin();
+  for (const Write& write : stage.writes) {
+    const NdArrayPtr array = schedule.array(write.place);
+    switch (write.kind) {
+      case Write::Kind::store: array->assign(std::move(*value++)); break;
+      case Write::Kind::add: add_to(*array, std::move(*value++), write.dtype); break;
+      case Write::Kind::zero: array->zero(); break;
+      case Write::Kind::clear: array->clear(); break;
+      case Write::Kind::defer:
+        array->buffer()->defer(shared_from_this(), write.dtype);
+        array->buffer()->touch();
+        deferred_.push_back(array->buffer());
+        break;
+    }
+  }
+}
+
+bool Run::continues_with(const Schedule& backward) const {
+  if (!awaits_backward_ || plan_->running || plan_->options.isa != active_isa() ||
+      backward.pattern() != plan_->backward_pattern || !guards_hold(*plan_, backward)) {
+    return false;
+  }
+  for (size_t i = 0; i < deferred_.size(); ++i) {
+    const SyncedArrayPtr& buffer = backward.array({plan_->deferred[i].backward_slot})->buffer();
+    if (buffer->recipe().get() != this || buffer != deferred_[i].lock()) return false;
+  }
+  return true;
+}
+
+void Run::materialize() {
+  on_outcome(Outcome::replayed, nullptr);
+  awaits_backward_ = false;
+  if (!plan_->running) {
+    arena_ = {};
+    held_.clear();
+  }
+  std::vector<int> results;
+  for (const Deferred& array : plan_->deferred) results.push_back(array.value);
+  const std::vector<Tensor> values =
+      evaluate(plan_->replay_steps, {replay_inputs_.begin(), replay_inputs_.end()}, results);
+  for (size_t i = 0; i < deferred_.size(); ++i) {
+    const SyncedArrayPtr buffer = deferred_[i].lock();
+    if (buffer && buffer->recipe().get() == this) buffer->restore(values[i]);
+  }
+}
+
+std::vector<Run::Measurement> Run::measure(const Schedule* forward, const Schedule* backward) {
+  measuring_ = true;
+  allocate_arena();
+  std::vector<Measurement> measurements;
+  for (int stage = 0; stage < std::ssize(plan_->stages); ++stage) {
+    load(stage, plan_->stages[stage].backward ? *backward : *forward);
+    for (; next_call_ < plan_->calls.size() && plan_->calls[next_call_].stage == stage; ++next_call_) {
+      check_interrupt();
+      const KernelScope kernels(0);
+      AlgorithmLog log;
+      const Clock::time_point start = Clock::now();
+      run_call(plan_->calls[next_call_]);
+      measurements.push_back({std::chrono::duration<double>(Clock::now() - start).count(), log.names});
+    }
+  }
+  return measurements;
+}
+
+}  // namespace nbla::exec::plan

@@ -1,0 +1,230 @@
+#include "exec/plan/trace.hpp"
+
+#include <deque>
+
+#include "exec/machine.hpp"
+#include "ops/base/expressions.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+// The trace would have to know what only a run can tell.
+struct Unplannable {};
+
+// What is known of one buffer within the present stage.
+struct Contents {
+  std::optional<Write::Kind> pending;  // what the array itself has not been told yet
+  Value value;                         // stored, or to be added
+  DType dtype = DType::float32;
+  Place place{none};
+  SmallVector<Value, 1> loaded;  // in each dtype that was asked for
+  int last_stored = none;
+  bool was_read = false;
+  bool is_private = false;  // it will be dropped or deferred, so that nobody is promised to see it
+  bool written_by_host = false;
+};
+
+class Tracer final : public Machine {
+ public:
+  explicit Tracer(Moment steady_since) : steady_since_(steady_since) {}
+
+  Trace run(const Schedule* forward, const Schedule* backward) {
+    const Scope scope(*this);
+    if (forward && backward) choose_deferred(*forward, *backward);
+    if (forward) trace_pass(*forward);
+    if (backward && (!forward || !trace_.deferred.empty())) trace_pass(*backward);
+    return std::move(trace_);
+  }
+
+  Values apply(const OpPtr& op, const Values& inputs) override { return recorder_.record(op, inputs); }
+
+  Value load(ArrayOf array, std::optional<DType> dtype) override {
+    Contents& contents = contents_of(*array.get());
+    const Shape& shape = array.slot.shape();
+    if (contents.pending == Write::Kind::clear) throw Unplannable();
+    if (contents.pending == Write::Kind::zero) return constant(shape, 0);
+    if (contents.pending == Write::Kind::store) {
+      return cast(reshape(contents.value, shape), dtype.value_or(contents.value.dtype()));
+    }
+    if (!dtype) {
+      if (contents.written_by_host) throw Unplannable();
+      dtype = array.get()->dtype();
+      trace_.guards.push_back({stage().backward, place_of(array), *dtype});
+    }
+    const Value held = reshape(read(array, contents, *dtype), shape);
+    return contents.pending == Write::Kind::add ? held + reshape(contents.value, shape) : held;
+  }
+
+  void store(ArrayOf array, const Value& value) override {
+    change(array, Write::Kind::store, value, value.dtype());
+  }
+
+  void add(ArrayOf array, const Value& value, DType dtype) override {
+    const Contents& contents = contents_of(*array.get());
+    if (!contents.pending) return change(array, Write::Kind::add, value, dtype);
+    if (contents.pending == Write::Kind::add) {
+      return change(array, Write::Kind::add, reshape(contents.value, value.shape()) + value, dtype);
+    }
+    store(array,
+          cast(contents.pending == Write::Kind::store ? load(array, DType::float32) + value : value, dtype));
+  }
+
+  void zero(ArrayOf array) override { change(array, Write::Kind::zero, {}, DType::float32); }
+
+ private:
+  Stage& stage() { return trace_.program.stages.back(); }
+  Place place_of(ArrayOf array) const { return {schedule_->number_of(array.slot), array.grad}; }
+
+  int number_of(const NdArray& array) {
+    const int number = numbers_.insert(array.buffer().get());
+    if (number == std::ssize(buffers_)) buffers_.emplace_back();
+    return number;
+  }
+  Contents& contents_of(const NdArray& array) { return buffers_[number_of(array)]; }
+
+  Value read(ArrayOf array, Contents& contents, DType dtype) {
+    for (const Value& value : contents.loaded) {
+      if (value.dtype() == dtype) return value;
+    }
+    const SyncedArray& buffer = *array.get()->buffer();
+    const Shape& shape = array.slot.shape();
+    const int id = trace_.program.add_value({shape, dtype});
+    const bool steady = !buffer.exposed() && buffer.written_at() <= steady_since_ &&
+                        contents.last_stored == none && !contents.written_by_host;
+    stage().loads.push_back(
+        {id, {shape, dtype}, place_of(array), buffer.order(shape), contents.last_stored, steady});
+    contents.was_read = true;
+    touched_.push_back(number_of(*array.get()));
+    return contents.loaded.emplace_back(recorder_.value(id));
+  }
+
+  void change(ArrayOf array, Write::Kind kind, const Value& value, DType dtype) {
+    Contents& contents = contents_of(*array.get());
+    contents.pending = kind;
+    contents.value = value;
+    contents.dtype = dtype;
+    contents.place = place_of(array);
+    touched_.push_back(number_of(*array.get()));
+  }
+
+  void choose_deferred(const Schedule& forward, const Schedule& backward) {
+    std::unordered_map<const SyncedArray*, int> dropped;
+    for (const Place place : backward.pattern().drops) {
+      if (!place.grad) dropped[backward.array(place)->buffer().get()] = place.slot;
+    }
+    // A host's op reads and writes real arrays.
+    for (int task = 0; task < forward.size(); ++task) {
+      if (!forward.node(task).opaque()) continue;
+      for_each_operand(forward, task, [&](const NdArray& array) { dropped.erase(array.buffer().get()); });
+    }
+    for (const Place place : forward.pattern().saved) {
+      const auto found = dropped.find(forward.array(place)->buffer().get());
+      if (found != dropped.end()) trace_.deferred.push_back({place.slot, found->second, none});
+    }
+  }
+
+  static void for_each_operand(const Schedule& schedule, int task, FunctionRef<void(const NdArray&)> visit) {
+    for (int i = 0; i < schedule.node(task).input_count() + schedule.node(task).output_count(); ++i) {
+      const Pattern::Operand& operand = schedule.input(task, i);
+      if (operand.slot != none) visit(*schedule.array({operand.slot}));
+      if (operand.grad_slot != none) visit(*schedule.array({operand.grad_slot, true}));
+    }
+  }
+
+  void trace_pass(const Schedule& schedule) {
+    if (schedule.pattern().has_windows) throw Unplannable();
+    schedule_ = &schedule;
+    const bool backward = schedule.pattern().backward;
+    for (const Place place : schedule.pattern().drops) contents_of(*schedule.array(place)).is_private = true;
+    for (const Deferred& array : trace_.deferred) {
+      if (!backward) contents_of(*schedule.array({array.forward_slot})).is_private = true;
+    }
+    begin_stage();
+    first_stage_ = recorder_.model.stage;
+    for (int task = 0; task < schedule.size(); ++task) {
+      trace_task(task);
+      for (const Place place : schedule.drops_after(task)) {
+        change({schedule.slot(place.slot), place.grad}, Write::Kind::clear, {}, DType::float32);
+      }
+    }
+    if (!backward) defer();
+    end_stage();
+  }
+
+  void trace_task(int task) {
+    const CgFunction& node = schedule_->node(task);
+    if (node.op()->kind() == Op::Kind::value_shaped && !stage().backward) throw Unplannable();
+    if (node.opaque()) return call_out(task);
+    recorder_.model.owner = node.op()->info().function_name;
+    recorder_.model.recompute = !stage().backward && schedule_->output(task, 0).recompute;
+    blaming(recorder_.model.owner,
+            [&] { stage().backward ? backward_task(*schedule_, task, *this) : forward_node(node, *this); });
+  }
+
+  void call_out(int task) {
+    for_each_operand(*schedule_, task, [&](const NdArray& array) {
+      contents_of(array).is_private = false;
+      touched_.push_back(number_of(array));
+    });
+    end_stage();
+    for_each_operand(*schedule_, task,
+                     [&](const NdArray& array) { contents_of(array).written_by_host = true; });
+    stage().opaque_task = task;
+    begin_stage();
+  }
+
+  // The values stay known, for the backward pass.
+  void defer() {
+    for (Deferred& array : trace_.deferred) {
+      const Contents& contents = contents_of(*schedule_->array({array.forward_slot}));
+      if (contents.pending != Write::Kind::store) throw Unplannable();
+      array.value = StepRecorder::id(contents.value);
+      stage().writes.push_back(
+          {Write::Kind::defer, {array.forward_slot}, none, contents.dtype, !contents.was_read});
+    }
+  }
+
+  void begin_stage() {
+    recorder_.model.stage = static_cast<int>(trace_.program.stages.size());
+    trace_.program.stages.push_back({.backward = schedule_->pattern().backward});
+  }
+
+  // Anything may happen to the arrays after this, so all that they show is written out and forgotten.
+  void end_stage() {
+    for (const int number : touched_) {
+      Contents& contents = buffers_[number];
+      contents.loaded.clear();
+      const bool cleared = contents.pending == Write::Kind::clear;
+      if (!contents.pending || (contents.is_private && !cleared)) continue;
+      const int value = StepRecorder::id(contents.value);
+      const bool replaced = contents.pending == Write::Kind::store && !contents.was_read &&
+                            recorder_.model.stage == first_stage_ &&
+                            schedule_->array(contents.place)->buffer()->aliases == 1;
+      stage().writes.push_back(
+          {*contents.pending, contents.place, value, contents.dtype, cleared || replaced});
+      contents.last_stored = contents.pending == Write::Kind::store ? value : none;
+      contents.pending.reset();
+      contents.value = {};
+    }
+    touched_.clear();
+  }
+
+  Moment steady_since_;
+  Trace trace_;
+  StepRecorder recorder_{trace_.program, trace_.program.steps};
+  const Schedule* schedule_ = nullptr;
+  int first_stage_ = 0;
+  PointerIndex numbers_;
+  std::deque<Contents> buffers_;
+  std::vector<int> touched_;
+};
+
+}  // namespace
+
+std::optional<Trace> trace(const Schedule* forward, const Schedule* backward, Moment steady_since) try {
+  return Tracer(steady_since).run(forward, backward);
+} catch (const Unplannable&) {
+  return std::nullopt;
+}
+
+}  // namespace nbla::exec::plan

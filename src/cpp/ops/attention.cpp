@@ -1,0 +1,97 @@
+// Operands have up to two leading axes, the same for all, and are not empty.
+#include "kernels/attention.hpp"
+
+#include "ops/base/op.hpp"
+#include "schema/attention.hpp"
+
+namespace nbla::ops {
+namespace {
+
+enum Input { q, keys, v, mask, dy, log_sums };
+
+// The kernels want the features adjacent: the last axis, but for `keys` the one before.
+int feature_axis(int input, int ndim) { return ndim - (input == keys ? 2 : 1); }
+
+// The order that the input has if the kernels can read it so. Results take it too, so that heads which were
+// split off by a transposition are joined again without a copy.
+AxisOrder arrange_input(Arrangement& a, int input) {
+  const Layout& layout = a.input(input);
+  const int axis = feature_axis(input, layout.shape.ndim());
+  if (layout.strides[axis] == 1) {
+    a.accept_any(input);
+    if (layout.order().back() == axis) return layout.order();
+  } else {
+    a.require(input, with_axis_last(layout.shape.ndim(), axis));
+  }
+  return with_axis_last(layout.shape.ndim(), axis);
+}
+
+template <class T>
+kernels::Heads<T> heads(const View& view, bool transposed = false) {
+  IntList strides = view.strides;
+  while (strides.size() < 4) strides.insert(0, 0);
+  return {view.data(), strides[0], strides[1], strides[transposed ? 3 : 2]};
+}
+
+Shape scores_shape(const Shape& queries, const Shape& all_keys) {
+  return queries.with_dim(-1, all_keys.dim(-1));
+}
+
+kernels::Attention describe(const Call& call, double scale) {
+  const Shape scores = scores_shape(call.in[q].shape, call.in[keys].shape);
+  const Shape full = Shape(4 - scores.ndim(), 1) + scores;
+  kernels::Heads<const float> added{};
+  if (call.has(mask)) added = heads<const float>(call.in[mask].with(call.in[mask].broadcast_to(scores)));
+  return {full[0],
+          full[1],
+          full[2],
+          full[3],
+          call.in[q].shape.dim(-1),
+          call.in[v].shape.dim(-1),
+          static_cast<float>(scale),
+          heads<const float>(call.in[q]),
+          heads<const float>(call.in[keys], true),
+          heads<const float>(call.in[v]),
+          added};
+}
+
+double product_flops(const Call& call, int with_keys, int with_values) {
+  const double scores = static_cast<double>(scores_shape(call.in[q].shape, call.in[keys].shape).count());
+  return 2 * scores *
+         static_cast<double>(with_keys * call.in[q].shape.dim(-1) + with_values * call.in[v].shape.dim(-1));
+}
+
+}  // namespace
+
+struct Attention : Kernel<schema::Attention> {
+  Types infer(const Values& in) const override {
+    return {{in[q].shape().with_dim(-1, in[v].dim(-1))}, {in[q].shape().with_dim(-1, 1)}};
+  }
+  void arrange(Arrangement& a) const override {
+    a.produce(0, arrange_input(a, q));
+    arrange_input(a, keys);
+    arrange_input(a, v);
+  }
+  void run(const Call& call) const override {
+    kernels::attention_forward(describe(call, scale), heads<float>(call.out[0]), call.out[1].data());
+  }
+  double flops(const Call& call) const override { return product_flops(call, 1, 1); }
+};
+NBLA_DEFINE_OP(Attention)
+
+struct AttentionGradient : Kernel<schema::AttentionGradient> {
+  Types infer(const Values& in) const override { return {in[q].type(), in[keys].type(), in[v].type()}; }
+  void arrange(Arrangement& a) const override {
+    for (const Input input : {q, keys, v}) a.produce(input, arrange_input(a, input));
+    arrange_input(a, dy);
+  }
+  void run(const Call& call) const override {
+    kernels::attention_backward(
+        describe(call, scale), heads<const float>(call.in[dy]), call.in[log_sums].data(),
+        {heads<float>(call.out[q]), heads<float>(call.out[keys], true), heads<float>(call.out[v])});
+  }
+  double flops(const Call& call) const override { return product_flops(call, 3, 2); }
+};
+NBLA_DEFINE_OP(AttentionGradient)
+
+}  // namespace nbla::ops
