@@ -42,7 +42,7 @@ def interpolate(
         space = x.shape[:-1] if channel_last else x.shape
         if np.ndim(scale) != 1 or len(scale) > len(space) or not all(0 < s < math.inf for s in scale):
             raise RuntimeError(
-                f"interpolate: scale must list up to {len(space)} positive numbers for x {x.shape}, got {scale}"
+                f"interpolate: scale must be up to {len(space)} positive numbers for x {x.shape}, got {scale}"
             )
         sizes = space[len(space) - len(scale) :]
         output_size = [math.floor(size * factor) for size, factor in zip(sizes, scale, strict=True)]
@@ -89,6 +89,8 @@ def patch_correlation(
         )
     if not channel_last:
         x1, x2 = (bases.transpose(x, (0, 2, 3, 1)) for x in (x1, x2))
-    patch, shift, patch_step, shift_step = (_repeated(pair, 2) for pair in (patch, shift, patch_step, shift_step))
+    patch, shift, patch_step, shift_step = (
+        _repeated(pair, 2) for pair in (patch, shift, patch_step, shift_step)
+    )
     y = bases.patch_correlation(x1, x2, patch, shift, patch_step, shift_step, _repeated(padding, 4))
     return y if channel_last else bases.transpose(y, (0, 3, 4, 1, 2))

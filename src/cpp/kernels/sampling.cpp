@@ -1,7 +1,7 @@
 #include "kernels/sampling.hpp"
 
 #include "core/thread_pool.hpp"
-#include "kernels/range.hpp"
+#include "kernels/transpose.hpp"
 #include "kernels/vec_math.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -178,14 +178,30 @@ void read_all_points(const Points& points, const float* images, Body body) {
 
 void gather_rows(const SparseRows& matrix, const float* image, float* values, int64_t stride, int64_t width) {
   const SparseRows rows = matrix;
-  if (width > 1) {
-    for (int64_t r = 0; r < rows.count; ++r) gather(taps_of_row(rows, r), image, values + r * stride, width);
-    return;
-  }
-  for (int64_t r = 0; r < rows.count; ++r) {
-    float sum = 0;
-    taps_of_row(rows, r)([&](int64_t offset, float weight) { sum += weight * image[offset]; });
-    values[r * stride] = sum;
+  for (int64_t r = 0; r < rows.count; ++r) gather(taps_of_row(rows, r), image, values + r * stride, width);
+}
+
+void gather_in_lines(const SparseRows& matrix, const float* lines, int64_t length, int64_t count,
+                     float* values) {
+  const SparseRows rows = matrix;
+  const Scratch scratch(length * sizeof(Vec));
+  Vec* const columns = scratch.as<Vec>();
+  for (int64_t line = 0; line < count; line += lanes) {
+    const int64_t used_lines = lesser(lanes, count - line);
+    for_each_column(lines + line * length, length, used_lines, length,
+                    [&](int64_t j, Vec column) NBLA_INLINE_LAMBDA { columns[j] = column; });
+    for (int64_t first = 0; first < rows.count; first += lanes) {
+      const int64_t used = lesser(lanes, rows.count - first);
+      Vec square[lanes] = {};
+      for (int r = 0; r < used; ++r) {
+        Vec sum = 0;
+        taps_of_row(rows, first + r)([&](int64_t j, float weight)
+                                         NBLA_INLINE_LAMBDA { sum = fma(columns[j], weight, sum); });
+        square[r] = sum;
+      }
+      transpose_square(square);
+      for (int i = 0; i < used_lines; ++i) square[i].store(values + (line + i) * rows.count + first, used);
+    }
   }
 }
 

@@ -17,13 +17,17 @@ struct SparseRows {
   int64_t count;
 };
 
-// These two run on the calling thread. Row r of `values` is at r * stride.
+// These three run on the calling thread. Row r of `values` is at r * stride.
 // values = matrix image
 NBLA_KERNEL(gather_rows,
             void(const SparseRows& matrix, const float* image, float* values, int64_t stride, int64_t width));
 // image += transpose(matrix) values
 NBLA_KERNEL(scatter_rows,
             void(const SparseRows& matrix, float* image, const float* values, int64_t stride, int64_t width));
+// `gather_rows` with a width of 1 on each of `count` dense lines of `length` floats, with vectors across
+// lines.
+NBLA_KERNEL(gather_in_lines,
+            void(const SparseRows& matrix, const float* lines, int64_t length, int64_t count, float* values));
 
 // What lies outside an image. A mirror stands on the centres of the outermost pixels, or on their edges.
 enum class Border { zero, repeat, mirror_at_centres, mirror_at_edges };

@@ -13,64 +13,45 @@
 namespace nbla::ops {
 namespace {
 
-// Marsaglia and Tsang's method, for k >= 1 and scale 1. The normal numbers come from the polar method.
-double large_gamma(Dice& dice, double k) {
-  const double d = k - 1.0 / 3, c = 1 / std::sqrt(9 * d);
-  while (true) {
-    const double u = dice.uniform(-1, 1), w = dice.uniform(-1, 1), radius = u * u + w * w;
-    if (radius >= 1) continue;
-    const double z = u * std::sqrt(-2 * std::log(radius) / radius), root = 1 + c * z;
-    if (root <= 0) continue;
-    const double v = root * root * root, test = dice.uniform();
-    if (test < 1 - 0.0331 * z * z * z * z || std::log(test) < z * z / 2 + d * (1 - v + std::log(v)))
-      return d * v;
-  }
-}
+// The number of successes in n trials of probability p <= 1/2.
+class Binomial {
+ public:
+  Binomial(double n, double p) : n_(n), p_(p), odds_(p / (1 - p)), none_(std::exp(n * std::log1p(-p))) {}
 
-// A gamma number is factor * exp(exponent). For a small k it would underflow as one number.
-struct Gamma {
-  Gamma(Dice& dice, double k)
-      : factor(large_gamma(dice, k < 1 ? k + 1 : k)), exponent(k < 1 ? std::log(dice.uniform()) / k : 0) {}
+  double draw(Dice& dice) const { return n_ * p_ < 30 ? by_inversion(dice) : by_rejection(dice); }
 
-  double factor, exponent;
-};
-
-double beta_number(Dice& dice, double alpha, double beta) {
-  const Gamma a(dice, alpha), b(dice, beta);
-  return a.factor / (a.factor + b.factor * std::exp(b.exponent - a.exponent));
-}
-
-// Counts how many of n uniform numbers lie below p. Their median has a beta distribution, and settles half of
-// them; the last few go by inversion.
-double binomial_number(Dice& dice, int64_t n, double p) {
-  int64_t below = 0;
-  while (n > 256) {
-    const int64_t rank = n / 2 + 1;
-    const double median = beta_number(dice, rank, n + 1 - rank);
-    below += median < p ? rank : 0;
-    n = median < p ? n - rank : rank - 1;
-    p = median < p ? (p - median) / (1 - median) : p / median;
-  }
-  const double rare = std::min(p, 1 - p), odds = rare / (1 - rare);
-  int64_t count = 0;
-  double mass = n == 1 ? 1 - rare : std::pow(1 - rare, n);
-  for (double left = dice.uniform(); left > mass && count < n; ++count) {
-    left -= mass;
-    mass *= odds * (n - count) / (count + 1);
-  }
-  return below + (p <= 0.5 ? count : n - count);
-}
-
-void draw_each(const Call& call, FunctionRef<double(Dice&)> number) {
-  const kernels::Threefry generator = generator_of(call);
-  float* const y = call.out[0].data();
-  parallel_for(call.out[0].shape.count(), 100, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      Dice dice(generator, i);
-      y[i] = number(dice);
+ private:
+  double by_inversion(Dice& dice) const {
+    double count = 0, mass = none_;
+    for (double left = dice.uniform(); left > mass && mass > 0 && count < n_; ++count) {
+      left -= mass;
+      mass *= odds_ * (n_ - count) / (count + 1);
     }
-  });
-}
+    return count;
+  }
+
+  // Hoermann's transformed rejection ("The generation of binomial random variates", 1993).
+  double by_rejection(Dice& dice) const {
+    const double deviation = std::sqrt(n_ * p_ * (1 - p_)), mode = std::floor((n_ + 1) * p_);
+    const double b = 1.15 + 2.53 * deviation, a = -0.0873 + 0.0248 * b + 0.01 * p_;
+    while (true) {
+      const double u = dice.uniform() - 0.5, v = dice.uniform(), margin = 0.5 - std::abs(u);
+      const double count = std::floor((2 * a / margin + b) * u + n_ * p_ + 0.5);
+      if (count < 0 || count > n_) continue;
+      if (margin >= 0.07 && v <= 0.92 - 4.2 / b) return count;
+      const double height = v * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b);
+      if (std::log(height) <= log_mass(count) - log_mass(mode)) return count;
+    }
+  }
+
+  // Up to a constant.
+  double log_mass(double count) const {
+    int sign;
+    return count * std::log(odds_) - ::lgamma_r(count + 1, &sign) - ::lgamma_r(n_ - count + 1, &sign);
+  }
+
+  double n_, p_, odds_, none_;
+};
 
 }  // namespace
 
@@ -114,12 +95,21 @@ NBLA_DEFINE_OP(Randn)
 
 struct RandBinomial : Kernel<schema::RandBinomial> {
   Types infer(const Values&) const override {
-    NBLA_REQUIRE(n >= 0, "n must not be negative, got {}", n);
+    NBLA_REQUIRE(n >= 0 && n <= INT32_MAX, "n must be from 0 to 2^31 - 1, got {}", n);
     NBLA_REQUIRE(p >= 0 && p <= 1, "p must be from 0 to 1, got {}", p);
     return {{shape}};
   }
   void run(const Call& call) const override {
-    draw_each(call, [&](Dice& dice) { return binomial_number(dice, n, p); });
+    const Binomial rarer(n, std::min(p, 1 - p));
+    const kernels::Threefry generator = generator_of(call);
+    float* const y = call.out[0].data();
+    parallel_for(call.out[0].shape.count(), 100, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        Dice dice(generator, i);
+        const double count = rarer.draw(dice);
+        y[i] = p <= 0.5 ? count : n - count;
+      }
+    });
   }
 };
 NBLA_DEFINE_OP(RandBinomial)
@@ -131,7 +121,7 @@ struct RandBeta : Kernel<schema::RandBeta> {
     return {{shape}};
   }
   void run(const Call& call) const override {
-    draw_each(call, [&](Dice& dice) { return beta_number(dice, alpha, beta); });
+    kernels::draw_beta(generator_of(call), alpha, beta, call.out[0].data(), call.out[0].shape.count());
   }
 };
 NBLA_DEFINE_OP(RandBeta)
@@ -143,10 +133,7 @@ struct RandGamma : Kernel<schema::RandGamma> {
     return {{shape}};
   }
   void run(const Call& call) const override {
-    draw_each(call, [&](Dice& dice) {
-      const Gamma number(dice, k);
-      return theta * number.factor * std::exp(number.exponent);
-    });
+    kernels::draw_gamma(generator_of(call), k, theta, call.out[0].data(), call.out[0].shape.count());
   }
 };
 NBLA_DEFINE_OP(RandGamma)

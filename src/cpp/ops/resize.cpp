@@ -170,16 +170,25 @@ struct Resample : Kernel<schema::Resample> {
     }
 
     const int64_t line_count = y.shape.count() / line_out;
-    parallel_for(line_count, 2 * (line_out + x.shape.count() / line_count), [&](int64_t begin, int64_t end) {
-      const Scratch blend(axes.size() > 1 ? line_in * sizeof(float) : 0);
+    const int64_t line_cost = 2 * (line_out + x.shape.count() / line_count);
+    const bool across_lines = width == 1 && line_count >= 4 && line_in <= 1 << 14;
+    const int64_t group = across_lines ? 16 : 1;
+    parallel_for(ceil_div(line_count, group), group * line_cost, [&](int64_t begin, int64_t end) {
+      const Scratch blend(across_lines || axes.size() > 1 ? group * line_in * sizeof(float) : 0);
       SparseMatrix lines;
-      for (int64_t line = begin; line < end; ++line, lines.clear()) {
-        add_lines(outer, line, {0, 1}, lines);
-        lines.end_row();
-        const bool as_it_is = lines.row(0).size() == 1 && lines.row(0)[0].weight == 1;
-        if (!as_it_is) kernels::gather_rows(lines.rows(), x.data(), blend.as<float>(), 0, line_in);
+      for (int64_t first = begin * group; first < end * group; first += group, lines.clear()) {
+        for (int64_t line = first; line < std::min(first + group, line_count); ++line, lines.end_row()) {
+          add_lines(outer, line, {0, 1}, lines);
+        }
+        const bool as_it_is = !across_lines && lines.row(0).size() == 1 && lines.row(0)[0].weight == 1;
+        if (!as_it_is) kernels::gather_rows(lines.rows(), x.data(), blend.as<float>(), line_in, line_in);
         const float* const source = as_it_is ? x.data() + lines.row(0)[0].offset : blend.as<float>();
-        kernels::gather_rows(along.rows(), source, y.data() + line * line_out, width, width);
+        float* const result = y.data() + first * line_out;
+        if (across_lines) {
+          kernels::gather_in_lines(along.rows(), source, line_in, lines.row_count(), result);
+        } else {
+          kernels::gather_rows(along.rows(), source, result, width, width);
+        }
       }
     });
   }
