@@ -1,4 +1,5 @@
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,18 @@ from numpy.typing import ArrayLike
 
 from nbla import function_bases as bases
 from nbla._core import NdArray, Variable
-from nbla._types import Tensor
+from nbla._types import Outputs, Tensor
 
-__all__ = ["clip_by_value", "gather_nd", "meshgrid", "scatter_add", "scatter_nd", "tile"]
+__all__ = [
+    "clip_by_value",
+    "gather_nd",
+    "linspace",
+    "meshgrid",
+    "pack_padded_sequence",
+    "scatter_add",
+    "scatter_nd",
+    "tile",
+]
 
 
 def _index_tensor(indices: Tensor | ArrayLike) -> Tensor:
@@ -36,6 +46,11 @@ def tile(x: Tensor, reps: int | Sequence[int]) -> Any:
     If ``reps`` is longer than the rank of ``x``, the result has new leading axes.
     """
     return bases.tile(x, np.atleast_1d(reps).tolist())
+
+
+def linspace(start: float, stop: float, num: int) -> Any:
+    """``num`` evenly spaced values, from ``start`` to ``stop``."""
+    return bases.linspace(start, stop, num)
 
 
 def meshgrid(*x: Tensor, ij_indexing: bool = False) -> Any:
@@ -91,3 +106,23 @@ def scatter_add(x0: Tensor, indices: Tensor, x1: Tensor, axis: int | None = None
         axis: By default 0.
     """
     return bases.scatter_add(x0, indices, x1, axis)
+
+
+def pack_padded_sequence(
+    padded_sequence: Tensor,
+    lengths: Tensor,
+    batch_first: bool = False,
+    n_outputs: int = -1,
+    outputs: Outputs = None,
+) -> Any:
+    results = bases.pack_padded_sequence(padded_sequence, lengths, batch_first, n_outputs, outputs)
+    if padded_sequence.shape[0 if batch_first else 1] != lengths.size:
+        warnings.warn(
+            f"pack_padded_sequence: {lengths.size} lengths do not match the batch axis of padded_sequence "
+            f"{padded_sequence.shape}, so its sequences get mixed up. Pass batch_first={not batch_first}.",
+            stacklevel=2,
+        )
+    return results
+
+
+pack_padded_sequence.__doc__ = bases.pack_padded_sequence.__doc__

@@ -254,9 +254,8 @@ cdef class Variable(Tensor):
         return module("_operators").frozen_copy(self)
 
     def bool_fill_(self, mask, value):
-        """Make this variable hold ``value`` wherever ``mask`` is true. Returns self."""
-        self._stand_for(module("functions").bool_fill(self, mask, value))
-        return self
+        """Put ``value`` wherever ``mask`` is true, as a step of the graph. Returns the result."""
+        return module("_indexing").fill_where(self, mask, value)
 
     def masked_fill_(self, mask, value):
         """The same as `bool_fill_`."""

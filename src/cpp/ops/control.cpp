@@ -34,28 +34,40 @@ struct After : Composite<schema::After> {
 };
 NBLA_DEFINE_OP(After)
 
-// An input that was made inactive is absent.
-struct AddN : Composite<schema::AddN> {
-  Values expand(const Values& in) const override {
-    constexpr int terms_per_pass = 8;
-    Value total;
-    for (int first = 0; first < in.size(); first += terms_per_pass) {
-      total = in_one_pass([&] {
-        Value running = total;
-        for (int i = first; i < std::min(first + terms_per_pass, in.size()); ++i) {
-          if (!in[i]) continue;
-          NBLA_REQUIRE(!running || running.shape() == in[i].shape(),
-                       "all inputs must have one shape, but x[{}] is {} and those before it are {}", i,
-                       in[i].shape(), running.shape());
-          accumulate(running, in[i]);
-        }
-        return Values{running};
-      })[0];
-    }
-    NBLA_REQUIRE(total, "at least one input must be active");
-    return {total};
+struct Unlink : Composite<schema::Unlink> {
+  Values expand(const Values& in) const override { return {in[0]}; }
+};
+NBLA_DEFINE_OP(Unlink)
+
+// Combines arrays of one shape, from the left. An input that was made inactive is absent.
+static Value combine_all(const Values& in, Value (*combine)(const Value&, const Value&)) {
+  constexpr int terms_per_pass = 8;
+  Value total;
+  for (int first = 0; first < in.size(); first += terms_per_pass) {
+    total = in_one_pass([&] {
+      Value running = total;
+      for (int i = first; i < std::min(first + terms_per_pass, in.size()); ++i) {
+        if (!in[i]) continue;
+        NBLA_REQUIRE(!running || running.shape() == in[i].shape(),
+                     "all inputs must have one shape, but x[{}] is {} and those before it are {}", i,
+                     in[i].shape(), running.shape());
+        running = running ? combine(running, in[i]) : in[i];
+      }
+      return Values{running};
+    })[0];
   }
+  NBLA_REQUIRE(total, "at least one input must be active");
+  return total;
+}
+
+struct AddN : Composite<schema::AddN> {
+  Values expand(const Values& in) const override { return {combine_all(in, operator+)}; }
 };
 NBLA_DEFINE_OP(AddN)
+
+struct MulN : Composite<schema::MulN> {
+  Values expand(const Values& in) const override { return {combine_all(in, operator*)}; }
+};
+NBLA_DEFINE_OP(MulN)
 
 }  // namespace nbla::ops

@@ -1,0 +1,112 @@
+// Arithmetic that is exact in its operands' own dtype, and so cannot be a float32 formula.
+#include "schema/integer.hpp"
+
+#include <cmath>
+
+#include "core/thread_pool.hpp"
+#include "ops/base/expressions.hpp"
+#include "ops/base/op.hpp"
+
+namespace nbla::ops {
+namespace {
+
+bool is_unsigned(DType dtype) {
+  return visit_dtype(dtype, []<class T>(T) { return std::is_unsigned_v<T> && !std::is_same_v<T, bool>; });
+}
+
+// Both inputs in `dtype` and in the shape that they broadcast to.
+Values operands(const Value& a, const Value& b, DType dtype) {
+  Shape shape = a.shape();
+  NBLA_REQUIRE(broadcast_into(shape, b.shape()), "the inputs' shapes {} and {} do not broadcast", a.shape(),
+               b.shape());
+  return {broadcast(cast(a, dtype), shape), broadcast(cast(b, dtype), shape)};
+}
+
+template <class T, class Function>
+void for_each_pair(const Call& call, Function function) {
+  const T *a = call.in[0].data<T>(), *b = call.in[1].data<T>();
+  T* y = call.out[0].data<T>();
+  parallel_for(call.out[0].shape.count(), 16, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) y[i] = function(a[i], b[i]);
+  });
+}
+
+// In double, the quotient of two floats keeps its whole part while that is small, and the rest is exact. This
+// is several times faster than std::fmod.
+float float_remainder(float a, float b) {
+  const double quotient = double{a} / b;
+  if (!(std::abs(quotient) < 0x1p24) || std::isinf(b)) return std::fmod(a, b);
+  return std::copysign(static_cast<float>(a - static_cast<double>(static_cast<int32_t>(quotient)) * b), a);
+}
+
+template <class T>
+T integer_remainder(T a, T b, bool sign_of_dividend) {
+  NBLA_REQUIRE(b != 0, "x1 must not hold 0 when x0 is an integer");
+  if constexpr (std::is_signed_v<T>) {
+    const T rest = b == -1 ? 0 : a % b;  // the least integer over -1 would trap
+    return sign_of_dividend || rest == 0 || (rest < 0) == (b < 0) ? rest : rest + b;
+  }
+  return a % b;
+}
+
+}  // namespace
+
+struct Remainder : Kernel<schema::Remainder> {
+  Types infer(const Values& in) const override { return {in[0].type()}; }
+  void run(const Call& call) const override {
+    const auto of_integers = [&](auto a, auto b) { return integer_remainder(a, b, fmod); };
+    switch (call.out[0].dtype) {
+      case DType::int64: return for_each_pair<int64_t>(call, of_integers);
+      case DType::uint64: return for_each_pair<uint64_t>(call, of_integers);
+      case DType::float64:
+        return for_each_pair<double>(call, [](double a, double b) { return std::fmod(a, b); });
+      default: return for_each_pair<float>(call, float_remainder);
+    }
+  }
+};
+NBLA_DEFINE_OP(Remainder)
+
+// As in nnabla, floats ignore `fmod`.
+struct Mod2 : Composite<schema::Mod2> {
+  Values expand(const Values& in) const override {
+    const DType dtype = in[0].dtype();
+    const DType wide = is_floating(dtype)       ? std::max(dtype, DType::float32)
+                       : dtype == DType::uint64 ? dtype
+                                                : DType::int64;
+    return {cast(emit_all(schema::Remainder{fmod}, operands(in[0], in[1], wide))[0], dtype)};
+  }
+  // y = x0 - n x1, for a whole n.
+  Reads grad_reads(const GradQuery& query) const override {
+    return query.if_wanted(1, Reads::all_inputs() | Reads::output(0));
+  }
+  void grad(Grad& g) const override {
+    g.add(0, g.dy());
+    if (g.wants(1)) g.add(1, g.dy() * rint((g.output() - g.input(0)) / g.input(1)));
+  }
+};
+NBLA_DEFINE_OP(Mod2)
+
+// `given_dtype` is the dtype of the caller's array. It is checked only now, since a variable has none until
+// it is written.
+struct ShiftBits : Kernel<schema::ShiftBits> {
+  Types infer(const Values& in) const override { return {in[0].type()}; }
+  void run(const Call& call) const override {
+    const DType given = static_cast<DType>(given_dtype);
+    NBLA_REQUIRE(is_unsigned(given), "x must hold unsigned integers, got {}", given);
+    for_each_pair<uint64_t>(call, [&](uint64_t x, uint64_t shift) -> uint64_t {
+      NBLA_REQUIRE(shift <= INT64_MAX, "shift must not be negative, got {}", static_cast<int64_t>(shift));
+      return shift >= 64 ? 0 : left ? x << shift : x >> shift;
+    });
+  }
+};
+NBLA_DEFINE_OP(ShiftBits)
+
+struct BitShift : Composite<schema::BitShift> {
+  Values expand(const Values& in) const override {
+    const schema::ShiftBits shift{direction == "LEFT", static_cast<int64_t>(in[0].dtype())};
+    return {cast(emit_all(shift, operands(in[0], in[1], DType::uint64))[0], in[0].dtype())};
+  }
+};
+NBLA_DEFINE_OP(BitShift)
+
+}  // namespace nbla::ops
