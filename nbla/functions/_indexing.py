@@ -34,7 +34,8 @@ def clip_by_value(x: Tensor, min: Tensor | float, max: Tensor | float) -> Any:
     for name, bound in (("min", min), ("max", max)):
         if not isinstance(bound, Tensor | numbers.Real):
             raise TypeError(
-                f"clip_by_value: {name} must be a number, a Variable or an NdArray, got {type(bound).__name__}"
+                f"clip_by_value: {name} must be a number, a Variable or an NdArray, "
+                f"got {type(bound).__name__}"
             )
     x = bases.maximum2(x, min) if isinstance(min, Variable | NdArray) else bases.maximum_scalar(x, min)
     return bases.minimum2(x, max) if isinstance(max, Variable | NdArray) else bases.minimum_scalar(x, max)
