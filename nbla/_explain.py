@@ -135,15 +135,19 @@ def _live_bytes(blocks: list[Block], steps: int) -> list[int]:
 
 
 def explain(
-    variable: Variable, clear_buffer: bool | None = None, clear_no_need_grad: bool | None = None
+    variable: Variable,
+    clear_buffer: bool | None = None,
+    clear_no_need_grad: bool | None = None,
+    timed: bool = True,
 ) -> Explanation:
     """Plan ``variable`` and time each step, on the graph's present values. Nothing in the graph changes.
 
     The flags are those of `Variable.forward`. By default they are those of the variable's last forward pass,
     or before any, the usual ones for training if it needs a gradient and for inference if not. With
-    ``clear_no_need_grad``, the plan covers ``backward(clear_buffer=True)`` as well.
+    ``clear_no_need_grad``, the plan covers ``backward(clear_buffer=True)`` as well. Without ``timed``
+    nothing runs, and the steps have neither times nor kernels.
     """
-    report = _core.plan_report(variable, clear_buffer, clear_no_need_grad)
+    report = _core.plan_report(variable, clear_buffer, clear_no_need_grad, timed)
     blocks = [Block(**block) for block in report["blocks"]]
     live = _live_bytes(blocks, len(report["calls"]))
     steps = [Step(**call, live_bytes=size) for call, size in zip(report["calls"], live, strict=True)]

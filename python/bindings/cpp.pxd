@@ -309,7 +309,7 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
     vector[string] pass_names() except +translate
     int64_t plans_made()
     Clearing likely_clearing(CgVariable&) except +translate
-    Report report(shared_ptr[CgVariable], Clearing) except +translate
+    Report report(shared_ptr[CgVariable], Clearing, bool) except +translate
 
 
 cdef extern from "solvers/solver.hpp" namespace "nbla":

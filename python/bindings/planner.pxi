@@ -52,13 +52,13 @@ cdef dict from_call_report(cpp.CallReport& call):
     }
 
 
-def plan_report(Variable variable not None, clear_buffer, clear_no_need_grad):
+def plan_report(Variable variable not None, clear_buffer, clear_no_need_grad, bint timed):
     if variable.parent is None:
         raise RuntimeError("explain: the variable is not the output of a function")
     cdef cpp.Clearing clearing = to_clearing(clear_buffer, clear_no_need_grad)
     if clear_buffer is None and clear_no_need_grad is None:
         clearing = cpp.likely_clearing(deref(variable.variable))
-    cdef cpp.Report report = cpp.report(variable.variable, clearing)
+    cdef cpp.Report report = cpp.report(variable.variable, clearing, timed)
     return {
         "calls": [from_call_report(report.calls[i]) for i in range(report.calls.size())],
         "blocks": report.blocks,

@@ -23,7 +23,7 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
 
 }  // namespace
 
-Report report(const CgVariablePtr& root, Clearing clearing) {
+Report report(const CgVariablePtr& root, Clearing clearing, bool timed) {
   const Draft draft = draft_plan(root, clearing);
   NBLA_REQUIRE(draft.plan,
                "this graph is always interpreted: it has a shape that depends on values, a narrowed "
@@ -32,8 +32,9 @@ Report report(const CgVariablePtr& root, Clearing clearing) {
   const auto measure = [&] {
     return Run(draft.plan).measure(&draft.forward, draft.backward ? &*draft.backward : nullptr);
   };
-  measure();  // the first run pays for fresh memory and for packing
-  std::vector<Run::Measurement> measurements = measure();
+  if (timed) measure();  // the first run pays for fresh memory and for packing
+  std::vector<Run::Measurement> measurements =
+      timed ? measure() : std::vector<Run::Measurement>(plan.calls.size());
 
   Report result{.calls = {}, .blocks = {}, .arena_bytes = plan.arena_bytes};
   for (size_t i = 0; i < plan.calls.size(); ++i)

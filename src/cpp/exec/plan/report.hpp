@@ -27,8 +27,8 @@ struct Report {
   int64_t separate_bytes = 0;  // results and gradients, which variables take over
 };
 
-// Plans `root` and times the plan on the present values, which it leaves as they are. Raises if the graph
-// cannot be planned.
-Report report(const CgVariablePtr& root, Clearing clearing);
+// Plans `root`. If `timed`, runs the plan on the present values, which it leaves as they are. Raises if the
+// graph cannot be planned.
+Report report(const CgVariablePtr& root, Clearing clearing, bool timed);
 
 }  // namespace nbla::exec::plan
