@@ -10,6 +10,7 @@ from typing import Any
 
 from nbla import _core
 from nbla._core import Variable
+from nbla._extras import import_extra
 
 MEGABYTE = 1e6
 WIDEST_OPS = 60
@@ -76,15 +77,9 @@ class Explanation:
         return "\n".join(lines)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """Draw the arena over time, save the picture if there is a ``path``, and return the matplotlib figure."""
-        try:
-            from matplotlib.figure import Figure
-        except ImportError as error:
-            raise ImportError(
-                'a picture needs matplotlib: pip install ".[plot]" in nbla\'s folder'
-            ) from error
-
-        figure = Figure(figsize=(10, 5), layout="constrained")
+        """Draw the arena over time, save the picture if there is a ``path``, and return the figure."""
+        figures = import_extra("matplotlib.figure", "plot", "a picture")
+        figure = figures.Figure(figsize=(10, 5), layout="constrained")
         axes = figure.subplots()
         for phase, colour in (("forward", "tab:blue"), ("repeat", "tab:green"), ("backward", "tab:orange")):
             blocks = [block for block in self.blocks if self.steps[block.first].phase == phase]
