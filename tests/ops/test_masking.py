@@ -4,6 +4,7 @@ import pytest
 import nbla as nn
 import nbla.functions as F
 from harness import Case, Rejects, check_op, integers
+from nbla.ext_utils import get_extension_context
 
 MASK = np.array([[1, 0, 2], [0, 0, -1]])
 
@@ -37,6 +38,12 @@ CASES = {
     "bool_scatter-no-rows": Rejects(F.bool_scatter, [(0, 4), MASK], RuntimeError, "selects 3 .* only 0"),
     "nonzero": Case(F.nonzero, lambda x: np.array(x.nonzero()), [integers((3, 4, 5), 2)]),
 }
+
+
+def test_bool_gather_follows_a_half_context():
+    x = nn.Variable.from_numpy_array(np.float32([1, 0]))
+    with nn.context_scope(get_extension_context("cpu", type_config="half")), nn.auto_forward():
+        assert F.bool_gather(x, x).d.dtype == np.float16
 
 
 def test_a_static_graph_follows_a_mask_that_changes():

@@ -243,7 +243,10 @@ void CgFunction::compute_shaped() {
     const NdArray* x = input(i) ? input(i)->variable()->data().get() : nullptr;
     inputs.push_back(x ? x->read(input_dtype(i).value_or(x->dtype())).contiguous() : Tensor());
   }
-  const ValueShapedOp::Tensors results = static_cast<const ValueShapedOp&>(*op_).compute(inputs);
+  ValueShapedOp::Tensors results = static_cast<const ValueShapedOp&>(*op_).compute(inputs);
+  for (Tensor& result : results) {
+    if (context_->is_half() && result.dtype == DType::float32) result = result.as(DType::float16);
+  }
   Types types;
   for (const Tensor& result : results) types.push_back({result.shape, result.dtype});
   set_output_shapes(types);
