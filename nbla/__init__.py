@@ -42,6 +42,8 @@ from nbla.context import (
     reset_array_preference,
     set_default_context,
 )
+from nbla.core.module import Module
+from nbla.core.sequential import Sequential
 from nbla.grad import grad
 from nbla.logger import logger
 from nbla.parameter import (
@@ -62,7 +64,9 @@ __version__ = "1.39.0"
 
 __all__ = [
     "Context",
+    "Module",
     "NdArray",
+    "Sequential",
     "Variable",
     "__version__",
     "_nd_array",
