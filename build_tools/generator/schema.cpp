@@ -47,7 +47,7 @@ Entry read_heading(const std::string& kind, Words& words) {
   entry.kind = kind;
   entry.class_name = next_word(words, "a class name");
   entry.function_name = kind == "solver" ? entry.class_name : next_word(words, "a function name");
-  entry.flags = read_flags(words, {"internal", "no_gradient", "random", "keeps_dtype"});
+  entry.flags = read_flags(words, {"internal", "no_gradient", "random", "keeps_dtype", "wrapped"});
   return entry;
 }
 

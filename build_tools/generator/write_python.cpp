@@ -46,14 +46,18 @@ std::string function(const Entry& entry) {
       parameters.push_back(input.name +
                            (input.flags.contains("optional") ? ": Tensor | None = None" : ": Tensor"));
   }
-  std::string body;
+  std::string body, checks = "    _@Name@.check_inputs(@inputs@)\n";
   for (const Argument& argument : entry.arguments) {
     parameters.push_back(parameter(argument, true));
+    if (argument.type == "ints" && argument.filler.empty() && argument.literal.empty()) {
+      checks += filled("    _@Name@.check_sequence(\"@field@\", @field@)\n", {{"field", argument.name}});
+    }
     if (argument.filler.empty()) continue;
-    if (body.empty()) body = "    _@Name@.check_inputs(@inputs@)\n";
     body += filled("    if @field@ is None:\n        @field@ = @filler@\n",
                    {{"field", argument.name}, {"filler", argument.filler}});
   }
+  // What the defaults are worked out from is checked first.
+  if (!body.empty()) body = checks + body;
   parameters.push_back("n_outputs: int = -1, outputs: Outputs = None");
   if (entry.variadic_inputs()) {
     parameters.push_back("**kw: Never");
@@ -110,11 +114,14 @@ std::string module(const std::vector<Family>& families, bool solvers, const std:
   for (const Family& family : families) {
     for (const Entry& entry : family.entries) {
       if (entry.flags.contains("internal") || (entry.kind == "solver") != solvers) continue;
-      names.push_back('"' + entry.*name + '"');
+      // A type checker keeps the first of two star imports, so a function that is replaced is left out.
+      if (define != function || !entry.flags.contains("wrapped")) names.push_back('"' + entry.*name + '"');
       definitions += define(entry);
     }
   }
   return filled(R"("""Generated from build_tools/schema."""
+
+# mypy: disable-error-code="arg-type, union-attr"
 
 from __future__ import annotations
 

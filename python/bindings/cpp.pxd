@@ -270,6 +270,7 @@ cdef extern from "exec/executor.hpp" namespace "nbla::exec":
 
     Settings& settings()
     Variables call(OpPtr, Variables&, NodeOptions&, bool) except +translate
+    void let_go(shared_ptr[CgVariable]&) except +translate
     void forward(Variables&, Clearing, Hooks) except +translate
     void backward(shared_ptr[CgVariable], shared_ptr[NdArray], bool, Hooks) except +translate
     Variables grad(Variables&, Variables&, Variables&, CustomRule) except +translate

@@ -46,7 +46,11 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
 
 
 cdef object wrap_result(shared_ptr[cpp.CgVariable]& result, bint imperative):
-    return wrap_array(deref(result).variable().get().data()) if imperative else wrap_variable(result)
+    if imperative:
+        return wrap_array(deref(result).variable().get().data())
+    cdef Variable variable = wrap_variable(result)
+    variable.auto_forwarded = cpp.settings().auto_forward
+    return variable
 
 
 cdef class OpType:
@@ -109,6 +113,10 @@ cdef class OpType:
             raise TypeError(f"{self.info.function_name}: expected at least one input")
         for i, x in enumerate(inputs):
             check_input(self.info, i, x)
+
+    def check_sequence(self, name, value):
+        if not hasattr(value, "__len__"):
+            raise TypeError(f"{self.info.function_name}: {name} must be a sequence of integers, got {value!r}")
 
     def create(self, Context ctx, tuple arguments not None):
         return wrap_op(self.make(arguments), to_context(ctx))

@@ -52,12 +52,17 @@ cdef class Variable(Tensor):
     """
 
     cdef shared_ptr[cpp.CgVariable] variable
+    cdef bint auto_forwarded
     cdef object __weakref__
 
     def __cinit__(self, *arguments, **keywords):
         # No instance is ever without a variable, even if a subclass skips __init__.
         if not arguments or arguments[0] is not UNFILLED:
             self.variable = leaf_of(cpp.new_array(cpp.Shape()))
+
+    def __dealloc__(self):
+        if self.auto_forwarded:
+            cpp.let_go(self.variable)
 
     def __init__(self, shape=[], need_grad=None, info=None):
         self.variable = leaf_of(cpp.new_array(to_shape(shape)))

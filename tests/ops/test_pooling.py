@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import nbla as nn
 import nbla.functions as F
 from harness import Case, Rejects, check_op
 
@@ -98,3 +99,8 @@ for name, (function, reference, options) in POOLINGS.items():
 @pytest.mark.parametrize("name", CASES)
 def test_op(name, backend):
     check_op(CASES[name], backend)
+
+
+def test_a_kernel_must_be_a_sequence():
+    with pytest.raises(TypeError, match="max_pooling: kernel must be a sequence of integers, got 2"):
+        F.max_pooling(nn.Variable((1, 1, 4, 4)), 2)

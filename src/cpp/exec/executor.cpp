@@ -1,6 +1,7 @@
 #include "exec/executor.hpp"
 
 #include "exec/plan/planner.hpp"
+#include "schema/control.hpp"
 
 namespace nbla::exec {
 
@@ -35,6 +36,28 @@ Variables call(OpPtr op, const Variables& inputs, NodeOptions options, bool impe
     output->set_need_grad(false);
   }
   return outputs;
+}
+
+void let_go(const CgVariablePtr& result) {
+  // Smaller values are not worth the look, and an op of the host's would have to be asked.
+  constexpr int64_t least_elements = 4096;
+  const NdArrayPtr& data = result->variable()->data();
+  const CgFunctionPtr& parent = result->parent();
+  if (data->shape().count() < least_elements || !parent || parent->opaque() || result->persistent ||
+      result->variable()->graph_variables > 1 || data.use_count() > 1 || data->buffer()->aliases > 1 ||
+      parent->reads(parent->wanted_gradients()).has_output(result->output_index())) {
+    return;
+  }
+  int64_t owners = 1;
+  for (const Use* use = result->first_use(); use; use = use->next, ++owners) {
+    const CgFunction& reader = *use->function;
+    if (reader.opaque() || reader.op()->as<schema::Sink>()) return;
+    const Reads reads = reader.reads(reader.wanted_gradients());
+    for (int i = 0; i < reader.input_count(); ++i) {
+      if (reader.input(i) == result.get() && reads.has_input(i)) return;
+    }
+  }
+  if (result.use_count() == owners) data->clear();
 }
 
 void forward(const Variables& roots, Clearing clearing, const Hooks& hooks) {

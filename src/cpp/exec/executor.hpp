@@ -19,6 +19,10 @@ Settings& settings();
 // parent.
 Variables call(OpPtr op, const Variables& inputs, NodeOptions options, bool imperative = false);
 
+// The program is letting go of a result that auto-forward computed. Its values are cleared unless something
+// else can reach them, or a backward pass would read them.
+void let_go(const CgVariablePtr& result);
+
 void forward(const Variables& roots, Clearing clearing, const Hooks& hooks = {});
 
 // With no seed, the root's own gradient is used.
