@@ -29,8 +29,8 @@ class Softsign(PythonFunction):
 class Graph:
     """Images of one shape, so that any two can be combined. Every layer keeps values near 1."""
 
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, jitter):
+        self.rng, self.jitter = rng, jitter
         # The larger shape is past the size from which cheap values are computed again.
         self.shape = (4, 32, 16, 16) if rng.rand() < 0.3 else (2, 8, 4, 4)
         self.channels = self.shape[1]
@@ -59,7 +59,8 @@ class Graph:
         return self.values[-1] if self.rng.rand() < 0.8 else self.pick(self.values)
 
     def noise(self, shape, scale=1.0):
-        return (self.rng.randn(*shape) * scale).astype(np.float32)
+        values = self.rng.randn(*shape) * scale
+        return (values * (1 + self.jitter * np.sin(1e4 * values))).astype(np.float32)
 
     def leaf(self, shape, scale=1.0, need_grad=True):
         variable = nn.Variable.from_numpy_array(self.noise(shape, scale), need_grad=need_grad)
@@ -176,10 +177,10 @@ class Graph:
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, jitter):
         nn.seed(seed)
         self.rng = np.random.RandomState(seed)
-        self.graph = graph = Graph(self.rng)
+        self.graph = graph = Graph(self.rng, jitter)
         self.pick = graph.pick
         self.solver = S.Momentum(0.05)
         self.solver.set_parameters(graph.weights)
@@ -310,7 +311,8 @@ class Program:
         self.look("another graph", other.data)
 
 
-def observe(seed):
+def observe(seed, jitter=0):
+    """With ``jitter``, every number that the program starts from is off by up to that share."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "an array .* is read after it was cleared")
-        return Program(seed).run()
+        return Program(seed, jitter).run()

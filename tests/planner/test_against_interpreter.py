@@ -1,5 +1,8 @@
 """The planner never changes an answer, whatever happens between the runs."""
 
+import functools
+import re
+
 import numpy as np
 import pytest
 
@@ -8,41 +11,46 @@ from nbla import _core
 from random_programs import observe
 
 
-def assert_alike(got, want, tolerance):
-    for (name, value), (wanted_name, wanted) in zip(got, want, strict=True):
-        assert name == wanted_name
-        if wanted is None:
-            continue
-        assert (value.shape, value.dtype) == (wanted.shape, wanted.dtype), name
-        if tolerance == 0:
-            assert value.tobytes() == wanted.tobytes(), name
-        else:
-            # By the norm, since rounding may put a single element on the other side of a kink.
-            assert np.linalg.norm(value - wanted) <= tolerance * np.linalg.norm(wanted) + 1e-6, name
-
-
-def interpreted(seed):
+def interpreted(seed, jitter=0):
+    mode = nn.get_plan_mode()
     nn.set_plan_mode("off")
-    return observe(seed)
+    seen = observe(seed, jitter)
+    nn.set_plan_mode(mode)
+    return seen
+
+
+def arrays(got, want):
+    """The pairs of arrays, once all else that was seen has been found equal."""
+    assert [name for name, _ in got] == [name for name, _ in want]
+    for index, ((name, value), (_, wanted)) in enumerate(zip(got, want, strict=True)):
+        if wanted is not None:
+            assert (value.shape, value.dtype) == (wanted.shape, wanted.dtype), name
+            yield index, value, wanted
+
+
+def assert_as_interpreted(seed):
+    """To 2e-5, and beyond that only by what a few roundings of its inputs do to the interpreter itself."""
+    jittered = functools.cache(lambda: interpreted(seed, jitter=1e-6))
+    want = interpreted(seed)
+    for index, value, wanted in arrays(observe(seed), want):
+        excess = np.linalg.norm(value - wanted) - 2e-5 * np.linalg.norm(wanted) - 1e-6
+        assert excess <= 0 or excess <= 4 * np.linalg.norm(jittered()[index][1] - wanted), want[index][0]
 
 
 @pytest.mark.parametrize("seed", range(150))
 def test_planned_programs_see_what_interpreted_ones_do(seed):
-    want = interpreted(seed)
     nn.set_plan_mode("auto" if seed % 3 == 0 else "always")
-    assert_alike(observe(seed), want, 1e-4)
+    assert_as_interpreted(seed)
 
 
 @pytest.mark.parametrize("name", _core.pass_names())
 def test_each_pass_can_be_switched_off_and_can_run_alone(name):
     first = 1000 + 3 * _core.pass_names().index(name)
     for seed in range(first, first + 3):
-        want = interpreted(seed)
-        nn.set_plan_mode("always")
         for disabled in ([name], set(_core.pass_names()) - {name}):
             nn.disable_passes(disabled)
             before = _core.plans_made()
-            assert_alike(observe(seed), want, 1e-4)
+            assert_as_interpreted(seed)
             assert _core.plans_made() > before
 
 
@@ -52,4 +60,18 @@ def test_the_number_of_threads_changes_no_bit(seed):
     want = observe(seed)
     for threads in (2, 5):
         nn.set_num_threads(threads)
-        assert_alike(observe(seed), want, 0)
+        assert all(value.tobytes() == wanted.tobytes() for _, value, wanted in arrays(observe(seed), want))
+
+
+@pytest.mark.parametrize("seed", range(3000, 3030))
+def test_a_budget_changes_no_bit(seed):
+    """The program runs again under the least budget that each of its plans can meet."""
+    want, budget = observe(seed), 1
+    while True:
+        nn.set_memory_budget(budget)
+        try:
+            got = observe(seed)
+            break
+        except MemoryError as refusal:
+            budget = int(re.search(r"at least (\d+) bytes", str(refusal))[1])
+    assert all(value.tobytes() == wanted.tobytes() for _, value, wanted in arrays(got, want))
