@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from nbla._core import Context, SolverCore, Variable
+from nbla._files import Message, Target, atomic_write, choose_suffix, describe, reading
+from nbla._files import states as state_files
+from nbla._files.states import StoredState, StoredStates
 from nbla.context import get_current_context
 
 P = ParamSpec("P")
@@ -120,6 +123,49 @@ class Solver:
                     )
         for name, state in states.items():
             self._core.set_state(name, [state.pstate[key] for key in names], state.t)
+
+    def stored_states(self) -> StoredStates:
+        """The states in the form that files take. Their values are not copied."""
+        return {
+            name: StoredState({key: array.data.get_data("r") for key, array in state.pstate.items()}, state.t)
+            for name, state in self.get_states().items()
+        }
+
+    def set_stored_states(self, stored: StoredStates) -> None:
+        """As `set_states`, for states that came from a file."""
+        states = {}
+        for name, (arrays, t) in stored.items():
+            pstate = {key: Variable.from_numpy_array(values) for key, values in arrays.items()}
+            states[name] = SolverState(pstate, t)
+        self.set_states(states)
+
+    def save_states(self, path: Target, extension: str | None = None) -> None:
+        """Write the states to an ``.h5`` or ``.protobuf`` file. An earlier one stays whole until then.
+
+        Args:
+            extension: The format of a file object whose name does not tell it.
+        """
+        suffix = choose_suffix(path, extension, state_files.SUFFIXES)
+        with atomic_write(path) as stream:
+            state_files.write_states(stream, suffix, self.stored_states())
+
+    def load_states(self, path: Target, extension: str | None = None) -> None:
+        """Take over what `save_states` wrote, after `set_parameters`. If that fails, nothing has changed."""
+        suffix = choose_suffix(path, extension, state_files.SUFFIXES)
+        with reading(path) as stream:
+            stored = state_files.read_states(stream, suffix)
+        try:
+            self.set_stored_states(stored)
+        except ValueError as error:
+            raise ValueError(f"cannot load {describe(path)}: {error}") from None
+
+    def set_states_to_protobuf(self, optimizer: Message) -> None:
+        """Write the states into an ``Optimizer`` message."""
+        state_files.states_to_message(optimizer, self.stored_states())
+
+    def set_states_from_protobuf(self, optimizer_proto: Message) -> None:
+        """Take over the states of an ``Optimizer`` message."""
+        self.set_stored_states(state_files.states_from_message(optimizer_proto))
 
     def zero_grad(self) -> None:
         self._core.zero_grad()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from nbla import _core
 from nbla._core import Variable
-from nbla._files import Target, describe
-from nbla._files.parameters import StoredParameter, read_parameters, write_parameters
+from nbla._files import Target, choose_suffix, describe
+from nbla._files.parameters import MODEL_SUFFIXES, SUFFIXES, StoredParameter, read_parameters, write_parameters
 from nbla._scopes import temporarily
 from nbla.initializer import Initializer
 from nbla.logger import logger
@@ -190,10 +190,13 @@ def clear_parameters() -> None:
     current_scope.clear()
 
 
-def _register(stored: Sequence[StoredParameter], source: str) -> None:
-    """Copy stored parameters into the registry: all of them or, if one does not fit, none."""
+def check_stored(stored: Collection[StoredParameter], source: str) -> None:
+    """Refuse stored parameters that do not fit into the current scope. ``source`` names their file."""
+    names: Scope = {}
     for name, values, _ in stored:
         try:
+            with parameter_scope("", names):  # The file's own names must form a tree as well.
+                set_parameter(name, Variable())
             existing = get_parameter(name)
         except ValueError as error:
             raise ValueError(f"cannot load {source}: {error}") from None
@@ -202,6 +205,11 @@ def _register(stored: Sequence[StoredParameter], source: str) -> None:
                 f"cannot load {source}: parameter {name!r} has shape {values.shape} in the file, "
                 f"but {existing.shape} in the model"
             )
+
+
+def register_stored(stored: Collection[StoredParameter], source: str) -> None:
+    """Copy stored parameters into the current scope: all of them or, if one does not fit, none."""
+    check_stored(stored, source)
     for name, values, need_grad in stored:
         parameter = get_parameter(name)
         if parameter is None:
@@ -220,15 +228,39 @@ def load_parameters(
 
     Args:
         path: A file name, whose suffix gives the format, or a binary file object.
-        proto: Returned as it is.
-        needs_proto: Has no effect on ``.h5`` files.
+        proto: An ``NNablaProtoBuf`` to add the file's networks and other sections to.
+        needs_proto: Put the parameters into the returned message as well.
         extension: The format of a file object whose name does not tell it.
+
+    Returns:
+        That message. A file of parameters alone gives ``proto`` as it is, unless ``needs_proto``.
     """
-    stored = read_parameters(path, extension)
+    found = None
+    if needs_proto or choose_suffix(path, extension, SUFFIXES) in MODEL_SUFFIXES:
+        from nbla._files.model import read_model
+
+        model = read_model([path], extension)
+        stored = list(model.parameters.values())
+        found = model.to_message() if needs_proto else model.proto
+    else:
+        stored = read_parameters(path, extension)
     if not stored:
         logger.warning("%s holds no parameters", describe(path))
-    _register(stored, describe(path))
-    return proto
+    register_stored(stored, describe(path))
+    if proto is not None and found is not None:
+        proto.MergeFrom(found)
+    return found if proto is None else proto
+
+
+def as_stored(params: Mapping[str, Variable]) -> list[StoredParameter]:
+    """Parameters in the form that files take. Their values are not copied."""
+    stored = []
+    for name, variable in params.items():
+        if not isinstance(name, str) or not isinstance(variable, Variable):
+            kind = type(variable).__name__
+            raise TypeError(f"the parameters to save must map names to Variables, got {name!r}: {kind}")
+        stored.append(StoredParameter(name, variable.data.get_data("r"), variable.need_grad))
+    return stored
 
 
 def save_parameters(
@@ -241,11 +273,6 @@ def save_parameters(
         params: The variables to save, by name; by default, all parameters under the current scope.
         extension: The format of a file object whose name does not tell it.
     """
-    stored = []
-    for name, variable in (get_parameters(grad_only=False) if params is None else params).items():
-        if not isinstance(name, str) or not isinstance(variable, Variable):
-            kind = type(variable).__name__
-            raise TypeError(f"save_parameters: params must map names to Variables, got {name!r}: {kind}")
-        stored.append(StoredParameter(name, variable.data.get_data("r"), variable.need_grad))
+    stored = as_stored(get_parameters(grad_only=False) if params is None else params)
     write_parameters(path, extension, stored)
     logger.info("Saved %d parameters to %s", len(stored), describe(path))

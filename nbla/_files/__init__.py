@@ -7,10 +7,13 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 Target: TypeAlias = str | os.PathLike[str] | IO[bytes]
 """A file name or a binary file object."""
+
+Message: TypeAlias = Any
+"""A message of `nbla.utils.nnabla_pb2`, whose classes are made at run time."""
 
 
 class FormatError(ValueError):

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nbla._files import FormatError
 from nbla._files.parameters import StoredParameter
@@ -69,14 +69,18 @@ def read_parameters(stream: IO[bytes]) -> list[StoredParameter]:
         ]
 
 
+def create_dataset(file: h5py.File, name: str, values: ArrayLike) -> h5py.Dataset:
+    if "\0" in name or "." in name.split("/") or name.endswith("/") or not name:
+        raise ValueError(f"HDF5 cannot hold a parameter named {name!r}")
+    try:
+        return file.create_dataset(name, data=values)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"cannot save parameter {name!r}: {error}") from error
+
+
 def write_parameters(stream: IO[bytes], parameters: Sequence[StoredParameter]) -> None:
     with h5py.File(stream, "w") as file:
         for index, (name, values, need_grad) in enumerate(parameters):
-            if "\0" in name or "." in name.split("/") or name.endswith("/") or not name:
-                raise ValueError(f"HDF5 cannot hold a parameter named {name!r}")
-            try:
-                dataset = file.create_dataset(name, data=values)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"cannot save parameter {name!r}: {error}") from error
+            dataset = create_dataset(file, name, values)
             dataset.attrs["need_grad"] = need_grad
             dataset.attrs["index"] = index

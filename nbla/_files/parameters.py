@@ -26,21 +26,33 @@ class ParameterFormat(Protocol):
 
 
 # Modules are named, not imported, because each one loads a large library.
-FORMATS = {".h5": "nbla._files.h5"}
+ARRAY_FORMATS = {".h5": "nbla._files.h5", ".safetensors": "nbla._files.safetensors"}
+"""The formats that hold nothing but parameters."""
+MODEL_SUFFIXES = (".nnp", ".nntxt", ".prototxt", ".protobuf")
+SUFFIXES = (*ARRAY_FORMATS, *MODEL_SUFFIXES)
 
 
-def _format_of(target: Target, extension: str | None) -> ParameterFormat:
-    return cast(ParameterFormat, importlib.import_module(FORMATS[choose_suffix(target, extension, FORMATS)]))
+def array_format(suffix: str) -> ParameterFormat:
+    return cast(ParameterFormat, importlib.import_module(ARRAY_FORMATS[suffix]))
 
 
 def read_parameters(target: Target, extension: str | None) -> list[StoredParameter]:
     """All the parameters of a file, in the order they were saved in."""
-    file_format = _format_of(target, extension)
+    suffix = choose_suffix(target, extension, SUFFIXES)
+    if suffix in MODEL_SUFFIXES:
+        from nbla._files.model import read_model
+
+        return list(read_model([target], suffix).parameters.values())
     with reading(target) as stream:
-        return file_format.read_parameters(stream)
+        return array_format(suffix).read_parameters(stream)
 
 
 def write_parameters(target: Target, extension: str | None, parameters: Sequence[StoredParameter]) -> None:
-    file_format = _format_of(target, extension)
+    suffix = choose_suffix(target, extension, SUFFIXES)
+    if suffix in MODEL_SUFFIXES:
+        from nbla._files.model import Model, write_model
+
+        write_model(target, suffix, Model(parameters={parameter.name: parameter for parameter in parameters}))
+        return
     with atomic_write(target) as stream:
-        file_format.write_parameters(stream, parameters)
+        array_format(suffix).write_parameters(stream, parameters)

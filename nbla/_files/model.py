@@ -1,0 +1,113 @@
+"""Everything that a model file can hold, to and from any of the formats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import IO
+
+from nbla._files import FormatError, Message, Target, atomic_write, choose_suffix, protobuf, reading
+from nbla._files.parameters import ARRAY_FORMATS, SUFFIXES, StoredParameter, array_format
+from nbla._files.states import StoredStates, states_from_message, states_to_message
+from nbla.utils import nnabla_pb2
+
+VERSION = "0.1"
+
+
+@dataclass
+class Model:
+    """The content of model files. Arrays are kept beside the message, whichever format they came in."""
+
+    proto: Message = field(default_factory=nnabla_pb2.NNablaProtoBuf)
+    """Networks, data sets, optimizers, monitors, executors and configuration."""
+    parameters: dict[str, StoredParameter] = field(default_factory=dict)
+    states: dict[str, StoredStates] = field(default_factory=dict)
+    """Solver states, by the name of the optimizer."""
+    attachments: dict[str, bytes] = field(default_factory=dict)
+    """The ``.json`` members of an ``.nnp``, by name. The other formats have no place for them."""
+
+    def add_parameters(self, parameters: Iterable[StoredParameter]) -> None:
+        self.parameters.update((parameter.name, parameter) for parameter in parameters)
+
+    def add_message(self, message: Message) -> None:
+        """Take over an ``NNablaProtoBuf``, which loses its arrays. Its entries replace their namesakes."""
+        for entry in message.parameter:
+            name = entry.variable_name
+            if not name:
+                raise FormatError("a parameter has no variable_name")
+            self.parameters[name] = StoredParameter(name, protobuf.get_array(entry, name), entry.need_grad)
+        message.ClearField("parameter")
+        for optimizer in message.optimizer:
+            if optimizer.solver.states:
+                self.states[optimizer.name] = states_from_message(optimizer)
+                optimizer.solver.ClearField("states")
+        for section in ("network", "dataset", "optimizer", "monitor", "executor"):
+            names = {entry.name for entry in getattr(message, section)}
+            known = getattr(self.proto, section)
+            for index in reversed(range(len(known))):
+                if known[index].name in names:
+                    del known[index]
+        self.proto.MergeFrom(message)
+
+    def to_message(self) -> Message:
+        """One ``NNablaProtoBuf`` with the parameters and the states in it."""
+        protobuf.check_room(sum(parameter.values.size for parameter in self.parameters.values()))
+        message = nnabla_pb2.NNablaProtoBuf()
+        message.CopyFrom(self.proto)
+        for name, values, need_grad in self.parameters.values():
+            protobuf.set_array(message.parameter.add(variable_name=name, need_grad=need_grad), values, name)
+        for optimizer in message.optimizer:
+            if optimizer.name in self.states:
+                states_to_message(optimizer, self.states[optimizer.name])
+        if not message.ListFields():
+            message.version = VERSION  # An empty file would pass for a damaged one.
+        return message
+
+    def read(self, stream: IO[bytes], suffix: str) -> None:
+        """Add the content of a file in any format but ``.nnp``."""
+        if suffix in ARRAY_FORMATS:
+            self.add_parameters(array_format(suffix).read_parameters(stream))
+        else:
+            read = protobuf.read_binary if suffix == ".protobuf" else protobuf.read_text
+            self.add_message(read(stream, nnabla_pb2.NNablaProtoBuf()))
+
+    def write(self, stream: IO[bytes], suffix: str) -> None:
+        """Write as much as the format holds, in any format but ``.nnp``."""
+        if suffix in ARRAY_FORMATS:
+            array_format(suffix).write_parameters(stream, list(self.parameters.values()))
+        else:
+            write = protobuf.write_binary if suffix == ".protobuf" else protobuf.write_text
+            write(stream, self.to_message())
+
+
+def read_model(targets: Iterable[Target], extension: str | None = None) -> Model:
+    """What several files hold together. Where names meet, the later file wins."""
+    from nbla._files import nnp
+
+    model = Model()
+    for target in targets:
+        suffix = choose_suffix(target, extension, SUFFIXES)
+        with reading(target) as stream:
+            if suffix == ".nnp":
+                nnp.read(stream, model)
+            else:
+                model.read(stream, suffix)
+    return model
+
+
+def write_model(
+    target: Target,
+    extension: str | None,
+    model: Model,
+    parameter_format: str = ".h5",
+    state_format: str = ".h5",
+) -> None:
+    """Write a file atomically. The last two arguments choose the formats within an ``.nnp``."""
+    from nbla._files import nnp
+
+    suffix = choose_suffix(target, extension, SUFFIXES)
+    with atomic_write(target) as stream:
+        if suffix == ".nnp":
+            nnp.write(stream, model, parameter_format, state_format)
+        else:
+            model.write(stream, suffix)
