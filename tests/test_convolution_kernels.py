@@ -102,7 +102,9 @@ CASES = {
     "one-output": (Layer(3, 70, 1, (28, 27), kernel=(2, 4)), ("direct", "few_inputs", "direct")),
     "one-input-groups": (Layer(2, 1, 18, (9, 30), kernel=4, group=3), ("few_inputs", "direct", "direct")),
     "depthwise": (Layer(2, 1, 1, (21, 75), group=37), DEPTHWISE),
-    "depthwise-prefetching": (Layer(2, 1, 1, (150, 131), stride=2, group=70), DEPTHWISE),
+    "depthwise-strided": (Layer(2, 1, 1, (150, 131), stride=2, group=70), DEPTHWISE),
+    "depthwise-long-rows": (Layer(2, 1, 1, (3, 1100), kernel=5, stride=2, pad=2, group=21), DEPTHWISE),
+    "depthwise-prefetching": (Layer(2, 1, 1, (150, 131), stride=2, dilation=3, group=70), DEPTHWISE),
     "depthwise-many-taps": (Layer(2, 1, 1, (17, 15), kernel=7, pad=3, group=20), DEPTHWISE),
     "depthwise-far-taps": (Layer(1, 1, 1, (900,), dilation=300, pad=300, group=20), DEPTHWISE),
     "depthwise-3d": (Layer(2, 1, 1, (5, 9, 10), stride=(2, 1, 3), group=18), DEPTHWISE),
@@ -126,6 +128,13 @@ CASES = {
 def test_algorithm(name, backend):
     layer, (forward, data, weight) = CASES[name]
     assert check_layer(layer) == ({f"conv_{forward}"}, {f"conv_{data}", f"conv_weight_{weight}"})
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("width", range(1, 9))
+def test_depthwise_windows_of_every_width(width, stride, backend):
+    layer = Layer(2, 1, 1, (6, 21), kernel=(3, width), stride=stride, pad=(1, width // 2), group=35)
+    assert check_layer(layer) == ({"conv_depthwise"}, {"conv_depthwise", "conv_weight_depthwise"})
 
 
 def test_random_layers(backend):

@@ -1,8 +1,8 @@
 #include "schema/convolution.hpp"
 
-#include "kernels/convolution.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/product_op.hpp"
+#include "ops/convolution.hpp"
 #include "ops/window.hpp"
 
 namespace nbla::ops {
@@ -14,22 +14,6 @@ using kernels::ConvPass;
 template <class Pass, class Args>
 Value pass(const Args& args, const Shape& shape, const Value& a, const Value& b, const Value& bias = {}) {
   return emit(Pass{args.pad, args.stride, args.dilation, args.group, shape}, a, b, bias);
-}
-
-template <class Args>
-kernels::Conv describe(const Args& args, const Shape& x, const Shape& weight, const Shape& y) {
-  kernels::Conv conv{
-      .batch = x[0], .groups = args.group, .in_channels = x[1], .out_channels = y[1], .axes = {}};
-  const int rank = x.ndim() - 2;
-  for (int i = 0; i < rank; ++i) {
-    conv.axes[kernels::window_rank - rank + i] = {x[2 + i],       y[2 + i],         weight[2 + i],
-                                                  args.stride[i], args.dilation[i], args.pad[i]};
-  }
-  return conv;
-}
-
-double multiply_adds(const Shape& weight, const Shape& y) {
-  return 2.0 * static_cast<double>(y.count()) * static_cast<double>(weight.count(1, weight.ndim()));
 }
 
 Value bias_gradient(const Value& dy) {
@@ -45,7 +29,7 @@ struct ImagePass : Product<Args> {
 
   kernels::Conv conv(const Call& call) const {
     const Shape &in = call.in[0].shape, &out = call.out[0].shape;
-    return describe(*this, forward ? in : out, call.in[1].shape, forward ? out : in);
+    return describe_conv(*this, forward ? in : out, call.in[1].shape, forward ? out : in);
   }
 
   Types infer(const Values&) const override { return {{this->shape}}; }
@@ -75,7 +59,7 @@ struct ImagePass : Product<Args> {
     kernel(conv(call), call.in[0].data(), weights, call.out[0].data(), epilogue, call.workspace);
   }
   double flops(const Call& call) const override {
-    return multiply_adds(call.in[1].shape, forward ? call.out[0].shape : call.in[0].shape);
+    return convolution_flops(call.in[1].shape, forward ? call.out[0].shape : call.in[0].shape);
   }
 
   Reads grad_reads(const GradQuery& q) const override {
@@ -158,7 +142,7 @@ NBLA_DEFINE_OP(ConvDataGradient)
 
 struct ConvWeightGradient : Kernel<schema::ConvWeightGradient> {
   kernels::Conv conv(const Call& call) const {
-    return describe(*this, call.in[0].shape, shape, call.in[1].shape);
+    return describe_conv(*this, call.in[0].shape, shape, call.in[1].shape);
   }
 
   Types infer(const Values&) const override { return {{shape}}; }
@@ -172,7 +156,7 @@ struct ConvWeightGradient : Kernel<schema::ConvWeightGradient> {
     kernels::conv_weight_gradient(conv(call), call.in[0].data(), call.in[1].data(), call.out[0].data(),
                                   call.workspace);
   }
-  double flops(const Call& call) const override { return multiply_adds(shape, call.in[1].shape); }
+  double flops(const Call& call) const override { return convolution_flops(shape, call.in[1].shape); }
 
   Reads grad_reads(const GradQuery& q) const override {
     return q.if_wanted(0, Reads::input(1)) | q.if_wanted(1, Reads::input(0));

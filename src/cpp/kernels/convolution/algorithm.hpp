@@ -31,4 +31,7 @@ extern const ConvAlgorithm pointwise, direct, few_inputs, depthwise, winograd_4x
 extern const WeightGradientAlgorithm pointwise_gradient, direct_gradient, depthwise_gradient,
     winograd_4x4_gradient, winograd_2x2_gradient, winograd_1x4_gradient;
 
+// The one that runs, and whose format packed weights have.
+const ConvAlgorithm& algorithm_for(const Mapping& mapping);
+
 }  // namespace nbla::kernels::NBLA_ISA

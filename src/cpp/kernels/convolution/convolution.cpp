@@ -27,29 +27,31 @@ const Algorithm& cheapest(const Algorithm* const (&candidates)[count], const Map
 
 void convolve(const Mapping& mapping, const float* source, ConvWeights weights, float* target,
               const Epilogue& epilogue, void* workspace) {
-  const ConvAlgorithm& algorithm = cheapest(algorithms, mapping);
+  const ConvAlgorithm& algorithm = algorithm_for(mapping);
   note_algorithm(algorithm.name);
   algorithm.run(mapping, source, weights, target, epilogue, static_cast<float*>(workspace));
 }
 
 }  // namespace
 
+const ConvAlgorithm& algorithm_for(const Mapping& mapping) { return cheapest(algorithms, mapping); }
+
 int64_t conv_workspace(const Conv& conv, ConvPass pass, bool) {
   const Mapping mapping(conv, pass);
   if (pass != ConvPass::weight_gradient)
-    return round_up(4 * cheapest(algorithms, mapping).workspace_floats(mapping), 64);
+    return round_up(4 * algorithm_for(mapping).workspace_floats(mapping), 64);
   const int64_t parts = cheapest(gradient_algorithms, mapping).parts(mapping);
   return parts == 1 ? 0 : round_up(4 * parts * mapping.weight_floats(), 64);
 }
 
 int64_t conv_packed_floats(const Conv& conv, ConvPass pass) {
   const Mapping mapping(conv, pass);
-  return cheapest(algorithms, mapping).packed_floats(mapping);
+  return algorithm_for(mapping).packed_floats(mapping);
 }
 
 void conv_pack(const Conv& conv, ConvPass pass, const float* weights, float* packed) {
   const Mapping mapping(conv, pass);
-  cheapest(algorithms, mapping).pack(mapping, weights, packed);
+  algorithm_for(mapping).pack(mapping, weights, packed);
 }
 
 void conv_forward(const Conv& conv, const float* x, ConvWeights weights, float* y, const Epilogue& epilogue,

@@ -5,6 +5,7 @@
 // no lane ever multiplies another group's values.
 #include "kernels/convolution/algorithm.hpp"
 #include "kernels/convolution/bands.hpp"
+#include "kernels/convolution/depthwise_rows.hpp"
 #include "kernels/convolution/partial_weights.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -155,6 +156,7 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
          float* workspace) {
   if (!weights.packed) pack(m, weights.data, workspace);
   const float* packed = weights.packed ? weights.data : workspace;
+  if (suits_depthwise_rows(m)) return convolve_depthwise_rows(m, source, packed, target, epilogue);
   const Lanes layout(m);
   const Bands bands(m);
   Ints partners[lanes];

@@ -73,15 +73,7 @@ class Tables {
   Scratch zeros_, pointers_, offsets_;
 };
 
-// A task's rows count the pixels of the first phase, which is the largest. The others are cut in proportion.
-Range in_proportion(Range rows, const Phase& first, const Phase& phase) {
-  if (phase.pixels() == first.pixels()) return rows;
-  const auto scaled = [&](int64_t row) {
-    return static_cast<int64_t>(static_cast<__int128>(row) * phase.pixels() / first.pixels());
-  };
-  return {scaled(rows.begin), scaled(rows.end)};
-}
-
+// Its rows count the pixels of the first phase, which is the largest. The others are cut in proportion.
 struct Task {
   const WeightBlocks& blocks;
   const float* source;
@@ -120,7 +112,7 @@ struct Task {
       const Range ahead = m.exceeds_cache() ? new_sources(first_phase, chunk_from(chunk.end)) : Range{};
       for (int64_t index = 0; index < phases; ++index) {
         const Phase phase = m.phase(index);
-        const Range pixels = in_proportion(chunk, first_phase, phase);
+        const Range pixels = in_proportion(chunk, first_phase.pixels(), phase.pixels());
         const Segments segments = tables.sources(phase, pixels, inputs, block.depth);
         block.rows = pixels.size();
         block.segments = &segments;

@@ -57,6 +57,15 @@ struct Mapping {
   int64_t input_stride, output_stride;
 };
 
+// The range with both ends multiplied by to / from.
+NBLA_INLINE Range in_proportion(Range range, int64_t from, int64_t to) {
+  if (from == to) return range;
+  const auto scaled = [&](int64_t end) {
+    return static_cast<int64_t>(static_cast<__int128>(end) * to / from);
+  };
+  return {scaled(range.begin), scaled(range.end)};
+}
+
 // Adjacent positions of a phase along the width.
 struct PixelRun {
   int64_t image, z, y;
@@ -88,6 +97,20 @@ NBLA_INLINE int64_t target_pixel(const Phase& phase, const PixelRun& run) {
   const auto& [z, y, x] = phase.axes;
   const int64_t plane = run.image * z.targets + z.first + run.z * z.step;
   return (plane * y.targets + y.first + run.y * y.step) * x.targets + x.first + run.x.begin * x.step;
+}
+
+// Calls visit(line) for each of the window's rows, with the source row that it reads, or null for padding.
+template <class Visit>
+NBLA_INLINE void for_each_line(const Phase& phase, const PixelRun& run, const float* source, int64_t channels,
+                               Visit visit) {
+  const PhaseAxis z = phase.axes[0], y = phase.axes[1];
+  const int64_t line_size = phase.axes[2].sources * channels;
+  for (int64_t u = 0, plane = z.origin + run.z * z.stride; u < z.taps; ++u, plane += z.dilation) {
+    for (int64_t v = 0, row = y.origin + run.y * y.stride; v < y.taps; ++v, row += y.dilation) {
+      const bool inside = plane >= 0 && plane < z.sources && row >= 0 && row < y.sources;
+      visit(inside ? source + ((run.image * z.sources + plane) * y.sources + row) * line_size : nullptr);
+    }
+  }
 }
 
 // table[tap * stride + i] = the source pixel that pixel i of the range reads with that tap of the phase, or

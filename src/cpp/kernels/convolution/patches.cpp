@@ -14,20 +14,6 @@ NBLA_INLINE void copy(const float* from, int64_t floats, float* to) {
   for_each_vector(floats, [&](int64_t i, int64_t n) { Vec::load(from + i, n).store(to + i); });
 }
 
-// Calls visit(line) for each of the window's rows, with the source row that it reads, or null for padding.
-template <class Visit>
-NBLA_INLINE void for_each_line(const Phase& phase, const PixelRun& run, const float* source, int64_t channels,
-                               Visit visit) {
-  const PhaseAxis z = phase.axes[0], y = phase.axes[1];
-  const int64_t line_size = phase.axes[2].sources * channels;
-  for (int64_t u = 0, plane = z.origin + run.z * z.stride; u < z.taps; ++u, plane += z.dilation) {
-    for (int64_t v = 0, row = y.origin + run.y * y.stride; v < y.taps; ++v, row += y.dilation) {
-      const bool inside = plane >= 0 && plane < z.sources && row >= 0 && row < y.sources;
-      visit(inside ? source + ((run.image * z.sources + plane) * y.sources + row) * line_size : nullptr);
-    }
-  }
-}
-
 void gather_by_tap(const Phase& phase, Range pixels, const float* source, int64_t channels, int64_t inputs,
                    float* patches, int64_t patch_stride) {
   const PhaseAxis x = phase.axes[2];

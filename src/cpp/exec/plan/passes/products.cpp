@@ -70,16 +70,21 @@ int64_t FinishedProduct::workspace(const Call& call) const {
   return inner().workspace_with(unpacked(call), finish_.packed_from.has_value());
 }
 
-void FinishedProduct::run(const Call& call) const {
+kernels::Epilogue FinishedProduct::epilogue_for(const Call& call, int bias, int addend) const {
   kernels::Epilogue epilogue = finish_.epilogue;
   if (call.has(bias)) epilogue.bias = call.in[bias].data();
-  if (call.has(addend_input)) epilogue.addend = call.in[addend_input].data();
+  if (call.has(addend)) epilogue.addend = call.in[addend].data();
   if (finish_.activation) {
     const Chain::Instruction& formula =
         static_cast<const ChainOp&>(*finish_.activation).chain().instructions[0];
     epilogue.activation = formula.loop();
     epilogue.activation_formula = formula.formula;
   }
+  return epilogue;
+}
+
+void FinishedProduct::run(const Call& call) const {
+  const kernels::Epilogue epilogue = epilogue_for(call, bias, addend_input);
   if (finish_.packed_from) return inner().multiply(unpacked(call), epilogue, call.in[weights].data());
   inner().multiply(call, epilogue, nullptr);
 }

@@ -33,6 +33,9 @@ class FinishedProduct final : public KernelOp {
   const OpPtr& product() const { return product_; }
   const Finish& finish() const { return finish_; }
 
+  // With the bias and addend that a call has as inputs `bias` and `addend`.
+  kernels::Epilogue epilogue_for(const Call& call, int bias, int addend) const;
+
   const OpInfo& info() const override;
   std::string label() const override { return product_->label() + finish_.label; }
   Types infer(const Values& in) const override;
