@@ -101,6 +101,10 @@ CASES = {
     "layer_normalization-tokens": Case(
         F.layer_normalization, layer, [(2, 3, 37), None, (1, 1, 37)], batch_axis=(0, 1)
     ),
+    "layer_normalization-many-tokens": Case(
+        F.layer_normalization, layer, [(3, 23, 37), (1, 1, 37), (1, 1, 37)], batch_axis=(0, 1)
+    ),
+    "layer_normalization-many-samples": Case(F.layer_normalization, layer, [(65, 3, 8), (1, 3, 8), None]),
     "layer_normalization-beta": Rejects(
         F.layer_normalization, [IMAGE, CHANNELS, None], RuntimeError, r"layer_normalization: beta must"
     ),

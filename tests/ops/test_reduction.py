@@ -60,6 +60,7 @@ CASES = {
     "max-scalar": Case(F.max, np.max, [()]),
     "max-axes": Case(F.max, largest, [BOX], axis=(2, 0), keepdims=True, with_index=True),
     "max-long-rows": Case(F.max, largest, [(3, 1031)], axis=1, with_index=True),
+    "max-long-ties": Case(F.max, largest, [np.tile(TIES, 50)], axis=1, gradient=first_of_ties, order=1),
     "max-many-columns": Case(F.max, largest, [(2, 5, 1031)], axis=1, only_index=True),
     "max-axis-of-one": Case(F.max, largest, [(3, 1, 4)], axis=1, with_index=True),
     "max-ties": Case(F.max, largest, [TIES], axis=1, gradient=first_of_ties, order=1),

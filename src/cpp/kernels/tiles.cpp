@@ -49,16 +49,16 @@ void accumulate(Reduction reduction, const float* values, float* total, int64_t 
 
 template <class Combine>
 NBLA_INLINE float fold_row(const float* row, int64_t count, Vec identity, Combine combine) {
-  Vec even = identity, odd = identity;
+  Vec total = identity;
   int64_t i = 0;
-  for (; i + 2 * lanes <= count; i += 2 * lanes) {
-    even = combine(even, Vec::load(row + i));
-    odd = combine(odd, Vec::load(row + i + lanes));
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    const auto pair = [&](int64_t at) { return combine(Vec::load(row + at), Vec::load(row + at + lanes)); };
+    total = combine(total, combine(pair(i), pair(i + 2 * lanes)));
   }
   for_each_vector(count - i, [&](int64_t j, int64_t used) {
-    even = combine(even, select(first_lanes(used), Vec::load(row + i + j, used), identity));
+    total = combine(total, select(first_lanes(used), Vec::load(row + i + j, used), identity));
   });
-  return fold_lanes(combine(even, odd), combine);
+  return fold_lanes(total, combine);
 }
 
 // Reduces the rows of a tile, `stride` apart, into one whose elements are `step` apart.

@@ -9,21 +9,31 @@ namespace {
 
 template <class Args, bool largest>
 struct Extreme : Composite<Args> {
+  int visible_outputs(int) const override { return this->with_index && !this->only_index ? 2 : 1; }
+
   Values expand(const Values& in) const override {
     const Value& x = in[0];
     const IntList over = x.shape().axes(this->axes, "axis");
     NBLA_REQUIRE(x.shape().permuted(over).count() > 0, "x {} has no elements along the axes {}", x.shape(),
                  over);
+    // In long rows a position costs little more to find than a value, and the gradient then needs nothing
+    // else.
+    const bool by_position = over == IntList{x.ndim() - 1} && x.dim(-1) >= 128;
+    Value index;
+    if (by_position || this->with_index || this->only_index) {
+      index = emit(schema::ArgExtreme{.axis = -1, .largest = largest}, Merger(x.shape(), over).merge(x));
+    }
     const auto values = [&] {
-      return without_axes(emit(schema::ExtremeOver{.axes = over, .largest = largest}, x), over,
-                          this->keep_dims);
+      const Value extremes = by_position ? emit(schema::PickLabel{.axis = -1}, x, index)
+                                         : emit(schema::ExtremeOver{.axes = over, .largest = largest}, x);
+      return without_axes(extremes, over, this->keep_dims);
     };
     const auto positions = [&] {
-      const Value index =
-          emit(schema::ArgExtreme{.axis = -1, .largest = largest}, Merger(x.shape(), over).merge(x));
       return without_axes(reshape(index, with_unit_axes(x.shape(), over)), over, this->keep_dims);
     };
-    return values_or_positions(*this, values, positions);
+    Values results = values_or_positions(*this, values, positions);
+    if (by_position) results.push_back(index);
+    return results;
   }
 };
 

@@ -1,5 +1,6 @@
 #include "ops/normalization.hpp"
 
+#include "kernels/normalization.hpp"
 #include "ops/base/chain.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/reduction.hpp"
@@ -44,6 +45,29 @@ void check_parameter(const char* name, const Value& parameter, const Shape& shap
   NBLA_REQUIRE(!parameter || parameter.shape() == shape, "{} must have shape {} for x {}, got {}", name,
                shape, x.shape(), parameter.shape());
 }
+
+struct StandardizeRowsGradient : Kernel<schema::StandardizeRowsGradient> {
+  using Arrays = kernels::RowNormalization;
+
+  // There must be rows enough to share out, and each must stay in the cache.
+  static bool suits(int64_t rows, int64_t columns) {
+    return rows >= 2 * Arrays::rows_per_part && columns >= 16 && columns <= 16384;
+  }
+
+  Types infer(const Values& in) const override {
+    const Shape &x = in[1].shape(), sums{ceil_div(x[0], Arrays::rows_per_part), x[1]};
+    return {{x}, {sums}, {sums}};
+  }
+  void run(const Call& call) const override {
+    const auto& in = call.in;
+    const auto& out = call.out;
+    kernels::row_normalization_gradient({in[1].shape[0], in[1].shape[1], in[0].data(), in[1].data(),
+                                         in[2].data(), in[3].data(), in[4].data(), out[0].data(),
+                                         out[1].data(), out[2].data()});
+  }
+  bool can_overwrite(int input, int output) const override { return input == 0 && output == 0; }
+};
+NBLA_DEFINE_OP(StandardizeRowsGradient)
 
 template <class Args>
 struct Standardizing : Composite<Args> {
@@ -104,6 +128,7 @@ struct Standardizing : Composite<Args> {
       return parameter && !std::ranges::includes(spread_axes(parameter.shape(), x.ndim()), axes);
     };
     const bool inside = varies(gamma) || varies(g.inputs[1]);
+    if (inside && has_row_gradient(g)) return row_gradient(g, r);
     const Values sums = in_one_pass([&] {
       const Value h = inside && gamma ? dy * gamma : dy;
       return Values{h, sum(h, axes), sum(h * (x - center), axes)};
@@ -126,6 +151,30 @@ struct Standardizing : Composite<Args> {
     });
     g.add(0, emit(schema::NormalizeGradient{}, sums[0], x, center, h_weight, pooled(weights[0]),
                   pooled(weights[1])));
+  }
+
+  // Whether this is layer normalisation over the last axes, as in a transformer, and to the first order only.
+  bool has_row_gradient(const Grad& g) const {
+    const Shape& x = g.input_shape(0);
+    const int first = x.ndim() - axes.size();
+    const Shape parameter = with_unit_axes(x, iota(first));
+    const auto fits = [&](const Value& given) { return !given || given.shape() == parameter; };
+    return !grouped && !Builder::current().differentiable() && !g.has_dy(1) && !g.has_dy(2) &&
+           axes[0] == first && fits(g.inputs[1]) && fits(g.inputs[2]) &&
+           StandardizeRowsGradient::suits(x.count(0, first), parameter.count());
+  }
+
+  void row_gradient(Grad& g, const Value& r) const {
+    const Value &x = g.input(0), &gamma = g.input(2);
+    const Shape matrix{r.shape().count(), x.shape().permuted(axes).count()};
+    const Values gradients =
+        emit_all(schema::StandardizeRowsGradient{}, {reshape(g.dy(), matrix), reshape(x, matrix), g.output(1),
+                                                     r, gamma ? gamma : constant({matrix[1]}, 1)});
+    g.add(0, reshape(gradients[0], x.shape()));
+    for (const int parameter : {1, 2}) {
+      if (g.wants(parameter))
+        g.add(parameter, reshape(sum(gradients[parameter], {0}), g.input_shape(parameter)));
+    }
   }
 
   // The axes of x along which a parameter is broadcast.

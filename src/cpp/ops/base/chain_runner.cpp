@@ -219,12 +219,21 @@ class Worker {
     Tile size = tile_at(origin.data());
     if (tiling_.sums_over(tiling_.rows)) size.rows = tiling_.height;
     if (tiling_.sums_over(tiling_.columns)) size.columns = tiling_.width;
+    // Where a whole tile comes to one number, a total is the list of those numbers. That saves a pass over
+    // it.
+    const bool by_numbers = !single && tiling_.sums_over(tiling_.columns) &&
+                            (tiling_.height == 1 || tiling_.sums_over(tiling_.rows));
+    if (by_numbers) size = {1, last - first};
     for (int64_t step = first; step < last; ++step, summed.advance()) {
       const int64_t count = compute_tile(offsets.data());
       for (int i = 0; i < chain_.outputs.size() && !single; ++i) {
         const auto [value, reduction] = chain_.outputs[i];
         if (reduction == Reduction::none) continue;
         float* const total = tile(registers_.of_total[i]);
+        if (by_numbers) {
+          tiles_.fold(reduction, {1, count}, values_[value], total + (step - first), {0, 0});
+          continue;
+        }
         if (step == first) std::fill_n(total, size.rows * size.columns, kernels::identity_of(reduction));
         tiles_.accumulate(reduction, values_[value], total, count);
       }

@@ -1,0 +1,51 @@
+#include "kernels/normalization.hpp"
+
+#include "core/thread_pool.hpp"
+#include "kernels/vec.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+// With n = (x - mean) r and h = gamma dy:  dx = r (h - mean(h) - n mean(h n)).
+// The second loop finds the row in the cache.
+template <bool first_of_part>
+NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, float* dgamma) {
+  const float *const x = a.x + row * a.columns, *const dy = a.dy + row * a.columns, *const gamma = a.gamma;
+  float* const dx = a.dx + row * a.columns;
+  const Vec mean = a.mean[row], r = a.r[row];
+  Vec sum_h = 0, sum_hn = 0;
+  for_each_vector(a.columns, [&](int64_t i, int64_t used) __attribute__((always_inline)) {
+    const Vec d = Vec::load(dy + i, used), h = d * Vec::load(gamma + i, used);
+    const Vec n = select(first_lanes(used), (Vec::load(x + i, used) - mean) * r, 0);
+    sum_h += h;
+    sum_hn = fma(h, n, sum_hn);
+    (first_of_part ? d : d + Vec::load(dbeta + i, used)).store(dbeta + i, used);
+    (first_of_part ? d * n : fma(d, n, Vec::load(dgamma + i, used))).store(dgamma + i, used);
+  });
+  const Vec mean_h = sum_of_lanes(sum_h) / a.columns, mean_hn = sum_of_lanes(sum_hn) / a.columns;
+  for_each_vector(a.columns, [&](int64_t i, int64_t used) __attribute__((always_inline)) {
+    const Vec h = Vec::load(dy + i, used) * Vec::load(gamma + i, used),
+              n = (Vec::load(x + i, used) - mean) * r;
+    (r * (h - fma(n, mean_hn, mean_h))).store(dx + i, used);
+  });
+}
+
+}  // namespace
+
+void row_normalization_gradient(const RowNormalization& arrays) {
+  constexpr int64_t rows_per_part = RowNormalization::rows_per_part;
+  const int64_t parts = ceil_div(arrays.rows, rows_per_part);
+  parallel_for(parts, 3 * rows_per_part * arrays.columns, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      float *const dbeta = arrays.dbeta + part * arrays.columns, *const dgamma =
+                                                                     arrays.dgamma + part * arrays.columns;
+      const int64_t first = part * rows_per_part;
+      take_row<true>(arrays, first, dbeta, dgamma);
+      for (int64_t row = first + 1; row < first + rows_per_part && row < arrays.rows; ++row) {
+        take_row<false>(arrays, row, dbeta, dgamma);
+      }
+    }
+  });
+}
+
+}  // namespace nbla::kernels::NBLA_ISA

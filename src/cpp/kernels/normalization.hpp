@@ -1,0 +1,19 @@
+#pragma once
+
+#include "kernels/dispatch.hpp"
+
+namespace nbla::kernels {
+
+// The gradients of y = gamma (x - mean) r + beta, where mean and r = 1 / deviation are those of each dense
+// row, and gamma and beta vary along it.
+struct RowNormalization {
+  static constexpr int64_t rows_per_part = 32;
+
+  int64_t rows, columns;
+  const float *dy, *x, *mean, *r, *gamma;
+  float* dx;              // may be dy
+  float *dbeta, *dgamma;  // a row of sums for each part
+};
+NBLA_KERNEL(row_normalization_gradient, void(const RowNormalization& arrays));
+
+}  // namespace nbla::kernels
