@@ -21,6 +21,16 @@ def test_out_of_range_label_far_off_in_softmax_cross_entropy():
     )
 
 
+def test_out_of_range_label_in_categorical_cross_entropy():
+    refuses(
+        lambda t: value(F.categorical_cross_entropy(ones(2, 4) / 4, ints([[t], [0]]))), 3, 4217, naming=4217
+    )
+
+
+def test_out_of_range_label_in_confusion_matrix():
+    refuses(lambda t: value(F.confusion_matrix(var(count(2, 3)), ints([[t], [0]]))), 2, 7)
+
+
 def test_out_of_range_index_one_past_last_row_in_embed():
     refuses(lambda i: value(F.embed(ints([0, i]), var(count(4, 2)))), 3, 4)
 
@@ -52,6 +62,12 @@ def test_label_minus_one_is_ignored_by_softmax_cross_entropy():
     y, g = value_and_grad(lambda x: F.softmax_cross_entropy(x, ints([[-1], [0]])), np.zeros((2, 4)))
     same(y, [[0], [np.log(4)]])
     same(g, [[0, 0, 0, 0], [-0.75, 0.25, 0.25, 0.25]])
+
+
+def test_label_minus_one_is_tolerated_by_top_n_error():
+    """Labels are shared with the loss. The value for the ignored row is left open."""
+    y = value(F.top_n_error(var(count(3, 4)), ints([[3], [-1], [0]])))
+    same(y[[0, 2]], [[0], [1]])
 
 
 def test_one_hot_wraps_negatives_and_zeroes_the_rest():

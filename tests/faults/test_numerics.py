@@ -20,6 +20,12 @@ def test_nan_is_not_hidden_by_relu():
     same(value(F.relu(var([NAN, 2, -2] * 11))), [NAN, 2, 0] * 11)
 
 
+def test_nan_is_not_hidden_by_max():
+    a = count(3, 3)
+    np.fill_diagonal(a, NAN)
+    same(value(F.max(var(a), axis=1)), [NAN] * 3)
+
+
 def test_nan_is_not_hidden_by_max_pooling_in_any_position():
     a = count(4, 4)
     np.fill_diagonal(a, NAN)
@@ -30,7 +36,24 @@ def test_nan_is_not_hidden_by_maximum2_in_either_order():
     same(value(F.maximum2(var([NAN, 1, 3]), var([1, NAN, 2]))), [NAN, NAN, 3])
 
 
+def test_nan_does_not_upset_the_order_of_other_values_in_sort():
+    a = noise(300)
+    a[::3] = NAN
+    y = value(F.sort(var(a)))
+    same(y[~np.isnan(y)], np.sort(a[~np.isnan(a)]))
+
+
 # Very large and very small values
+
+
+def test_extreme_values_in_max():
+    y, g = value_and_grad(lambda x: F.max(x, axis=1), [[-3e9, -2e9, -4e9]])
+    same(y, [-2e9])
+    same(g, [[0, 1, 0]])
+
+
+def test_extreme_values_in_argmin():
+    same(value(F.min(var([[5e8, 2e8, 7e8]]), axis=1, only_index=True)), [1])
 
 
 def test_extreme_values_in_softmax():
@@ -77,6 +100,11 @@ def test_precision_of_layer_normalization_of_offset_data():
 
 
 # Gradients at special points
+
+
+def test_gradient_of_prod_with_a_zero_factor():
+    g = value_and_grad(lambda x: F.prod(x, axis=1), [[2, 0, 3], [1, 2, 3], [0, 0, 5]])[1]
+    same(g, [[0, 6, 0], [6, 3, 2], [0, 0, 0]])
 
 
 def test_gradient_of_second_order_with_an_unused_branch():

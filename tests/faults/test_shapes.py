@@ -1,9 +1,11 @@
 """Shapes and arguments that do not fit, and arrays that are empty or unusual."""
 
 import numpy as np
+import pytest
 
 import nnabla as nn
 import nnabla.functions as F
+import nnabla.parametric_functions as PF
 from shortcuts import count, noise, ones, refuses, same, value, var
 
 # Shapes, axes and arguments that do not fit
@@ -33,6 +35,13 @@ def test_bad_axis_in_sum():
     refuses(lambda a: value(F.sum(ones(2, 3), axis=a)), -2, 417, naming=417)
 
 
+def test_negative_axis_counts_from_the_end():
+    a = count(2, 3)
+    same(value(F.sum(var(a), axis=-1)), a.sum(-1))
+    same(value(F.concatenate(var(a), var(a), axis=-2)), np.concatenate([a, a]))
+    same(value(F.cumsum(var(a), axis=-1)), a.cumsum(-1))
+
+
 def test_zero_argument_stride_in_convolution():
     refuses(lambda s: value(F.convolution(ones(1, 1, 5, 5), ones(1, 1, 3, 3), stride=(s, s))), 1, 0)
 
@@ -49,6 +58,10 @@ def test_zero_argument_beside_inferred_dimension_in_reshape():
     refuses(lambda n: value(F.reshape(ones(2, 3), (n, -1))), 3, 0)
 
 
+def test_zero_argument_stride_in_stft():
+    refuses(lambda s: value(F.stft(ones(1, 64), 16, s, 16)[0]), 4, 0)
+
+
 def test_wrong_type_none_as_input():
     refuses(lambda w: value(F.affine(ones(2, 3), w)), ones(3, 2), None)
 
@@ -58,6 +71,12 @@ def test_wrong_type_none_as_input():
 
 def test_empty_array_sums_to_zero():
     same(value(F.sum(ones(0, 3), axis=0)), np.zeros(3))
+
+
+def test_empty_array_has_no_maximum():
+    same(value(F.max(ones(1, 3), axis=0)), np.ones(3))
+    with pytest.raises(RuntimeError, match="max"):
+        value(F.max(ones(0, 3), axis=0))
 
 
 def test_empty_array_in_concatenate():
@@ -96,3 +115,12 @@ def test_channel_last_convolution():
     want = value(F.convolution(var(x), var(w), pad=(1, 0))).transpose(0, 2, 3, 1)
     x, w = var(x.transpose(0, 2, 3, 1)), var(w.transpose(0, 2, 3, 1))
     same(value(F.convolution(x, w, pad=(1, 0), channel_last=True)), want, atol=1e-4)
+
+
+def test_lstm_with_dropout_at_inference():
+    x, state = var(noise(5, 2, 3)), ones(2, 2, 2, 4)
+    plain, dropped = (
+        value(PF.lstm(x, state, state, num_layers=2, bidirectional=True, dropout=p, training=False)[0])
+        for p in (0.0, 0.4)
+    )
+    same(dropped, plain)

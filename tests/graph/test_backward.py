@@ -102,6 +102,21 @@ def test_unused_outputs_contribute_nothing():
     same(second.d, 2)
 
 
+def test_gradient_conventions():
+    a, b = leaf([1]), leaf([1])
+    train(F.maximum2(a, b) + 10 * F.minimum2(a, b))
+    same(np.r_[a.g, b.g], [0, 11])
+    x = leaf([-1, 0, 0.5, 1, 2])
+    train(F.clip_by_value(x, 0, 1))
+    same(x.g, [0, 0, 1, 0, 0])
+    x = leaf([1, 1])
+    train(F.max(x))
+    same(x.g, [1, 0])
+    x = leaf([0])
+    train(F.abs(x) + 10 * F.relu(x))
+    same(x.g, [1])
+
+
 @pytest.mark.parametrize("name", ["round", "floor", "ceil", "sign"])
 def test_rounding_passes_the_gradient_straight_through(name):
     x = leaf([0.4, -2.2])

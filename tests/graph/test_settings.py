@@ -128,6 +128,23 @@ def test_inplace_is_accepted_and_changes_nothing():
     same(x.g, [2.5, 10])
 
 
+def test_positional_order_of_the_random_augmentations():
+    x = var(np.ones((2, 3, 4)))
+    assert F.random_shift(x, (1, 1), "nearest", 0, 1, 313).parent.arguments == {
+        "shifts": [1, 1],
+        "border_mode": "nearest",
+        "constant_value": 0,
+        "base_axis": 1,
+        "seed": 313,
+    }
+    assert F.random_crop(x, (2, 2, 2), 0, 313).parent.arguments == {
+        "shape": [2, 2, 2],
+        "base_axis": 0,
+        "seed": 313,
+    }
+    assert F.random_flip(x, (1,), 0, 313).parent.arguments == {"axes": [1], "base_axis": 0, "seed": 313}
+
+
 def test_gather_nd_takes_numpy_and_list_indices():
     x = var([[0, 1], [2, 3], [4, 5]])
     same(value(F.gather_nd(x, np.array([[2, 0]]))), [[4, 5], [0, 1]])
