@@ -15,7 +15,6 @@ from libcpp.vector cimport vector
 
 import importlib
 import numbers
-import os
 
 import numpy as np
 

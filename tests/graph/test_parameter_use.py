@@ -64,6 +64,18 @@ def test_initializer_kinds():
     same(get_parameter_or_create("c", None, np.arange(2.0)).d, [0, 1])
 
 
+def test_loading_updates_graphs_that_already_exist(tmp_path):
+    y = PF.affine(var([[1]]), 1, w_init=np.array([[2.0]], np.float32))
+    path = str(tmp_path / "weights.h5")
+    nn.save_parameters(path)
+    get_parameter("affine/W").d = 9
+    nn.load_parameters(path)
+    same(value(y), [[2]])
+    with nn.parameter_scope("copy"):
+        nn.load_parameters(path)
+    same(get_parameter("copy/affine/W").d, [[2]])
+
+
 @pytest.mark.parametrize("make", [lambda: S.Momentum(0.1, 0.9), S.Adam, S.RMSprop, S.AdamW])
 def test_a_parameter_whose_gradient_was_only_zeroed_is_skipped(make):
     used, idle = leaf([1]), leaf([1])

@@ -126,6 +126,47 @@ KEYS = [
 ]
 
 
+@pytest.mark.parametrize("key", KEYS, ids=range(len(KEYS)))
+def test_indexing_matches_numpy(key):
+    source = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    x = leaf(source)
+    y = x[key]
+    train(y)
+    same(y.d, source[key])
+    mask = np.zeros_like(source)
+    mask[key] = 1
+    same(x.g, mask)
+    same(arr(source)[key].data, source[key])
+
+
+def test_indexing_by_variable_and_out_of_range():
+    x = var([[1, 2], [3, 4]])
+    same(value(x[var([1, 1, 0])]), [[3, 4], [3, 4], [1, 2]])
+    with pytest.raises(IndexError):
+        x[2]
+
+
+def test_ndarray_slices_are_copies_and_setitem_is_in_place():
+    a = arr([1, 2, 3])
+    a[0:2].data[0] = 9
+    a[1:] = 7
+    same(a.data, [1, 7, 7])
+
+
+def test_variable_setitem_is_a_differentiable_graph_step():
+    x, patch = leaf([1, 2, 3]), leaf([10])
+    y = x * 2
+    y[1:2] = patch
+    train(y * var([1, 2, 3]))
+    same(y.d, [2, 10, 6])
+    same(x.g, [2, 0, 6])
+    same(patch.g, [2])
+    with nn.auto_forward():
+        z = var([1, 2])
+        z[0] = 5
+        same(z.d, [5, 2])
+
+
 def test_division_by_zero_follows_the_kind_of_number():
     with np.errstate(divide="ignore"):
         same(value(var([1]) / np.float32(0)), [INF])

@@ -201,6 +201,17 @@ def test_integer_indices_do_not_pass_through_float32():
     same(value(F.embed(index, nn.Variable.from_numpy_array(table))), [[7]])
 
 
+def test_result_dtypes():
+    x = var([[3, 1, 2]])
+    assert value(F.min(x, axis=1, only_index=True)).dtype.kind in "iu"
+    assert value(F.sort(x, only_index=True)).dtype.kind in "iu"
+    assert value(F.randint(0, 3, (2,))).dtype.kind == "i"
+    labels = nn.Variable.from_numpy_array(np.array([1, 2], np.int32))
+    assert value(F.identity(labels)).dtype == value(labels.reshape((2, 1))).dtype == np.int32
+    for y in (F.greater_scalar(x, 1), F.one_hot(var([[1]]), (3,)), F.arange(0, 3), F.constant(1, (1,))):
+        assert value(y).dtype == np.float32
+
+
 def test_a_narrowed_array_cannot_change_the_dtype_of_the_whole():
     whole = arr([1.5, 2, 3])
     with pytest.raises(RuntimeError, match="from float32 to int32"):

@@ -131,6 +131,7 @@ CASES = {
     "random_crop-whole": Case(F.random_crop, unchanged, IMAGES),
     "random_crop-to-nothing": Case(F.random_crop, lambda x, shape: x[..., :0], IMAGES, shape=(0,), order=0),
     "random_flip-empty": Case(F.random_flip, unchanged, [(2, 0)], order=0),
+    "random_flip-still": Case(F.random_flip, unchanged, [(2, 1, 5)], axes=(1,)),
     "random_shift-still": Case(F.random_shift, unchanged, IMAGES),
     "random_erase-never": Case(F.random_erase, unchanged, IMAGES, prob=0),
     "random_erase-straight-through": Case(
