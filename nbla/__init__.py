@@ -1,4 +1,4 @@
-"""A deep learning library that runs programs written for nnabla 1.39. ``import nnabla`` gives this package."""
+"""A deep learning library that runs programs written for nnabla 1.39. ``import nnabla`` gives it too."""
 
 from nbla import (
     _nd_array,

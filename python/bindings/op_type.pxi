@@ -116,7 +116,7 @@ cdef class OpType:
 
     def check_sequence(self, name, value):
         if not hasattr(value, "__len__"):
-            raise TypeError(f"{self.info.function_name}: {name} must be a sequence of integers, got {value!r}")
+            raise TypeError(f"{self.function_name}: {name} must be a sequence of integers, got {value!r}")
 
     def create(self, Context ctx, tuple arguments not None):
         return wrap_op(self.make(arguments), to_context(ctx))

@@ -18,7 +18,8 @@ int index_of(std::string_view name) {
   if (found != names.end()) return static_cast<int>(found - names.begin());
   std::string choices;
   for (const std::string& choice : names) choices += (choices.empty() ? "" : ", ") + choice;
-  NBLA_FAIL("the instruction set (NBLA_ISA) must be one that this processor has ({}), got '{}'", choices, name);
+  NBLA_FAIL("the instruction set (NBLA_ISA) must be one that this processor has ({}), got '{}'", choices,
+            name);
 }
 
 constexpr int unchosen = -1;

@@ -52,7 +52,8 @@ class alignas(64) Share {
       const uint64_t begin = range >> 32, end = range & 0xffffffff;
       if (begin == end) return none;
       const uint64_t rest = from_front ? range + (uint64_t{1} << 32) : range - 1;
-      if (range_.compare_exchange_weak(range, rest, std::memory_order_acquire)) return from_front ? begin : end - 1;
+      if (range_.compare_exchange_weak(range, rest, std::memory_order_acquire))
+        return from_front ? begin : end - 1;
     }
   }
 
@@ -214,7 +215,8 @@ void set_thread_count(int count) {
 
 void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
   const int threads = thread_count();
-  if (count <= 1 || count > INT32_MAX || threads == 1 || pool_taken.exchange(true, std::memory_order_acquire)) {
+  if (count <= 1 || count > INT32_MAX || threads == 1 ||
+      pool_taken.exchange(true, std::memory_order_acquire)) {
     for (int64_t index = 0; index < count; ++index) task(index);
     return;
   }
