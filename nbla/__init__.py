@@ -1,5 +1,8 @@
 """A deep learning library that runs programs written for nnabla 1.39. ``import nnabla`` gives it too."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from nbla import (
     _nd_array,
     _variable,
@@ -21,6 +24,7 @@ from nbla._core import (
     set_num_threads,
 )
 from nbla._explain import explain
+from nbla._network.tracing import ProtoVariable
 from nbla.auto_forward import auto_forward, get_auto_forward, set_auto_forward
 from nbla.callback import (
     set_function_post_hook,
@@ -59,6 +63,16 @@ from nbla.planning import disable_passes, get_memory_budget, get_plan_mode, set_
 from nbla.random import seed
 from nbla.recompute import recompute, recompute_fn, set_global_recompute
 
+if TYPE_CHECKING:
+    from nbla.core import graph_def as graph_def
+else:
+
+    def __getattr__(name):
+        if name == "graph_def":  # It loads protobuf, so it waits until it is used.
+            return importlib.import_module("nbla.core.graph_def")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __version__ = "1.39.0"
 """The level of nnabla's API, which programs compare. The package's own version is in its metadata."""
 
@@ -66,6 +80,7 @@ __all__ = [
     "Context",
     "Module",
     "NdArray",
+    "ProtoVariable",
     "Sequential",
     "Variable",
     "__version__",

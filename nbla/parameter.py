@@ -12,7 +12,13 @@ import numpy as np
 from nbla import _core
 from nbla._core import Variable
 from nbla._files import Target, choose_suffix, describe
-from nbla._files.parameters import MODEL_SUFFIXES, SUFFIXES, StoredParameter, read_parameters, write_parameters
+from nbla._files.parameters import (
+    MODEL_SUFFIXES,
+    SUFFIXES,
+    StoredParameter,
+    read_parameters,
+    write_parameters,
+)
 from nbla._scopes import temporarily
 from nbla.initializer import Initializer
 from nbla.logger import logger

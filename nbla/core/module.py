@@ -13,6 +13,7 @@ from typing import Any
 from nbla import parameter
 from nbla._core import Variable
 from nbla._files import Target, describe
+from nbla._network.tracing import note_call
 from nbla.core._loading import overwrite, read_variables
 
 _running: list[Module] = []
@@ -70,6 +71,7 @@ class Module:
         pass
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        note_call(self, (*args, *kwargs.values()))
         return self.call(*args, **kwargs)
 
     def call(self, *args: Any, **kwargs: Any) -> Any:

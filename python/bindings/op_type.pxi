@@ -22,11 +22,14 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
     cdef cpp.NodeOptions options
     cdef bint imperative = False
     cdef int i
+    record = None
     if inputs and info.inputs.size() == 0:
         raise TypeError(f"{info.function_name} takes no inputs, got {len(inputs)}")
     for i, x in enumerate(inputs):
         if isinstance(x, Variable):
             variables.push_back((<Variable>x).variable)
+            if type(x) is not Variable:  # A ProtoVariable records what is made from it.
+                record = getattr(x, "_record", record)
         elif isinstance(x, NdArray):
             variables.push_back(leaf_of((<NdArray>x).array))
             imperative = True
@@ -40,6 +43,8 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
     options.context = context
     options.outputs = n_outputs
     results = cpp.call(op, variables, options, imperative)
+    if record is not None and not imperative:
+        return record(inputs, from_variables(results))
     if results.size() == 1:
         return wrap_result(results[0], imperative)
     return tuple([wrap_result(results[i], imperative) for i in range(results.size())])

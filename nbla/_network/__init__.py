@@ -1,0 +1,12 @@
+"""Between ``Network`` messages and graphs of variables.
+
+To load, `repeats` unrolls the loops and `draft` builds the graph, with `parameters` for the weights.
+To save, `export` describes the graph, `lowering` replaces what files cannot name, and `batch` frees the
+batch size. `functions` translates one function in either direction.
+"""
+
+BUFFER, PARAMETER = "Buffer", "Parameter"
+"""The types of a network's variables."""
+
+BATCH = -1
+"""Stands for the batch size in a shape."""

@@ -1,0 +1,105 @@
+"""Functions in terms that nnabla 1.39 knows.
+
+`nbla.grad` builds graphs from internal ops, which files cannot name, and some public functions take inputs
+that 1.39 refuses. A rule here computes the same values from plain functions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import nbla.functions as F
+from nbla._core import Function, Variable
+
+Rule = Callable[..., Any]
+"""Takes a function's inputs and, by name, its arguments. None means that it cannot be expressed."""
+
+# In 1.39 these broadcast only between inputs with equally many axes.
+_ELEMENTWISE = {
+    *("Add2", "BcAdd2", "Sub2", "Mul2", "Div2", "Pow2", "Mod2", "Minimum2", "Maximum2", "ATan2"),
+    *("Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"),
+    *("LogicalAnd", "LogicalOr", "LogicalXor", "SquaredError", "AbsoluteError", "HuberLoss"),
+    *("EpsilonInsensitiveLoss", "BinaryCrossEntropy", "BinaryError"),
+}
+
+
+def _with_axes(x: Variable, count: int) -> Variable:
+    return x if x.ndim >= count else F.reshape(x, (1,) * (count - x.ndim) + x.shape)
+
+
+def _select(*operands: Variable) -> Any:
+    padded = [_with_axes(x, max(1, *(x.ndim for x in operands))) for x in operands]
+    shape = tuple(0 if 0 in sizes else max(sizes) for sizes in zip(*(x.shape for x in padded), strict=True))
+    condition, x_true, x_false = (x if x.shape == shape else F.broadcast(x, shape) for x in padded)
+    y = F.where(condition, x_true, x_false)
+    return y if any(x.ndim for x in operands) else F.reshape(y, ())
+
+
+def _matrix_product(a: Variable, b: Variable, bias: Variable | None) -> Any:
+    if b.ndim == 2:
+        return F.affine(a, b, bias, base_axis=a.ndim - 1)
+    product = F.batch_matmul(a, b)
+    return product if bias is None else product + bias
+
+
+def _convolution(
+    x: Variable, weight: Variable, bias: Variable | None, shape: list[int], **window: Any
+) -> Any:
+    return F.convolution(x, weight, bias, **window)
+
+
+def _deconvolution(
+    y: Variable, weight: Variable, bias: Variable | None, shape: list[int], **window: Any
+) -> Any:
+    reached = F.deconvolution(y, weight, bias, **window).shape
+    rest = [wanted - size for wanted, size in zip(shape[2:], reached[2:], strict=True)]
+    return F.deconvolution(y, weight, bias, output_padding=rest, **window)
+
+
+def _unslice(x: Variable, start: list[int], stop: list[int], step: list[int], shape: list[int]) -> Any:
+    if set(step) != {1} or min(start) < 0:
+        return None
+    sides = [(first, total - first - size) for first, size, total in zip(start, x.shape, shape, strict=True)]
+    while len(sides) > 1 and sides[0] == (0, 0):
+        del sides[0]
+    return F.pad(x, [width for side in sides for width in side])
+
+
+_INTERNAL: dict[str, Rule] = {
+    "After": lambda x, earlier: F.identity(x),
+    "ConvDataGradient": _deconvolution,
+    "ConvForward": _convolution,
+    "Expm1": lambda x: F.exp(x) - 1,
+    "ExtremeOver": lambda x, axes, largest: (F.max if largest else F.min)(x, axes, keepdims=True),
+    "Log1p": lambda x: F.log(x + 1),
+    "MatMul": _matrix_product,
+    "Normalize": lambda x, mean, scale, gamma, beta: (x - mean) * scale * gamma + beta,
+    "NormalizeGradient": lambda dy, x, mean, a, b, offset: dy * a + (x - mean) * b + offset,
+    "Scalar": lambda val: F.constant(val),
+    "Select": _select,
+    "SlopedReLU": lambda x, slope: F.relu(x) + F.minimum_scalar(x, 0) * slope,
+    "Sqrt": lambda x: x**0.5,
+    "SumOver": lambda x, axes: F.sum(x, axes, keepdims=True) if axes else F.identity(x),
+    "Unslice": _unslice,
+}
+
+
+def _rule_for_inputs(function: Function, shapes: Sequence[tuple[int, ...]]) -> Rule | None:
+    kind, ranks, result = function.name, {len(shape) for shape in shapes}, function.outputs[0].shape
+    if kind in _ELEMENTWISE and len(ranks) > 1:
+        return lambda *inputs, **_: function(*(_with_axes(x, max(ranks)) for x in inputs))
+    if kind == "BatchMatmul" and (len(ranks) > 1 or max(ranks) < 3):
+        return lambda *inputs, **_: F.reshape(
+            function(*(_with_axes(x, max(3, *ranks)) for x in inputs)), result
+        )
+    if kind == "Concatenate" and len(shapes) == 1:
+        return lambda x, **_: F.identity(x)
+    if kind == "Split" and len(function.outputs) == 1:
+        return lambda x, **_: F.reshape(x, result)
+    return None
+
+
+def rule_for(function: Function) -> Rule | None:
+    """How to express ``function`` in a file, if it cannot go there as it is."""
+    return _INTERNAL.get(function.name) or _rule_for_inputs(function, [x.shape for x in function.inputs])
