@@ -69,7 +69,9 @@ class Table:
             try:
                 values[row] = parse_number(cell, self._decimal_mark)
             except FormatError as error:
-                raise FormatError(f"{self.place(row, column)}: {error}") from None
+                is_text = self.header[column] and not any(map(readings, cells))
+                remedy = "; to skip the column, put # before its name" if is_text else ""
+                raise FormatError(f"{self.place(row, column)}: {error}{remedy}") from None
         return values
 
 
@@ -223,3 +225,8 @@ def _rectangle(header: list[str], body: list[Row], separator: str, model: str) -
                 raise FormatError(f"line {line} has {len(cells)} values, but {model} has {len(header)}")
             cells.extend([""] * (len(header) - len(cells)))
     return Table(header, [row.cells for row in body], [row.line for row in body], separator)
+
+
+def spreadsheet_text(cell: str) -> str:
+    """The cell, behind an apostrophe if a spreadsheet would take it for a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) and not readings(cell) else cell

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -131,6 +132,7 @@ class DataIterator:
         self._end_callbacks = list(epoch_end_callbacks)
         self._batches = self._epoch = self._position = 0
         self._closed = False
+        self._lock = threading.RLock()
         self._batcher = _Batcher(data_source, self._batch_size, stop_exhausted)
         self._checksum = _order_checksum(data_source)
         self._prefetcher = Prefetcher(self._batcher.step)
@@ -178,6 +180,10 @@ class DataIterator:
         self._prefetch()
 
     def next(self) -> Batch:
+        with self._lock:
+            return self._next()
+
+    def _next(self) -> Batch:
         if self._closed:
             raise ValueError("the data iterator is closed")
         step = self._prefetcher.take()
@@ -272,10 +278,11 @@ class DataIterator:
 
     def close(self) -> None:
         """Stop prefetching and close the source. An iterator that is dropped needs no closing."""
-        if not self._closed:
-            self._closed = True
-            self._prefetcher.close()
-            self._data_source.close()
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._prefetcher.close()
+                self._data_source.close()
 
     def __enter__(self) -> Self:
         return self

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from nbla._files import FormatError, reading
 from nbla._files.cache import Cache
 from nbla._files.table import Table, decodings, is_comment, read_table
+from nbla.logger import logger
 from nbla.utils.data_source import DataSource, Folder, Rng, Sample, checked_size
 from nbla.utils.data_source_loader import FileReader, is_loadable, load
 
@@ -199,4 +200,8 @@ def _group_columns(table: Table) -> dict[str, list[int]]:
         group[index] = column
     if not groups:
         raise FormatError("every name in the header starts with #, so there is no variable")
+    for name, group in groups.items():
+        indices = [index or 0 for index in group]
+        if indices != sorted(indices):
+            logger.warning("The columns of '%s' are not in order, and are read from left to right.", name)
     return {name: list(group.values()) for name, group in groups.items()}

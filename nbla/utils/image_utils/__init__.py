@@ -73,11 +73,12 @@ def read_pixels(path: Target) -> NDArray[Any]:
         return _pixels(image)
 
 
-def _spread(grey: NDArray[Any], channels: int) -> NDArray[Any]:
+def _spread(grey: NDArray[Any], channels: int, opaque: bool) -> NDArray[Any]:
     if channels <= 0:
         return grey
     pixels = np.repeat(grey[..., None], channels, axis=-1)
-    pixels[..., 3:] = np.iinfo(grey.dtype).max
+    if opaque:
+        pixels[..., 3:] = np.iinfo(grey.dtype).max
     return pixels
 
 
@@ -95,7 +96,7 @@ def imread(
 
     Args:
         as_uint16: Return uint16 and keep the depth of a 16-bit grey image, rather than its upper 8 bits.
-        num_channels: 3 or 4 converts to RGB or RGBA. With ``grayscale``, 1 adds an axis and 0 does not.
+        num_channels: 3 or 4 converts to RGB or RGBA. With ``grayscale``, 1, 3 or 4 repeats the grey.
         **kwargs: ``return_palette_indices=True`` gives a palette image's indices instead of its colours.
     """
     allowed = (-1, 0, 1, 3, 4) if grayscale else (-1, 3, 4)
@@ -108,11 +109,11 @@ def imread(
             pixels, interpolate = np.array(image), "nearest"
         elif _is_deep(image):
             grey = _deep_pixels(image)
-            pixels = _spread(grey if as_uint16 else (grey >> 8).astype(np.uint8), num_channels)
+            pixels = _spread(grey if as_uint16 else (grey >> 8).astype(np.uint8), num_channels, not grayscale)
         elif as_uint16 and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ())):
             raise FormatError("it has 16-bit colour, of which Pillow reads only the upper 8 bits")
         elif grayscale:
-            pixels = _spread(np.array(image.convert("L")), num_channels)
+            pixels = _spread(np.array(image.convert("L")), num_channels, opaque=False)
         elif num_channels > 0:
             pixels = np.array(image.convert("RGB" if num_channels == 3 else "RGBA"))
         else:
