@@ -62,6 +62,13 @@ def test_a_large_graph_is_planned_on_its_first_run():
     assert plans_made_by((F.exp(nn.Variable((1000, 1000))) + 1).forward, 1) == 1
 
 
+def test_the_backward_pass_of_an_auto_forward_graph_is_not_planned_however_large():
+    nn.set_plan_mode("auto")
+    x = nn.Variable((1000, 1000), need_grad=True)
+    with nn.auto_forward():
+        assert plans_made_by(lambda: F.sum(F.exp(x)).backward(clear_buffer=True), 3) == 0
+
+
 def test_mode_off_plans_nothing():
     nn.set_plan_mode("off")
     loss = classifier()[3]

@@ -15,6 +15,9 @@ namespace {
 
 // Fresh pages cost a fault and a clearing each, which takes as long as most kernels that fill them. So freed
 // blocks are kept, as long as the live and the cached together stay near the most that were ever live.
+//
+// A program that needs one size in one part of its step and another size later would lose each block just
+// before it wants it again. Each such loss widens the margin, up to as much again as the peak.
 class BlockCache {
  public:
   Block allocate(size_t bytes) {
@@ -44,7 +47,15 @@ class BlockCache {
       unmap_pages(shelf[0].memory, size);
       shelf.erase(shelf.begin());
       use.cached -= size;
+      ++evictions_[size];
     }
+  }
+
+  void reset() {
+    shrink_to(0);
+    use.peak = use.live;
+    evictions_.clear();
+    regretted_ = 0;
   }
 
   std::mutex mutex;
@@ -72,7 +83,11 @@ class BlockCache {
 
   Block map(size_t bytes) {
     const int64_t live = use.live + bytes, peak = std::max(use.peak, live);
-    shrink_to(peak + peak / 8 + (4 << 20) - live);
+    if (const auto evicted = evictions_.find(bytes); evicted != evictions_.end() && evicted->second > 0) {
+      --evicted->second;
+      regretted_ += bytes;
+    }
+    shrink_to(peak + std::min(peak / 8 + regretted_, peak) + (4 << 20) - live);
     void* memory = map_pages(bytes);
     if (!memory) {
       shrink_to(0);
@@ -83,6 +98,8 @@ class BlockCache {
   }
 
   std::map<size_t, std::vector<Cached>> shelves_;  // by size, oldest first
+  std::map<size_t, int64_t> evictions_;            // by size
+  int64_t regretted_ = 0;
   uint64_t clock_ = 0;
 };
 
@@ -105,8 +122,7 @@ void free_block(Block block) { cache().free(block); }
 
 void clear_memory_cache() {
   const std::lock_guard lock(cache().mutex);
-  cache().shrink_to(0);
-  cache().use.peak = cache().use.live;
+  cache().reset();
 }
 
 MemoryUse memory_use() {

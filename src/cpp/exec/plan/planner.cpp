@@ -150,6 +150,13 @@ Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedu
     run->on_outcome(Run::Outcome::other_backward, clear ? root : nullptr);
     run->materialize();
   }
+  // A graph that has had no forward pass was run by auto-forward. Its values are all there already, and it is
+  // likely to be built anew for the next step.
+  const bool seen = static_cast<bool>(root->parent()->plans);
+  if (!seen && settings().mode != Mode::always) {
+    history_of(*root->parent());
+    return {};
+  }
   const EntryPtr entry = entry_for(*root->parent(), schedule);
   if (!prepare(*entry, schedule, [&] { return compile(nullptr, &schedule, 0, current_options()); }))
     return {};

@@ -1,4 +1,4 @@
-"""Under auto-forward, a value goes as soon as neither the program nor a backward pass can want it."""
+"""Values go as soon as nothing can want them, and the cache of freed memory is bounded."""
 
 import numpy as np
 import pytest
@@ -50,3 +50,18 @@ def test_a_value_that_can_still_be_reached_stays(hold):
         held = hold(h)
     del h
     assert held is not None and (y.parent.inputs[0].d == 1).all()
+
+
+def test_sizes_that_take_turns_settle_in_the_cache_and_changing_ones_stay_bounded():
+    def use(rows, count):
+        return [nn.NdArray.from_numpy_array(np.zeros((rows, 1024), np.float32)) for _ in range(count)]
+
+    _core.clear_memory_cache()
+    for _ in range(6):
+        use(1024, 16)
+        use(256, 64)
+    assert _core.memory_use()["cached"] >= 2 * 64 << 20
+    for rows in range(100, 3000, 37):
+        use(rows, 4)
+    memory = _core.memory_use()
+    assert memory["live"] + memory["cached"] <= 2 * memory["peak"] + (4 << 20)
