@@ -40,6 +40,10 @@ EntryPtr entry_for(CgFunction& node, const Schedule& schedule) {
   if (found != history.end()) {
     history.splice(history.begin(), history, found);
   } else {
+    // The older plans may never run again, so they give up their copies of the weights.
+    for (const EntryPtr& older : history) {
+      if (older->plan && !older->plan->running) older->plan->kept.clear();
+    }
     history.push_front(std::make_shared<Entry>(Entry{schedule.pattern()}));
     if (history.size() > most_entries) history.pop_back();
   }
