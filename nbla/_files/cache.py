@@ -1,8 +1,8 @@
 """Folders of decoded samples.
 
 Each file holds a run of samples, as one array per variable: ``.npy`` records one after another, or the
-data sets of an ``.h5``. ``cache_info.csv`` names the variables; ``cache_index.csv`` lists each file with
-its number of samples, and is written last.
+data sets of an ``.h5``. ``cache_info.csv`` names the variables of the former; ``cache_index.csv`` lists
+each file with its number of samples, and is written last.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def _write_arrays(stream: IO[bytes], suffix: str, variables: Sequence[str], arra
         return
     import h5py
 
-    with h5py.File(stream, "w") as file:
+    with h5py.File(stream, "w", track_order=True) as file:
         for name, array in zip(variables, arrays, strict=True):
             file[name] = array
 
@@ -67,6 +67,9 @@ def write_cache(
         files.append((name, count))
         start += count
     _write_list(os.path.join(folder, INDEX), files)
+    if suffix == ".h5":
+        # It has marked the folder as unfinished. nnabla would take it to mean that the files are .npy.
+        os.remove(os.path.join(folder, INFO))
 
 
 class Cache:

@@ -262,7 +262,14 @@ def test_a_cache_folder_keeps_names_types_and_large_integers(settings, suffix):
     assert iterator.variables == ("x0", "x1", "x2")
     np.testing.assert_allclose(pixels.ravel(), [0, 0.2, 0.4, 0.6, 0.8], rtol=1e-6)
     assert (halves.dtype, halves.tolist()) == (np.float32, [0, 0.5, 1, 1.5, 2])
+    assert os.path.exists("cache/cache_info.csv") == (suffix == ".npy")  # How nnabla tells the formats apart.
     assert large.tolist() == [2**24 + 1] * 5
+
+
+def test_an_h5_cache_keeps_the_order_of_its_variables(settings):
+    settings["cache_file_format"] = ".h5"
+    iterator = data_iterator_simple(lambda i: range(12), 2, 1, with_file_cache=True)
+    assert np.ravel(iterator.next()).tolist() == list(range(12))
 
 
 def test_a_damaged_cache_is_named():
