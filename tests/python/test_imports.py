@@ -19,7 +19,10 @@ def run_python(*arguments):
 
 
 def test_every_module_has_one_copy_under_both_names():
-    names = [module.name for module in pkgutil.iter_modules(nbla.__path__) if module.name != "libnbla"]
+    not_importable = ("libnbla", "models")
+    names = [
+        module.name for module in pkgutil.iter_modules(nbla.__path__) if module.name not in not_importable
+    ]
     for name in [*names, "contrib.context", "utils.learning_rate_scheduler"]:
         module = importlib.import_module(f"nnabla.{name}")
         assert module is importlib.import_module(f"nbla.{name}")

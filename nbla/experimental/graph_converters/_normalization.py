@@ -1,0 +1,34 @@
+"""Batch normalisation at test time, as ``y = scale x + shift``."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbla._core import Function, Variable
+from nbla.experimental.graph_converters.graph_converter import spread, values_of
+
+
+class ScaleAndShift(NamedTuple):
+    scale: NDArray[Any]
+    shift: NDArray[Any]
+    sources: tuple[Variable, ...]
+
+
+def normalization_inputs(f: Function, inputs: list[Variable]) -> list[Any]:
+    """x, beta, gamma, mean and variance, with None for each that is absent."""
+    return [*spread(f, inputs), None, None, None, None][:5]
+
+
+def scale_and_shift(f: Function, inputs: list[Variable]) -> ScaleAndShift | None:
+    """What ``f`` does with its running statistics, if it is a batch normalisation with stored parameters."""
+    if f.name != "BatchNormalization" or len(f.outputs) > 1 or any(x.parent for x in inputs[1:]):
+        return None
+    _, beta, gamma, mean, variance = normalization_inputs(f, inputs)
+    if mean is None or variance is None:
+        return None
+    scale = (values_of(gamma) if gamma else 1) / np.sqrt(values_of(variance) + f.arguments["eps"])
+    shift = (values_of(beta) if beta else 0) - scale * values_of(mean)
+    return ScaleAndShift(scale, shift, tuple(inputs[1:]))
