@@ -204,7 +204,7 @@ class QATScheduler:
 
         Args:
             inputs: Its inputs, which the file names ``x0``, ``x1`` and so on. Its output is ``y0``.
-            deploy: Store weights and biases as the whole numbers that they round to.
+            deploy: Store weights as the whole numbers that they round to.
         """
         from nbla.utils.save import save
 

@@ -10,6 +10,7 @@ import nbla.parametric_functions as PF
 import nbla.solvers as S
 from nbla.experimental.graph_converters.graph_converter import functions_of
 from nbla.utils import qnn
+from nbla.utils.nnp_graph import NnpLoader
 
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -349,8 +350,9 @@ def quantized(config):
 def test_quantisation_aware_training():
     scheduler, step, _, test, exact = quantized(qnn.QATTensorRTConfig())
     assert scheduler.solver.learning_rate() == pytest.approx(1e-4)
-    # Two activations for the rectifiers, and input, weight and bias of the second convolution.
-    assert kinds(test).count("QuantizeLinear") == 5
+    # Two activations for the rectifiers, and the input and weight of the second convolution.
+    assert kinds(test).count("QuantizeLinear") == 4
+    assert kinds(test).count("Round") == 1
     assert 0 < np.abs(value(test) - exact).max() < 0.05 * np.abs(exact).max()
     folded = nn.get_parameters()["b/conv/w-folded"]
     before, losses = folded.d.copy(), [step() for _ in range(20)]
@@ -371,14 +373,14 @@ def test_quantising_inputs_and_outputs_of_chosen_layers():
 
 @pytest.mark.parametrize("deploy", [False, True])
 def test_saving_a_quantised_network(tmp_path, deploy):
-    from nbla.utils.nnp_graph import NnpLoader
-
     scheduler, _, x, test, _ = quantized(qnn.QATTensorRTConfig())
     scheduler.save(tmp_path / "net.nnp", x, batch_size=2, deploy=deploy)
     network = NnpLoader(tmp_path / "net.nnp").get_network("net")
     network.inputs["x0"].d = x.d
     assert_close(value(network.outputs["y0"]), value(test))
-    assert kinds(network.outputs["y0"]).count("QuantizeLinear") == (3 if deploy else 5)
+    assert kinds(network.outputs["y0"]).count("QuantizeLinear") == (3 if deploy else 4)
+    # nnabla 1.39 gives wrong numbers for wider types.
+    assert {f.arguments.get("dtype", 1) for f in functions_of([network.outputs["y0"]])} == {1}
 
 
 def test_training_cannot_come_before_recording():

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from nbla import functions as F
 from nbla._core import Function, Variable
 from nbla.experimental.graph_converters._linear import LINEAR_FUNCTIONS
@@ -108,16 +106,11 @@ class QuantizeNonQNNToRecordingModifier(_QuantizeModifier):
 
 
 class QuantizeRecordingToTrainingModifier(_QuantizeModifier):
-    """Replaces each recorder by rounding to the range that it found, and rounds biases to 32 bits.
+    """Replaces each recorder by rounding to the range that it found, and rounds biases to match.
 
     Args:
         functions_ranks: Not needed, because each recorder's parameters tell their own scope.
     """
-
-    def _round(self, x: Variable, scale: Variable, zero_point: Variable, dtype: Any) -> Any:
-        config = self._config
-        whole = F.quantize_linear(x, scale, zero_point, config.round_mode, config.narrow_range, dtype)
-        return F.dequantize_linear(whole, scale, zero_point)
 
     def _replace_recorder(self, x: Variable, record: Variable) -> Any:
         config = self._config
@@ -127,7 +120,8 @@ class QuantizeRecordingToTrainingModifier(_QuantizeModifier):
                 x, narrow_range=config.narrow_range, round_method=config.pow2, name=name
             )
         self._copy.names[scale] = f"{scope}/scale-{name}"
-        return self._round(x, scale, zero_point, config.dtype)
+        whole = F.quantize_linear(x, scale, zero_point, config.round_mode, config.narrow_range, config.dtype)
+        return F.dequantize_linear(whole, scale, zero_point)
 
     def modify(self, f: Function, inputs: list[Variable]) -> Replacement:
         if f.info.type_name.endswith("Recorder"):
@@ -142,5 +136,5 @@ class QuantizeRecordingToTrainingModifier(_QuantizeModifier):
         unit = values_of(scales[0]).item() * values_of(scales[1]).item()
         with parameter_scope(self.get_parameter_scope(scales[1])):
             scale = stored_constant("scale-b", bias.ndim, unit)
-            zero_point = stored_constant("zeropoint-b", bias.ndim, 0)
-        return self._modify_as_same(f, [x, weight, self._round(bias, scale, zero_point, np.int32)])
+        # Not quantize_linear: 8 bits would clip the bias, and nnabla misreads a file that asks for more.
+        return self._modify_as_same(f, [x, weight, F.round(bias / scale) * scale])
