@@ -154,6 +154,14 @@ def test_a_weight_used_at_many_steps_is_packed_once_each_way_and_gets_one_gradie
     assert steps.count("PackWeights") == 2
 
 
+@pytest.mark.parametrize("shape", [(3, 9, 5), (2, 9, 700), (1, 9, 1)])
+def test_the_gradients_of_slices_are_added_in_place(shape):
+    x = PF.affine(noise(*shape), shape[2], base_axis=2)
+    parts = [*(x[:, t] for t in range(9)), x[:, ::-2], x[..., 1::3], x[:, 4:4]]
+    steps = checked_steps(sum(F.sum(F.sin(part)) for part in parts), training=True)
+    assert sum("Unslice" in step for step in steps) <= 1 and steps.count("AddToSlice") >= 10
+
+
 def test_an_elementwise_chain_ends_in_its_reduction(backend):
     x = noise(33, 1000)
     y = F.sum(F.sigmoid(x * noise(1, 1000)) * (1 - x) ** 2, axis=1)

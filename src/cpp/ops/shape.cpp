@@ -5,6 +5,7 @@
 #include "core/integers.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
+#include "ops/slicing.hpp"
 
 namespace nbla::ops {
 
@@ -89,18 +90,16 @@ struct Broadcast : Viewing<schema::Broadcast> {
 };
 NBLA_DEFINE_OP(Broadcast)
 
-// Python's slices, on the last axes.
-template <class Args>
-static Layout sliced(Layout layout, const Args& args) {
-  const int first = layout.shape.ndim() - args.start.size();
-  for (int i = 0; i < args.start.size(); ++i) {
+Layout sliced(Layout layout, const IntList& starts, const IntList& stops, const IntList& steps) {
+  const int first = layout.shape.ndim() - starts.size();
+  for (int i = 0; i < starts.size(); ++i) {
     const int64_t size = layout.shape[first + i];
-    const int64_t step = std::clamp(args.step[i], -size - 1, size + 1);
+    const int64_t step = std::clamp(steps[i], -size - 1, size + 1);
     const int64_t low = step < 0 ? -1 : 0;
     const auto bound = [&](int64_t index) {
       return std::clamp(index < 0 ? index + size : index, low, size + low);
     };
-    const int64_t start = bound(args.start[i]), stop = bound(args.stop[i]);
+    const int64_t start = bound(starts[i]), stop = bound(stops[i]);
     const int64_t distance = std::max<int64_t>(step < 0 ? start - stop : stop - start, 0);
     layout = layout.sliced(first + i, start, ceil_div(distance, std::abs(step)), step);
   }
@@ -114,9 +113,11 @@ struct Slice : Viewing<schema::Slice> {
                  "start {}, stop {} and step {} must have one length, at most the rank of x {}", start, stop,
                  step, x);
     NBLA_REQUIRE(!step.contains(0), "step must not hold 0, got {}", step);
-    return {{sliced(Layout::dense(x), *this).shape, in[0].dtype()}};
+    return {{sliced(Layout::dense(x), start, stop, step).shape, in[0].dtype()}};
   }
-  std::optional<Layout> view(const Layout& in, const Shape&) const override { return sliced(in, *this); }
+  std::optional<Layout> view(const Layout& in, const Shape&) const override {
+    return sliced(in, start, stop, step);
+  }
   void grad(Grad& g) const override {
     g.add(0, emit(schema::Unslice{start, stop, step, g.input_shape(0)}, g.dy()));
   }
@@ -125,7 +126,7 @@ NBLA_DEFINE_OP(Slice)
 
 struct Unslice : Kernel<schema::Unslice> {
   Types infer(const Values& in) const override {
-    const Shape part = sliced(Layout::dense(shape), *this).shape;
+    const Shape part = sliced(Layout::dense(shape), start, stop, step).shape;
     NBLA_REQUIRE(in[0].shape() == part, "x must have the slice's shape {}, got {}", part, in[0].shape());
     return {{shape}};
   }
@@ -136,7 +137,7 @@ struct Unslice : Kernel<schema::Unslice> {
   void run(const Call& call) const override {
     const View& y = call.out[0];
     if (call.in[0].shape != y.shape) fill(y, 0);
-    copy(call.in[0], y.with(sliced(y, *this)));
+    copy(call.in[0], y.with(sliced(y, start, stop, step)));
   }
   Reads grad_reads(const GradQuery&) const override { return {}; }
   void grad(Grad& g) const override { g.add(0, emit(schema::Slice{start, stop, step}, g.dy())); }

@@ -8,12 +8,19 @@ struct Pass {
   void (*rewrite)(Program&);  // null for those that are part of making the calls
 };
 
-constexpr Pass passes[] = {{"constants", fold_constants}, {"simplify", simplify},
-                           {"attention", fuse_attention}, {"weight_gradients", merge_weight_gradients},
-                           {"sink_views", sink_views},    {"fold_normalization", fold_normalization},
-                           {"epilogues", fuse_epilogues}, {"pack_weights", pack_weights},
-                           {"separable", fuse_separable}, {"recompute", recompute_values},
-                           {"chains", fuse_chains},       {"layouts", nullptr},
+constexpr Pass passes[] = {{"constants", fold_constants},
+                           {"simplify", simplify},
+                           {"attention", fuse_attention},
+                           {"weight_gradients", merge_weight_gradients},
+                           {"slice_gradients", merge_slice_gradients},
+                           {"sink_views", sink_views},
+                           {"fold_normalization", fold_normalization},
+                           {"epilogues", fuse_epilogues},
+                           {"pack_weights", pack_weights},
+                           {"separable", fuse_separable},
+                           {"recompute", recompute_values},
+                           {"chains", fuse_chains},
+                           {"layouts", nullptr},
                            {"in_place", nullptr}};
 
 bool is_enabled(std::string_view name, const Options& options) {

@@ -13,6 +13,8 @@ void simplify(Program& program);
 void fuse_attention(Program& program);
 // A sum of thin products, as from a weight that is used at many time steps, becomes one deep product.
 void merge_weight_gradients(Program& program);
+// The gradients of slices of one array are added where they belong, rather than each padded with zeros first.
+void merge_slice_gradients(Program& program);
 // Moves reshapes and transpositions of a product's result past the elementwise steps that follow it.
 void sink_views(Program& program);
 // A normalisation by steady statistics goes into the weights and bias of the product before it.
