@@ -188,3 +188,8 @@ def test_weight_gradient_over_millions_of_pixels(group, backend):
     x, w, dy = (np.full_like(array, 0.1) for array in layer.arrays())
     (_, _, dw), _, _ = run(layer.convolution, [x, w], dy)
     np.testing.assert_allclose(dw, 0.01 * 2_000_000, rtol=2e-5)
+
+
+@pytest.mark.parametrize("channels", [2, 3])
+def test_a_few_planes_are_woven_into_pixels(channels):
+    assert check_layer(Layer(2, channels, 16, (67, 45), kernel=1, pad=0))[0] == {"conv_pointwise"}

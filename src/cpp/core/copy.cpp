@@ -65,6 +65,15 @@ void transpose_words(const Patch& patch, const uint32_t* from, uint32_t* to) {
   }
 }
 
+// Weaves a few planes, such as the colours of an image, into dense rows.
+template <int columns, class Word>
+void interleave(const Patch& patch, const Word* __restrict from, Word* __restrict to) {
+  const int64_t rows = patch.rows, plane = patch.from_column;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int column = 0; column < columns; ++column) to[row * columns + column] = from[column * plane + row];
+  }
+}
+
 // A copy within one dtype, which only the element's size matters to.
 template <class Word>
 void move_patch(const Patch& patch, const void* source, void* target) {
@@ -84,6 +93,10 @@ void move_patch(const Patch& patch, const void* source, void* target) {
   }
   Patch rest = patch;
   if constexpr (sizeof(Word) == 4) {
+    if (patch.to_column == 1 && patch.from_row == 1 && patch.to_row == patch.columns) {
+      if (patch.columns == 2) return interleave<2>(patch, from, to);
+      if (patch.columns == 3) return interleave<3>(patch, from, to);
+    }
     if (patch.to_column == 1 && patch.from_row == 1 && patch.rows >= 4 && patch.columns >= 4) {
       Patch whole = patch, right = patch;
       whole.rows = right.rows = patch.rows / 4 * 4;

@@ -61,6 +61,7 @@ void let_go(const CgVariablePtr& result) {
 }
 
 void forward(const Variables& roots, Clearing clearing, const Hooks& hooks) {
+  plan::prefetch_forward(roots);
   const Schedule schedule = Schedule::forward(roots, clearing);
   const plan::Pass planned = hooks ? plan::Pass() : plan::plan_forward(roots, clearing, schedule);
   for (int task = 0; task < schedule.size(); ++task) schedule.node(task).draw();

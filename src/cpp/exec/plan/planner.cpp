@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "exec/plan/footprint.hpp"
 #include "exec/plan/run.hpp"
 
 namespace nbla::exec::plan {
@@ -16,6 +17,7 @@ struct Entry {
   std::optional<Moment> last_call = std::nullopt;
   std::shared_ptr<Plan> plan = nullptr;
   bool unplannable = false;
+  Footprint footprint = {};
 
   // The root whose backward(clear_buffer=True) is expected to follow, and how often in a row that went wrong.
   std::weak_ptr<CgVariable> backward_root = {};
@@ -90,6 +92,7 @@ bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr
   if (!entry.plan && !entry.unplannable && (entry.last_call || is_worth_planning_at_once(schedule))) {
     entry.plan = make();
     entry.unplannable = !entry.plan;
+    if (entry.plan && !schedule.pattern().backward) entry.footprint = {schedule, *entry.plan};
     plan_count += !entry.unplannable;
   }
   entry.last_call = now();
@@ -113,6 +116,14 @@ Settings& settings() {
 }
 
 int64_t plans_made() { return plan_count; }
+
+void prefetch_forward(const Variables& roots) {
+  if (roots.empty() || !roots.back()->parent() || !roots.back()->parent()->plans) return;
+  const History& history = history_of(*roots.back()->parent());
+  const auto latest =
+      std::ranges::find_if(history, [](const EntryPtr& entry) { return !entry->pattern.backward; });
+  if (latest != history.end()) (*latest)->footprint.prefetch();
+}
 
 Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& schedule) {
   if (settings().mode == Mode::off || schedule.size() == 0) return {};

@@ -16,6 +16,9 @@ Settings& settings();
 // A pass that is ready to run; empty if the interpreter is to run it. Making one changes no array.
 using Pass = std::function<void()>;
 
+// Starts fetching what the last planned forward pass from these roots looked at before its first kernel.
+void prefetch_forward(const Variables& roots);
+
 Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& schedule);
 Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedule);
 

@@ -52,7 +52,7 @@ NBLA_INLINE void convolve_pixels(const Run& run, const Epilogue& epilogue, int64
 }
 
 template <int width, int stride>
-void convolve_run(const Run run, const Epilogue epilogue) {
+void convolve_run(const Run& __restrict run, const Epilogue& __restrict epilogue) {
   for (int64_t pixel = 0; pixel < run.pixels; pixel += pixels_at_once) {
     const float* weights = run.weights;
     for_each_vector(run.channels, [&](int64_t channel, int64_t count) NBLA_INLINE_LAMBDA {
@@ -64,7 +64,7 @@ void convolve_run(const Run run, const Epilogue epilogue) {
 }
 
 template <int width = widest_window>
-auto kernel_for(const PhaseAxis& x) -> void (*)(Run, Epilogue) {
+auto kernel_for(const PhaseAxis& x) -> void (*)(const Run&, const Epilogue&) {
   if constexpr (width > 1) {
     if (x.taps < width) return kernel_for<width - 1>(x);
   }

@@ -1,5 +1,5 @@
-// Each task goes down its own rows of the result. It keeps the rows under the depthwise window in a ring, and
-// so computes again only the few that it shares with the task above it.
+// Each task goes through adjacent rows of the result. It keeps the rows under the depthwise window in a ring,
+// and so computes again only the few that it shares with the next task.
 #include "kernels/separable.hpp"
 
 #include "core/algorithm_note.hpp"
@@ -62,7 +62,16 @@ class Neighbour {
   const ConvAlgorithm* algorithm_;
 };
 
-void compute_rows(const Separable& layers, Range rows, const float* x, float* y) {
+// Two tasks start from the two ends of some rows, and stop where they meet. So a slow thread is made up for
+// without further seams.
+struct alignas(64) Stretch {
+  Range rows;
+  int64_t claimed;
+
+  bool claim_row() { return __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED) < rows.size(); }
+};
+
+void compute_rows(const Separable& layers, Stretch& stretch, bool upwards, const float* x, float* y) {
   const Neighbour before(layers.before), after(layers.after);
   const Conv& conv = *layers.depthwise.conv;
   const WindowAxis& window = conv.axes[1];
@@ -73,14 +82,16 @@ void compute_rows(const Separable& layers, Range rows, const float* x, float* y)
   const Scratch ring(before ? 4 * slots * slot_floats : 0), between(after ? 4 * target_row_floats(conv) : 0);
   const auto slot = [&](int64_t line) { return ring.as<float>() + line % slots * slot_floats; };
 
-  int64_t next_line = 0;  // the first that the ring has not had yet
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
+  Range held{};  // the lines in the ring
+  const int64_t step = upwards ? -1 : 1;
+  for (int64_t row = upwards ? stretch.rows.end - 1 : stretch.rows.begin; stretch.claim_row(); row += step) {
     const int64_t image = row / window.out * window.in;
     const int64_t top = image + row % window.out * window.stride - window.pad;
     const Range inside{greater(top, image), lesser(top + slots, image + window.in)};
-    for (int64_t line = greater(next_line, inside.begin); before && line < inside.end; next_line = ++line) {
-      before.from_images(x, line, slot(line));
+    for (int64_t line = inside.begin; before && line < inside.end; ++line) {
+      if (line < held.begin || line >= held.end) before.from_images(x, line, slot(line));
     }
+    held = inside;
     for (int64_t tap = 0, line = top; tap < window.taps; ++tap, line += window.dilation) {
       const bool padding = line < inside.begin || line >= inside.end;
       depthwise.lines()[tap] = padding ? nullptr : before ? slot(line) : x + line * source_row_floats(conv);
@@ -118,11 +129,12 @@ void separable_forward(const Separable& layers, const float* x, float* y) {
   note_algorithm("conv_separable");
   const Conv& conv = *layers.depthwise.conv;
   const int64_t rows = conv.batch * conv.axes[1].out;
-  // Further tasks let the other threads make up for a slow one, where the rows that they share cost little.
-  const int64_t shared = layers.before.conv ? window_height(conv) / conv.axes[1].stride : 1;
-  const int64_t rounds = bounded(rows / thread_count() / (8 * greater(shared, 1)), 1, 8);
-  const int64_t tasks = lesser(rows, rounds * thread_count());
-  parallel_tasks(tasks, [&](int64_t task) { compute_rows(layers, piece(rows, tasks, task), x, y); });
+  const int64_t tasks = lesser(rows, thread_count());
+  Stretch stretches[max_threads / 2];
+  for (int64_t task = 0; task < tasks; task += 2) {
+    stretches[task / 2] = {in_proportion({task, lesser(task + 2, tasks)}, tasks, rows), 0};
+  }
+  parallel_tasks(tasks, [&](int64_t task) { compute_rows(layers, stretches[task / 2], task % 2, x, y); });
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -101,12 +101,14 @@ NBLA_INLINE void multiply_tile(const Block& block, const Epilogue& epilogue, con
 
 // `count` tiles, one below the other.
 template <int rows, int vectors>
-void multiply_tiles(const Block& __restrict block, const Epilogue& __restrict epilogue, Tile tile,
+void multiply_tiles(const Block& __restrict block, const Epilogue& __restrict epilogue, const Tile& first,
                     int64_t count) {
-  for (; count > 0; --count, tile.row += rows) multiply_tile<rows, vectors>(block, epilogue, tile);
+  for (Tile tile{first.row, first.column, first.last_lanes, first.b, first.prefetcher}; count > 0;
+       --count, tile.row += rows)
+    multiply_tile<rows, vectors>(block, epilogue, tile);
 }
 
-using TileKernel = void (*)(const Block&, const Epilogue&, Tile, int64_t);
+using TileKernel = void (*)(const Block&, const Epilogue&, const Tile&, int64_t);
 
 // Indexed by vectors - 1 and rows - 1.
 struct TileKernels {
