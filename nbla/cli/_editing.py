@@ -1,0 +1,91 @@
+"""Cutting a model file down to what some of its executors need."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from nbla._files import Message
+from nbla._files.model import Model, read_model
+from nbla._network.draft import Draft
+from nbla.cli import _options
+from nbla.cli._graphs import behind, expand_loops, named
+from nbla.utils import load
+
+_TENSORFLOW = "nbla does not convert TensorFlow models; nnabla 1.39 can, and it opens the .nnp files of nbla"
+_EXPORT = "nbla does not export {}; nnabla 1.39 can convert the .nnp files that nbla writes"
+REFUSALS = {
+    "ONNX": "nbla cannot convert to or from ONNX yet",
+    "NNB": _EXPORT.format("NNB"),
+    "CSRC": _EXPORT.format("C source"),
+    **dict.fromkeys(("TF_CKPT_V1", "TF_CKPT_V2", "TF_PB", "SAVED_MODEL", "TFLITE"), _TENSORFLOW),
+}
+_FOREIGN_SUFFIXES = {
+    ".onnx": "ONNX",
+    ".nnb": "NNB",
+    ".c": "CSRC",
+    **dict.fromkeys((".pb", ".ckpt", ".meta", ".tflite"), "TF_PB"),
+}
+
+
+def refuse_foreign(paths: Sequence[str], declared: str | None = None) -> None:
+    """Raise for a format that nnabla converts and nbla does not."""
+    for kind in (declared, *(_FOREIGN_SUFFIXES.get(os.path.splitext(path)[1].lower()) for path in paths)):
+        if kind in REFUSALS:
+            raise NotImplementedError(REFUSALS[kind])
+    for path in paths:
+        if os.path.exists(os.path.join(path, "saved_model.pb")):
+            raise NotImplementedError(_TENSORFLOW)
+
+
+def add_import_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-I", "--import-format", choices=("NNP", *REFUSALS), metavar="NNP", help="the suffix tells the rest")
+    add("-E", "--nnp-import-executor-index", type=int, metavar="INDEX", help="take only this executor")
+    add("--nnp-no-expand-network", action="store_true", help="leave loops as they are")
+    _options.add_refused(parser, "nbla does not remove preprocessing", "--nnp-exclude-preprocess")
+
+
+def import_model(paths: Sequence[str], args: argparse.Namespace) -> Model:
+    refuse_foreign(paths, args.import_format)
+    model, index = read_model(paths), args.nnp_import_executor_index
+    if not args.nnp_no_expand_network:
+        expand_loops(model.proto)
+    if index is None:
+        return model
+    if not 0 <= index < len(model.proto.executor):
+        raise ValueError(f"there is no executor {index}: the model has {len(model.proto.executor)}, from 0")
+    return for_executors(model, [model.proto.executor[index]])
+
+
+def retain(entries: Message, kept: Sequence[Message]) -> None:
+    """Replace the content of a repeated field by some of its own messages."""
+    del entries[:]
+    entries.extend(kept)
+
+
+def for_executors(model: Model, executors: Sequence[Message]) -> Model:
+    """A model with these executors, and only the functions and parameters that they need."""
+    result = Model()
+    result.proto.executor.extend(executors)
+    if model.proto.HasField("global_config"):
+        result.proto.global_config.CopyFrom(model.proto.global_config)
+    for network_name in dict.fromkeys(executor.network_name for executor in executors):
+        network = result.proto.network.add()
+        network.CopyFrom(named(model.proto.network, network_name, "network"))
+        expand_loops(result.proto)
+        users = [executor for executor in result.proto.executor if executor.network_name == network_name]
+        ends = [entry for user in users for entry in (*user.output_variable, *user.loss_variable)]
+        fed = [{entry.variable_name for entry in user.data_variable} for user in users]
+        values, given = Draft(network).values, set.intersection(*fed)
+        needed = behind((load._find(values, entry.variable_name, "variable") for entry in ends), given)
+        computed = needed.keys() - given
+        retain(network.function, [f for f in network.function if not computed.isdisjoint(f.output)])
+        used = {*needed, *(name for function in network.function for name in function.output)}
+        retain(network.variable, [variable for variable in network.variable if variable.name in used])
+        for user in users:
+            for entries in (user.data_variable, user.generator_variable, user.parameter_variable):
+                retain(entries, [entry for entry in entries if entry.variable_name in used])
+        result.add_parameters(parameter for name, parameter in model.parameters.items() if name in used)
+    return result

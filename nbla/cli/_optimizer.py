@@ -1,0 +1,75 @@
+"""One optimizer of a model file: its graph, its solver and its schedule."""
+
+from __future__ import annotations
+
+from nbla._files import FormatError, Message
+from nbla._files.model import Model
+from nbla._network.draft import blaming
+from nbla.cli._datasets import Datasets
+from nbla.cli._graphs import Batch, Graph, sum_of_means
+from nbla.parameter import get_parameters
+from nbla.utils import load
+
+
+class Optimizer:
+    def __init__(self, model: Model, section: Message, datasets: Datasets) -> None:
+        self.model, self.section = model, section
+        self.name: str = section.name
+        self.accumulating = False
+        """Whether gradients wait for an update."""
+        self.iterators = datasets.open("optimizers", section)
+        with blaming(f"optimizer {self.name!r}"):
+            parameters = get_parameters(grad_only=False)
+            # As in nnabla, a multiplier only switches training on or off.
+            self._trained = {
+                entry.variable_name: load._find(parameters, entry.variable_name, "parameter")
+                for entry in section.parameter_variable
+                if entry.learning_rate_multiplier > 0
+            }
+            if not self._trained:
+                raise FormatError("it has no parameter_variable with a learning_rate_multiplier above 0")
+            self.solver = load._solver(section.solver)
+            self.solver.set_parameters(self._trained)
+            self.solver.zero_grad()
+            self._scheduler = load._scheduler(section.solver, self.solver.learning_rate())
+            states = model.states.get(self.name, {})
+            self.solver.set_stored_states({name: states[name] for name in states if name in self._trained})
+        self._build(0)
+
+    def _build(self, epoch: int) -> None:
+        batch_size = self.iterators[0].batch_size if self.iterators else None
+        self.graph = Graph(
+            self.model, self.section, self.section.loss_variable, batch_size, self._trained, epoch
+        )
+        self.cost = sum_of_means(self.graph.outputs)
+
+    def begin_epoch(self, epoch: int) -> None:
+        if epoch and self.graph.has_own_seeds:
+            self._build(epoch)
+
+    def is_active(self, iteration: int) -> bool:
+        """``start_iter`` and ``end_iter`` count from 1, and are both included."""
+        return bool(self.section.start_iter <= iteration + 1 <= (self.section.end_iter or iteration + 1))
+
+    def step(self, iteration: int, batch: Batch) -> float:
+        """Add a batch's gradients, update if it is time, and return the cost."""
+        self.graph.feed(batch)
+        self.cost.forward(clear_no_need_grad=True)
+        self.cost.backward(clear_buffer=True)
+        self.accumulating = True
+        if (iteration + 1) % max(self.section.update_interval, 1) == 0:
+            self.update(iteration)
+        elif not self.is_active(iteration + 1):
+            self._forget_gradients()
+        return float(self.cost.d)
+
+    def update(self, iteration: int) -> None:
+        self.solver.set_learning_rate(self._scheduler.get_learning_rate(iteration))
+        if self.section.solver.weight_decay > 0:
+            self.solver.weight_decay(self.section.solver.weight_decay)
+        self.solver.update()
+        self._forget_gradients()
+
+    def _forget_gradients(self) -> None:
+        self.solver.zero_grad()
+        self.accumulating = False

@@ -1,0 +1,38 @@
+"""Flags and kinds of value that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def batch_size(text: str) -> int | None:
+    """-1 stands for the size in the model file."""
+    return None if text == "-1" else positive(text)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", required=True, help="the model: an .nntxt, .nnp or .protobuf file")
+
+
+def add_param(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-p", "--param", help="a file of parameters, which replace the model's own")
+
+
+def add_outdir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--outdir", required=True, help="the folder for the results; made if missing")
+
+
+def add_refused(parser: argparse.ArgumentParser, reason: str, *flags: str) -> None:
+    """A flag of nnabla's that nbla knows, so that it can say why it does not serve it."""
+
+    class Refuse(argparse.Action):
+        def __call__(self, *_: object, **__: object) -> None:
+            raise NotImplementedError(f"{flags[-1]}: {reason}")
+
+    parser.add_argument(*flags, action=Refuse, nargs="?", help=argparse.SUPPRESS)

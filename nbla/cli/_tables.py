@@ -1,0 +1,30 @@
+"""A CSV data set's own cells, for the commands that copy them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from nbla._files.table import Table, is_comment
+from nbla.cli._output import inert_path
+from nbla.utils.data_source_loader import is_loadable
+
+
+def clean_rows(table: Table, rename: Callable[[str], str]) -> list[list[str]]:
+    """The rows, with decimal points in the numbers and ``rename`` applied to the names of files."""
+    columns = []
+    for index, heading in enumerate(table.header):
+        cells = [row[index] for row in table.rows]
+        if is_comment(heading) or not any(cells):
+            columns.append(cells)
+        elif is_loadable(cells[0]):
+            columns.append([inert_path(rename(cell)) for cell in cells])
+        else:
+            columns.append(list(map(_with_decimal_point, cells, table.numbers(index).tolist())))
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _with_decimal_point(cell: str, value: float) -> str:
+    try:
+        return cell if float(cell) == value else repr(value)
+    except ValueError:
+        return repr(value)

@@ -1,0 +1,119 @@
+"""convert: from one model format to another, whole or in parts."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from nbla._files import Message
+from nbla._files.model import Model, write_model
+from nbla._files.parameters import ARRAY_FORMATS
+from nbla._network import PARAMETER
+from nbla._network.draft import Draft
+from nbla.cli import _options
+from nbla.cli._editing import REFUSALS, add_import_arguments, for_executors, import_model, refuse_foreign
+from nbla.cli.inspection import read_function_list, used_functions
+
+_FOREIGN_FLAGS = {
+    "TF_PB": [
+        "--inputs",
+        "--outputs",
+        "--enable-optimize-pb",
+        "--channel-last",
+        "--quantization",
+        "--dataset",
+    ],
+    "ONNX": ["-d --define_version", "--ir_version"],
+    "NNB": ["-T --default-variable-type", "-s --settings", "--api"],
+}
+
+
+def _ranges(text: str, count: int) -> Iterator[range]:
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d*)(-?)(\d*)\s*", part)
+        if match is None or not part.strip():
+            raise ValueError(f"--split takes ranges of functions such as 0-2,3-, got {text!r}")
+        first, last = int(match[1] or 0), int(match[3] or count - 1) if match[2] else int(match[1])
+        if not first <= last < count:
+            raise ValueError(f"--split: {part!r} is not a range within the functions 0-{count - 1}")
+        yield range(first, last + 1)
+
+
+def _executor_for(whole: Message, network: Message, positions: range) -> Message:
+    """An executor whose inputs and outputs are the values that cross the ends of a run of functions."""
+    inside = [network.function[position] for position in positions]
+    outside = [function for position, function in enumerate(network.function) if position not in positions]
+    written = dict.fromkeys(name for function in inside for name in function.output)
+    wanted = {name for function in outside for name in function.input}
+    wanted |= {entry.variable_name for entry in whole.output_variable}
+    supplied = {variable.name for variable in network.variable if variable.type == PARAMETER}
+    supplied |= {entry.variable_name for entry in whole.generator_variable}
+    columns = {
+        entry.variable_name: entry.data_name for entry in (*whole.data_variable, *whole.output_variable)
+    }
+    part = type(whole)()
+    part.CopyFrom(whole)
+    for field in ("data_variable", "output_variable", "loss_variable", "need_back_propagation"):
+        part.ClearField(field)
+    for name in dict.fromkeys(name for function in inside for name in function.input):
+        if name not in written and name not in supplied:
+            part.data_variable.add(variable_name=name, data_name=columns.get(name, name))
+    for name in written:
+        if name in wanted:
+            part.output_variable.add(variable_name=name, data_name=columns.get(name, name))
+    return part
+
+
+def _split(model: Model, text: str, path: Path) -> dict[Path, Model]:
+    if len(model.proto.executor) != 1:
+        raise ValueError("--split works on one executor; choose it with -E")
+    model = for_executors(model, model.proto.executor)
+    (executor,), (network,) = model.proto.executor, model.proto.network
+    parts = {}
+    for positions in _ranges(text, len(network.function)):
+        part = for_executors(model, [_executor_for(executor, network, positions)])
+        parts[path.with_stem(f"{path.stem}_{positions[0]}_{positions[-1]}")] = part
+    return parts
+
+
+def convert_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="the files to merge, and last the file to write")
+    add_import_arguments(parser)
+    add("-O", "--export-format", choices=("NNP", *REFUSALS), metavar="NNP", help="the suffix tells the rest")
+    add("-f", "--force", action="store_true", help="ignored: an existing file is always replaced")
+    add("-b", "--batch-size", type=_options.batch_size, help="the networks' new default")
+    add("-S", "--split", metavar="RANGES", help="write runs of functions, such as 0-2,3-, as separate files")
+    add("-c", "--config", help="a list of functions; fail if the executors use any other")
+    placement = parser.add_mutually_exclusive_group().add_argument
+    placement("--nnp-parameter-h5", action="store_true", help="store an .nnp's parameters as HDF5")
+    placement("--nnp-parameter-nntxt", action="store_true", help="store them within the network's text")
+    placement("--nnp-exclude-parameter", action="store_true", help="leave them out")
+    _options.add_refused(parser, "nbla writes the format of nnabla 1.39 only", "--nnp-version")
+    for kind, flags in _FOREIGN_FLAGS.items():
+        for spellings in flags:
+            _options.add_refused(parser, REFUSALS[kind], *spellings.split())
+
+
+def convert(args: argparse.Namespace) -> None:
+    *sources, target = args.files
+    refuse_foreign([target], args.export_format)
+    if not sources:
+        raise ValueError("expected the files to read, and then the file to write")
+    model, path = import_model(sources, args), Path(target)
+    if args.config and (others := used_functions(model) - read_function_list(args.config)):
+        raise ValueError(f"the model uses {', '.join(sorted(others))}, which '{args.config}' does not list")
+    for network in model.proto.network:
+        Draft(network)
+        network.batch_size = args.batch_size or network.batch_size
+    if args.nnp_exclude_parameter:
+        model.parameters, model.states = {}, {}
+    if path.suffix.lower() in ARRAY_FORMATS and not model.parameters:
+        raise ValueError(f"a {path.suffix} file holds only parameters, and the model has none")
+    for name, part in (_split(model, args.split, path) if args.split else {path: model}).items():
+        if args.nnp_parameter_nntxt and path.suffix.lower() == ".nnp":
+            part.proto, part.parameters = Model(part.proto, part.parameters).to_message(), {}
+        write_model(name, None, part, ".h5" if args.nnp_parameter_h5 else ".protobuf")
+        print(f"Wrote {name}")

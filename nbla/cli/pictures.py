@@ -1,0 +1,112 @@
+"""plot_series, plot_timer and draw_graph."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import nbla.functions as F
+from nbla import monitor
+from nbla._extras import import_extra
+from nbla._files import atomic_write
+from nbla._network.draft import Draft, blaming
+from nbla.cli._graphs import activated, named, read_config
+from nbla.cli._output import made_folder
+from nbla.parameter import get_parameters
+
+
+def plot_series_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("infile", nargs="+", help="a file for each curve")
+    add("-l", "--label", action="append", help="a curve's name in the legend; once for each file")
+    add("-o", "--outfile", help="the picture to write; without it, a window opens")
+    add("-x", "--xlabel", help="the caption of the x axis")
+    add("-y", "--ylabel", help="the caption of the y axis")
+    add("-t", "--title", help="the caption of the plot")
+    add("-T", "--ylim-max", type=float, help="the top of the plot")
+    add("-B", "--ylim-min", type=float, help="its bottom")
+    add("-R", "--xlim-max", type=float, help="its right end")
+    add("-L", "--xlim-min", type=float, help="its left end")
+
+
+def plot_timer_arguments(parser: argparse.ArgumentParser) -> None:
+    plot_series_arguments(parser)
+    parser.add_argument("-e", "--elapsed", action="store_true", help="plot the time since the start")
+    parser.add_argument("-u", "--time-unit", default="s", choices=("s", "m", "h", "d"), help="of the y axis")
+
+
+def _plot(args: argparse.Namespace, draw: Callable[[str], None]) -> None:
+    if args.label and len(args.label) != len(args.infile):
+        raise ValueError(
+            f"expected a --label for each of the {len(args.infile)} files, got {len(args.label)}"
+        )
+    pyplot = import_extra("matplotlib.pyplot", "plot", "plotting")
+    with pyplot.rc_context({"text.parse_math": False}):  # A dollar sign in a caption is a dollar sign.
+        figure, axes = pyplot.subplots()
+        try:
+            for path in args.infile:
+                draw(path)
+            axes.set(xlabel=args.xlabel, ylabel=args.ylabel, title=args.title)
+            axes.set(xlim=(args.xlim_min, args.xlim_max), ylim=(args.ylim_min, args.ylim_max))
+            if args.label:
+                axes.legend(axes.lines, args.label)
+            if args.outfile:
+                with atomic_write(args.outfile) as stream:
+                    figure.savefig(stream, format=Path(args.outfile).suffix[1:] or "png")
+            elif figure.canvas.required_interactive_framework is None:
+                raise RuntimeError("there is no display for a window; pass --outfile to write a picture")
+            else:
+                pyplot.show()
+        finally:
+            pyplot.close(figure)
+
+
+def plot_series(args: argparse.Namespace) -> None:
+    _plot(args, monitor.plot_series)
+
+
+def plot_timer(args: argparse.Namespace) -> None:
+    _plot(args, lambda path: monitor.plot_time_elapsed(path, args.elapsed, args.time_unit))
+
+
+def draw_graph_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", help="a model file")
+    add("-o", "--output-dir", default=".", help="the folder for the pictures, one for each network")
+    add("-n", "--network", action="append", help="a network to draw; by default all")
+    add(
+        "-f",
+        "--format",
+        default="pdf",
+        help="a format of Graphviz, such as png; gv needs no Graphviz program",
+    )
+
+
+def draw_graph(args: argparse.Namespace) -> None:
+    from nbla.experimental.viewers import SimpleGraph
+
+    model = read_config(args.input, None, "network")
+    chosen = [named(model.proto.network, name, "network") for name in args.network or ()]
+    if args.format != "gv" and shutil.which("dot") is None:
+        raise RuntimeError(
+            "drawing needs Graphviz's program dot; install it, or pass --format gv for the source"
+        )
+    with activated(model):
+        for network in chosen or model.proto.network:
+            with blaming(f"network {network.name!r}"):
+                draft = Draft(network)
+                variables = draft.build(get_parameters(grad_only=False))
+            ends = [variables[value.name] for value in draft.outputs()]
+            if not ends:
+                raise ValueError(f"the network '{network.name}' has no functions to draw")
+            end = ends[0] if len(ends) == 1 else F.sink(*ends)
+            graph = SimpleGraph(args.format, verbose=True).create_graphviz_digraph(end)
+            picture = graph.source.encode() if args.format == "gv" else graph.pipe()
+            stem = re.sub(r"[^\w-]", "_", network.name)  # A name in a file must not choose the folder.
+            path = made_folder(args.output_dir) / f"{stem}.{args.format}"
+            with atomic_write(path) as stream:
+                stream.write(picture)
+            print(f"Wrote {path}")

@@ -1,0 +1,230 @@
+"""forward and infer: run a model file's executors."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbla._core import forward_all
+from nbla._files import Message, atomic_write, reading
+from nbla._files.model import Model
+from nbla._files.table import decodings, read_matrix
+from nbla._network import PARAMETER
+from nbla.cli import _options
+from nbla.cli._datasets import open_source
+from nbla.cli._graphs import Batch, Graph, activated, read_config
+from nbla.cli._output import made_folder, progress, write_csv
+from nbla.cli._tables import clean_rows
+from nbla.cli.packing import ORDER, ORIGINAL
+from nbla.logger import logger
+from nbla.utils.data_source import DataSource, read_at, stack
+from nbla.utils.data_source_implements import CsvDataSource
+from nbla.utils.data_source_loader import FileReader
+
+_FILES_PER_FOLDER = 1000
+_SUMMARIES: dict[str, Any] = {
+    "": np.mean,
+    "mean": np.mean,
+    "std": np.std,
+    "last": lambda runs, axis: runs[-1],
+}
+
+
+class _Executor:
+    def __init__(self, model: Model, section: Message, batch_size: int | None) -> None:
+        self.section = section
+        self.graph = Graph(model, section, section.output_variable, batch_size)
+        needed = (name for name, value in self.graph.needed.items() if value.proto.type == PARAMETER)
+        if untrained := [name for name in needed if name not in model.parameters]:
+            logger.warning(
+                "%d parameters, such as %r, have only initial values; pass trained ones with --param",
+                len(untrained),
+                untrained[0],
+            )
+        if section.repeat_evaluation_type not in _SUMMARIES:
+            raise ValueError(
+                f"the repeat_evaluation_type of '{section.name}' must be mean, std or last, "
+                f"got '{section.repeat_evaluation_type}'"
+            )
+
+    def run(self, batch: Batch) -> list[NDArray[Any]]:
+        runs = []
+        for _ in range(max(self.section.num_evaluations, 1)):
+            self.graph.feed(batch)
+            forward_all(self.graph.outputs, clear_buffer=True)
+            runs.append([output.d.copy() for output in self.graph.outputs])
+        if len(runs) == 1 and self.section.repeat_evaluation_type != "std":
+            return runs[0]
+        summary = _SUMMARIES[self.section.repeat_evaluation_type]
+        return [summary(values, axis=0) for values in zip(*runs, strict=True)]
+
+    def run_on(self, source: DataSource) -> Iterator[tuple[NDArray[Any], ...]]:
+        """The outputs for each sample. The last batch is filled up from the first samples."""
+        size = self.graph.batch_size
+        for start in range(0, source.size, size):
+            samples = [read_at(source, position % source.size) for position in range(start, start + size)]
+            outputs = self.run(dict(zip(source.variables, stack(samples, source.variables), strict=True)))
+            yield from zip(*(values[: source.size - start] for values in outputs), strict=True)
+
+
+class _Column:
+    """The cells of one output: numbers, or the names of files if a sample is a matrix or an image."""
+
+    def __init__(
+        self, index: int, name: str, shape: tuple[int, ...], scale: int, args: argparse.Namespace
+    ) -> None:
+        self.index, self.scale = index, scale
+        self.folder = Path(args.outdir, args.result_outdir)
+        self.start = Path(args.outdir, args.outfile).parent
+        self.is_picture = len(shape) == 3 and shape[0] in (1, 3)
+        count = 1 if self.is_picture or len(shape) == 2 else shape[0] if len(shape) == 3 else math.prod(shape)
+        self.headings = [name] if count == 1 else [f"{name}__{element}" for element in range(count)]
+
+    def cells(self, row: int, values: NDArray[Any]) -> list[str]:
+        if values.ndim not in (2, 3):
+            return [str(value) for value in values.ravel()]
+        group, number = divmod(row, _FILES_PER_FOLDER)
+        folder = made_folder(self.folder / f"{self.index}_{group:04d}")
+        if values.ndim == 2:
+            paths = [folder / f"{number}.csv"]
+            paths[0].write_text("".join(",".join(map(str, line)) + "\n" for line in values))
+        else:
+            from nbla.utils.image_utils import imsave
+
+            pixels = np.nan_to_num(values * np.float32(self.scale)).clip(0, 255).round().astype(np.uint8)
+            pictures = {f"{channel}_{number}": plane[None] for channel, plane in enumerate(pixels)}
+            paths = []
+            for stem, picture in ({str(number): pixels} if self.is_picture else pictures).items():
+                paths.append(folder / f"{stem}.png")
+                imsave(paths[-1], picture, channel_first=True)
+        return ["./" + Path(os.path.relpath(path, self.start)).as_posix() for path in paths]
+
+
+def _columns(executors: list[_Executor], args: argparse.Namespace) -> list[_Column]:
+    columns: list[_Column] = []
+    for executor in executors:
+        section, graph = executor.section, executor.graph
+        for entry, output in zip(section.output_variable, graph.outputs, strict=True):
+            if output.shape[:1] != (graph.batch_size,):
+                raise ValueError(
+                    f"the output '{entry.variable_name}' has shape {output.shape}, but forward needs a "
+                    f"result for each of a batch's {graph.batch_size} samples"
+                )
+            name, scale = entry.data_name or entry.variable_name, 1 if section.no_image_normalization else 255
+            columns.append(_Column(len(columns), name, output.shape[1:], scale, args))
+    return columns
+
+
+def _given_rows(source: DataSource, args: argparse.Namespace) -> list[list[str]]:
+    """The header and the rows that the results are appended to."""
+    if isinstance(source, CsvDataSource):
+        reader = FileReader(args.dataset)
+
+        def rename(cell: str) -> str:
+            if not args.replace_path:
+                return cell.replace("\\", "/")
+            path = reader.locate(cell)
+            return path if "://" in path else os.path.normpath(path)
+
+        return [source.table.header, *clean_rows(source.table, rename)]
+    original, order = Path(args.dataset, ORIGINAL), Path(args.dataset, ORDER)
+    if not original.exists() or not order.exists():
+        return [[]] * (1 + source.size)
+    table = CsvDataSource(original).table
+    with reading(order) as stream:
+        positions = read_matrix(next(decodings(stream.read())))[:, -1].astype(int).tolist()
+    if len(positions) != source.size or sorted(positions) != list(range(len(table.rows))):
+        raise ValueError(f"'{order}' does not match the cache; make the cache again")
+    rows = clean_rows(table, str)
+    return [table.header, *(rows[position] for position in positions)]
+
+
+def forward_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_config(parser)
+    _options.add_param(parser)
+    _options.add_outdir(parser)
+    add = parser.add_argument
+    add("-d", "--dataset", required=True, help="a CSV data set, or a cache folder")
+    add("-f", "--outfile", default="output_result.csv", help="the CSV file, within the output folder")
+    add("--replace_path", action="store_true", help="write the data set's file names as absolute paths")
+    add("--result_outdir", default="", help="a folder within the output folder, for images and matrices")
+    add("-b", "--batch_size", type=_options.batch_size, help="by default the network's own")
+
+
+def forward(args: argparse.Namespace) -> None:
+    model = read_config(args.config, args.param, "executor")
+    path = Path(args.outdir, args.outfile)
+    if path.resolve() == Path(args.dataset).resolve():
+        raise ValueError(f"the results would replace the data set '{args.dataset}'; choose another --outfile")
+    with activated(model):
+        executors = [_Executor(model, section, args.batch_size) for section in model.proto.executor]
+        columns = _columns(executors, args)
+        unscaled = [executor.section.no_image_normalization for executor in executors]
+        sources = {flag: open_source(args.dataset, not flag) for flag in set(unscaled)}
+        header, *given = _given_rows(sources[unscaled[0]], args)
+        header = [*header, *(heading for column in columns for heading in column.headings)]
+        results = [executor.run_on(sources[flag]) for executor, flag in zip(executors, unscaled, strict=True)]
+
+        def rows() -> Iterator[list[str]]:
+            yield header
+            with progress("Forward", len(given), Path(args.outdir)) as advance:
+                for row, (cells, *outputs) in enumerate(zip(given, *results, strict=True)):
+                    pairs = zip(columns, (values for output in outputs for values in output), strict=True)
+                    yield [*cells, *(cell for column, values in pairs for cell in column.cells(row, values))]
+                    advance(1)
+
+        made_folder(args.outdir)
+        made_folder(path.parent)
+        write_csv(
+            path, rows(), marked=not all(cell.isascii() for cells in (header, *given) for cell in cells)
+        )
+    print(f"Wrote {len(given)} rows to {path}")
+
+
+def infer_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_config(parser)
+    _options.add_param(parser)
+    add = parser.add_argument
+    add("inputs", nargs="+", help="a file of raw values for each input, in the executors' order")
+    add("-o", "--output", help="write PREFIX_0.bin and so on, as float32, instead of printing")
+    add("-t", "--data_type", default="float32", choices=("uint8", "int32", "float32"), help="of the inputs")
+    add("-b", "--batch_size", type=_options.batch_size, default=1, help="1 by default; -1 for the network's")
+
+
+def _read_raw(path: str, dtype: str, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    needed = math.prod(shape) * np.dtype(dtype).itemsize
+    with open(path, "rb") as stream:
+        content = stream.read(needed + 1)
+    if len(content) != needed:
+        raise ValueError(
+            f"the input '{name}' takes {needed} bytes, as {dtype} of shape {shape}, but '{path}' has "
+            f"{'more' if len(content) > needed else len(content)}; check --data_type and --batch_size"
+        )
+    return np.frombuffer(content, dtype).reshape(shape)
+
+
+def infer(args: argparse.Namespace) -> None:
+    model = read_config(args.config, args.param, "executor")
+    with activated(model):
+        executors = [_Executor(model, section, args.batch_size) for section in model.proto.executor]
+        shapes = {name: x.shape for executor in executors for name, x in executor.graph.inputs}
+        if len(args.inputs) != len(shapes):
+            raise ValueError(f"expected a file for each of the inputs {list(shapes)}, got {len(args.inputs)}")
+        batch = {
+            name: _read_raw(path, args.data_type, name, shape)
+            for path, (name, shape) in zip(args.inputs, shapes.items(), strict=True)
+        }
+        outputs = [values for executor in executors for values in executor.run(batch)]
+    for index, values in enumerate(outputs):
+        if args.output is None:
+            print(values)
+        else:
+            with atomic_write(f"{args.output}_{index}.bin") as stream:
+                stream.write(values.astype(np.float32).tobytes())

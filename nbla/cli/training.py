@@ -1,0 +1,176 @@
+"""train: run a model file's optimizers, with monitors and checkpoints."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from nbla import _core
+from nbla._files import Message
+from nbla._files.model import Model, write_model
+from nbla.cli import _checkpoint, _options
+from nbla.cli._checkpoint import RunState
+from nbla.cli._datasets import Datasets, next_batch
+from nbla.cli._graphs import SEED, Batch, Graph, activated, current_parameters, read_config, sum_of_means
+from nbla.cli._optimizer import Optimizer
+from nbla.cli._output import made_folder, progress, say
+from nbla.utils.data_iterator import DataIterator
+
+# As in nnabla: monitors run after each of the first epochs and then at intervals, and one of them by its
+# name decides which weights are the best.
+_EARLY_EPOCHS = 5
+_DEFAULT_MONITOR_INTERVAL = 10
+_DECIDING_MONITOR = "valid_error"
+# Epochs that are shorter than this many saves share a checkpoint.
+_WORK_PER_SAVE = 10
+
+
+class _Monitor:
+    def __init__(self, model: Model, section: Message, datasets: Datasets) -> None:
+        self.iterators = datasets.open(f"monitor {section.name}", section)
+        batch_size = self.iterators[0].batch_size if self.iterators else None
+        self.graph = Graph(model, section, section.monitor_variable, batch_size)
+        self.value = sum_of_means(self.graph.outputs)
+
+    def measure(self) -> float:
+        """The mean over as many whole batches as the data set holds."""
+        count = max([1, *(iterator.size // iterator.batch_size for iterator in self.iterators)])
+        total = 0.0
+        for _ in range(count):
+            self.graph.feed(next_batch(self.iterators))
+            self.value.forward(clear_buffer=True)
+            total += float(self.value.d)
+        return total / count
+
+
+class _Run:
+    def __init__(self, model: Model, state: RunState, datasets: Datasets, args: argparse.Namespace) -> None:
+        self.model, self.state, self.datasets = model, state, datasets
+        self.config = model.proto.training_config
+        self.folder = Path(args.outdir)
+        self.inputs = {Path(name).resolve() for name in (args.config, args.param) if name}
+        sections = sorted(model.proto.optimizer, key=lambda section: section.order)
+        self.optimizers = [Optimizer(model, section, datasets) for section in sections]
+        self.monitors = {section.name: _Monitor(model, section, datasets) for section in model.proto.monitor}
+        datasets.set_state(state.iterators)
+        _core.set_function_seed(state.seed, state.draws)
+
+    def train_epoch(self, advance: Callable[[int], None]) -> float:
+        """The mean cost of an iteration."""
+        state, total, steps = self.state, 0.0, 0
+        np.random.seed([state.seed, state.epoch])  # For generator variables, which then need no saved state.
+        for optimizer in self.optimizers:
+            optimizer.begin_epoch(state.epoch)
+        for _ in range(self.config.iter_per_epoch):
+            active = [optimizer for optimizer in self.optimizers if optimizer.is_active(state.iteration)]
+            drawn: dict[DataIterator, Batch] = {}
+            for optimizer in active:
+                total += optimizer.step(state.iteration, next_batch(optimizer.iterators, drawn))
+            if math.isnan(total):
+                raise RuntimeError(
+                    f"the cost became NaN at iteration {state.iteration + 1}, in epoch {state.epoch + 1}; "
+                    "check the data, or lower the learning rate"
+                )
+            steps += bool(active)
+            state.iteration += 1
+            advance(1)
+        state.epoch += 1
+        return total / max(steps, 1)
+
+    def monitor(self) -> dict[str, float]:
+        epoch, interval = self.state.epoch, self.config.monitor_interval or _DEFAULT_MONITOR_INTERVAL
+        if epoch > _EARLY_EPOCHS and epoch % interval and epoch < self.config.max_epoch:
+            return {}
+        stream = _core.get_function_seed()
+        values = {name: monitor.measure() for name, monitor in self.monitors.items()}
+        _core.set_function_seed(*stream)  # Training draws the same, however often it is watched.
+        return values
+
+    def save_result(self) -> None:
+        write_model(self.folder / "results.nnp", None, Model(self.model.proto, current_parameters()))
+
+    def save_checkpoint(self) -> None:
+        self.state.draws = _core.get_function_seed()[1]
+        self.state.iterators = self.datasets.get_state()
+        states = {optimizer.name: optimizer.solver.stored_states() for optimizer in self.optimizers}
+        model = Model(self.model.proto, current_parameters(), states)
+        _checkpoint.save(self.folder, model, self.state, self.inputs)
+
+    def keep_if_best(self, error: float) -> None:
+        best = self.state.best_error
+        if self.config.save_best and error < (math.inf if best is None else best):
+            self.save_result()
+            self.state.best_error = error
+
+    def train(self) -> None:
+        state, epochs, length = self.state, self.config.max_epoch, self.config.iter_per_epoch
+        first_epoch, started = state.epoch, time.monotonic()
+        next_save = started
+        with progress("Training", epochs * length, self.folder, state.epoch * length) as advance:
+            while length and state.epoch < epochs:
+                cost, values = self.train_epoch(advance), self.monitor()
+                state.history[state.epoch - 1] = {"cost": cost, **values}
+                self.keep_if_best(values.get(_DECIDING_MONITOR, math.inf))
+                now = time.monotonic()
+                if now >= next_save or state.epoch == epochs:
+                    _checkpoint.write_report(self.folder, state)
+                    # Gradients that wait for their update are not saved, so no run could resume here.
+                    if not any(optimizer.accumulating for optimizer in self.optimizers):
+                        self.save_checkpoint()
+                        next_save = now + _WORK_PER_SAVE * (time.monotonic() - now)
+                elapsed = time.monotonic() - started
+                expected = elapsed * (epochs - first_epoch) / (state.epoch - first_epoch)
+                watched = ", ".join(f"{name}={value:.6f}" for name, value in values.items())
+                say(
+                    f"epoch {state.epoch} of {epochs} cost={cost:.6f}  {f'{{{watched}}} ' if values else ''}"
+                    f"time=({elapsed:.1f}s /{expected:.1f}s)"
+                )
+        if (
+            not self.config.save_best
+            or state.best_error is None
+            or not (self.folder / "results.nnp").exists()
+        ):
+            self.save_result()
+
+
+def train_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_config(parser)
+    _options.add_param(parser)
+    _options.add_outdir(parser)
+    add = parser.add_argument
+    add("-r", "--resume", action="store_true", help="go on from the checkpoint in the output folder")
+    add("-C", "--context", help="cpu or cudnn[:DEVICE], in place of the model's own context")
+    add("--seed", type=int, default=SEED, help="for initial weights, shuffling and random functions")
+    add("-O", "--enable-ooc", action="store_true", help="ignored; NBLA_MEMORY_BUDGET caps memory")
+    add("-m", "--ooc-gpu-memory-size", metavar="SIZE", help="ignored")
+    add("-w", "--ooc-window-length", metavar="SIZE", help="ignored")
+
+
+def train(args: argparse.Namespace) -> None:
+    model = read_config(args.config, args.param, "optimizer")
+    config = model.proto.training_config
+    if min(config.max_epoch, config.iter_per_epoch, config.monitor_interval) < 0:
+        raise ValueError(f"the training_config of '{args.config}' has a negative count")
+    state, folder = RunState(args.seed), made_folder(args.outdir)
+    if args.resume and (found := _checkpoint.checkpoints(folder)):
+        saved, state = _checkpoint.load(found[-1], args.seed, config.iter_per_epoch)
+        model.parameters.update(saved.parameters)
+        model.states = saved.states
+        print(f"Resuming from {found[-1]}")
+    elif args.resume:
+        print(f"There is no checkpoint in {folder}, so training starts from the beginning")
+    if not config.max_epoch or not config.iter_per_epoch:
+        print(
+            "The training_config has no max_epoch or no iter_per_epoch, so the weights are saved as they are"
+        )
+    with (
+        activated(model, state.seed, args.context),
+        Datasets(model.proto, args.config, state.seed) as datasets,
+    ):
+        _Run(model, state, datasets, args).train()
+    print(f"Training completed: {folder / 'results.nnp'}")
