@@ -19,7 +19,7 @@ def _copy(message: Message, description: Description, *keys: str) -> None:
             setattr(message, key, type(getattr(message, key))(description[key]))
 
 
-def _named(entries: Iterable[Message], name: str, kind: str) -> Message:
+def named(entries: Iterable[Message], name: str, kind: str) -> Message:
     by_name = {entry.name: entry for entry in entries}
     if name not in by_name:
         raise ValueError(f"there is no {kind} named {name!r}; the choice is {list(by_name)}")
@@ -32,7 +32,7 @@ class _Use:
     def __init__(self, proto: Message, section: Message, description: Description) -> None:
         self.description = description
         self.entry = section.add(name=description["name"], network_name=description["network"])
-        self.draft = Draft(_named(proto.network, description["network"], "network"))
+        self.draft = Draft(named(proto.network, description["network"], "network"))
         generated = self.variables("generator_variables", [])
         for name in generated:
             self.entry.generator_variable.add(variable_name=name, type="Constant")
@@ -57,7 +57,7 @@ class _Use:
         datasets = self.description["dataset"]
         self.entry.dataset_name.extend([datasets] if isinstance(datasets, str) else datasets)
         columns = [
-            c for name in self.entry.dataset_name for c in _named(proto.dataset, name, "dataset").variable
+            c for name in self.entry.dataset_name for c in named(proto.dataset, name, "dataset").variable
         ]
         inputs, pairs = self.variables("data_variables", self.inputs), self.description.get("data_variables")
         spare = (column for column in columns if column not in inputs)

@@ -10,7 +10,8 @@ import numpy as np
 
 from nbla._files import Message
 from nbla._files.cache import INDEX
-from nbla.cli._graphs import Batch, named
+from nbla._network.sections import named
+from nbla.cli._graphs import Batch
 from nbla.utils.data_iterator import DataIterator, data_iterator
 from nbla.utils.data_source import Rng
 from nbla.utils.data_source_implements import CacheDataSource, CsvDataSource

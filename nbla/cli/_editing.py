@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from nbla._files import Message
 from nbla._files.model import Model, read_model
 from nbla._network.draft import Draft
+from nbla._network.sections import named
 from nbla.cli import _options
-from nbla.cli._graphs import behind, expand_loops, named
+from nbla.cli._graphs import behind, expand_loops
 from nbla.utils import load
 
 _TENSORFLOW = "nbla does not convert TensorFlow models; nnabla 1.39 can, and it opens the .nnp files of nbla"
@@ -79,7 +80,7 @@ def for_executors(model: Model, executors: Sequence[Message]) -> Model:
         ends = [entry for user in users for entry in (*user.output_variable, *user.loss_variable)]
         fed = [{entry.variable_name for entry in user.data_variable} for user in users]
         values, given = Draft(network).values, set.intersection(*fed)
-        needed = behind((load._find(values, entry.variable_name, "variable") for entry in ends), given)
+        needed = behind((load.find(values, entry.variable_name, "variable") for entry in ends), given)
         computed = needed.keys() - given
         retain(network.function, [f for f in network.function if not computed.isdisjoint(f.output)])
         used = {*needed, *(name for function in network.function for name in function.output)}

@@ -23,7 +23,7 @@ from nbla._network.draft import Draft, Node, Value, blaming
 from nbla._network.functions import Arguments
 from nbla._network.parameters import provide
 from nbla._network.repeats import unroll
-from nbla._network.sections import _named as named
+from nbla._network.sections import named
 from nbla.auto_forward import auto_forward
 from nbla.context import context_scope
 from nbla.ext_utils import get_extension_context
@@ -78,7 +78,9 @@ def read_config(config: str, param: str | None, section: str) -> Model:
 def activated(model: Model, seed: int = SEED, device: str | None = None) -> Iterator[None]:
     """Enter the model's context and a registry of its parameters; those without values are initialised."""
     name, _, device_id = (device or "").partition(":")
-    context = get_extension_context(name, device_id=device_id or "0") if name else load._context(model, None)
+    context = (
+        get_extension_context(name, device_id=device_id or "0") if name else load.make_context(model, None)
+    )
     random.seed(seed)
     np.random.seed(seed)
     with parameter_scope("", OrderedDict()), context_scope(context), auto_forward(False):
@@ -149,20 +151,20 @@ class Graph:
             for value in self.draft.values.values():
                 value.need_grad = value.name in trained
             self.variables = self.draft.build(get_parameters(grad_only=False), self.batch_size, self._reseed)
-            self.outputs = [load._find(self.variables, v.name, "computed variable") for v in wanted]
+            self.outputs = [load.find(self.variables, v.name, "computed variable") for v in wanted]
             self.inputs = [
                 (entry.data_name, self.variables[entry.variable_name])
                 for entry in section.data_variable
                 if entry.variable_name in self.needed
             ]
             self._generators = [
-                (load._generator(entry), self.variables[entry.variable_name])
+                (load.make_generator(entry), self.variables[entry.variable_name])
                 for entry in section.generator_variable
                 if entry.variable_name in self.needed
             ]
 
     def _values(self, entries: Iterable[Message]) -> list[Value]:
-        return [load._find(self.draft.values, entry.variable_name, "variable") for entry in entries]
+        return [load.find(self.draft.values, entry.variable_name, "variable") for entry in entries]
 
     def _check_sources(self, given: Collection[Value]) -> None:
         for name, value in self.needed.items():

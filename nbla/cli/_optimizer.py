@@ -22,16 +22,16 @@ class Optimizer:
             parameters = get_parameters(grad_only=False)
             # As in nnabla, a multiplier only switches training on or off.
             self._trained = {
-                entry.variable_name: load._find(parameters, entry.variable_name, "parameter")
+                entry.variable_name: load.find(parameters, entry.variable_name, "parameter")
                 for entry in section.parameter_variable
                 if entry.learning_rate_multiplier > 0
             }
             if not self._trained:
                 raise FormatError("it has no parameter_variable with a learning_rate_multiplier above 0")
-            self.solver = load._solver(section.solver)
+            self.solver = load.make_solver(section.solver)
             self.solver.set_parameters(self._trained)
             self.solver.zero_grad()
-            self._scheduler = load._scheduler(section.solver, self.solver.learning_rate())
+            self._scheduler = load.make_scheduler(section.solver, self.solver.learning_rate())
             states = model.states.get(self.name, {})
             self.solver.set_stored_states({name: states[name] for name in states if name in self._trained})
         self._build(0)

@@ -15,9 +15,9 @@ from nbla import _core, function_bases
 from nbla._files import Message
 from nbla._files.model import Model, read_model
 from nbla._network.functions import portable_ops
+from nbla._network.sections import named
 from nbla.cli import _options
 from nbla.cli._editing import REFUSALS, add_import_arguments, import_model, refuse_foreign
-from nbla.cli._graphs import named
 from nbla.cli._output import write_text
 
 _ROLES = {

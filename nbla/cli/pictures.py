@@ -13,7 +13,8 @@ from nbla import monitor
 from nbla._extras import import_extra
 from nbla._files import atomic_write
 from nbla._network.draft import Draft, blaming
-from nbla.cli._graphs import activated, named, read_config
+from nbla._network.sections import named
+from nbla.cli._graphs import activated, read_config
 from nbla.cli._output import made_folder
 from nbla.parameter import get_parameters
 

@@ -139,13 +139,13 @@ class ModelInfo:
     """The ``.json`` members of an ``.nnp``."""
 
 
-def _find(entries: Mapping[str, _T], name: str, kind: str) -> _T:
+def find(entries: Mapping[str, _T], name: str, kind: str) -> _T:
     if name not in entries:
         raise FormatError(f"there is no {kind} named {name!r}; the choice is {list(entries)[:20]}")
     return entries[name]
 
 
-def _context(model: Model, wanted: Context | str | None) -> Context:
+def make_context(model: Model, wanted: Context | str | None) -> Context:
     """``wanted``, or else the file's context if this machine has its device, or else the current one."""
     if isinstance(wanted, Context):
         return wanted
@@ -189,7 +189,7 @@ def _open_dataset(proto: Message, folders: Sequence[str], batch_size: int | None
     return data_iterator.data_iterator_csv_dataset(uri, **settings)
 
 
-def _generator(proto: Message) -> Generator:
+def make_generator(proto: Message) -> Generator:
     scale = float(proto.multiplier)
     generators: dict[str, Generator] = {
         "Normal": lambda shape: np.random.standard_normal(tuple(shape)) * scale,
@@ -197,10 +197,10 @@ def _generator(proto: Message) -> Generator:
         "Range": lambda shape: np.arange(math.prod(shape)).reshape(shape) * scale,
         "Constant": lambda shape: np.full(shape, scale),
     }
-    return _find(generators, proto.type, "type of generator")
+    return find(generators, proto.type, "type of generator")
 
 
-def _solver(proto: Message) -> solvers.Solver:
+def make_solver(proto: Message) -> solvers.Solver:
     arguments, given = Arguments(proto), proto.WhichOneof("parameter")
     if arguments.message is None:
         raise FormatError(f"there is no solver of the type {proto.type!r}")
@@ -210,7 +210,7 @@ def _solver(proto: Message) -> solvers.Solver:
     return solver
 
 
-def _scheduler(proto: Message, rate: float) -> schedulers.BaseLearningRateScheduler:
+def make_scheduler(proto: Message, rate: float) -> schedulers.BaseLearningRateScheduler:
     polynomial, exponential = proto.polynomial_scheduler_param, proto.exponential_scheduler_param
     cosine, step = proto.cosine_scheduler_param, proto.step_scheduler_param
     makers: dict[str, Callable[[], schedulers.BaseLearningRateScheduler]] = {
@@ -222,7 +222,7 @@ def _scheduler(proto: Message, rate: float) -> schedulers.BaseLearningRateSchedu
         ),
         "Step": lambda: schedulers.StepScheduler(rate, step.gamma or 1, list(step.iter_steps)),
     }
-    scheduler = _find(makers, proto.lr_scheduler_type, "lr_scheduler_type")()
+    scheduler = find(makers, proto.lr_scheduler_type, "lr_scheduler_type")()
     if proto.lr_warmup_scheduler_type == "Linear":
         return schedulers.LinearWarmupScheduler(scheduler, proto.linear_warmup_scheduler_param.warmup_iter)
     if proto.lr_warmup_scheduler_type not in ("", "None"):
@@ -235,14 +235,14 @@ def _scheduler(proto: Message, rate: float) -> schedulers.BaseLearningRateSchedu
 def _variables(network: ProtoNetwork, entries: Iterable[Message]) -> list[NetworkVariable]:
     """The variables that entries of a section name."""
     known = network.variables | network.parameters
-    return [_find(known, entry.variable_name, "variable") for entry in entries]
+    return [find(known, entry.variable_name, "variable") for entry in entries]
 
 
 def _parameters(network: ProtoNetwork, written: ProtoNetwork, name: str) -> list[NetworkVariable]:
     """The parameter ``name`` of the network as it is ``written``: one for each round of its loops."""
     if name in network.parameters:
         return [network.parameters[name]]
-    declared = _find(written.parameters, name, "parameter").proto
+    declared = find(written.parameters, name, "parameter").proto
     alone = type(written.proto)(repeat_info=written.proto.repeat_info, variable=[declared])
     return [network.parameters[copy.name] for copy in unroll(alone).variable]
 
@@ -264,7 +264,7 @@ class _Sections:
         self.graph, self.networks, self.datasets = graph, networks, datasets
 
     def use(self, proto: Message) -> NetworkUse:
-        network = _find(self.networks, proto.network_name, "network")
+        network = find(self.networks, proto.network_name, "network")
         fed = zip(_variables(network, proto.data_variable), proto.data_variable, strict=True)
         generated = zip(_variables(network, proto.generator_variable), proto.generator_variable, strict=True)
         return NetworkUse(
@@ -272,11 +272,11 @@ class _Sections:
             proto.name,
             network,
             {variable: entry.data_name for variable, entry in fed},
-            {variable: _generator(entry) for variable, entry in generated},
+            {variable: make_generator(entry) for variable, entry in generated},
         )
 
     def iterators(self, proto: Message) -> dict[str, IteratorFactory | None]:
-        return {name: _find(self.datasets, name, "dataset").data_iterator for name in proto.dataset_name}
+        return {name: find(self.datasets, name, "dataset").data_iterator for name in proto.dataset_name}
 
     def multipliers(self, use: NetworkUse) -> dict[NetworkVariable, float]:
         return {
@@ -286,7 +286,7 @@ class _Sections:
         }
 
     def optimizer(self, proto: Message, states: StoredStates) -> Optimizer:
-        use, solver = self.use(proto), _solver(proto.solver)
+        use, solver = self.use(proto), make_solver(proto.solver)
         losses, multipliers = _variables(use.network, proto.loss_variable), self.multipliers(use)
         trained = {p.name: p.variable_instance for p, multiplier in multipliers.items() if multiplier > 0}
         solver.set_parameters(trained)
@@ -299,7 +299,7 @@ class _Sections:
             solver=solver,
             parameters=trained,
             parameter_learning_rate_multipliers=multipliers,
-            scheduler=_scheduler(proto.solver, solver.learning_rate()),
+            scheduler=make_scheduler(proto.solver, solver.learning_rate()),
             weight_decay=proto.solver.weight_decay,
             lr_decay=proto.solver.lr_decay or 1.0,
             lr_decay_interval=proto.solver.lr_decay_interval or 1,
@@ -400,7 +400,7 @@ def load(
     """
     model, source = read_files(filenames, extension, exclude_parameter, parameter_only)
     batch_size = batch_size if batch_size and batch_size > 0 else None
-    chosen = _context(model, context)
+    chosen = make_context(model, context)
     files = filenames if isinstance(filenames, list | tuple) else [filenames]
     folders = [
         os.path.dirname(os.path.abspath(file)) for file in files if isinstance(file, str | os.PathLike)
