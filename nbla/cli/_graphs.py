@@ -153,7 +153,7 @@ class Graph:
             self.variables = self.draft.build(get_parameters(grad_only=False), self.batch_size, self._reseed)
             self.outputs = [load.find(self.variables, v.name, "computed variable") for v in wanted]
             self.inputs = [
-                (entry.data_name, self.variables[entry.variable_name])
+                (entry.data_name or entry.variable_name, self.variables[entry.variable_name])
                 for entry in section.data_variable
                 if entry.variable_name in self.needed
             ]

@@ -138,6 +138,17 @@ class _Run:
             self.save_result()
 
 
+def _forget_stored_weights(model: Model, config: str) -> None:
+    """As in nnabla, a run starts from the initializers. What has none keeps its values, rather than zeros."""
+    fresh = {v.name for network in model.proto.network for v in network.variable if v.initializer.type}
+    if not fresh.isdisjoint(model.parameters):
+        print(
+            f"Starting from the initializers; to start from the weights in {config}, pass it as --param too"
+        )
+        model.parameters = {name: stored for name, stored in model.parameters.items() if name not in fresh}
+        model.states = {}
+
+
 def train_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_config(parser)
     _options.add_param(parser)
@@ -157,7 +168,10 @@ def train(args: argparse.Namespace) -> None:
     if min(config.max_epoch, config.iter_per_epoch, config.monitor_interval) < 0:
         raise ValueError(f"the training_config of '{args.config}' has a negative count")
     state, folder = RunState(args.seed), made_folder(args.outdir)
-    if args.resume and (found := _checkpoint.checkpoints(folder)):
+    found = _checkpoint.checkpoints(folder) if args.resume else []
+    if not found and args.param is None:
+        _forget_stored_weights(model, args.config)
+    if found:
         saved, state = _checkpoint.load(found[-1], args.seed, config.iter_per_epoch)
         model.parameters.update(saved.parameters)
         model.states = saved.states

@@ -138,6 +138,18 @@ def test_resuming_checks_the_checkpoint_and_the_data(cli, line_model):
     assert re.findall(r"epoch (\d) of", cli("train -c line.nntxt -o out -r")) == ["4"]
 
 
+def test_stored_weights_are_a_start_on_request_or_for_want_of_an_initializer(cli, line_model):
+    cli("train -c line.nntxt -o first")
+    assert "pass it as --param" in cli("train -c first/results.nnp -o out")
+    assert weights("out/results.nnp")["w"][0, 0] == pytest.approx(0.825)
+    model = read_model(["first/results.nnp"])
+    model.proto.network[0].variable[1].ClearField("initializer")
+    write_model("plain.nnp", None, model)
+    for files in ("first/results.nnp -p first/results.nnp", "plain.nnp"):
+        cli(f"train -c {files} -o out")
+        assert weights("out/results.nnp")["w"][0, 0] == pytest.approx(0.65)
+
+
 def test_nan_stops_the_run(cli, line_model):
     Path("line.csv").write_text("x\n1\n2\n3\n4\n5\n6\n7\n8\nnan\n10\n")
     assert "NaN at iteration 5" in cli.fails("train -c line.nntxt -o out")
@@ -153,6 +165,31 @@ def test_optimizers_share_a_batch_and_keep_to_their_own_parameters(cli, line_mod
     os.replace("line.csv", "models/line.csv")  # Found beside the model file.
     cli("train -c models/two.nnp -o out")
     assert weights("out/results.nnp")["w"][0, 0] == pytest.approx(1 - 2 * 0.175)
+
+
+@pytest.mark.parametrize("config", ["loop.nntxt", "unrolled.nnp"])
+def test_every_round_of_a_loop_is_trained(cli, config):
+    Path("one.csv").write_text("x\n1\n")
+    inside = 'repeat_id: "r" shape { dim: [1, 1] }'
+    control = 'repeat_param { repeat_id: "r" times: 2 }'
+    Path("loop.nntxt").write_text(f"""
+        training_config {{ max_epoch: 1 iter_per_epoch: 1 }} dataset {{ name: "d" uri: "one.csv" }}
+        network {{ name: "n" batch_size: 1 repeat_info {{ id: "r" times: 2 }}
+          variable {{ name: "x" type: "Buffer" shape {{ dim: [1, 1] }} }}
+          variable {{ name: "y" type: "Buffer" shape {{ dim: [1, 1] }} }}
+          variable {{ name: "a" type: "Buffer" {inside} }} variable {{ name: "b" type: "Buffer" {inside} }}
+          variable {{ name: "w{{r}}" type: "Parameter" {inside}
+            initializer {{ type: "Constant" multiplier: 2 }} }}
+          function {{ name: "f" type: "RepeatStart" repeat_id: "r" input: ["x", "b"] output: "a" {control} }}
+          function {{ name: "g" type: "Mul2" repeat_id: "r" input: ["a", "w{{r}}"] output: "b" }}
+          function {{ name: "h" type: "RepeatEnd" input: "b" output: "y" {control} }} }}
+        optimizer {{ name: "o" network_name: "n" dataset_name: "d"
+          solver {{ type: "Sgd" sgd_param {{ lr: 0.25 }} }}
+          data_variable {{ variable_name: "x" data_name: "x" }} loss_variable {{ variable_name: "y" }}
+          parameter_variable {{ variable_name: "w{{r}}" learning_rate_multiplier: 1 }} }}""")
+    cli("convert loop.nntxt unrolled.nnp")
+    cli(f"train -c {config} -o out")
+    assert {name: w.item() for name, w in weights("out/results.nnp").items()} == {"w[0]": 1.5, "w[1]": 1.5}
 
 
 @pytest.mark.parametrize(
