@@ -156,8 +156,8 @@ class Solver:
             stored = state_files.read_states(stream, suffix)
         try:
             self.set_stored_states(stored)
-        except ValueError as error:
-            raise ValueError(f"cannot load {describe(path)}: {error}") from None
+        except RuntimeError as error:
+            raise RuntimeError(f"cannot load {describe(path)}: {error}") from None
 
     def set_states_to_protobuf(self, optimizer: Message) -> None:
         """Write the states into an ``Optimizer`` message."""

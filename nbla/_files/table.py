@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -18,16 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla._files import FormatError
+from nbla._files import text as text_files
 from nbla._files.numbers import decimal_mark, parse_number, readings
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CODE_PAGES = ("cp1252", "cp932", "gbk", "cp949", "cp950", "cp1250", "cp1251", "cp1253", "cp1254", "cp850")
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 50
 """How many rows decide the separator and the header."""
@@ -80,23 +72,10 @@ def is_comment(name: str) -> bool:
 
 
 def decodings(content: bytes) -> Iterator[str]:
-    """The file's text; or, if it is not Unicode, its text in each code page that it could be in."""
+    """The texts that a table's bytes could stand for."""
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise FormatError("it is a workbook or an archive, not text; save it as CSV")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), None)
-    if encoding is None and 0 in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding is not None:
-            raise FormatError(f"byte {error.start} is not valid {encoding}; is the file cut short?") from None
-    else:
-        yield text
-        return
-    for code_page in _CODE_PAGES:
-        with suppress(UnicodeDecodeError):
-            yield content.decode(code_page)
+    return text_files.decodings(content)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

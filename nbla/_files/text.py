@@ -1,33 +1,34 @@
 """Text as editors save it."""
 
 import codecs
+from collections.abc import Iterator
+from contextlib import suppress
 
 from nbla._files import FormatError
 
-# UTF-32 comes first, because one of its marks begins with one of UTF-16's.
-_MARKS = {
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
 }
+_CODE_PAGES = ("cp1252", "cp932", "gbk", "cp949", "cp950", "cp1250", "cp1251", "cp1253", "cp1254", "cp850")
 
 
-def _encodings(content: bytes) -> list[str]:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return [encoding]
-    if b"\0" in content[:2]:
-        return ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    return ["utf-8", "cp1252"]
-
-
-def decode(content: bytes) -> str:
-    """Unicode with or without a byte-order mark, or else the Western code page of Windows."""
-    for encoding in _encodings(content):
-        try:
-            return content.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = content.count(b"\n", 0, error.start) + 1
-    raise FormatError(f"line {line} is not text in a known encoding; save the file as UTF-8")
+def decodings(content: bytes) -> Iterator[str]:
+    """The file's text; or, if it is not Unicode, its text in each code page that it could be in."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), None)
+    if encoding is None and 0 in content[:2]:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        if encoding is not None:
+            raise FormatError(f"byte {error.start} is not valid {encoding}; is the file cut short?") from None
+    else:
+        yield text
+        return
+    for code_page in _CODE_PAGES:
+        with suppress(UnicodeDecodeError):
+            yield content.decode(code_page)

@@ -21,9 +21,9 @@ def blaming(culprit: str) -> Iterator[None]:
     except FormatError as error:
         raise FormatError(f"{culprit}: {error}") from error.__cause__
     except RuntimeError as error:
-        raise RuntimeError(f"{culprit}: {error}") from None
+        raise RuntimeError(f"{culprit}: {error}") from error
     except (ValueError, TypeError, OverflowError) as error:
-        raise FormatError(f"{culprit}: {error}") from None
+        raise FormatError(f"{culprit}: {error}") from error
 
 
 class Value:

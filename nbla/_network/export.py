@@ -28,8 +28,12 @@ class Exported(NamedTuple):
 
 
 def _functions_behind(outputs: Iterable[Variable]) -> list[Function]:
+    roots = []
+    for output in outputs:
+        roots.append(Variable())  # A ProtoVariable would record the sink.
+        roots[-1]._stand_for(output)
     functions: list[Function] = []
-    F.sink(*outputs).visit(functions.append)
+    F.sink(*roots).visit(functions.append)
     return functions[:-1]
 
 
@@ -141,7 +145,10 @@ class _Exporter:
             raise ValueError(f"{function.info.type_name} is {kind}, which files cannot describe")
         inputs = [self.read(x, function.name) for x in function.inputs]
         outputs = [self.declare(y, f"{function.name}_out") for y in function.outputs]
-        set_arguments(self.emit(function.name, inputs, outputs), function.arguments)
+        arguments = function.arguments
+        if function.name == "Reshape":  # In a file, -1 would be the batch size.
+            arguments["shape"] = function.outputs[0].shape
+        set_arguments(self.emit(function.name, inputs, outputs), arguments)
 
     def export(self, outputs: Sequence[Variable], names: Mapping[str, Variable]) -> Exported:
         functions = _functions_behind(outputs)

@@ -107,7 +107,8 @@ def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, An
         for name in op.argument_names
         if arguments[name] or not (name in _NEVER_ZERO or isinstance(arguments[name], str))
     }
-    result = call(*given, **keywords, n_outputs=len(function.output))
+    # Split must give all its parts, or a larger batch could lose some unnoticed.
+    result = call(*given, **keywords, n_outputs=-1 if function.type == "Split" else len(function.output))
     outputs = list(result) if isinstance(result, tuple) else [result]
     if len(outputs) != len(function.output):
         raise ValueError(
