@@ -30,7 +30,7 @@ class Model:
         self.parameters.update((parameter.name, parameter) for parameter in parameters)
 
     def add_message(self, message: Message) -> None:
-        """Take over an ``NNablaProtoBuf``, which loses its arrays. Its entries replace their namesakes."""
+        """Take over an ``NNablaProtoBuf``, which loses its arrays."""
         for entry in message.parameter:
             name = entry.variable_name
             if not name:
@@ -41,12 +41,6 @@ class Model:
             if optimizer.solver.states:
                 self.states[optimizer.name] = states_from_message(optimizer)
                 optimizer.solver.ClearField("states")
-        for section in ("network", "dataset", "optimizer", "monitor", "executor"):
-            names = {entry.name for entry in getattr(message, section)}
-            known = getattr(self.proto, section)
-            for index in reversed(range(len(known))):
-                if known[index].name in names:
-                    del known[index]
         self.proto.MergeFrom(message)
 
     def to_message(self) -> Message:
@@ -80,6 +74,14 @@ class Model:
             write(stream, self.to_message())
 
 
+def _keep_last_namesakes(proto: Message) -> None:
+    for entries in (proto.network, proto.dataset, proto.optimizer, proto.monitor, proto.executor):
+        last = {entry.name: index for index, entry in enumerate(entries)}
+        for index in reversed(range(len(entries))):
+            if last[entries[index].name] != index:
+                del entries[index]
+
+
 def read_model(targets: Iterable[Target], extension: str | None = None) -> Model:
     """What several files hold together. Where names meet, the later file wins."""
     from nbla._files import nnp
@@ -92,6 +94,7 @@ def read_model(targets: Iterable[Target], extension: str | None = None) -> Model
                 nnp.read(stream, model)
             else:
                 model.read(stream, suffix)
+    _keep_last_namesakes(model.proto)
     return model
 
 

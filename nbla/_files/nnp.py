@@ -68,17 +68,17 @@ def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[
             raise FormatError(f"in {member.filename}: {error}") from error.__cause__
 
 
-def _read_states(archive: zipfile.ZipFile, member: zipfile.ZipInfo, model: Model) -> None:
-    with _unpacked(archive, member) as stream:
-        if member.filename.endswith(".protobuf.optimizer"):
-            content = Model()
-            content.read(stream, ".protobuf")
-            model.states.update(content.states)
-            return
-        for optimizer in model.proto.optimizer:
-            if f"/{member.filename}".endswith(f"/{_h5_states_name(optimizer)}"):
-                model.states[optimizer.name] = states.read_states(stream, ".h5")
-                return
+def _read_states(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], model: Model) -> None:
+    owners = {_h5_states_name(optimizer): optimizer.name for optimizer in model.proto.optimizer}
+    for member in members:
+        name = member.filename if member.filename in owners else posixpath.basename(member.filename)
+        with _unpacked(archive, member) as stream:
+            if name.endswith(".protobuf.optimizer"):
+                content = Model()
+                content.read(stream, ".protobuf")
+                model.states.update(content.states)
+            elif name in owners:
+                model.states[owners[name]] = states.read_states(stream, ".h5")
 
 
 def read(stream: IO[bytes], model: Model) -> None:
@@ -96,10 +96,9 @@ def read(stream: IO[bytes], model: Model) -> None:
         for suffix, member in parts:
             with _unpacked(archive, member) as content:
                 model.read(content, suffix)
+        _read_states(archive, [member for suffix, member in members if suffix == ".optimizer"], model)
         for suffix, member in members:
-            if suffix == ".optimizer":
-                _read_states(archive, member, model)
-            elif suffix == ".json":
+            if suffix == ".json":
                 with _unpacked(archive, member) as content:
                     model.attachments[member.filename] = content.read()
 

@@ -65,4 +65,5 @@ def write_parameters(stream: IO[bytes], parameters: Sequence[StoredParameter]) -
     if "__metadata__" in arrays:
         raise ValueError("safetensors cannot hold a parameter named '__metadata__'")
     flags = {name: need_grad for name, _, need_grad in parameters}
-    stream.write(_library().numpy.save(arrays, metadata={_METADATA_KEY: json.dumps(flags)}))
+    metadata = {_METADATA_KEY: json.dumps(flags)} if flags else None  # Old releases garble it without arrays.
+    stream.write(_library().numpy.save(arrays, metadata=metadata))

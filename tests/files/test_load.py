@@ -66,6 +66,12 @@ def test_a_dataset_is_found_beside_the_model():
     assert sorted(path.name for path in Path().rglob("*")) == ["data.csv", "m.nntxt", "model"]
 
 
+def test_a_later_file_replaces_the_namesakes_in_an_earlier_one():
+    Path("a.nntxt").write_text('dataset { name: "d" uri: "old" } dataset { name: "e" uri: "kept" }')
+    Path("b.nntxt").write_text('dataset { name: "d" uri: "new" }')
+    assert [dataset.uri for dataset in load(["a.nntxt", "b.nntxt"]).proto.dataset] == ["kept", "new"]
+
+
 def test_attachments_stay_with_an_nnp():
     write_model("m.nnp", None, Model(attachments={"progress.json": b"{}"}))
     assert load("m.nnp").attachments == {"progress.json": b"{}"}

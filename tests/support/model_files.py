@@ -48,7 +48,7 @@ GRAPHS = {
 
 def input_gradient(x):
     h = F.leaky_relu(PF.convolution(x[:, 1:], 2, (3, 3), stride=(2, 2)))
-    return nn.grad([F.sum(F.softplus(PF.affine(h, 3)) ** 0.5)], [x])[0]
+    return nn.grad([F.sum(F.softplus(F.softmax(PF.affine(h, 3)) * 3) ** 0.5)], [x])[0]
 
 
 def contents(y, batch_size=None, **inputs):
