@@ -145,4 +145,34 @@ void linear_pool_transposed(const Pool& pool, PoolWeights weights, const float* 
   (chosen ? weighted_pool<true, true> : weighted_pool<true, false>)(pool, weights, taps, y, x);
 }
 
+void scatter_to_taps(const Pool& pool, const float* taps, const float* y, float* x) {
+  const WindowAxis depth = pool.axes[0], height = pool.axes[1], width = pool.axes[2];
+  const int64_t inputs = depth.in * height.in * width.in, rows = depth.out * height.out;
+  const int64_t window = depth.taps * height.taps * width.taps;
+  parallel_for(pool.batch * pool.channels, 2 * inputs, [&](int64_t begin, int64_t end) {
+    const Scratch table(window * sizeof(int64_t));
+    int64_t* const tap_offsets = table.as<int64_t>();
+    for (int64_t tap = 0; tap < window; ++tap) {
+      const int64_t line = tap / width.taps;
+      tap_offsets[tap] = (line / height.taps * height.in + line % height.taps) * width.in + tap % width.taps;
+    }
+    for (int64_t plane = begin, at = begin * rows * width.out; plane < end; ++plane) {
+      __builtin_memset(x + plane * inputs, 0, inputs * sizeof(float));
+      for (int64_t z = 0; z < depth.out; ++z) {
+        for (int64_t row = 0; row < height.out; ++row) {
+          const int64_t line = (z * depth.stride - depth.pad) * height.in + row * height.stride - height.pad;
+          int64_t corner = plane * inputs + line * width.in - width.pad;
+          for (int64_t column = 0; column < width.out; ++column, ++at, corner += width.stride) {
+            // Taps that no forward pass has written may be anything.
+            if (!(taps[at] >= 0 && taps[at] < window)) continue;
+            const int64_t target = corner + tap_offsets[static_cast<int64_t>(taps[at])];
+            if (static_cast<uint64_t>(target - plane * inputs) < static_cast<uint64_t>(inputs))
+              x[target] += y[at];
+          }
+        }
+      }
+    }
+  });
+}
+
 }  // namespace nbla::kernels::NBLA_ISA

@@ -23,4 +23,7 @@ NBLA_KERNEL(linear_pool,
 NBLA_KERNEL(linear_pool_transposed,
             void(const Pool& pool, PoolWeights weights, const float* taps, const float* y, float* x));
 
+// The transpose of the chosen taps on planes: the arrays are (batch, channels, depth, height, width).
+NBLA_KERNEL(scatter_to_taps, void(const Pool& pool, const float* taps, const float* y, float* x));
+
 }  // namespace nbla::kernels

@@ -1,5 +1,6 @@
 #include "schema/pooling.hpp"
 
+#include "core/copy.hpp"
 #include "kernels/pooling.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
@@ -83,10 +84,20 @@ struct MaxPooling : Kernel<schema::MaxPooling> {
     NBLA_REQUIRE(taps <= 0x1p24, "a window may have at most 2^24 elements, got kernel {}", kernel);
     return {{y}, {y}};
   }
-  void arrange(Arrangement& a) const override { arrange_channels_last(*this, a); }
+  // The taps stay in logical order if x is, and the gradient follows them, so that it comes out like x.
+  void arrange(Arrangement& a) const override {
+    arrange_channels_last(*this, a);
+    if (a.conversion(0) && a.input(0).is_contiguous()) a.produce(taps_output, iota(a.input(0).shape.ndim()));
+  }
+  int64_t workspace(const Call& call) const override {
+    return call.out[0].strides == call.out[taps_output].strides ? 0
+                                                                : call.out[0].shape.count() * sizeof(float);
+  }
   void run(const Call& call) const override {
-    kernels::max_pool(describe(*this, call.in[0].shape, call.out[0].shape), call.in[0].data(),
-                      call.out[0].data(), call.out[taps_output].data());
+    const View &y = call.out[0], &taps = call.out[taps_output];
+    const View found = call.workspace ? View(Layout(y), DType::float32, call.workspace) : taps;
+    kernels::max_pool(describe(*this, call.in[0].shape, y.shape), call.in[0].data(), y.data(), found.data());
+    if (call.workspace) copy(found, taps);
   }
   Reads grad_reads(const GradQuery&) const override { return Reads::output(taps_output); }
   void grad(Grad& g) const override {
@@ -98,10 +109,20 @@ NBLA_DEFINE_OP(MaxPooling)
 
 struct LinearPooling : Kernel<schema::LinearPooling> {
   Types infer(const Values&) const override { return {{shape}}; }
-  void arrange(Arrangement& a) const override { arrange_channels_last(*this, a); }
+  // The gradient of a maximum can also work plane by plane. Taps with one position fit either way.
+  bool on_planes(const Layout& taps) const {
+    return transposed && !channel_last && taps.is_contiguous() &&
+           taps.shape.count(first_pooled_axis(*this, shape.size()), shape.size()) > 1;
+  }
+  void arrange(Arrangement& a) const override {
+    if (!a.has_input(1) || !on_planes(a.input(1))) arrange_channels_last(*this, a);
+  }
   void run(const Call& call) const override {
     const Shape& in = call.in[0].shape;
     const kernels::Pool pool = transposed ? describe(*this, shape, in) : describe(*this, in, shape);
+    if (call.has(1) && on_planes(call.in[1])) {
+      return kernels::scatter_to_taps(pool, call.in[1].data(), call.in[0].data(), call.out[0].data());
+    }
     const auto& kernel = transposed ? kernels::linear_pool_transposed : kernels::linear_pool;
     kernel(pool, static_cast<PoolWeights>(weights), call.has(1) ? call.in[1].data() : nullptr,
            call.in[0].data(), call.out[0].data());
