@@ -106,14 +106,17 @@ def test_a_kernel_must_be_a_sequence():
         F.max_pooling(nn.Variable((1, 1, 4, 4)), 2)
 
 
-@pytest.mark.parametrize("shape", [(2, 19, 7, 9), (2, 1, 7, 9), (3, 5, 2, 2)])
-def test_the_gradient_of_a_maximum_is_the_same_in_either_layout(backend, shape):
+@pytest.mark.parametrize("shape", [(2, 19, 7, 9), (2, 1, 7, 9), (3, 4, 6, 44)])
+@pytest.mark.parametrize(
+    "window", [((3, 3), (2, 2), True, (1, 1)), ((2, 2),), ((3, 4),), ((1, 1),), ((2, 3, 2), None, False)], ids=str
+)
+def test_the_gradient_of_a_maximum_is_the_same_in_either_layout(backend, shape, window):
     values = np.random.RandomState(0).randn(*shape).astype(np.float32)
     planes = nn.Variable.from_numpy_array(values, need_grad=True)
     pixels = nn.Variable.from_numpy_array(values.transpose(0, 2, 3, 1), need_grad=True)
     for leaf, x in ((planes, planes), (pixels, F.transpose(pixels, (0, 3, 1, 2)))):
         leaf.grad.zero()
-        y = F.sin(F.max_pooling(x, (3, 3), (2, 2), pad=(1, 1)))
+        y = F.sin(F.max_pooling(x, *window))
         y.forward()
         y.backward()
     assert planes.g.any()

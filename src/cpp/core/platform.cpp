@@ -75,6 +75,25 @@ const CacheSizes& cache_sizes() {
   return sizes;
 }
 
+#if defined(__linux__)
+
+int current_core() { return sched_getcpu(); }
+
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+#else
+
+int current_core() { return -1; }
+void leave_core(int) {}
+
+#endif
+
 void* map_pages(size_t bytes) {
   // Only aligned ranges can be backed by huge pages, so map more than needed and trim both ends.
   const size_t slack = bytes >= huge_page ? huge_page : 0;

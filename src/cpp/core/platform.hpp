@@ -26,6 +26,11 @@ void unmap_pages(void* pages, size_t bytes);
 // Registers what to do around fork(): before it, then in the parent or in the child.
 bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 
+// The core that this thread is running on, or -1 if that is not known.
+int current_core();
+// Moves this thread to another of the cores that it may use, and leaves it free to move again.
+void leave_core(int core);
+
 // Tells the processor that this thread is spinning.
 void spin_pause();
 

@@ -84,6 +84,7 @@ class Pool {
   void run(int64_t count, FunctionRef<void(int64_t)> task) {
     task_ = &task;
     float_mode_ = float_mode();
+    caller_core_.store(current_core(), std::memory_order_relaxed);
     unfinished_.store(count, std::memory_order_relaxed);
     for (int i = 0; i < size(); ++i) {
       shares_[i].reset(ceil_div(count * i, size()), ceil_div(count * (i + 1), size()));
@@ -106,6 +107,7 @@ class Pool {
 
   void serve(int self) {
     uint64_t seen = 0;
+    std::chrono::steady_clock::time_point next_move;
     const auto announced = [&] { return generation_ != seen; };
     while (!stopping_) {
       if (!spin_until(announced)) {
@@ -115,8 +117,21 @@ class Pool {
         --sleepers_;
       }
       seen = generation_;
+      avoid_caller(next_move);
       drain(self);
     }
+  }
+
+  // Linux often wakes a thread on the core of the thread that woke it, and can leave the two there for
+  // seconds while another core is idle.
+  void avoid_caller(std::chrono::steady_clock::time_point& next_move) const {
+    constexpr std::chrono::milliseconds rest{20};
+    const int core = current_core();
+    if (core < 0 || core != caller_core_.load(std::memory_order_relaxed)) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_move) return;
+    next_move = now + rest;
+    leave_core(core);
   }
 
   void drain(int self) {
@@ -148,6 +163,7 @@ class Pool {
   alignas(64) std::atomic<uint64_t> generation_{0};
   const FunctionRef<void(int64_t)>* task_ = nullptr;
   FloatMode float_mode_ = 0;
+  std::atomic<int> caller_core_{-1};
   std::atomic<bool> stopping_{false};
 
   alignas(64) std::atomic<int64_t> unfinished_{0};

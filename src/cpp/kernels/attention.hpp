@@ -12,7 +12,8 @@ struct Heads {
   int64_t batch, head, row;
 };
 
-// q is (queries, depth), k (keys, depth), v (keys, value_depth) and y (queries, value_depth). No size is zero.
+// q is (queries, depth), k (keys, depth), v (keys, value_depth) and y (queries, value_depth). No size is
+// zero.
 struct Attention {
   int64_t batch, heads, queries, keys, depth, value_depth;
   float scale;

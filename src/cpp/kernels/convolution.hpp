@@ -34,6 +34,7 @@ NBLA_KERNEL(conv_forward, void(const Conv& conv, const float* x, ConvWeights wei
                                const Epilogue& epilogue, void* workspace));
 NBLA_KERNEL(conv_data_gradient, void(const Conv& conv, const float* dy, ConvWeights weights, float* dx,
                                      const Epilogue& epilogue, void* workspace));
-NBLA_KERNEL(conv_weight_gradient, void(const Conv& conv, const float* x, const float* dy, float* dw, void* workspace));
+NBLA_KERNEL(conv_weight_gradient,
+            void(const Conv& conv, const float* x, const float* dy, float* dw, void* workspace));
 
 }  // namespace nbla::kernels

@@ -25,7 +25,9 @@ template <class Result, class... Args>
 struct Dispatcher<Result(Args...)> {
   Result (*versions[3])(Args...);  // in the order of core::Isa
 
-  NBLA_INLINE Result operator()(Args... args) const { return versions[static_cast<int>(active_isa())](args...); }
+  NBLA_INLINE Result operator()(Args... args) const {
+    return versions[static_cast<int>(active_isa())](args...);
+  }
 };
 
 }  // namespace nbla::kernels
@@ -38,15 +40,23 @@ struct Dispatcher<Result(Args...)> {
   }
 
 #if defined(__x86_64__)
-#define NBLA_KERNEL(name, ...)          \
-  using name##_signature = __VA_ARGS__; \
-  NBLA_DECLARE_IN(baseline, name)       \
-  NBLA_DECLARE_IN(avx2, name)           \
-  NBLA_DECLARE_IN(avx512, name)         \
-  inline constexpr Dispatcher<name##_signature> name { {baseline::name, avx2::name, avx512::name} }
+#define NBLA_KERNEL(name, ...)                         \
+  using name##_signature = __VA_ARGS__;                \
+  NBLA_DECLARE_IN(baseline, name)                      \
+  NBLA_DECLARE_IN(avx2, name)                          \
+  NBLA_DECLARE_IN(avx512, name)                        \
+  inline constexpr Dispatcher<name##_signature> name { \
+    {                                                  \
+      baseline::name, avx2::name, avx512::name         \
+    }                                                  \
+  }
 #else
-#define NBLA_KERNEL(name, ...)          \
-  using name##_signature = __VA_ARGS__; \
-  NBLA_DECLARE_IN(baseline, name)       \
-  inline constexpr Dispatcher<name##_signature> name { {baseline::name} }
+#define NBLA_KERNEL(name, ...)                         \
+  using name##_signature = __VA_ARGS__;                \
+  NBLA_DECLARE_IN(baseline, name)                      \
+  inline constexpr Dispatcher<name##_signature> name { \
+    {                                                  \
+      baseline::name                                   \
+    }                                                  \
+  }
 #endif

@@ -30,8 +30,8 @@ struct Gemm {
 
 // Bytes of workspace, aligned to 64, that `gemm` needs. It does not depend on the number of threads.
 NBLA_KERNEL(gemm_workspace, int64_t(const Gemm& product));
-NBLA_KERNEL(gemm, void(const Gemm& product, const float* a, const float* b, float* c, const Epilogue& epilogue,
-                       void* workspace));
+NBLA_KERNEL(gemm, void(const Gemm& product, const float* a, const float* b, float* c,
+                       const Epilogue& epilogue, void* workspace));
 
 // A b that serves many calls is worth packing once. `product` must have no batch axes.
 NBLA_KERNEL(gemm_packed_floats, int64_t(const Gemm& product));

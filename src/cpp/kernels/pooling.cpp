@@ -117,6 +117,41 @@ void weighted_pool(const Pool& pool, PoolWeights weights, const float* taps, con
       });
 }
 
+// Whether the windows lie side by side, as is usual, with a whole number of them to a vector.
+bool tiles_plane(const Pool& pool) {
+  for (const WindowAxis& axis : pool.axes) {
+    if (axis.taps != axis.stride || axis.pad != 0 || axis.out * axis.stride != axis.in) return false;
+  }
+  return lanes % pool.axes[2].stride == 0;
+}
+
+// Each input then belongs to one output, so a row of x is a row of y, stretched and masked.
+void spread_to_taps(const Pool& pool, const float* taps, const float* y, float* x) {
+  const WindowAxis depth = pool.axes[0], height = pool.axes[1], width = pool.axes[2];
+  const int shift = __builtin_ctzll(width.stride);
+  const Ints owners = lane_numbers() >> shift;
+  const Vec columns = to_floats(lane_numbers() - (owners << shift));
+  parallel_for(pool.batch * pool.channels * depth.in, 2 * height.in * width.in,
+               [=](int64_t begin, int64_t end) {
+                 for (int64_t slice = begin; slice < end; ++slice) {
+                   const int64_t first_tap = slice % depth.taps * height.taps * width.taps;
+                   float* to = x + slice * height.in * width.in;
+                   for (int64_t row = 0, from = slice / depth.taps * height.out * width.out; row < height.out;
+                        ++row, from += width.out) {
+                     for (int64_t line = 0; line < height.taps; ++line, to += width.in) {
+                       const Vec own = columns + static_cast<float>(first_tap + line * width.taps);
+                       for_each_vector(width.in, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
+                         const auto stretched = [&](const float* array) {
+                           return permute(Vec::load(array + from + (i >> shift), used >> shift), owners);
+                         };
+                         select(stretched(taps) == own, stretched(y), 0).store(to + i, used);
+                       });
+                     }
+                   }
+                 }
+               });
+}
+
 }  // namespace
 
 void max_pool(const Pool& pool, const float* x, float* y, float* taps) {
@@ -146,6 +181,7 @@ void linear_pool_transposed(const Pool& pool, PoolWeights weights, const float* 
 }
 
 void scatter_to_taps(const Pool& pool, const float* taps, const float* y, float* x) {
+  if (tiles_plane(pool)) return spread_to_taps(pool, taps, y, x);
   const WindowAxis depth = pool.axes[0], height = pool.axes[1], width = pool.axes[2];
   const int64_t inputs = depth.in * height.in * width.in, rows = depth.out * height.out;
   const int64_t window = depth.taps * height.taps * width.taps;

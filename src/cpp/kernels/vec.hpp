@@ -40,8 +40,9 @@ using Bits = uint32_t __attribute__((vector_size(4 * lanes)));
 
 // 0, 1, 2, ...
 NBLA_INLINE Ints lane_numbers() {
-  return []<int... i>(std::integer_sequence<int, i...>) { return Ints{i...}; }(
-             std::make_integer_sequence<int, lanes>());
+  return []<int... i>(std::integer_sequence<int, i...>) {
+    return Ints{i...};
+  }(std::make_integer_sequence<int, lanes>());
 }
 
 // A truth value for each lane.
@@ -89,8 +90,10 @@ NBLA_INLINE bool any(Mask mask) {
 }
 
 #if defined(__AVX512F__)
-#define NBLA_COMPARISON(symbol, predicate) \
-  NBLA_INLINE friend Mask operator symbol(Vec a, Vec b) { return {_mm512_cmp_ps_mask(a.raw, b.raw, predicate)}; }
+#define NBLA_COMPARISON(symbol, predicate)                \
+  NBLA_INLINE friend Mask operator symbol(Vec a, Vec b) { \
+    return {_mm512_cmp_ps_mask(a.raw, b.raw, predicate)}; \
+  }
 #else
 #define NBLA_COMPARISON(symbol, predicate) \
   NBLA_INLINE friend Mask operator symbol(Vec a, Vec b) { return {a.raw symbol b.raw}; }
@@ -227,7 +230,9 @@ NBLA_INLINE Vec at_most(Vec x, Vec high) {
 
 NBLA_INLINE Mask is_nan(Vec a) { return a != a; }
 NBLA_INLINE Vec abs(Vec a) { return from_bits(to_bits(a) & INT32_MAX); }
-NBLA_INLINE Vec copysign(Vec size, Vec sign) { return from_bits(to_bits(abs(size)) | (to_bits(sign) & INT32_MIN)); }
+NBLA_INLINE Vec copysign(Vec size, Vec sign) {
+  return from_bits(to_bits(abs(size)) | (to_bits(sign) & INT32_MIN));
+}
 
 // NaN if either is.
 NBLA_INLINE Vec max(Vec a, Vec b) { return select(is_nan(b), b, at_least(a, b)); }
