@@ -48,6 +48,10 @@ class _Executor:
                 len(untrained),
                 untrained[0],
             )
+        if section.need_back_propagation:
+            logger.warning(
+                "the executor %r asks for back-propagation, but only its forward pass is run", section.name
+            )
         if section.repeat_evaluation_type not in _SUMMARIES:
             raise ValueError(
                 f"the repeat_evaluation_type of '{section.name}' must be mean, std or last, "
