@@ -24,6 +24,13 @@ def run(*command, timeout=600):
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, stdin=subprocess.DEVNULL)
 
 
+def find_python_3_10():
+    # pyenv puts a python3.10 on PATH that refuses to run unless that version is selected.
+    if shutil.which("pyenv") and (found := run("pyenv", "whence", "--path", "python3.10").stdout):
+        return found.splitlines()[0]
+    return shutil.which("python3.10")
+
+
 @pytest.fixture(scope="module")
 def reference_python(pytestconfig):
     if given := os.environ.get("NBLA_REFERENCE_PYTHON"):
@@ -31,7 +38,7 @@ def reference_python(pytestconfig):
     folder = pytestconfig.rootpath / "build" / "nnabla-1.39"
     python, ready = folder / "bin" / "python", folder / "installed"
     if not ready.exists():
-        base = shutil.which("python3.10")
+        base = find_python_3_10()
         if base is None:
             pytest.skip("nnabla 1.39 needs Python 3.10: put python3.10 on PATH, or set NBLA_REFERENCE_PYTHON")
         install = ["-I", "-m", "pip", "install", "--retries=1", *REQUIREMENTS]
