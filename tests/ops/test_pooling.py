@@ -108,7 +108,9 @@ def test_a_kernel_must_be_a_sequence():
 
 @pytest.mark.parametrize("shape", [(2, 19, 7, 9), (2, 1, 7, 9), (3, 4, 6, 44)])
 @pytest.mark.parametrize(
-    "window", [((3, 3), (2, 2), True, (1, 1)), ((2, 2),), ((3, 4),), ((1, 1),), ((2, 3, 2), None, False)], ids=str
+    "window",
+    [((3, 3), (2, 2), True, (1, 1)), ((2, 2),), ((3, 4),), ((1, 1),), ((2, 3, 2), None, False)],
+    ids=str,
 )
 def test_the_gradient_of_a_maximum_is_the_same_in_either_layout(backend, shape, window):
     values = np.random.RandomState(0).randn(*shape).astype(np.float32)
