@@ -10,6 +10,7 @@ import numpy as np
 from nbla._files import Message
 from nbla._files.model import Model, write_model
 from nbla._files.parameters import StoredParameter
+from nbla._folding import normalization_as_line
 from nbla._network import PARAMETER
 from nbla._network.draft import Draft, Node
 from nbla._network.functions import Arguments
@@ -46,10 +47,10 @@ def _fold(norm: Node, model: Model, network: Message, visible: Collection[str]) 
     beta, gamma, mean, variance = (
         model.parameters[v.name].values.astype(float).ravel() for v in norm.inputs[1:]
     )
-    scale = gamma / np.sqrt(variance + arguments["eps"])
+    scale, shift = normalization_as_line(beta, gamma, mean, variance, arguments["eps"])
     folded = {
         "W": weight * scale.reshape([-1 if axis == axes[1] else 1 for axis in range(weight.ndim)]),
-        "b": beta + scale * (sum(bias) - mean),
+        "b": scale * sum(bias) + shift,
     }
     del layer.proto.input[1:]
     layer.proto.output[:] = norm.proto.output

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from nbla._core import Function, Variable
+from nbla._folding import normalization_as_line
 from nbla.experimental.graph_converters.graph_converter import spread, values_of
 
 
@@ -29,6 +29,8 @@ def scale_and_shift(f: Function, inputs: list[Variable]) -> ScaleAndShift | None
     _, beta, gamma, mean, variance = normalization_inputs(f, inputs)
     if mean is None or variance is None:
         return None
-    scale = (values_of(gamma) if gamma else 1) / np.sqrt(values_of(variance) + f.arguments["eps"])
-    shift = (values_of(beta) if beta else 0) - scale * values_of(mean)
+    beta, gamma = values_of(beta) if beta else 0, values_of(gamma) if gamma else 1
+    scale, shift = normalization_as_line(
+        beta, gamma, values_of(mean), values_of(variance), f.arguments["eps"]
+    )
     return ScaleAndShift(scale, shift, tuple(inputs[1:]))

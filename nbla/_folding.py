@@ -1,0 +1,18 @@
+"""The formula behind folding a batch normalisation into the layer beside it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[Any]
+
+
+def normalization_as_line(
+    beta: Values | float, gamma: Values | float, mean: Values, variance: Values, eps: float
+) -> tuple[Values, Values]:
+    """The scale and shift for which ``gamma (x - mean) / sqrt(variance + eps) + beta = scale x + shift``."""
+    scale = gamma / np.sqrt(variance + eps)
+    return scale, beta - scale * mean
