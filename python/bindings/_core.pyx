@@ -21,6 +21,7 @@ import numpy as np
 include "arguments.pxi"
 include "settings.pxi"
 include "op_type.pxi"
+include "outline.pxi"
 include "tensor.pxi"
 include "nd_array.pxi"
 include "variable.pxi"

@@ -189,6 +189,29 @@ cdef extern from "ops/base/op.hpp" namespace "nbla::ops":
     OpPtr make_op(const OpInfo&, Arguments&) except +translate
 
 
+cdef extern from "outline.hpp" namespace "nbla::python":
+    cdef cppclass TensorType "nbla::core::TensorType":
+        Shape shape
+        DType dtype
+
+    cdef cppclass Update "nbla::ops::Update":
+        int input, output
+
+    cdef cppclass OutlineStep "nbla::python::Outline::Step":
+        OpPtr op
+        vector[int] inputs
+        vector[TensorType] outputs
+        vector[Update] updates
+
+    cdef cppclass Outline:
+        vector[OutlineStep] steps
+        vector[int] outputs
+        void add_input(Shape, DType) except +translate
+        void skip_input() except +translate
+        void call(OpPtr) except +translate
+        bool unfold(OpPtr) except +translate
+
+
 cdef extern from "graph/walk.hpp" namespace "nbla":
     cdef cppclass Variable:
         Shape& shape()

@@ -95,6 +95,10 @@ cdef class OpType:
         return not self.info.no_gradient
 
     @property
+    def random(self):
+        return self.info.random
+
+    @property
     def input_names(self):
         cdef int count = self.info.inputs.size() - <int>self.info.random
         return [self.info.input(i).name for i in range(count)]

@@ -18,6 +18,9 @@ class FormulaOp : public ChainOp, public std::enable_shared_from_this<FormulaOp>
   Reads grad_reads(const GradQuery& query) const final;
   void grad(Grad& g) const final;
 
+  // The formula's `value` with V = Value.
+  virtual Value emit_value(const Values& inputs) const = 0;
+
  protected:
   struct Rule {
     bool exists = false;
@@ -27,9 +30,8 @@ class FormulaOp : public ChainOp, public std::enable_shared_from_this<FormulaOp>
 
   FormulaOp(LoopsByIsa loops, const void* formula, int inputs, const Rules& rules);
 
-  // The formula's methods with V = Value. The second is used only if there are no rules.
+  // One of the formula's gradients with V = Value.
   virtual Value emit_gradient(int input, const Values& operands) const = 0;
-  virtual Value emit_value(const Values& inputs) const = 0;
 
  private:
   bool has_rules() const { return std::ranges::any_of(rules_, &Rule::exists); }
@@ -68,11 +70,7 @@ class FormulaOf final : public FormulaOp {
     return input == 1 ? call<Gradient<1>>(operands) : call<Gradient<2>>(operands);
   }
 
-  Value emit_value(const Values& inputs) const override {
-    constexpr bool has_rules = rules[0].exists || rules[1].exists || rules[2].exists;
-    if constexpr (!has_rules && Args::differentiable) return call<formulas::Result<Formula>>(inputs);
-    return {};
-  }
+  Value emit_value(const Values& inputs) const override { return call<formulas::Result<Formula>>(inputs); }
 
   Formula formula_;
 };
