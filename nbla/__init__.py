@@ -70,6 +70,8 @@ else:
     def __getattr__(name):
         if name == "graph_def":  # It loads protobuf, so it waits until it is used.
             return importlib.import_module("nbla.core.graph_def")
+        if name == "onnx":  # It needs an extra.
+            return importlib.import_module("nbla.onnx")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

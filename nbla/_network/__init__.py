@@ -10,3 +10,9 @@ BUFFER, PARAMETER = "Buffer", "Parameter"
 
 BATCH = -1
 """Stands for the batch size in a shape."""
+
+CONSTANT = "constant"
+"""As the ``info`` of a leaf: its values belong to the network, whatever its shape."""
+
+DECLARES_DTYPE = "declares_dtype"
+"""The tag of a TypedCast that changes no value. A file that needs no other extension does without it."""

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import nbla.functions as F
 from nbla._core import Function, Variable
 from nbla._files import Message
-from nbla._network import BUFFER, PARAMETER
+from nbla._network import BUFFER, CONSTANT, DECLARES_DTYPE, PARAMETER
 from nbla._network.batch import free_batch_size
-from nbla._network.functions import portable_ops, set_arguments
+from nbla._network.functions import extension_ops, portable_ops, set_arguments
 from nbla._network.lowering import rule_for
 from nbla.auto_forward import auto_forward
 from nbla.logger import logger
@@ -58,6 +58,7 @@ class _Exporter:
         self.buffers: dict[str, tuple[int, ...]] = {}
         self.parameters: dict[str, Variable] = {}
         self.constants: dict[str, Variable] = {}
+        self.extensions: set[str] = set()
 
     def fresh(self, stem: str, wish: str = "") -> str:
         name = wish
@@ -81,7 +82,7 @@ class _Exporter:
             return False
         if self.inputs is not None:
             return leaf not in self.inputs
-        if leaf.shape[:1] != (self.network.batch_size,):
+        if leaf.info is CONSTANT or leaf.shape[:1] != (self.network.batch_size,):
             return True
         if not any(variable.parent is None for variable in self.given):
             return False
@@ -125,6 +126,8 @@ class _Exporter:
 
     def add(self, function: Function) -> None:
         rule = rule_for(function)
+        if not self.extensions and function.name in extension_ops():
+            rule = lambda x, dtype: F.identity(x)  # noqa: E731
         if rule is not None:
             # The rule works on stand-ins, so that the user's graph gains no consumers.
             originals = [
@@ -140,7 +143,7 @@ class _Exporter:
                 for part in _functions_behind([result]):
                     self.add(part)
                 return
-        if function.name not in portable_ops():
+        if function.name not in portable_ops() and function.name not in extension_ops():
             kind = "a PythonFunction" if function.info.type_name != function.name else "an internal function"
             raise ValueError(f"{function.info.type_name} is {kind}, which files cannot describe")
         inputs = [self.read(x, function.name) for x in function.inputs]
@@ -153,6 +156,9 @@ class _Exporter:
     def export(self, outputs: Sequence[Variable], names: Mapping[str, Variable]) -> Exported:
         functions = _functions_behind(outputs)
         self.computed = {y for function in functions for y in function.outputs}
+        self.extensions = {
+            f.name for f in functions if f.name in extension_ops() and not f.tags.get(DECLARES_DTYPE)
+        }
         if self.network.batch_size < 1:
             leaves = (x for function in functions for x in function.inputs if x not in self.computed)
             inputs = [x for x in leaves if x.ndim and x.data not in self.registered]
@@ -201,6 +207,12 @@ def export_network(
 
 def for_saving(network: Message, variable_batch_size: bool) -> Message:
     """An exported network, with a variable batch size if that is wanted and possible."""
+    if extensions := sorted({function.type for function in network.function} & extension_ops().keys()):
+        logger.warning(
+            "nnabla 1.39 cannot open the network %r, since it uses these extensions of nbla: %s",
+            network.name,
+            ", ".join(extensions),
+        )
     if not variable_batch_size:
         return network
     free = free_batch_size(network)

@@ -72,6 +72,12 @@ def portable_ops() -> dict[str, OpType]:
     }
 
 
+@functools.cache
+def extension_ops() -> dict[str, OpType]:
+    """The further ops that a file can name for nbla alone: those that work in other dtypes than float32."""
+    return {op.name: op for op in OpType.all() if op.internal and op.name.startswith("Typed")}
+
+
 def _with_gaps(kind: str, inputs: Sequence[Variable], arguments: dict[str, Any]) -> list[Variable | None]:
     """A file lists only the inputs that are present. Put None back for those that are not."""
     given: list[Variable | None] = list(inputs)
@@ -93,6 +99,10 @@ def _with_gaps(kind: str, inputs: Sequence[Variable], arguments: dict[str, Any])
 
 def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, Any]) -> list[Variable]:
     """The outputs of a function for ``inputs``. ``arguments`` stand in for those of the message."""
+    if op := extension_ops().get(function.type):
+        if len(function.output) != 1:
+            raise ValueError(f"{function.type} gives 1 output, but {len(function.output)} are listed")
+        return [op.call(tuple(inputs), tuple(arguments[name] for name in op.argument_names))]
     op = portable_ops().get(function.type)
     if op is None:
         raise ValueError(f"there is no function of the type {function.type!r}")

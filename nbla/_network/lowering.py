@@ -36,6 +36,11 @@ def _select(*operands: Variable) -> Any:
     return y if any(x.ndim for x in operands) else F.reshape(y, ())
 
 
+def _round_halves_to_even(x: Variable) -> Any:
+    away = F.round(x)
+    return _select(F.equal_scalar(F.abs(x - away), 0.5), F.round(x * 0.5) * 2, away)
+
+
 def _matrix_product(a: Variable, b: Variable, bias: Variable | None) -> Any:
     if b.ndim == 2:
         return F.affine(a, b, bias, base_axis=a.ndim - 1)
@@ -76,6 +81,7 @@ _INTERNAL: dict[str, Rule] = {
     "MatMul": _matrix_product,
     "Normalize": lambda x, mean, scale, gamma, beta: (x - mean) * scale * gamma + beta,
     "NormalizeGradient": lambda dy, x, mean, a, b, offset: dy * a + (x - mean) * b + offset,
+    "Rint": _round_halves_to_even,
     "Scalar": lambda val: F.constant(val),
     "Select": _select,
     "SlopedReLU": lambda x, slope: F.relu(x) + F.minimum_scalar(x, 0) * slope,

@@ -16,18 +16,22 @@ void softmax_row(const float* x, float* y, int64_t columns) {
   const Vec top = max_of_lanes(tops);
 
   constexpr int64_t block = 64 * lanes;
-  double total = 0;
+  // For the logarithm the peaks, whose power is 1, are counted apart, lest they round the small terms away.
+  double total = 0, peaks = 0;
   for (int64_t first = 0; first < columns; first += block) {
-    Vec sums = 0;
+    Vec sums = 0, ones = 0;
     for_each_vector(columns - first < block ? columns - first : block, [&](int64_t i, int64_t used) {
       const Vec power = exp(Vec::load(x + first + i, used) - top);
       if (!logarithm) power.store(y + first + i, used);
-      sums += select(first_lanes(used), power, 0);
+      const Vec term = select(first_lanes(used), power, 0), one = logarithm ? select(term == 1, term, 0) : 0;
+      sums += logarithm ? term - one : term;
+      if (logarithm) ones += one;
     });
     total += sum_of_lanes(sums);
+    if (logarithm) peaks += sum_of_lanes(ones);
   }
 
-  const Vec correction = logarithm ? log(Vec(total)) : Vec(1 / total);
+  const Vec correction = logarithm ? log1p(Vec(total + (peaks - 1))) : Vec(1 / total);
   for_each_vector(columns, [&](int64_t i, int64_t used) {
     const Vec result =
         logarithm ? Vec::load(x + i, used) - top - correction : Vec::load(y + i, used) * correction;

@@ -3,32 +3,13 @@
 
 #include <cmath>
 
-#include "core/thread_pool.hpp"
-#include "ops/base/expressions.hpp"
-#include "ops/base/op.hpp"
+#include "ops/typed.hpp"
 
 namespace nbla::ops {
 namespace {
 
 bool is_unsigned(DType dtype) {
   return visit_dtype(dtype, []<class T>(T) { return std::is_unsigned_v<T> && !std::is_same_v<T, bool>; });
-}
-
-// Both inputs in `dtype` and in the shape that they broadcast to.
-Values operands(const Value& a, const Value& b, DType dtype) {
-  Shape shape = a.shape();
-  NBLA_REQUIRE(broadcast_into(shape, b.shape()), "the inputs' shapes {} and {} do not broadcast", a.shape(),
-               b.shape());
-  return {broadcast(cast(a, dtype), shape), broadcast(cast(b, dtype), shape)};
-}
-
-template <class T, class Function>
-void for_each_pair(const Call& call, Function function) {
-  const T *a = call.in[0].data<T>(), *b = call.in[1].data<T>();
-  T* y = call.out[0].data<T>();
-  parallel_for(call.out[0].shape.count(), 16, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) y[i] = function(a[i], b[i]);
-  });
 }
 
 // In double, the quotient of two floats keeps its whole part while that is small, and the rest is exact. This
@@ -73,7 +54,8 @@ struct Mod2 : Composite<schema::Mod2> {
     const DType wide = is_floating(dtype)       ? std::max(dtype, DType::float32)
                        : dtype == DType::uint64 ? dtype
                                                 : DType::int64;
-    return {cast(emit_all(schema::Remainder{fmod}, operands(in[0], in[1], wide))[0], dtype)};
+    const Values operands = broadcast_together({cast(in[0], wide), cast(in[1], wide)});
+    return {cast(emit_all(schema::Remainder{fmod}, operands)[0], dtype)};
   }
   // y = x0 - n x1, for a whole n.
   Reads grad_reads(const GradQuery& query) const override {
@@ -104,7 +86,8 @@ NBLA_DEFINE_OP(ShiftBits)
 struct BitShift : Composite<schema::BitShift> {
   Values expand(const Values& in) const override {
     const schema::ShiftBits shift{direction == "LEFT", static_cast<int64_t>(in[0].dtype())};
-    return {cast(emit_all(shift, operands(in[0], in[1], DType::uint64))[0], in[0].dtype())};
+    const Values operands = broadcast_together({cast(in[0], DType::uint64), cast(in[1], DType::uint64)});
+    return {cast(emit_all(shift, operands)[0], in[0].dtype())};
   }
 };
 NBLA_DEFINE_OP(BitShift)

@@ -1,0 +1,180 @@
+"""Ops that pick or place elements by their values, or by those of an index."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import nbla.functions as F
+from nbla.onnx._import import movement
+from nbla.onnx._import.arithmetic import accumulate, argsort, cast, equal, negate, reduce, where
+from nbla.onnx._import.dtypes import BOOL, INT64
+from nbla.onnx._import.movement import along, cut, locate, move_axis, pick, reshape, with_size
+from nbla.onnx._import.registry import converter
+from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, scalar, value_shaped
+
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
+_FUNCTIONS = {"none": "Assign", "add": "Add2", "mul": "Mul2", "max": "Maximum2", "min": "Minimum2"}
+
+
+def _counts(shape: Sequence[int], axis: int) -> Tensor:
+    """Each element's coordinate on an axis, in a shape that broadcasts."""
+    return along(count_up(shape[axis]), axis, len(shape))
+
+
+def _check_same_rank(x: Tensor, indices: Tensor, axis: int) -> None:
+    sizes = zip(with_size(indices.shape, axis), with_size(x.shape, axis), strict=False)
+    if indices.ndim != x.ndim or any(used > size for used, size in sizes):
+        raise ValueError(f"indices {indices.shape} must fit within data {x.shape}, except on axis {axis}")
+
+
+@converter("Gather")
+def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    return movement.gather(x, indices, x.axis(axis))
+
+
+@converter("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    _check_same_rank(x, indices, axis)
+    reached = cut(x, {i: slice(size) for i, size in enumerate(indices.shape) if i != axis})
+    return movement.gather_elements(reached, indices, axis)
+
+
+def _rows_at(indices: Tensor, shape: Sequence[int]) -> Tensor:
+    """Flat positions among the leading axes of ``shape``, from coordinates along the last axis."""
+    if not indices.ndim or indices.shape[-1] > len(shape):
+        raise ValueError(f"indices {indices.shape} must end in at most {len(shape)} coordinates")
+    if indices.shape[-1] == 0:
+        return full(indices.shape[:-1], 0, INT64)
+    coordinates = [pick(indices, indices.ndim - 1, i) for i in range(indices.shape[-1])]
+    return locate(coordinates, shape[: len(coordinates)])
+
+
+@converter("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    positions, end = _rows_at(indices, x.shape[batch_dims:]), batch_dims + indices.shape[-1]
+    table = reshape(x, (*x.shape[:batch_dims], math.prod(x.shape[batch_dims:end]), *x.shape[end:]))
+    return movement.gather(table, positions, batch_dims, batch_dims)
+
+
+def _scatter_means(base: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
+    """The old value counts as one term. Integers round down."""
+    wide = base.dtype if base.is_float or base.dtype.itemsize == 8 else INT64
+    total = movement.scatter(cast(base, wide), positions, cast(rows, wide), "Add2")
+    ones = [full((x.shape[0], 1), 1, wide) for x in (base, rows)]
+    count = movement.scatter(ones[0], positions, ones[1], "Add2")
+    mean = total / count
+    return cast(mean if base.is_float else mean - cast(mean * count > total, wide), base.dtype)
+
+
+def _scatter(x: Tensor, axes: int, positions: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """Put ``updates`` at flat positions among the first ``axes`` axes."""
+    rest = x.shape[axes:]
+    if updates.shape != positions.shape + rest:
+        raise ValueError(f"updates must have the shape {positions.shape + rest}, got {updates.shape}")
+    base = reshape(x, (math.prod(x.shape[:axes]), math.prod(rest)))
+    places, rows = reshape(positions, (positions.size,)), reshape(updates, (positions.size, math.prod(rest)))
+    if reduction == "mean":
+        return reshape(_scatter_means(base, places, rows), x.shape)
+    return reshape(movement.scatter(base, places, rows, _FUNCTIONS[reduction]), x.shape)
+
+
+@converter("Scatter", "ScatterElements")
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: Reduction = "none"
+) -> Tensor:
+    axis = x.axis(axis)
+    _check_same_rank(x, indices, axis)
+    coordinates = [indices if i == axis else _counts(indices.shape, i) for i in range(x.ndim)]
+    return _scatter(x, x.ndim, locate(coordinates, x.shape), updates, reduction)
+
+
+@converter("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
+    positions = _rows_at(indices, x.shape)
+    return _scatter(x, indices.shape[-1], positions, updates, reduction)
+
+
+@converter("TensorScatter")
+def tensor_scatter(
+    cache: Tensor,
+    update: Tensor,
+    write_indices: Tensor | None = None,
+    *,
+    axis: int,
+    mode: Literal["linear", "circular"],
+) -> Tensor:
+    axis = cache.axis(axis)
+    shape, length = update.shape[: axis + 1], cache.shape[axis]
+    places = _counts(shape, axis)
+    if write_indices is not None:
+        places = places + along(write_indices, 0, axis + 1)
+    if mode == "circular":
+        places = places - places / length * length
+    positions = locate([*(_counts(shape, i) for i in range(axis)), places], cache.shape[: axis + 1])
+    return _scatter(cache, axis + 1, positions, update, "none")
+
+
+@converter("OneHot")
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
+    axis, classes = indices.axis(axis, extra=1), int(scalar(depth))
+    labels = reshape(cast(indices, INT64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    places = along(count_up(classes), axis, labels.ndim)
+    off, on = (pick(reshape(values, (2,)), 0, i) for i in range(2))
+    return where(equal(labels, places), on, where(equal(labels, places - classes), on, off))
+
+
+@converter("ReverseSequence")
+def reverse_sequence(
+    x: Tensor, lengths: Tensor, *, batch_axis: Literal[0, 1], time_axis: Literal[0, 1]
+) -> Tensor:
+    if batch_axis == time_axis:
+        raise ValueError("batch_axis and time_axis must differ")
+    steps, ends = count_up(x.shape[time_axis]), reshape(lengths, (x.shape[batch_axis], 1))
+    sources = where(steps < ends, ends - 1 - steps, steps)
+    return move_axis(movement.gather(move_axis(x, batch_axis, 0), sources, 1, batch_dims=1), 0, batch_axis)
+
+
+@converter("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    mask = reshape(cast(x, BOOL), x.shape or (1,))
+    if x.size == 0:
+        return full((x.ndim, 0), 0, INT64)
+    coordinates = value_shaped(INT64, F.nonzero(mask.variable), (0, max(mask.shape)))
+    return coordinates if x.ndim else cut(coordinates, {0: slice(0)})
+
+
+def _true_positions(mask: Tensor) -> Tensor:
+    return pick(non_zero(mask), 0, 0)
+
+
+@converter("Compress")
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    rows = reshape(x, (x.size,)) if axis is None else x
+    return movement.gather(rows, _true_positions(condition), rows.axis(axis or 0))
+
+
+@converter("Unique")
+def unique(x: Tensor, *, sorted: Literal[0, 1], axis: int | None = None) -> Any:
+    items = reshape(x, (x.size,)) if axis is None else x
+    axis = items.axis(axis or 0)
+    count = items.shape[axis]
+    if count == 0:
+        return items, *[count_up(0)] * 3
+    rows, order = reshape(move_axis(items, axis, 0), (count, items.size // count)), count_up(count)
+    for column in reversed(range(rows.shape[1])):  # A stable sort by each, the least significant first.
+        order = movement.gather(order, argsort(movement.gather(pick(rows, 1, column), order, 0)), 0)
+    rows = movement.gather(rows, order, 0)
+    differs = negate(equal(cut(rows, {0: slice(1, None)}), cut(rows, {0: slice(-1)})))
+    is_new = movement.pad(reduce("Maximum2", differs, [1], keepdims=False), [(1, 0)], Constant(True))
+    starts = _true_positions(is_new)
+    first = movement.gather(order, starts, 0)
+    counts = movement.pad(starts, [(-1, 1)], Constant(count, INT64)) - starts
+    inverse = movement.gather(accumulate("Add2", cast(is_new, INT64), 0) - 1, argsort(order), 0)
+    if not sorted:
+        by_arrival = argsort(first)
+        first, counts = movement.gather(first, by_arrival, 0), movement.gather(counts, by_arrival, 0)
+        inverse = movement.gather(argsort(by_arrival), inverse, 0)
+    return movement.gather(items, first, axis), first, inverse, counts

@@ -1,0 +1,178 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+import nbla.functions as F
+from nbla.onnx._import.arithmetic import absolute, combine, equal, mean, neutral, reduce, where
+from nbla.onnx._import.dtypes import FLOAT32, NARROW_FLOATS
+from nbla.onnx._import.movement import cut, reshape, scatter
+from nbla.onnx._import.program import Node
+from nbla.onnx._import.registry import converter
+from nbla.onnx._import.tensor import Constant, Tensor, full, integers
+from nbla.onnx._import.window import AutoPad, Sizes, Window, even_padding, padded, per_axis, slide
+
+
+def _tap(window: Window, index: int) -> slice:
+    """Where one element of the kernel lies in each window."""
+    start = index * window.dilation
+    return slice(start, start + (window.outputs - 1) * window.stride + 1, window.stride)
+
+
+def _has_kernel(x: Tensor, windows: Sequence[Window]) -> bool:
+    plain = len(windows) <= 3 and all(window.dilation == 1 for window in windows)
+    return plain and x.dtype in NARROW_FLOATS and x.size > 0
+
+
+def _by_kernel(
+    function: Any, x: Tensor, windows: Sequence[Window], padding: list[int], **more: Any
+) -> Tensor:
+    kernel, strides = [window.kernel for window in windows], [window.stride for window in windows]
+    return Tensor(x.dtype, function(x.variable, kernel, strides, pad=padding, **more))
+
+
+def _pool(function: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """The sum (Add2) or the maximum (Maximum2) of each window."""
+    filler = neutral(function, x.dtype)
+    if _has_kernel(x, windows):
+        x, padding = even_padding(x, windows, filler)
+        return _by_kernel(F.sum_pooling if function == "Add2" else F.max_pooling, x, windows, padding)
+    x = padded(x, windows, filler)
+    for axis, window in enumerate(windows, 2):
+        taps = [cut(x, {axis: _tap(window, index)}) for index in range(window.kernel)]
+        x = functools.reduce(functools.partial(combine, function), taps)
+    return x
+
+
+def _positions_of(peaks: Tensor, x: Tensor, windows: Sequence[Window], column_major: bool) -> Tensor:
+    """Where in the flat ``x`` each window first has its maximum."""
+    plane = math.prod(x.shape[2:])
+    places = np.arange(plane).reshape((1, 1, *x.shape[2:]), order="F" if column_major else "C")
+    sources, values = padded(Constant(places), windows, -1), padded(x, windows, neutral("Maximum2", x.dtype))
+    found: Tensor = full(peaks.shape, 0, sources.dtype)
+    for taps in reversed(list(itertools.product(*(range(window.kernel) for window in windows)))):
+        key = {
+            axis: _tap(window, tap) for axis, (window, tap) in enumerate(zip(windows, taps, strict=True), 2)
+        }
+        source = cut(sources, key)
+        found = where(source < 0, found, where(equal(cut(values, key), peaks), source, found))
+    planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(windows))
+    return found + Constant(planes * plane)
+
+
+@converter("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: list[int],
+    ceil_mode: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    storage_order: Literal[0, 1] = 0,
+    strides: Sizes = None,
+    node: Node,
+) -> Any:
+    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    y = _pool("Maximum2", x, windows)
+    return (y, _positions_of(y, x, windows, bool(storage_order))) if any(node.outputs[1:]) else y
+
+
+def _counted(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool) -> Any:
+    """How many elements of each window count.
+
+    The specification does not say whether what ceil_mode adds beyond the padding is padding. It is not for
+    PyTorch, whose models must keep their values. It is in ONNX's test of dilation, which PyTorch lacks.
+    """
+    counts, is_dilated = [], any(window.dilation > 1 for window in windows)
+    for window, size in zip(windows, sizes, strict=True):
+        starts = np.arange(window.outputs) * window.stride - window.before
+        places = starts[:, None] + np.arange(0, window.span, window.dilation)
+        if with_padding:
+            counts.append(((places < size + window.after) | is_dilated).sum(axis=1))
+        else:
+            counts.append(((places >= 0) & (places < size)).sum(axis=1))
+    return functools.reduce(np.multiply.outer, counts)
+
+
+@converter("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: list[int],
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Tensor:
+    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    sizes, including = x.shape[2:], bool(count_include_pad)
+    if _has_kernel(x, windows) and all(
+        w.reach(size) <= w.after for w, size in zip(windows, sizes, strict=True)
+    ):
+        inside, padding = even_padding(x, windows, 0)
+        if including or inside is x:
+            return _by_kernel(F.average_pooling, inside, windows, padding, including_pad=including)
+    divisors = _counted(windows, sizes, including)
+    return _pool("Add2", x, windows) / Constant(divisors, FLOAT32 if x.dtype in NARROW_FLOATS else x.dtype)
+
+
+@converter("LpPool", since=2)
+def lp_pool(
+    x: Tensor,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: list[int],
+    p: int,
+    ceil_mode: int = 0,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Tensor:
+    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return combine("Pow2", _pool("Add2", combine("Pow2", absolute(x), p), windows), 1 / p)
+
+
+@converter("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Any:
+    if x.ndim == 4 and x.size and x.dtype in NARROW_FLOATS:
+        return F.global_average_pooling(x.variable)
+    return mean(x, range(2, x.ndim))
+
+
+@converter("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return reduce("Maximum2", x, range(2, x.ndim))
+
+
+@converter("GlobalLpPool", since=2)
+def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
+    return combine("Pow2", reduce("Add2", combine("Pow2", absolute(x), p), range(2, x.ndim)), 1 / p)
+
+
+@converter("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Tensor:
+    rank = x.ndim - 2
+    kernel, strides = per_axis("kernel_shape", kernel_shape, rank, 1), per_axis("strides", strides, rank, 1)
+    pads = per_axis("pads", pads, 2 * rank, 0)
+    sizes = [(x.shape[2 + i] - 1) * strides[i] + kernel[i] - pads[i] - pads[rank + i] for i in range(rank)]
+    shape = [*x.shape[:2], *sizes] if output_shape is None else integers(output_shape)
+    zeros = full((math.prod(shape), 1), 0, x.dtype)
+    return reshape(scatter(zeros, reshape(indices, (x.size,)), reshape(x, (x.size, 1)), "Assign"), shape)

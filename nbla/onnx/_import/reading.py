@@ -1,0 +1,254 @@
+"""From ONNX's messages to blocks of nodes."""
+
+from __future__ import annotations
+
+import graphlib
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    helper,
+    numpy_helper,
+)
+
+from nbla._core import Variable
+from nbla._files import FormatError
+from nbla.onnx._import import dtypes, registry
+from nbla.onnx._import.program import Array, Block, Node, Signature, UnsupportedError
+from nbla.onnx._import.tensor import Constant, Tensor, storable
+
+MAX_DEPTH = 64
+"""Of subgraphs and function calls within each other."""
+MAX_NODES = 2_000_000
+"""With each call of a function written out."""
+MAX_SPARSE_ELEMENTS = 2**30
+
+_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization", "InstanceNormalization"}
+_WEIGHT_NAMES = ("weight", "bias", "gamma", "beta")
+# The inputs of these ops, from this one on, are not for training.
+_SETTINGS = {"BatchNormalization": 3, "QuantizeLinear": 1, "DequantizeLinear": 1, "Resize": 1, "Upsample": 1}
+
+Opsets = Mapping[str, int]
+Bindings = Mapping[str, AttributeProto]
+"""The attributes of the function call that is being read."""
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(owner: Any) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    """Some tools that edit models leave the nodes unsorted."""
+    producers: dict[str, Node] = {}
+    for node in nodes:
+        for name in filter(None, node.outputs):
+            if producers.setdefault(name, node) is not node:
+                raise FormatError(f"{name!r} is the output of both {producers[name]} and {node}")
+    sources = {node: [producers[name] for name in node.reads if name in producers] for node in nodes}
+    places = {node: place for place, node in enumerate(nodes)}
+    if all(places[source] < places[node] for node in nodes for source in sources[node]):
+        return nodes
+    try:
+        return list(graphlib.TopologicalSorter(sources).static_order())
+    except graphlib.CycleError as error:
+        raise FormatError(f"{error.args[1][0]} depends on its own output") from None
+
+
+class Reader:
+    """Reads the parts of one model. What is unsupported is listed in `problems`; what is damaged raises."""
+
+    def __init__(self, path: Path | None = None, functions: Iterable[FunctionProto] = ()) -> None:
+        self.path = path
+        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self.parameters: dict[str, Variable] = {}
+        self.problems: list[str] = []
+        self._depth = self._node_count = 0
+
+    def _external_file(self, location: str) -> Path:
+        if self.path is None:
+            raise FormatError("its values are in another file, so the model must be loaded by its path")
+        file = (self.path.parent / location).resolve()
+        # Caches of models make the model and its data links into one store.
+        folders = self.path.parent.resolve(), self.path.resolve().parent
+        climbs = os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir
+        if climbs or not any(file.is_relative_to(folder) for folder in folders):
+            raise FormatError(f"its values are said to be in {location!r}, outside the model's folder")
+        if not file.is_file():
+            raise FormatError(f"its values are in {location!r}, which is not a file beside the model")
+        return file
+
+    def _external_array(self, tensor: TensorProto, dtype: dtypes.DType) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        file = self._external_file(entries.get("location", ""))
+        count, offset = math.prod(tensor.dims), int(entries.get("offset") or 0)
+        length = count * dtype.itemsize
+        if int(entries.get("length") or length) != length:
+            raise FormatError(
+                f"its shape takes {length} bytes, but its length is given as {entries['length']}"
+            )
+        if not 0 <= offset <= file.stat().st_size - length:
+            raise FormatError(f"{file.name!r} is too short to hold {length} bytes from {offset} on")
+        return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
+
+    def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        if isinstance(tensor, SparseTensorProto):
+            return self._sparse_array(tensor)
+        dtype = dtypes.from_code(tensor.data_type)
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise FormatError(f"its shape is {list(tensor.dims)}")
+            if tensor.data_location == TensorProto.EXTERNAL:
+                return self._external_array(tensor, dtype)
+            return numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise FormatError(f"tensor {tensor.name!r}: {error}") from None
+
+    def _sparse_array(self, tensor: SparseTensorProto) -> Array:
+        values, indices = self.array(tensor.values), self.array(tensor.indices)
+        try:
+            if math.prod(tensor.dims) > MAX_SPARSE_ELEMENTS:
+                raise ValueError(f"its shape {list(tensor.dims)} has over {MAX_SPARSE_ELEMENTS} elements")
+            dense = np.zeros(tuple(tensor.dims), values.dtype)
+            if indices.ndim == 1:
+                dense.reshape(-1)[indices] = values
+            else:
+                dense[tuple(indices.T)] = values
+        except (ValueError, IndexError) as error:
+            raise FormatError(f"sparse tensor {tensor.values.name!r}: {error}") from None
+        return dense
+
+    def _attribute(self, attribute: AttributeProto, opsets: Opsets, bindings: Bindings) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if isinstance(value, TensorProto | SparseTensorProto):
+            return self.array(value)
+        if isinstance(value, GraphProto):
+            return self.graph(value, opsets, bindings)
+        return None if isinstance(value, TypeProto) else registry.as_text(value)
+
+    def _node(self, proto: NodeProto, opsets: Opsets, bindings: Bindings) -> Node:
+        self._node_count += 1
+        if self._node_count > MAX_NODES:
+            raise FormatError(f"it has more than {MAX_NODES} nodes, with its functions written out")
+        domain, inputs = _domain(proto.domain), list(proto.input)
+        node = Node(proto.op_type, domain, opsets, proto.name, inputs, [*proto.output], {}, [])
+        given = {
+            attribute.name: bindings[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+            for attribute in proto.attribute
+            if not attribute.ref_attr_name or attribute.ref_attr_name in bindings
+        }
+        if (function := self.functions.get((domain, node.op, proto.overload))) is not None:
+            known = {*function.attribute, *(attribute.name for attribute in function.attribute_proto)}
+            self.problems += [
+                f"{node}: there is no attribute {name!r}" for name in given if name not in known
+            ]
+            node.body = self.function(function, given, opsets)
+        else:
+            try:
+                registry.check(node, given)
+                node.attributes = {name: self._attribute(a, opsets, bindings) for name, a in given.items()}
+            except UnsupportedError as error:
+                self.problems += [f"{node}: {problem}" for problem in error.args]
+                for attribute in given.values():  # Its subgraphs may have more to report.
+                    if attribute.type == AttributeProto.GRAPH:
+                        self.graph(attribute.g, opsets, bindings)
+            else:
+                node.message = registry.message_for_body(node, given)
+        node.reads = [*filter(None, inputs), *(name for block in node.blocks() for name in block.captured)]
+        return node
+
+    def _block(
+        self, inputs: list[str], outputs: list[str], owner: Any, opsets: Opsets, bound: Bindings
+    ) -> Block:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise FormatError(f"its subgraphs or function calls are nested more than {MAX_DEPTH} deep")
+        block = Block(inputs, outputs, _in_order([self._node(node, opsets, bound) for node in owner.node]))
+        self._depth -= 1
+        if isinstance(owner, GraphProto):
+            self._read_initializers(owner, block)
+        defined = {"", *inputs, *block.initializers, *(name for node in block.nodes for name in node.outputs)}
+        read = dict.fromkeys([*(name for node in block.nodes for name in node.reads), *outputs])
+        block.captured = [name for name in read if name not in defined]
+        return block
+
+    def function(self, function: FunctionProto, given: Bindings, opsets: Opsets) -> Block:
+        """The body of a function, for a call with the attributes ``given``."""
+        bindings = {**{attribute.name: attribute for attribute in function.attribute_proto}, **given}
+        opsets = {**opsets, **opsets_of(function)}
+        block = self._block([*function.input], [*function.output], function, opsets, bindings)
+        # ONNX's bodies declare the optional outputs that they do not compute.
+        block.outputs = ["" if name in block.captured else name for name in block.outputs]
+        for name in (name for node in block.nodes for name in node.reads if name in block.captured):
+            raise FormatError(f"function {function.name!r} reads {name!r}, which it does not have")
+        return block
+
+    def graph(self, graph: GraphProto, opsets: Opsets, bindings: Bindings) -> Block:
+        inputs, outputs = [x.name for x in graph.input], [y.name for y in graph.output]
+        block = self._block(inputs, outputs, graph, opsets, bindings)
+        for value in (*graph.output, *graph.input):
+            try:
+                block.signatures[value.name] = _signature(value.type)
+            except UnsupportedError as error:
+                if self._depth == 0:
+                    self.problems.append(f"the model's input or output {value.name!r}: {error}")
+        return block
+
+    def _read_initializers(self, graph: GraphProto, block: Block) -> None:
+        """Floats become parameters. But a single number is a constant, unless it is a weight."""
+        readers = defaultdict(list)
+        for node in block.nodes:
+            for place, name in enumerate(node.inputs):
+                readers[name].append((node.op, place))
+        sparse: list[tuple[str, Any]] = [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
+        for name, tensor in [*((tensor.name, tensor) for tensor in graph.initializer), *sparse]:
+            try:
+                array = self.array(tensor)
+            except UnsupportedError as error:
+                self.problems.append(f"initializer {name!r}: {error}")
+                array = np.zeros(0)
+            is_weight = name.endswith(_WEIGHT_NAMES) or any(op in _LAYERS for op, _ in readers[name])
+            if array.dtype not in dtypes.FLOATS or array.size <= (0 if is_weight else 1):
+                block.initializers[name] = Constant(array)
+                continue
+            is_setting = any(place >= _SETTINGS.get(op, math.inf) for op, place in readers[name])
+            variable = Variable.from_numpy_array(storable(array), need_grad=not is_setting)
+            self.parameters[self._parameter_name(name)] = variable
+            block.initializers[name] = Tensor.typed(array.dtype, variable)
+
+    def _parameter_name(self, name: str) -> str:
+        """In nbla a slash parts scopes, and one name cannot be both a scope and a parameter."""
+        name = name.strip("/").replace("/", ".").replace("\0", "")
+        while not name.strip(".") or name in self.parameters:
+            name += f"_{len(self.parameters)}"
+        return name
+
+
+def _signature(declared: TypeProto) -> Signature:
+    kind = declared.WhichOneof("value")
+    if kind is None:
+        return Signature(None, None)
+    if kind != "tensor_type":
+        raise UnsupportedError(f"it is a {kind.removesuffix('_type')}, and only tensors are supported there")
+    tensor = declared.tensor_type
+    sizes = tuple(
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or None
+        for size in tensor.shape.dim
+    )
+    dtype = dtypes.from_code(tensor.elem_type) if tensor.elem_type else None
+    return Signature(dtype, sizes if tensor.HasField("shape") else None)

@@ -1,0 +1,235 @@
+"""The values that converters take and give."""
+
+from __future__ import annotations
+
+import functools
+import math
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+import nbla.functions as F
+from nbla._core import OpType, Variable
+from nbla._network import CONSTANT
+from nbla.onnx._import import dtypes
+from nbla.onnx._import.dtypes import DType, Limits
+from nbla.onnx._import.program import Array, DependsOnValues
+
+
+class Observer(Protocol):
+    """Computes values while their graph is still being built."""
+
+    def compute(self, variable: Variable) -> bool: ...
+
+    def observe(self, x: Tensor) -> Array: ...
+
+
+observer: ContextVar[Observer] = ContextVar("observer")
+
+_op_named = functools.cache(OpType)
+
+
+def call(op: str, inputs: tuple[Variable | None, ...], *arguments: Any) -> Any:
+    """Apply an op by its class name. The internal ones have no Python function."""
+    return _op_named(op).call(inputs, arguments)
+
+
+def storable(array: Array) -> Array:
+    """As nbla's arrays hold it: integers and float64 as they are, and all else as float32."""
+    keeps = array.dtype.kind in "iu" or array.dtype == dtypes.FLOAT64
+    return array if keeps else array.astype(np.float32, copy=False)
+
+
+class Tensor:
+    """An ONNX value of known shape and dtype: a constant, or a variable of the graph.
+
+    nnabla's functions work in float32, which holds bools, narrow floats and small integers exactly. For
+    other values there are two variables. `exact` comes from typed ops. `variable` may be rounded to float32,
+    which does no harm to an index or before a cast to float, and so keeps most graphs free of typed ops.
+    """
+
+    __array_ufunc__ = None
+
+    def __init__(
+        self, dtype: DType, variable: Variable, exact: Variable | None = None, limits: Limits | None = None
+    ) -> None:
+        self.dtype, self.shape = dtype, variable.shape
+        self.array: Array | None = None
+        """The values, if it is a constant."""
+        self.variable = variable
+        if dtype in dtypes.LIMITS:
+            self.limits = limits or dtypes.LIMITS[dtype]
+            if variable.parent is not None:
+                variable.need_grad = False
+        self.is_wide = exact is not None and not self.computes_in_float32
+        """Whether `variable` may be rounded."""
+        self.exact = exact if exact is not None and self.is_wide else variable
+
+    @staticmethod
+    def typed(dtype: DType, variable: Variable, limits: Limits | None = None) -> Tensor:
+        """For a variable that holds ``dtype`` itself."""
+        return Tensor(dtype, variable, variable, limits)
+
+    @property
+    def computes_in_float32(self) -> bool:
+        if self.dtype in dtypes.LIMITS:
+            return dtypes.within(self.limits, dtypes.WHOLE_IN_FLOAT32)
+        return self.dtype != dtypes.FLOAT64
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in dtypes.FLOATS
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def value(self) -> Array:
+        """Its values, now. If they depend on the inputs', the graph holds only while they stay the same."""
+        return observer.get().observe(self) if self.array is None else self.array
+
+    @property
+    def number(self) -> Any:
+        """Its one element if it is a constant that has no more, and else None."""
+        return self.array.item() if self.array is not None and self.array.size == 1 else None
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """An axis counted from the front, among its own and ``extra`` new ones."""
+        rank = self.ndim + extra
+        if not -rank <= axis < rank:
+            raise ValueError(f"axis {axis} is out of range for shape {self.shape}")
+        return axis % rank
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    def __add__(self, other: Operand) -> Tensor:
+        return _combine("Add2", self, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return _combine("Sub2", self, other)
+
+    def __rsub__(self, other: float) -> Tensor:
+        return _combine("Sub2", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return _combine("Mul2", self, other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        """Integers round towards zero."""
+        return _combine("Div2", self, other)
+
+    def __rtruediv__(self, other: float) -> Tensor:
+        return _combine("Div2", other, self)
+
+    def __neg__(self) -> Tensor:
+        return self * -1 if self.is_float else 0 - self
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return _combine("Less", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return _combine("LessEqual", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return _combine("Less", other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return _combine("LessEqual", other, self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+Operand: TypeAlias = Tensor | float
+
+
+def _combine(function: str, a: Operand, b: Operand) -> Tensor:
+    from nbla.onnx._import.arithmetic import combine  # which is built on this module
+
+    return combine(function, a, b)
+
+
+class Constant(Tensor):
+    """It gets a variable only if the graph comes to read it, which most shape arithmetic never does."""
+
+    array: Array
+
+    def __init__(self, values: ArrayLike, dtype: DTypeLike | None = None) -> None:
+        with np.errstate(all="ignore"):
+            self.array = np.asarray(values) if dtype is None else np.asarray(values).astype(dtype, copy=False)
+        self.dtype, self.shape = self.array.dtype, self.array.shape
+
+    @functools.cached_property
+    def variable(self) -> Variable:  # type: ignore[override]
+        variable = Variable.from_numpy_array(storable(self.array), need_grad=False)
+        variable.info = CONSTANT
+        if self.array.dtype == variable.data.dtype:
+            self.array = variable.data.get_data("r")  # One copy serves both.
+        return variable
+
+    @functools.cached_property
+    def limits(self) -> Limits:  # type: ignore[override]
+        return (int(self.array.min()), int(self.array.max())) if self.array.size else (0, 0)
+
+    @property
+    def exact(self) -> Variable:  # type: ignore[override]
+        return self.variable
+
+    @property
+    def is_wide(self) -> bool:  # type: ignore[override]
+        return not self.computes_in_float32
+
+
+def full(shape: Any, value: Any, dtype: DType) -> Constant:
+    if min(shape, default=0) < 0:
+        raise ValueError(f"sizes must not be negative, got {list(shape)}")
+    return Constant(np.broadcast_to(Constant(value, dtype).array, shape))
+
+
+def count_up(count: int) -> Tensor:
+    return Constant(np.arange(count), dtypes.INT64)
+
+
+class _OfOpenShape(Tensor):
+    """It can be an output of the model, but no input of a node."""
+
+    def __init__(self, source: Tensor) -> None:
+        vars(self).update(vars(source))
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        raise DependsOnValues
+
+
+def value_shaped(dtype: DType, variable: Variable, limits: Limits | None = None) -> Tensor:
+    """For the output of a function whose shape depends on values."""
+    observer.get().compute(variable)
+    try:
+        observer.get().observe(Tensor(dtypes.FLOAT32, F.shape(variable)))
+    except DependsOnValues:
+        return _OfOpenShape(Tensor.typed(dtype, variable, limits))
+    return Tensor.typed(dtype, variable, limits)
+
+
+Integers: TypeAlias = Tensor | list[int]
+"""An attribute that a later opset made an input."""
+
+
+def integers(given: Integers) -> list[int]:
+    return [int(n) for n in given.value.ravel()] if isinstance(given, Tensor) else given
+
+
+def scalar(given: Operand) -> Any:
+    """The one value of an input, or an attribute as it is."""
+    if not isinstance(given, Tensor):
+        return given
+    if given.size != 1:
+        raise ValueError(f"expected a single number, got shape {given.shape}")
+    return given.value.item()

@@ -1,0 +1,93 @@
+"""The geometry that convolutions and poolings share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from nbla.onnx._import.movement import pad
+from nbla.onnx._import.tensor import Constant, Tensor
+
+AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Sizes: TypeAlias = list[int] | None
+
+
+class Window(NamedTuple):
+    """Along one axis."""
+
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    outputs: int
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def reach(self, size: int) -> int:
+        """How far the last window goes past the end of an axis of ``size``."""
+        return (self.outputs - 1) * self.stride + self.span - self.before - size
+
+
+def per_axis(name: str, given: Sequence[int] | None, count: int, least: int) -> list[int]:
+    """An attribute whose default is its least value."""
+    if given and (len(given) != count or min(given) < least):
+        raise ValueError(f"{name} must have {count} entries of at least {least}, got {list(given)}")
+    return list(given or [least] * count)
+
+
+def halves(total: int, auto_pad: str) -> tuple[int, int]:
+    """The padding before and after."""
+    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return before, total - before
+
+
+def slide(
+    x: Tensor,
+    kernel: Sequence[int],
+    auto_pad: str,
+    pads: Sizes,
+    strides: Sizes,
+    dilations: Sizes,
+    ceil_mode: int = 0,
+) -> list[Window]:
+    """The windows over each axis of ``x`` after the batch and the channels."""
+    rank = x.ndim - 2
+    if rank < 1:
+        raise ValueError(f"the input must have the shape (batch, channels, ...), got {x.shape}")
+    if auto_pad != "NOTSET" and any(pads or ()):
+        raise ValueError(f"pads cannot be given with auto_pad={auto_pad!r}")
+    kernel, pads = per_axis("kernel_shape", kernel, rank, 1), per_axis("pads", pads, 2 * rank, 0)
+    strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
+    windows = []
+    for axis, size in enumerate(x.shape[2:]):
+        window = Window(kernel[axis], strides[axis], dilations[axis], pads[axis], pads[rank + axis], 0)
+        if auto_pad.startswith("SAME"):
+            window = window._replace(outputs=-(-size // window.stride))
+            before, after = halves(max(window.reach(size), 0), auto_pad)
+            windows.append(window._replace(before=before, after=after))
+            continue
+        room = size + window.before + window.after - window.span
+        steps = -(-room // window.stride) if ceil_mode else room // window.stride
+        if ceil_mode and steps * window.stride >= size + window.before:  # It would start in the padding.
+            steps -= 1
+        if steps < 0:
+            raise ValueError(f"the kernel {kernel} does not fit in shape {x.shape} with the pads {pads}")
+        windows.append(window._replace(outputs=steps + 1))
+    return windows
+
+
+def even_padding(x: Tensor, windows: Sequence[Window], value: float) -> tuple[Tensor, list[int]]:
+    """nnabla's functions pad both ends alike. This pads ``x`` where that will not do, and gives the rest."""
+    sizes = x.shape[2:]
+    if all(0 <= w.before - w.reach(size) < w.stride for w, size in zip(windows, sizes, strict=True)):
+        return x, [window.before for window in windows]
+    return padded(x, windows, value), [0] * len(windows)
+
+
+def padded(x: Tensor, windows: Sequence[Window], value: float) -> Tensor:
+    """Just as large as the windows reach."""
+    widths = [(window.before, window.reach(size)) for window, size in zip(windows, x.shape[2:], strict=True)]
+    return pad(x, [(0, 0), (0, 0), *widths], Constant(value, x.dtype))

@@ -1,0 +1,326 @@
+"""An imported model, and the graphs that it builds for the shapes it meets."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
+from onnx import ModelProto, defs
+
+import nbla.functions as F
+from nbla._core import NdArray, Variable, forward_all
+from nbla._files import FormatError, Target, reading
+from nbla._network import DECLARES_DTYPE
+from nbla.onnx._graph import Graph
+from nbla.onnx._import import dtypes
+from nbla.onnx._import.program import Array, Signature, UnsupportedError
+from nbla.onnx._import.reading import Reader, opsets_of
+from nbla.onnx._import.registry import OLDEST_OPSET
+from nbla.onnx._import.tensor import Constant, Tensor, call, storable
+from nbla.onnx._import.tracing import Guard, Trace
+
+MAX_GRAPHS = 16
+"""How many graphs a model keeps, with their plans, for the shapes that it saw last."""
+
+
+def _as_output(y: Tensor) -> Variable:
+    """A variable of its own that has the tensor's dtype."""
+    if y.dtype == dtypes.FLOAT32:
+        source = y.variable.parent
+        while source is not None and source.name == "Reshape":
+            source = source.inputs[0].parent
+        is_float32 = source is not None and not source.name.startswith("Typed")
+        return F.identity(y.variable) if is_float32 else y.variable * 1  # type: ignore[no-any-return]
+    result: Variable = call("TypedCast", (y.exact,), y.dtype.name)
+    assert result.parent is not None
+    result.parent.tags[DECLARES_DTYPE] = not y.is_wide
+    return result
+
+
+def _hand_over(output: Variable, dtype: dtypes.DType) -> Array:
+    """An output's values, which the graph lets go of so that they need no copy."""
+    values = NdArray(output.shape).copy_from(output.data)
+    output.data.clear()
+    return values.data.astype(dtype, copy=False)
+
+
+class _Built(NamedTuple):
+    """A graph that `Model.run` keeps."""
+
+    key: Any
+    inputs: dict[str, Variable]
+    outputs: list[Variable]
+    dtypes: list[dtypes.DType]
+    fixed: dict[str, Array]
+    """The values that some inputs must have."""
+    guards: list[Guard]
+    """Those on values that have to be computed."""
+
+    def results(self) -> list[Array]:
+        return [_hand_over(y, dtype) for y, dtype in zip(self.outputs, self.dtypes, strict=True)]
+
+
+def _same(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and np.array_equal(a, b, equal_nan=True)
+
+
+class Model:
+    """An ONNX model, from `load`. Call it on NumPy arrays to run it, or on Variables to build its graph.
+
+    Attributes:
+        inputs, outputs: The `Signature` of each, by name and in order.
+    """
+
+    def __init__(self, proto: ModelProto, path: Path | None = None) -> None:
+        opsets = opsets_of(proto)
+        if not proto.HasField("graph") or not opsets:
+            raise FormatError("it is not an ONNX model: it has no graph, or names no opset")
+        reader = Reader(path, proto.functions)
+        self._block = block = reader.graph(proto.graph, opsets, {})
+        if opsets.get("", 0) > defs.onnx_opset_version():
+            newest = defs.onnx_opset_version()
+            reader.problems.insert(
+                0, f"opset {opsets['']}: this onnx package knows up to {newest}; update it"
+            )
+        if reader.problems:
+            hint = f" (opsets before {OLDEST_OPSET} are not supported)" * (opsets.get("", 99) < OLDEST_OPSET)
+            listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(reader.problems))
+            raise UnsupportedError(f"the model uses what nbla does not support{hint}:{listed}")
+        if block.captured:
+            raise FormatError(
+                f"it reads {block.captured[0]!r}, which is no input, initializer or node's output"
+            )
+        self.inputs = {
+            name: block.signatures[name] for name in block.inputs if name not in block.initializers
+        }
+        self.outputs = {name: block.signatures[name] for name in block.outputs}
+        self._parameters = reader.parameters
+        self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
+        self._built: list[_Built] = []  # The last used comes first.
+        self._lock = threading.Lock()
+
+    def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
+        """The weights by name, for a solver. With ``grad_only`` off, also statistics and frozen ones."""
+        return {name: p for name, p in self._parameters.items() if p.need_grad or not grad_only}
+
+    def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        if len(inputs) > len(self.inputs):
+            raise TypeError(f"the model's inputs are {list(self.inputs)}, got {len(inputs)} of them")
+        given = dict(zip(self.inputs, inputs, strict=False))
+        if repeated := given.keys() & named.keys():
+            raise TypeError(f"the input {repeated.pop()!r} is given twice")
+        return given | dict(named)
+
+    def _signature(self, name: str, shape: tuple[int, ...]) -> Signature:
+        """Of an input that is to have ``shape``."""
+        if name not in self.inputs and name not in self._block.inputs:
+            raise ValueError(f"the model has no input {name!r}; its inputs are {list(self.inputs)}")
+        signature = self._block.signatures[name]
+        if signature.shape is not None and (
+            len(shape) != len(signature.shape)
+            or any(isinstance(a, int) and a != b for a, b in zip(signature.shape, shape, strict=True))
+        ):
+            raise ValueError(f"the input {name!r} must have the shape {signature.shape}, got {shape}")
+        return signature
+
+    def _as_array(self, name: str, values: ArrayLike) -> Array:
+        given = values.get_data("r") if isinstance(values, NdArray) else np.asarray(values)
+        dtype = self._signature(name, given.shape).dtype or given.dtype
+        if given.dtype == dtype and dtype in dtypes.CODES:
+            return given
+        if given.dtype.newbyteorder("=") in dtypes.CODES:
+            converted = Constant(given, dtype).array
+            if dtype in dtypes.FLOATS or np.array_equal(converted, given):
+                return converted
+        raise TypeError(f"the input {name!r} must be {dtype}, which cannot hold these {given.dtype} values")
+
+    def _trace(self, trace: Trace, inputs: dict[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
+        block = self._block
+        folded = self._folded if inputs.keys() <= self.inputs.keys() else {}
+        scope = {**block.initializers, **folded, **inputs}
+        nodes = block.nodes_between(scope, outputs)
+        produced = {name for node in nodes for name in node.outputs}
+        for name in (*(name for node in nodes for name in node.reads), *outputs):
+            if name in self.inputs and name not in inputs:
+                raise ValueError(f"the input {name!r} is missing")
+            if name not in scope and name not in produced:
+                raise ValueError(f"the model has no value {name!r}; its outputs are {list(self.outputs)}")
+        with trace.active():
+            for node in nodes:
+                trace.add(node, scope)
+                if all(name in folded or name in block.initializers for name in node.reads):
+                    results = {name: scope[name] for name in node.outputs if name}
+                    folded.update((name, y) for name, y in results.items() if isinstance(y, Constant))
+        for name in outputs:
+            if not isinstance(scope[name], Tensor):
+                raise UnsupportedError(f"the output {name!r} is not a tensor")
+        return [scope[name] for name in outputs]
+
+    def _output_names(self, outputs: str | Sequence[str] | None) -> list[str]:
+        return (
+            list(self.outputs) if outputs is None else [outputs] if isinstance(outputs, str) else [*outputs]
+        )
+
+    def graph(
+        self,
+        inputs: Mapping[str, Sequence[int] | Variable] | None = None,
+        *,
+        outputs: str | Sequence[str] | None = None,
+        sizes: Mapping[str, int] | None = None,
+        values: Mapping[str, ArrayLike] | None = None,
+    ) -> Graph:
+        """Build a new graph for fixed shapes.
+
+        Args:
+            inputs: By name, a shape or a Variable to build on. Any other input gets its declared shape.
+            outputs: The names of any of the model's values; by default, its outputs.
+            sizes: For the symbolic sizes in declared shapes, such as ``{"batch": 1}``.
+            values: Inputs that are to be constants. The graph's shapes and steps may depend on these alone.
+        """
+        tensors: dict[str, Tensor] = {
+            name: Constant(np.array(self._as_array(name, x))) for name, x in (values or {}).items()
+        }
+        variables = {}
+        for name in dict.fromkeys([*self.inputs, *(inputs or {})]):
+            if name in tensors:
+                continue
+            x = inputs[name] if inputs and name in inputs else self._declared_shape(name, sizes or {})
+            variable = x if isinstance(x, Variable) else Variable(x, need_grad=False)
+            dtype = self._signature(name, variable.shape).dtype or dtypes.FLOAT32
+            if (
+                variable is not x
+                and dtype != dtypes.FLOAT32
+                and dtype in dtypes.CODES.keys() - {dtypes.BFLOAT16}
+            ):
+                variable.data.cast(dtype)
+            variables[name], tensors[name] = variable, Tensor.typed(dtype, variable)
+        names, trace = self._output_names(outputs), Trace(variables.values(), have_values=False)
+        with self._lock:
+            results = self._trace(trace, tensors, names)
+        with trace.active():
+            roots = {name: _as_output(y) for name, y in zip(names, results, strict=True)}
+        return Graph(variables, roots, self._parameters)
+
+    def _declared_shape(self, name: str, sizes: Mapping[str, int]) -> list[int]:
+        declared = self.inputs[name].shape
+        shape = [sizes.get(size) if isinstance(size, str) else size for size in declared or ()]
+        if declared is None or None in shape:
+            raise ValueError(f"give a shape for the input {name!r}, which is declared as {declared}")
+        return [size for size in shape if size is not None]
+
+    def _build_and_run(self, key: Any, feeds: dict[str, Array], names: list[str]) -> list[Array]:
+        inputs = {name: Variable.from_numpy_array(storable(x), need_grad=False) for name, x in feeds.items()}
+        trace = Trace(inputs.values(), have_values=True)
+        results = self._trace(
+            trace, {name: Tensor.typed(feeds[name].dtype, x) for name, x in inputs.items()}, names
+        )
+        with trace.active():
+            outputs = [_as_output(y) for y in results]
+        input_names = {variable: name for name, variable in inputs.items()}
+        fixed = {input_names[x]: values for x, values in trace.guards if x in input_names}
+        guards = [guard for guard in trace.guards if guard.variable not in input_names]
+        built = _Built(key, inputs, outputs, [y.dtype for y in results], fixed, guards)
+        if guards:  # Go on from the very values that were seen.
+            for y in outputs:
+                trace.compute(y)
+        else:
+            forward_all(outputs, clear_buffer=True)
+        self._built = [built, *self._built[: MAX_GRAPHS - 1]]
+        arrays = built.results()
+        trace.release()
+        return arrays
+
+    def _run_known(self, key: Any, feeds: dict[str, Array]) -> list[Array] | None:
+        """Try the graphs that fit. Each that fails a guard shows what the right one must have seen."""
+        seen: list[Array] = []
+        for place, built in enumerate(self._built):
+            if (
+                built.key != key
+                or not all(_same(storable(feeds[name]), values) for name, values in built.fixed.items())
+                or not all(
+                    _same(guard.values, values) for guard, values in zip(built.guards, seen, strict=False)
+                )
+            ):
+                continue
+            for name, variable in built.inputs.items():
+                variable.data.data = storable(feeds[name])
+            try:
+                forward_all([*built.outputs, *(guard.variable for guard in built.guards)], clear_buffer=True)
+            except RuntimeError:
+                if built.guards:  # Perhaps on a path that these inputs do not take.
+                    del self._built[place]
+                    return None
+                raise
+            seen = []
+            for variable, values in built.guards:
+                seen.append(variable.data.get_data("r"))
+                if not _same(seen[-1], values):
+                    break
+            else:
+                self._built.insert(0, self._built.pop(place))
+                return built.results()
+        return None
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike], outputs: str | Sequence[str] | None = None
+    ) -> dict[str, Array]:
+        """Compute the outputs, or any other values by name. The graph and its plan are kept by shape."""
+        feeds = {name: self._as_array(name, inputs[name]) for name in sorted(inputs)}
+        names = self._output_names(outputs)
+        key = names, [(name, x.shape, x.dtype) for name, x in feeds.items()]
+        with self._lock:
+            arrays = self._run_known(key, feeds)
+            if arrays is None:
+                arrays = self._build_and_run(key, feeds, names)
+        return dict(zip(names, arrays, strict=True))
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """The output, or a tuple of several. If an input is a Variable, they are Variables of a new graph."""
+        given = self._by_name(inputs, named)
+        variables = {name: x for name, x in given.items() if isinstance(x, Variable)}
+        if variables:
+            values = {name: x for name, x in given.items() if name not in variables}
+            if missing := [name for name in self.inputs if name not in given]:
+                raise ValueError(f"the input {missing[0]!r} is missing")
+            results: list[Any] = list(self.graph(variables, values=values).outputs.values())
+        else:
+            results = list(self.run(given).values())
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def __repr__(self) -> str:
+        def listed(signatures: Mapping[str, Signature]) -> str:
+            return ", ".join(
+                f"{name}: {dtype}{list(shape or ())}" for name, (dtype, shape) in signatures.items()
+            )
+
+        return f"<ONNX model ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
+
+
+def load(source: Target | bytes | ModelProto) -> Model:
+    """Import a model from a path, a binary file object, its bytes or an ``onnx.ModelProto``.
+
+    Raises:
+        UnsupportedError: It lists every op, attribute and type of the model that nbla lacks.
+        ValueError: The file is damaged.
+    """
+    if isinstance(source, ModelProto):
+        return Model(source)
+    if isinstance(source, bytes):
+        return Model(_parse(source))
+    with reading(source) as stream:
+        return Model(_parse(stream.read()), Path(source) if isinstance(source, str | os.PathLike) else None)
+
+
+def _parse(content: bytes) -> ModelProto:
+    if content.startswith(b"version https://git-lfs"):
+        raise FormatError("it is a Git LFS pointer to the model; fetch the model with git lfs pull")
+    try:
+        return ModelProto.FromString(content)
+    except DecodeError:
+        raise FormatError("it is damaged, or not an ONNX model") from None
