@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from nbla._core import Context, SolverCore, Variable
+from nbla._distributed import unused
 from nbla._files import Message, Target, atomic_write, choose_suffix, describe, reading
 from nbla._files import states as state_files
 from nbla._files.states import StoredState, StoredStates
@@ -172,10 +173,14 @@ class Solver:
 
     def update(self, update_pre_hook: Hook = None, update_post_hook: Hook = None) -> None:
         """Take one step. The gradients stay as they are."""
+        if unused.gradients:
+            unused.forget_looks()
         self._core.update(update_pre_hook, update_post_hook)
 
     def weight_decay(self, decay_rate: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
         """``g += decay_rate w``, or where `weight_decay_is_fused`, set the rate for the next `update`."""
+        if unused.gradients:
+            unused.forget_looks()
         self._core.weight_decay(decay_rate, pre_hook, post_hook)
 
     def weight_decay_is_fused(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import nbla.functions as F
 from nbla._core import Function, Variable
@@ -16,6 +16,9 @@ from nbla._network.lowering import rule_for
 from nbla.auto_forward import auto_forward
 from nbla.logger import logger
 from nbla.utils import nnabla_pb2
+
+# On several processes, SyncBatchNormalization is these two and NormalizeByMoments. Files know it as one.
+_BEHIND_SYNC_NORMALIZATION = ("BatchMoments", "PoolMoments")
 
 
 class Exported(NamedTuple):
@@ -125,6 +128,11 @@ class _Exporter:
         return name
 
     def add(self, function: Function) -> None:
+        if function.info.type_name in _BEHIND_SYNC_NORMALIZATION:
+            return
+        if function.name == "NormalizeByMoments":
+            arguments = function.arguments | {"batch_stat": True}
+            return self.write("SyncBatchNormalization", function.inputs[:5], function.outputs, arguments)
         rule = rule_for(function)
         if not self.extensions and function.name in extension_ops():
             rule = lambda x, dtype: F.identity(x)  # noqa: E731
@@ -146,12 +154,19 @@ class _Exporter:
         if function.name not in portable_ops() and function.name not in extension_ops():
             kind = "a PythonFunction" if function.info.type_name != function.name else "an internal function"
             raise ValueError(f"{function.info.type_name} is {kind}, which files cannot describe")
-        inputs = [self.read(x, function.name) for x in function.inputs]
-        outputs = [self.declare(y, f"{function.name}_out") for y in function.outputs]
         arguments = function.arguments
         if function.name == "Reshape":  # In a file, -1 would be the batch size.
             arguments["shape"] = function.outputs[0].shape
-        set_arguments(self.emit(function.name, inputs, outputs), arguments)
+        self.write(function.name, function.inputs, function.outputs, arguments)
+
+    def write(
+        self, kind: str, inputs: Sequence[Variable], outputs: Sequence[Variable], arguments: dict[str, Any]
+    ) -> None:
+        read, written = (
+            [self.read(x, kind) for x in inputs],
+            [self.declare(y, f"{kind}_out") for y in outputs],
+        )
+        set_arguments(self.emit(kind, read, written), arguments)
 
     def export(self, outputs: Sequence[Variable], names: Mapping[str, Variable]) -> Exported:
         functions = _functions_behind(outputs)

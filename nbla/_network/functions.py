@@ -9,6 +9,8 @@ from typing import Any
 from nbla import function_bases
 from nbla._core import OpType, Variable
 from nbla._files import Message
+from nbla.functions import sync_batch_normalization
+from nbla.utils.communicator_util import current_communicator
 
 # A message cannot tell a zero from a field that was left out, by hand or by a version that lacked it.
 # These arguments make no sense when zero or empty, so they then take the function's default.
@@ -117,6 +119,9 @@ def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, An
         for name in op.argument_names
         if arguments[name] or not (name in _NEVER_ZERO or isinstance(arguments[name], str))
     }
+    if function.type == "SyncBatchNormalization" and current_communicator() is not None:
+        call = sync_batch_normalization
+        keywords |= {"comm": current_communicator(), "output_stat": len(function.output) > 1}
     # Split must give all its parts, or a larger batch could lose some unnoticed.
     result = call(*given, **keywords, n_outputs=-1 if function.type == "Split" else len(function.output))
     outputs = list(result) if isinstance(result, tuple) else [result]

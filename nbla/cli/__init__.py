@@ -52,7 +52,9 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = _Parser(prog="nbla", description="Train, run, inspect and convert models.")
-    parser.add_argument("-m", "--mpi", action="store_true", help="refused: the commands run in one process")
+    parser.add_argument(
+        "-m", "--mpi", action="store_true", help="for train: use MPI even if no mpirun is noticed"
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -77,8 +79,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if chosen in _ABSENT:
             raise NotImplementedError(_ABSENT[chosen])
         args = _parser(chosen).parse_args(words or ["--help"])
-        if args.mpi:
-            raise NotImplementedError("the commands run in one process, so leave out --mpi")
+        if args.mpi and chosen != "train":
+            raise NotImplementedError("only train runs on several processes, so leave out mpirun and --mpi")
         args.run(args)
         sys.stdout.flush()
     except SystemExit as request:

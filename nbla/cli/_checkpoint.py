@@ -33,6 +33,8 @@ class RunState:
     best_error: float | None = None
     history: dict[int, dict[str, float]] = field(default_factory=dict)
     """The cost and the monitors' values, by epoch."""
+    ranks: int = 1
+    """How many processes shared the data."""
 
 
 def checkpoints(folder: Path) -> list[Path]:
@@ -55,14 +57,14 @@ def save(folder: Path, model: Model, state: RunState, keep: set[Path]) -> None:
             other.unlink()
 
 
-def load(path: Path, seed: int, iterations_per_epoch: int) -> tuple[Model, RunState]:
+def load(path: Path, seed: int, iterations_per_epoch: int, ranks: int) -> tuple[Model, RunState]:
     model = read_model([path])
     if _MEMBER not in model.attachments:
         print(f"{path.name} holds no position in the data, so the data sets start afresh")
-        return model, RunState(seed, _epoch_of(path), _epoch_of(path) * iterations_per_epoch)
+        return model, RunState(seed, _epoch_of(path), _epoch_of(path) * iterations_per_epoch, ranks=ranks)
     try:
         state = RunState(**json.loads(model.attachments[_MEMBER]))
-        counts = [state.seed, state.epoch, state.iteration, state.draws]
+        counts = [state.seed, state.epoch, state.iteration, state.draws, state.ranks]
         counts += [count for position in state.iterators.values() for count in position.values()]
         if not all(isinstance(count, int) and 0 <= count < 2**63 for count in counts):
             raise ValueError("a count is not a whole number")
@@ -73,6 +75,9 @@ def load(path: Path, seed: int, iterations_per_epoch: int) -> tuple[Model, RunSt
         }
     except (ValueError, TypeError, AttributeError) as error:
         raise FormatError(f"cannot resume from '{path}': {_MEMBER} is damaged ({error})") from None
+    if state.ranks != ranks:
+        print(f"{path.name} was written by {state.ranks} ranks, not {ranks}, so the data sets start afresh")
+        state.ranks, state.iterators, state.iteration = ranks, {}, state.epoch * iterations_per_epoch
     return model, state
 
 

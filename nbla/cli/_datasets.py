@@ -11,6 +11,7 @@ import numpy as np
 from nbla._files import Message
 from nbla._files.cache import INDEX
 from nbla._network.sections import named
+from nbla.cli import _ranks
 from nbla.cli._graphs import Batch
 from nbla.utils.data_iterator import DataIterator, data_iterator
 from nbla.utils.data_source import Rng
@@ -63,6 +64,9 @@ class Datasets(ExitStack):
                 source = open_source(self._uri(dataset), not dataset.no_image_normalization, rng)
                 iterator = data_iterator(source, dataset.batch_size or network.batch_size or 1, rng)
                 self._iterators[key] = self.enter_context(iterator)
+                if _ranks.count() > 1:
+                    shard = iterator.slice(rng, _ranks.count(), _ranks.rank())
+                    self._iterators[key] = self.enter_context(shard)
             iterators.append(self._iterators[key])
         return iterators
 

@@ -124,7 +124,7 @@ class Graph:
     Args:
         results: The section's entries that name what it computes.
         trained: The parameters that get gradients.
-        epoch: Varies the draws of functions that have a seed of their own.
+        stream: Varies the draws of functions that have a seed of their own.
     """
 
     def __init__(
@@ -134,11 +134,11 @@ class Graph:
         results: Iterable[Message],
         batch_size: int | None,
         trained: Collection[str] = (),
-        epoch: int = 0,
+        stream: int = 0,
     ) -> None:
         self.title = f"{section.DESCRIPTOR.name.lower()} {section.name!r}"
         self.has_own_seeds = False
-        self._epoch = epoch
+        self._stream = stream
         with blaming(self.title):
             self.draft = Draft(named(model.proto.network, section.network_name, "network"))
             self.batch_size: int = batch_size or max(self.draft.proto.batch_size, 1)
@@ -178,8 +178,8 @@ class Graph:
         arguments = Arguments(node.proto)
         if arguments.get("seed", -1) != -1:
             self.has_own_seeds = True
-            if self._epoch:
-                arguments["seed"] = zlib.crc32(f"{arguments['seed']} {self._epoch}".encode()) >> 1
+            if self._stream:
+                arguments["seed"] = zlib.crc32(f"{arguments['seed']} {self._stream}".encode()) >> 1
 
     def feed(self, batch: Batch) -> None:
         for column, variable in self.inputs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from nbla._files import FormatError, Message
 from nbla._files.model import Model
 from nbla._network.draft import blaming
+from nbla.cli import _ranks
 from nbla.cli._datasets import Datasets
 from nbla.cli._graphs import Batch, Graph, sum_of_means
 from nbla.parameter import get_parameters
@@ -12,6 +13,8 @@ from nbla.utils import load
 
 
 class Optimizer:
+    """The file counts iterations in batches. A step takes one on each rank, and counts as that many."""
+
     def __init__(self, model: Model, section: Message, datasets: Datasets) -> None:
         self.model, self.section = model, section
         self.name: str = section.name
@@ -34,12 +37,14 @@ class Optimizer:
             self._scheduler = load.make_scheduler(section.solver, self.solver.learning_rate())
             states = model.states.get(self.name, {})
             self.solver.set_stored_states({name: states[name] for name in states if name in self._trained})
+        self._averaging = _ranks.averaging(self._trained.values())
         self._build(0)
 
     def _build(self, epoch: int) -> None:
         batch_size = self.iterators[0].batch_size if self.iterators else None
+        stream = epoch * _ranks.count() + _ranks.rank()
         self.graph = Graph(
-            self.model, self.section, self.section.loss_variable, batch_size, self._trained, epoch
+            self.model, self.section, self.section.loss_variable, batch_size, self._trained, stream
         )
         self.cost = sum_of_means(self.graph.outputs)
 
@@ -49,22 +54,24 @@ class Optimizer:
 
     def is_active(self, iteration: int) -> bool:
         """``start_iter`` and ``end_iter`` count from 1, and are both included."""
-        return bool(self.section.start_iter <= iteration + 1 <= (self.section.end_iter or iteration + 1))
+        first, last = iteration * _ranks.count() + 1, (iteration + 1) * _ranks.count()
+        return bool(self.section.start_iter <= last and first <= (self.section.end_iter or first))
 
     def step(self, iteration: int, batch: Batch) -> float:
         """Add a batch's gradients, update if it is time, and return the cost."""
         self.graph.feed(batch)
         self.cost.forward(clear_no_need_grad=True)
-        self.cost.backward(clear_buffer=True)
+        updates = (iteration + 1) % max(self.section.update_interval, 1) == 0
+        self.cost.backward(clear_buffer=True, communicator_callbacks=self._averaging if updates else None)
         self.accumulating = True
-        if (iteration + 1) % max(self.section.update_interval, 1) == 0:
+        if updates:
             self.update(iteration)
         elif not self.is_active(iteration + 1):
             self._forget_gradients()
         return float(self.cost.d)
 
     def update(self, iteration: int) -> None:
-        self.solver.set_learning_rate(self._scheduler.get_learning_rate(iteration))
+        self.solver.set_learning_rate(self._scheduler.get_learning_rate(iteration * _ranks.count()))
         if self.section.solver.weight_decay > 0:
             self.solver.weight_decay(self.section.solver.weight_decay)
         self.solver.update()

@@ -7,18 +7,22 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from nbla import _core
 from nbla._files import Message
 from nbla._files.model import Model, write_model
-from nbla.cli import _checkpoint, _options
+from nbla._files.parameters import StoredParameter
+from nbla._files.states import StoredStates
+from nbla.cli import _checkpoint, _options, _ranks
 from nbla.cli._checkpoint import RunState
 from nbla.cli._datasets import Datasets, next_batch
 from nbla.cli._graphs import SEED, Batch, Graph, activated, current_parameters, read_config, sum_of_means
 from nbla.cli._optimizer import Optimizer
 from nbla.cli._output import made_folder, progress, say
+from nbla.parameter import get_parameters
 from nbla.utils.data_iterator import DataIterator
 
 # As in nnabla: monitors run after each of the first epochs and then at intervals, and one of them by its
@@ -28,6 +32,8 @@ _DEFAULT_MONITOR_INTERVAL = 10
 _DECIDING_MONITOR = "valid_error"
 # Epochs that are shorter than this many saves share a checkpoint.
 _WORK_PER_SAVE = 10
+
+_Saved: TypeAlias = tuple[dict[str, StoredParameter], dict[str, StoredStates], RunState]
 
 
 class _Monitor:
@@ -45,28 +51,35 @@ class _Monitor:
             self.graph.feed(next_batch(self.iterators))
             self.value.forward(clear_buffer=True)
             total += float(self.value.d)
-        return total / count
+        return _ranks.mean(total / count)
+
+
+def _steps_per_epoch(config: Message) -> int:
+    """The ranks share the batches of an epoch."""
+    return math.ceil(int(config.iter_per_epoch) / _ranks.count())
 
 
 class _Run:
     def __init__(self, model: Model, state: RunState, datasets: Datasets, args: argparse.Namespace) -> None:
         self.model, self.state, self.datasets = model, state, datasets
         self.config = model.proto.training_config
-        self.folder = Path(args.outdir)
+        self.folder, self.writes = Path(args.outdir), _ranks.rank() == 0
         self.inputs = {Path(name).resolve() for name in (args.config, args.param) if name}
         sections = sorted(model.proto.optimizer, key=lambda section: section.order)
         self.optimizers = [Optimizer(model, section, datasets) for section in sections]
         self.monitors = {section.name: _Monitor(model, section, datasets) for section in model.proto.monitor}
         datasets.set_state(state.iterators)
-        _core.set_function_seed(state.seed, state.draws)
+        _core.set_function_seed(state.seed + (_ranks.rank() << 32), state.draws)
+        _ranks.copy_from_first(get_parameters(grad_only=False).values())
 
     def train_epoch(self, advance: Callable[[int], None]) -> float:
         """The mean cost of an iteration."""
         state, total, steps = self.state, 0.0, 0
-        np.random.seed([state.seed, state.epoch])  # For generator variables, which then need no saved state.
+        # For generator variables, which then need no saved state.
+        np.random.seed([state.seed, state.epoch * _ranks.count() + _ranks.rank()])
         for optimizer in self.optimizers:
             optimizer.begin_epoch(state.epoch)
-        for _ in range(self.config.iter_per_epoch):
+        for _ in range(_steps_per_epoch(self.config)):
             active = [optimizer for optimizer in self.optimizers if optimizer.is_active(state.iteration)]
             drawn: dict[DataIterator, Batch] = {}
             for optimizer in active:
@@ -80,7 +93,9 @@ class _Run:
             state.iteration += 1
             advance(1)
         state.epoch += 1
-        return total / max(steps, 1)
+        # Each rank has running statistics of its own. Monitors are to measure those that are saved.
+        _ranks.copy_from_first(get_parameters(grad_only=False).values())
+        return _ranks.mean(total / max(steps, 1))
 
     def monitor(self) -> dict[str, float]:
         epoch, interval = self.state.epoch, self.config.monitor_interval or _DEFAULT_MONITOR_INTERVAL
@@ -108,13 +123,16 @@ class _Run:
             self.state.best_error = error
 
     def train(self) -> None:
-        state, epochs, length = self.state, self.config.max_epoch, self.config.iter_per_epoch
+        state, epochs, length = self.state, self.config.max_epoch, _steps_per_epoch(self.config)
         first_epoch, started = state.epoch, time.monotonic()
         next_save = started
-        with progress("Training", epochs * length, self.folder, state.epoch * length) as advance:
+        folder = self.folder if self.writes else None
+        with progress("Training", epochs * length, folder, state.epoch * length) as advance:
             while length and state.epoch < epochs:
                 cost, values = self.train_epoch(advance), self.monitor()
                 state.history[state.epoch - 1] = {"cost": cost, **values}
+                if not self.writes:
+                    continue
                 self.keep_if_best(values.get(_DECIDING_MONITOR, math.inf))
                 now = time.monotonic()
                 if now >= next_save or state.epoch == epochs:
@@ -130,7 +148,7 @@ class _Run:
                     f"epoch {state.epoch} of {epochs} cost={cost:.6f}  {f'{{{watched}}} ' if values else ''}"
                     f"time=({elapsed:.1f}s /{expected:.1f}s)"
                 )
-        if (
+        if self.writes and (
             not self.config.save_best
             or state.best_error is None
             or not (self.folder / "results.nnp").exists()
@@ -162,22 +180,36 @@ def train_arguments(parser: argparse.ArgumentParser) -> None:
     add("-w", "--ooc-window-length", metavar="SIZE", help="ignored")
 
 
+def _resume(folder: Path, args: argparse.Namespace, config: Message) -> _Saved | None:
+    """The parameters, the solvers' states and the progress that the last checkpoint holds."""
+    found = _checkpoint.checkpoints(folder)
+    if not found:
+        print(f"There is no checkpoint in {folder}, so training starts from the beginning")
+        return None
+    saved, state = _checkpoint.load(found[-1], args.seed, _steps_per_epoch(config), _ranks.count())
+    print(f"Resuming from {found[-1]}")
+    return saved.parameters, saved.states, state
+
+
 def train(args: argparse.Namespace) -> None:
+    with _ranks.joined(args.mpi):
+        _train(args)
+
+
+def _train(args: argparse.Namespace) -> None:
     model = read_config(args.config, args.param, "optimizer")
     config = model.proto.training_config
     if min(config.max_epoch, config.iter_per_epoch, config.monitor_interval) < 0:
         raise ValueError(f"the training_config of '{args.config}' has a negative count")
-    state, folder = RunState(args.seed), made_folder(args.outdir)
-    found = _checkpoint.checkpoints(folder) if args.resume else []
-    if not found and args.param is None:
+    state, folder, saved = RunState(args.seed, ranks=_ranks.count()), Path(args.outdir), None
+    if _ranks.rank() == 0:
+        made_folder(folder)
+        saved = _resume(folder, args, config) if args.resume else None
+    if saved := _ranks.of_first(saved):
+        parameters, model.states, state = saved
+        model.parameters.update(parameters)
+    elif args.param is None:
         _forget_stored_weights(model, args.config)
-    if found:
-        saved, state = _checkpoint.load(found[-1], args.seed, config.iter_per_epoch)
-        model.parameters.update(saved.parameters)
-        model.states = saved.states
-        print(f"Resuming from {found[-1]}")
-    elif args.resume:
-        print(f"There is no checkpoint in {folder}, so training starts from the beginning")
     if not config.max_epoch or not config.iter_per_epoch:
         print(
             "The training_config has no max_epoch or no iter_per_epoch, so the weights are saved as they are"

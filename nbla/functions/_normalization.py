@@ -117,6 +117,18 @@ def fused_batch_normalization(
     return bases.fused_batch_normalization(x, beta, gamma, mean, variance, z, *arguments)
 
 
+def _members(comm: Any, group: str) -> Any:
+    """The group that statistics are pooled over, or None if it is this process alone."""
+    if comm is None or getattr(comm, "size", None) == 1:
+        return None
+    from nbla.communicators import Communicator
+
+    if not isinstance(comm, Communicator):
+        raise TypeError(f"sync_batch_normalization: comm must be a communicator, got {type(comm).__name__}")
+    members = comm._group("sync_batch_normalization", group)
+    return members if members.size > 1 else None
+
+
 def sync_batch_normalization(
     x: Tensor,
     beta: Tensor | None,
@@ -134,18 +146,18 @@ def sync_batch_normalization(
 ) -> Any:
     """`batch_normalization` over the batches of all processes in ``group`` of the communicator ``comm``.
 
-    ``comm`` must have a single process, or be None. Only without ``batch_stat``, when there is nothing to
-    exchange, may it have more.
+    With ``batch_stat``, each forward and backward pass through it is a collective, which every process of the
+    group must run. Their batches may differ in size. ``comm`` may be None, for this process alone.
     """
-    if batch_stat and comm is not None and not hasattr(comm, "size"):
-        raise TypeError(f"sync_batch_normalization: comm must be a communicator, got {type(comm).__name__}")
-    if batch_stat and comm is not None and comm.size > 1:
-        raise RuntimeError(
-            f"sync_batch_normalization: comm must have one process, got {comm.size}. "
-            "Use batch_normalization, which takes each process's statistics by themselves."
-        )
+    members = _members(comm, group) if batch_stat else None
     mean, variance = _statistics(_SYNC, x, mean, variance, axes, batch_stat, output_stat)
     beta, gamma = _beta_and_gamma(_SYNC, x, beta, gamma, axes)
+    if members is not None:
+        from nbla._distributed.normalization import normalize
+
+        return normalize(
+            members, (x, beta, gamma, mean, variance), axes, decay_rate, eps, 3 if output_stat else 1
+        )
     arguments = (group, axes, decay_rate, eps, batch_stat, 3 if output_stat else 1)
     return bases.sync_batch_normalization(x, beta, gamma, mean, variance, *arguments)
 

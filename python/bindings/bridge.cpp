@@ -194,6 +194,15 @@ exec::Hooks function_hooks(PyObject* before, PyObject* after) {
   return {node_hook(before), node_hook(after)};
 }
 
+void watch_gradients(exec::Hooks& hooks, std::vector<NdArrayPtr> arrays, PyObject* on_final) {
+  hooks.watch = {std::move(arrays), [on_final](int index) {
+                   PyObject* result =
+                       into_python([&] { return PyObject_CallFunction(on_final, "i", index); });
+                   if (!result) throw PythonError();
+                   Py_DECREF(result);
+                 }};
+}
+
 Solver::Hooks solver_hooks(PyObject* before, PyObject* after) {
   return {plain_hook(before), plain_hook(after)};
 }

@@ -38,6 +38,8 @@ void set_callbacks(const Callbacks& callbacks);
 
 // A hook that is None is left out.
 exec::Hooks function_hooks(PyObject* before, PyObject* after);
+// Makes a backward pass call `on_final(index)` for each of the arrays.
+void watch_gradients(exec::Hooks& hooks, std::vector<NdArrayPtr> arrays, PyObject* on_final);
 Solver::Hooks solver_hooks(PyObject* before, PyObject* after);
 graph::CustomRule custom_rule(PyObject* rules);
 

@@ -71,6 +71,10 @@ cdef extern from "core/thread_pool.hpp" namespace "nbla::core":
     void set_thread_count(int) except +translate
 
 
+cdef extern from "core/platform.hpp" namespace "nbla::core":
+    int usable_cores() except +translate
+
+
 cdef extern from "core/isa.hpp" namespace "nbla::core":
     string active_isa_name() except +translate
     void select_isa(string) except +translate
@@ -390,6 +394,7 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
     shared_ptr[void] hold(object) except +translate
     Tensor borrowed_tensor(Shape, DType, void*, object) except +translate
     Hooks function_hooks(object, object) except +translate
+    void watch_gradients(Hooks&, vector[shared_ptr[NdArray]], object) except +translate
     SolverHooks solver_hooks(object, object) except +translate
     CustomRule custom_rule(object) except +translate
     OpPtr python_function_op(object, string, int) except +translate

@@ -259,6 +259,13 @@ cdef class NdArray(Tensor):
         return self ** other
 
 
+def identity_of(NdArray array not None):
+    """A number that two arrays have in common if they are the whole of one buffer, under whatever shapes."""
+    if deref(array.array).is_window():
+        return <size_t>array.array.get()
+    return <size_t>deref(array.array).buffer().get()
+
+
 def capsule_name(capsule):
     """None for any other kind of object."""
     if not PyCapsule_CheckExact(capsule):

@@ -113,9 +113,23 @@ def get_num_threads():
     return cpp.thread_count()
 
 
+cdef bint threads_were_set = False
+
+
 def set_num_threads(int count):
     """Set how many threads the kernels use. Results do not depend on it."""
+    global threads_were_set
     cpp.set_thread_count(count)
+    threads_were_set = True
+
+
+def num_threads_was_set():
+    return threads_were_set
+
+
+def usable_cores():
+    """The cores of this process's affinity mask, capped by its cgroup's quota."""
+    return cpp.usable_cores()
 
 
 def supported_isas():

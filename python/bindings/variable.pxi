@@ -287,13 +287,12 @@ cdef class Variable(Tensor):
         Args:
             grad: The gradient of this variable: a number, an array, or None for its present ``g``.
             clear_buffer: Drop intermediate values and gradients as soon as they have been read.
-            communicator_callbacks: Must be None or empty.
+            communicator_callbacks: What `Communicator.all_reduce_callback` returned, or a list of those.
             function_pre_hook: Called with each Function before its gradients are computed.
             function_post_hook: Called with each Function afterwards.
         """
         cdef shared_ptr[cpp.NdArray] seed
-        if communicator_callbacks:
-            raise NotImplementedError("backward: nbla has no communicators to call back")
+        cdef vector[shared_ptr[cpp.NdArray]] watched
         if isinstance(grad, NdArray):
             seed = (<NdArray>grad).array
         elif isinstance(grad, REALS):
@@ -303,4 +302,12 @@ cdef class Variable(Tensor):
             seed = copy_of(grad)
         before, after = with_global_hooks(
             function_pre_hook, function_post_hook, function_pre_hooks, function_post_hooks)
-        cpp.backward(self.variable, seed, bool(clear_buffer), cpp.function_hooks(before, after))
+        cdef cpp.Hooks hooks = cpp.function_hooks(before, after)
+        if not communicator_callbacks:
+            cpp.backward(self.variable, seed, bool(clear_buffer), hooks)
+            return
+        with module("_distributed.overlap").reducing(communicator_callbacks) as (arrays, on_final):
+            for array in arrays:
+                watched.push_back((<NdArray?>array).array)
+            cpp.watch_gradients(hooks, watched, on_final)
+            cpp.backward(self.variable, seed, bool(clear_buffer), hooks)

@@ -94,8 +94,8 @@ CASES = {
         nonlinearity="tanh",
     ),
     "sync_batch_normalization": Case(F.sync_batch_normalization, batch, BATCH, writes=[3, 4], comm=ALONE),
-    "sync_batch_normalization-two-processes": Rejects(
-        F.sync_batch_normalization, BATCH, RuntimeError, r"one process, got 2", comm=SimpleNamespace(size=2)
+    "sync_batch_normalization-no-communicator": Rejects(
+        F.sync_batch_normalization, BATCH, TypeError, r"must be a communicator", comm=SimpleNamespace(size=2)
     ),
     "layer_normalization": Case(F.layer_normalization, layer, [IMAGE, SAMPLE, SAMPLE], output_stat=True),
     "layer_normalization-tokens": Case(

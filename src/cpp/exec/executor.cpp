@@ -83,7 +83,8 @@ void backward(const CgVariablePtr& root, NdArrayPtr seed, bool clear_buffer, con
   const Schedule schedule = Schedule::backward(root, holder, clear_buffer);
   for (int task = 0; task < schedule.size(); ++task) check_shapes(schedule, task);
   restore_cleared(schedule);
-  const plan::Pass planned = hooks ? plan::Pass() : plan::plan_backward(root, clear_buffer, schedule);
+  const plan::Pass planned =
+      hooks ? plan::Pass() : plan::plan_backward(root, clear_buffer, schedule, hooks.watch);
   planned ? planned() : interpret(schedule, hooks);
 }
 

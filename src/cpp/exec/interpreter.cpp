@@ -142,6 +142,8 @@ void interpret_backward(const Schedule& schedule, int task) {
 }
 
 void interpret(const Schedule& schedule, const Hooks& hooks) {
+  FinalGradients finals(schedule, hooks.watch);
+  finals.announce_before(0);
   for (int task = 0; task < schedule.size(); ++task) {
     CgFunction& node = schedule.node(task);
     check_interrupt();
@@ -154,6 +156,7 @@ void interpret(const Schedule& schedule, const Hooks& hooks) {
     }
     if (hooks.after) hooks.after(node.shared_from_this());
     for (const Place place : schedule.drops_after(task)) schedule.array(place)->clear();
+    finals.announce_before(task + 1);
   }
 }
 

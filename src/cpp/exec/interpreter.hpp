@@ -4,14 +4,16 @@
 
 #include <functional>
 
+#include "exec/gradient_watch.hpp"
 #include "exec/machine.hpp"
 
 namespace nbla::exec {
 
-// Called around each node.
 struct Hooks {
-  std::function<void(const CgFunctionPtr&)> before, after;
+  std::function<void(const CgFunctionPtr&)> before, after;  // called around each node
+  GradientWatch watch = {};
 
+  // Whether the pass must go node by node.
   explicit operator bool() const { return before || after; }
 };
 

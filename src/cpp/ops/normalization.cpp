@@ -29,12 +29,27 @@ Value leading_part(Value x, const IntList& axes) {
   return x;
 }
 
-// A running average takes one step towards `sample`.
+}  // namespace
+
+// They are taken in one pass, about the mean of a sixteenth of the elements. That lies within four deviations
+// of the true mean, whatever the data, so the subtraction below loses four bits at most.
+Values moments_of(const Value& x, const IntList& axes, double eps) {
+  const double count = static_cast<double>(x.shape().permuted(axes).count());
+  const Value shift = mean(leading_part(x, axes), axes);
+  const Values sums = in_one_pass([&] {
+    const Value offset = x - shift;
+    return Values{sum(offset, axes), sum(offset * offset, axes)};
+  });
+  return in_one_pass([&] {
+    const Value excess = sums[0] / count;
+    const Value variance = max(sums[1] / count - excess * excess, 0);
+    return Values{shift + excess, variance, inverse_deviation(variance, eps)};
+  });
+}
+
 Value averaged(const Value& average, const Value& sample, double decay) {
   return in_one_pass([&] { return Values{decay * average + (1 - decay) * sample}; })[0];
 }
-
-}  // namespace
 
 Shape with_unit_axes(Shape shape, const IntList& axes) {
   for (const int64_t axis : axes) shape[axis] = 1;
@@ -93,19 +108,9 @@ struct Standardizing : Composite<Args> {
     return {{in[0].shape()}, {statistics}, {statistics}};
   }
 
-  // The moments are taken in one pass, about the mean of a sixteenth of the elements. That lies within four
-  // deviations of the true mean, whatever the data, so the subtraction below loses four bits at most.
   Values expand(const Values& in) const override {
-    const Value &x = in[0], shift = mean(leading_part(x, axes), axes);
-    const Values sums = in_one_pass([&] {
-      const Value offset = x - shift;
-      return Values{sum(offset, axes), sum(offset * offset, axes)};
-    });
-    Values moments = in_one_pass([&] {
-      const Value excess = sums[0] / count(x.shape());
-      const Value variance = max(sums[1] / count(x.shape()) - excess * excess, 0);
-      return Values{shift + excess, variance, inverse_deviation(variance, eps)};
-    });
+    const Value& x = in[0];
+    Values moments = moments_of(x, axes, eps);
     if (grouped) {
       const Value center = pooled(moments[0]), offset = moments[0] - center;
       const Value variance = pooled(moments[1] + offset * offset);

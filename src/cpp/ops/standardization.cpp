@@ -26,6 +26,10 @@ IntList spatial_axes(const Args& args, const Shape& x) {
   return other_axes(x, kept);
 }
 
+Value row_of(const Value& moments, int row, const Shape& statistic) {
+  return reshape(slice(moments, 0, row, 1), statistic);
+}
+
 // An op whose first five inputs, and whose state, are those of batch normalisation.
 template <class Args>
 struct OnBatchNormalization : Composite<Args> {
@@ -120,6 +124,46 @@ NBLA_DEFINE_OP(FusedBatchNormalization)
 
 using SyncBatchNormalization = OnBatchNormalization<schema::SyncBatchNormalization>;
 NBLA_DEFINE_OP(SyncBatchNormalization)
+
+struct BatchMoments : Composite<schema::BatchMoments> {
+  IntList over(const Shape& x) const { return other_axes(x, x.axes(axes)); }
+  double count(const Shape& x) const { return static_cast<double>(x.permuted(over(x)).count()); }
+
+  Values expand(const Values& in) const override {
+    const Shape& x = in[0].shape();
+    const Values moments = moments_of(in[0], over(x), 0);
+    const Shape row{1, moments[0].shape().count()};
+    return {concatenate({reshape(moments[0], row), reshape(moments[1], row), constant(row, count(x))}, 0)};
+  }
+
+  Reads grad_reads(const GradQuery&) const override { return Reads::input(0) | Reads::output(0); }
+  // dx = (dmean + 2 (x - mean) dvariance) / count
+  void grad(Grad& g) const override {
+    const Shape &x = g.input_shape(0), statistic = with_unit_axes(x, over(x));
+    const Value weights = g.dy() / count(x), center = row_of(g.output(), 0, statistic);
+    const Value offset = row_of(weights, 0, statistic), slope = 2 * row_of(weights, 1, statistic);
+    g.add(0, in_one_pass([&] { return Values{fma(g.input(0) - center, slope, offset)}; })[0]);
+  }
+};
+NBLA_DEFINE_OP(BatchMoments)
+
+struct NormalizeByMoments : Composite<schema::NormalizeByMoments> {
+  Values expand(const Values& in) const override {
+    const Value &x = in[0], &running_mean = in[3], &running_variance = in[4], &moments = in[5];
+    const Shape statistic = with_unit_axes(x.shape(), other_axes(x.shape(), x.shape().axes(axes)));
+    check_parameter("mean", running_mean, statistic, x);
+    check_parameter("variance", running_variance, statistic, x);
+    check_parameter("moments", moments, {3, statistic.count()}, x);
+    const Value center = row_of(moments, 0, statistic), variance = row_of(moments, 1, statistic);
+    const Value n = row_of(moments, 2, statistic);
+    const Value y = emit_all(schema::BatchNormalization{.axes = axes, .eps = eps, .batch_stat = false},
+                             {x, in[1], in[2], center, variance})[0];
+    return {y, center, variance, averaged(running_mean, center, decay_rate),
+            averaged(running_variance, variance * (n / max(n - 1, 1)), decay_rate)};
+  }
+  Updates updates() const override { return schema::BatchNormalization{.axes = axes}.make()->updates(); }
+};
+NBLA_DEFINE_OP(NormalizeByMoments)
 
 struct MeanSubtraction : Composite<schema::MeanSubtraction> {
   IntList batch_axes(const Shape& x) const { return iota(x.axis(base_axis, "base_axis")); }

@@ -155,12 +155,13 @@ Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& sch
   return [run, &schedule] { run->execute(schedule); };
 }
 
-Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedule) {
+Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedule,
+                   const GradientWatch& watch) {
   if (settings().mode == Mode::off || schedule.size() == 0) return {};
   if (const std::shared_ptr<Run> run = waiting_run(schedule)) {
     if (run->continues_with(schedule)) {
       run->on_outcome(Run::Outcome::as_planned, nullptr);
-      return [run, &schedule] { run->execute(schedule); };
+      return [run, &schedule, &watch] { run->execute(schedule, watch); };
     }
     run->on_outcome(Run::Outcome::other_backward, clear ? root : nullptr);
     run->materialize();
@@ -175,7 +176,7 @@ Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedu
   const EntryPtr entry = entry_for(*root->parent(), schedule);
   if (!prepare(*entry, schedule, [&] { return compile(nullptr, &schedule, 0, current_options()); }))
     return {};
-  return [plan = entry->plan, &schedule] { Run(plan).execute(schedule); };
+  return [plan = entry->plan, &schedule, &watch] { Run(plan).execute(schedule, watch); };
 }
 
 Clearing likely_clearing(const CgVariable& root) {

@@ -1,6 +1,7 @@
 // Decides which calls get a plan, and keeps the plans.
 #pragma once
 
+#include "exec/gradient_watch.hpp"
 #include "exec/plan/plan.hpp"
 
 namespace nbla::exec::plan {
@@ -20,7 +21,8 @@ using Pass = std::function<void()>;
 void prefetch_forward(const Variables& roots);
 
 Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& schedule);
-Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedule);
+Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedule,
+                   const GradientWatch& watch);
 
 // How many plans have been made in this process.
 int64_t plans_made();

@@ -55,8 +55,10 @@ void Run::allocate_arena() {
   }
 }
 
-void Run::execute(const Schedule& schedule) {
+void Run::execute(const Schedule& schedule, const GradientWatch& watch) {
   const Occupation occupation(*plan_);
+  FinalGradients finals(schedule, watch);
+  finals.announce_before(0);
   const bool backward = schedule.pattern().backward;
   // The backward pass overwrites saved values, so a failed one cannot be tried again on them.
   awaits_backward_ = false;
@@ -70,13 +72,55 @@ void Run::execute(const Schedule& schedule) {
       if (write.frees_early && !buffer.exposed() && !(backward && buffer.recipe())) buffer.clear();
     }
     if (!arena_) allocate_arena();
+    const bool watched = !watch.arrays.empty();
+    const std::vector<Write> left =
+        watched ? run_to_final_gradients(number, schedule, finals) : std::vector<Write>();
     run_calls(number);
-    write(stage, schedule);
+    write(watched ? left : stage.writes, schedule);
     if (stage.opaque_task == none) continue;
     backward ? interpret_backward(schedule, stage.opaque_task)
              : interpret_forward(schedule.node(stage.opaque_task));
+    finals.announce_before(stage.opaque_task + 1);
   }
   awaits_backward_ = !backward;
+  finals.announce_before(schedule.size());
+}
+
+// Writes and announces each watched gradient right after the last call that needs it, rather than when the
+// stage ends. The calls stay as they are, so watching changes no result. Gives the writes that are left.
+std::vector<Write> Run::run_to_final_gradients(int stage, const Schedule& schedule, FinalGradients& finals) {
+  const int opaque_task = plan_->stages[stage].opaque_task;
+  const int end_task = opaque_task == none ? schedule.size() : opaque_task;
+  const auto buffer_of = [&](const Write& write) { return plan_->ports.at(write.value).buffer; };
+  std::unordered_map<int, int> writes_of;  // each buffer, from this stage on
+  for (const Stage& later : std::span(plan_->stages).subspan(stage)) {
+    for (const Write& write : later.writes) {
+      if (write.value != none) ++writes_of[buffer_of(write)];
+    }
+  }
+  const auto can_be_early = [&](const Write& write) {
+    const NdArrayPtr& array = schedule.array(write.place);
+    // Calls may be reading an exposed array in place.
+    if (write.value == none || !finals.is_final_before(*array, end_task) || array->buffer()->exposed())
+      return false;
+    const Buffer& buffer = plan_->buffers[buffer_of(write)];
+    return buffer.kind == Buffer::Kind::separate && plan_->calls[buffer.last].stage == stage;
+  };
+  const auto last_call = [&](const Write& write) { return plan_->buffers[buffer_of(write)].last; };
+
+  std::vector<Write> early, left;
+  for (const Write& write : plan_->stages[stage].writes)
+    (can_be_early(write) ? early : left).push_back(write);
+  std::ranges::sort(early, {}, last_call);
+  for (const Write& gradient : early) {
+    run_calls(stage, last_call(gradient) + 1);
+    const int buffer = buffer_of(gradient);
+    write({&gradient, 1}, schedule);
+    // As its only owner, the array can be reduced in place.
+    if (--writes_of[buffer] == 0) held_[buffer] = {};
+    finals.announce(*schedule.array(gradient.place));
+  }
+  return left;
 }
 
 void Run::load(int stage, const Schedule& schedule) {
@@ -122,11 +166,11 @@ Tensor Run::derive(const Load& load, const Schedule& schedule) {
   return kept.result = evaluate(derivation.steps, std::move(known), {&derivation.result, 1})[0].contiguous();
 }
 
-void Run::run_calls(int stage) {
+void Run::run_calls(int stage, size_t end) {
   // The host's lock is taken back this often, to look for an interrupt.
   constexpr std::chrono::milliseconds stretch{100};
   const auto has_more = [&] {
-    return next_call_ < plan_->calls.size() && plan_->calls[next_call_].stage == stage;
+    return next_call_ < std::min(end, plan_->calls.size()) && plan_->calls[next_call_].stage == stage;
   };
   while (has_more()) {
     check_interrupt();
@@ -155,16 +199,16 @@ void Run::run_call(KernelCall& call) {
   for (const int buffer : call.releases) held_[buffer] = {};
 }
 
-void Run::write(const Stage& stage, const Schedule& schedule) {
+void Run::write(std::span<const Write> writes, const Schedule& schedule) {
   // All values are taken first, since one may be a view of an exposed array that another is written to.
   std::vector<Tensor> values;
-  for (const Write& write : stage.writes) {
+  for (const Write& write : writes) {
     if (write.value == none) continue;
     const Operand& port = plan_->ports.at(write.value);
     values.push_back(Tensor(port.view, port.view.dtype, held_[port.buffer]).stable());
   }
   auto value = values.begin();
-  for (const Write& write : stage.writes) {
+  for (const Write& write : writes) {
     const NdArrayPtr array = schedule.array(write.place);
     switch (write.kind) {
       case Write::Kind::store: array->assign(std::move(*value++)); break;

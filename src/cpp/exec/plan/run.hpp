@@ -1,5 +1,6 @@
 #pragma once
 
+#include "exec/gradient_watch.hpp"
 #include "exec/plan/plan.hpp"
 
 namespace nbla::exec::plan {
@@ -14,7 +15,7 @@ class Run final : public Recipe, public std::enable_shared_from_this<Run> {
   explicit Run(std::shared_ptr<Plan> plan);
 
   // Runs the stages of the schedule's direction. The schedule has the pattern that they were planned for.
-  void execute(const Schedule& schedule);
+  void execute(const Schedule& schedule, const GradientWatch& watch = {});
 
   // Whether the rest of the plan is what this backward pass would do, on values that are all still there.
   bool continues_with(const Schedule& backward) const;
@@ -37,9 +38,10 @@ class Run final : public Recipe, public std::enable_shared_from_this<Run> {
   void load(int stage, const Schedule& schedule);
   Tensor fetch(const Load& load, const Schedule& schedule);
   Tensor derive(const Load& load, const Schedule& schedule);
-  void run_calls(int stage);
+  void run_calls(int stage, size_t end = SIZE_MAX);
   void run_call(KernelCall& call);
-  void write(const Stage& stage, const Schedule& schedule);
+  std::vector<Write> run_to_final_gradients(int stage, const Schedule& schedule, FinalGradients& finals);
+  void write(std::span<const Write> writes, const Schedule& schedule);
 
   std::shared_ptr<Plan> plan_;
   Storage arena_;
