@@ -108,6 +108,25 @@ def test_sums_of_several_parts(shape, backend):
         np.testing.assert_array_equal(F.sum(x, axes).data, values.sum(axes), f"sum over {axes}")
 
 
+@pytest.mark.parametrize("columns", range(1, 10))
+@pytest.mark.parametrize("rows", [16, 37, 301])
+def test_narrow_rows_that_share_a_vector(rows, columns, backend):
+    draw = whole_numbers(np.random.RandomState(0))
+    values = draw((3, rows, columns)).astype(np.float32)
+    x = nn.NdArray.from_numpy_array(values)
+    for shape in [(3, rows, 1), (3, 1, columns)]:
+        other = draw(shape).astype(np.float32)
+        np.testing.assert_array_equal((x - nn.NdArray.from_numpy_array(other)).data, values - other)
+    np.testing.assert_array_equal((-x[:, :, ::2]).data, -values[:, :, ::2])
+    np.testing.assert_array_equal(F.sum(x, 2).data, values.sum(2))
+    # A NaN must not reach the rows that lie beside its own.
+    values[:, ::5, -1] = np.nan
+    for reduce, expected in [(F.sum, np.sum), (F.max, np.max), (F.min, np.min)]:
+        np.testing.assert_array_equal(
+            reduce(nn.NdArray.from_numpy_array(values), 2).data, expected(values, 2)
+        )
+
+
 def test_kept_columns_that_lie_apart_in_the_result(backend):
     """The walk follows the second operand, and the result has the order of the first."""
     draw = whole_numbers(np.random.RandomState(0))

@@ -27,8 +27,25 @@ NBLA_INLINE void copy_row(const float* from, int64_t from_step, float* to, int64
   }
 }
 
+// Narrow rows, such as points of a plane, go several to a vector if their sources lie within one too.
+// Returns the number of rows done.
+NBLA_INLINE int64_t gather_narrow_rows(Tile size, const float* from, TileStrides strides, float* tile) {
+  if (size.columns > lanes / 2 || size.rows < lanes || strides.row < 0 || strides.column < 0) return 0;
+  const int columns = static_cast<int>(size.columns), rows = lanes / columns;
+  const int64_t span = (rows - 1) * strides.row + (columns - 1) * strides.column + 1;
+  if (span > lanes) return 0;
+  const Ints row_of = truncate_to_ints(to_floats(lane_numbers()) / columns);
+  const Ints source = row_of * static_cast<int>(strides.row) +
+                      (lane_numbers() - row_of * columns) * static_cast<int>(strides.column);
+  int64_t row = 0;
+  // What a store writes past its rows, the next one overwrites.
+  for (; row * columns + lanes <= size.rows * columns; row += rows)
+    permute(Vec::load(from + row * strides.row, span), source).store(tile + row * columns);
+  return row;
+}
+
 void gather(Tile size, const float* from, TileStrides strides, float* tile) {
-  for (int64_t row = 0; row < size.rows; ++row) {
+  for (int64_t row = gather_narrow_rows(size, from, strides, tile); row < size.rows; ++row) {
     copy_row(from + row * strides.row, strides.column, tile + row * size.columns, 1, size.columns);
   }
 }
@@ -61,6 +78,22 @@ NBLA_INLINE float fold_row(const float* row, int64_t count, Vec identity, Combin
   return fold_lanes(total, combine);
 }
 
+// Reduces each of several narrow rows in a lane of its own. Returns false if they are too wide.
+template <class Combine>
+NBLA_INLINE bool fold_narrow_rows(Tile size, const float* tile, float* to, Combine combine) {
+  if (size.columns * size.columns > lanes) return false;
+  const int columns = static_cast<int>(size.columns), rows = lanes / columns;
+  const Ints starts = lane_numbers() * columns;
+  for (int64_t row = 0; row < size.rows; row += rows) {
+    const int64_t used = size.rows - row < rows ? size.rows - row : rows;
+    const Vec values = Vec::load(tile + row * columns, used * columns);
+    Vec total = permute(values, starts);
+    for (int column = 1; column < columns; ++column) total = combine(total, permute(values, starts + column));
+    total.store(to + row, used);
+  }
+  return true;
+}
+
 // Reduces the rows of a tile, `stride` apart, into one whose elements are `step` apart.
 template <class Combine>
 NBLA_INLINE void fold_rows(Tile size, const float* tile, int64_t stride, float* to, int64_t step,
@@ -79,6 +112,7 @@ void fold(Reduction reduction, Tile size, const float* tile, float* to, TileStri
   if (!strides.row && !strides.column) size = {1, size.rows * size.columns};
   with_combiner(reduction, [&](auto combine) {
     if (strides.column) return fold_rows(size, tile, size.columns, to, strides.column, combine);
+    if (strides.row == 1 && fold_narrow_rows(size, tile, to, combine)) return;
     for (int64_t row = 0; row < size.rows; ++row) {
       to[row * strides.row] =
           fold_row(tile + row * size.columns, size.columns, identity_of(reduction), combine);
