@@ -27,6 +27,7 @@ from nbla._network.sections import named
 from nbla.auto_forward import auto_forward
 from nbla.context import context_scope
 from nbla.ext_utils import get_extension_context
+from nbla.logger import logger
 from nbla.parameter import get_current_parameter_scope, get_parameters, parameter_scope, set_parameter
 from nbla.utils import load
 
@@ -180,6 +181,15 @@ class Graph:
             self.has_own_seeds = True
             if self._stream:
                 arguments["seed"] = zlib.crc32(f"{arguments['seed']} {self._stream}".encode()) >> 1
+
+    def warn_of_initial_values(self, model: Model) -> None:
+        needed = (name for name, value in self.needed.items() if value.proto.type == PARAMETER)
+        if untrained := [name for name in needed if name not in model.parameters]:
+            logger.warning(
+                "%d parameters, such as %r, have only initial values; pass trained ones with --param",
+                len(untrained),
+                untrained[0],
+            )
 
     def feed(self, batch: Batch) -> None:
         for column, variable in self.inputs:

@@ -16,7 +16,6 @@ from nbla._core import forward_all
 from nbla._files import Message, atomic_write, reading
 from nbla._files.model import Model
 from nbla._files.table import decodings, read_matrix
-from nbla._network import PARAMETER
 from nbla.cli import _options
 from nbla.cli._datasets import open_source
 from nbla.cli._graphs import Batch, Graph, activated, read_config
@@ -41,13 +40,7 @@ class _Executor:
     def __init__(self, model: Model, section: Message, batch_size: int | None) -> None:
         self.section = section
         self.graph = Graph(model, section, section.output_variable, batch_size)
-        needed = (name for name, value in self.graph.needed.items() if value.proto.type == PARAMETER)
-        if untrained := [name for name in needed if name not in model.parameters]:
-            logger.warning(
-                "%d parameters, such as %r, have only initial values; pass trained ones with --param",
-                len(untrained),
-                untrained[0],
-            )
+        self.graph.warn_of_initial_values(model)
         if section.need_back_propagation:
             logger.warning(
                 "the executor %r asks for back-propagation, but only its forward pass is run", section.name

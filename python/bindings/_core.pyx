@@ -27,6 +27,7 @@ include "nd_array.pxi"
 include "variable.pxi"
 include "function.pxi"
 include "planner.pxi"
+include "deploy.pxi"
 include "solver.pxi"
 
 cpp.install_host()

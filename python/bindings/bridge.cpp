@@ -171,9 +171,10 @@ void install_host() {
       return 0;
     });
   };
-  set_host({.unlock = []() -> void* { return PyEval_SaveThread(); },
+  // A thread that has come through the C API, as from ctypes, does not hold the GIL.
+  set_host({.unlock = []() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; },
             .lock = lock,
-            .check_interrupt = [] { checked(PyErr_CheckSignals()); },
+            .check_interrupt = [] { checked(PyGILState_Check() ? PyErr_CheckSignals() : 0); },
             .warn = [](const char* message) { checked(PyErr_WarnEx(PyExc_RuntimeWarning, message, 1)); }});
 }
 

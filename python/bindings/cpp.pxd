@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libcpp cimport bool
 from libcpp.memory cimport shared_ptr, unique_ptr
 from libcpp.string cimport string
+from libcpp.utility cimport pair
 from libcpp.vector cimport vector
 
 
@@ -338,6 +339,38 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
     int64_t plans_made()
     Clearing likely_clearing(CgVariable&) except +translate
     Report report(shared_ptr[CgVariable], Clearing, bool) except +translate
+
+
+ctypedef pair[string, shared_ptr[CgVariable]] NamedVariable
+
+
+cdef extern from "deploy/draft.hpp" namespace "nbla::deploy":
+    cdef cppclass Port:
+        string name
+        DType dtype
+        Shape shape
+
+    cdef cppclass Description:
+        vector[Port] inputs, outputs
+
+    cdef cppclass DraftContents "nbla::deploy::Draft::Contents":
+        string head
+        vector[Tensor] arrays
+
+    cdef cppclass Draft:
+        void add(int64_t, vector[NamedVariable], vector[NamedVariable]) except +translate
+        void free_batch_size() except +translate
+        DraftContents contents() except +translate
+
+
+cdef extern from "deploy/session.hpp" namespace "nbla::deploy":
+    cdef cppclass Session:
+        Session(string, string) except +translate
+        Session(const char*, size_t) except +translate
+        Description description()
+        vector[View] run(vector[View]) except +translate
+
+    string encode_trailer(int64_t) except +translate
 
 
 cdef extern from "solvers/solver.hpp" namespace "nbla":

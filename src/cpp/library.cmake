@@ -2,13 +2,15 @@
 find_package(Threads REQUIRED)
 set(core_dir ${CMAKE_CURRENT_LIST_DIR})
 
-foreach(folder core ops graph exec solvers)
+foreach(folder core ops graph exec solvers io deploy)
   file(GLOB_RECURSE folder_sources CONFIGURE_DEPENDS ${core_dir}/${folder}/*.cpp)
   list(APPEND core_sources ${folder_sources})
 endforeach()
 add_library(nbla SHARED ${core_sources} ${generated_sources})
 add_dependencies(nbla generate)
 target_include_directories(nbla PUBLIC ${core_dir} ${generated_dir})
+set_source_files_properties(${core_dir}/deploy/c_api.cpp PROPERTIES INCLUDE_DIRECTORIES
+                                                                    ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(nbla PRIVATE Threads::Threads)
 set_source_files_properties(${core_dir}/core/copy.cpp ${core_dir}/core/half_conversion.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
@@ -32,7 +34,8 @@ foreach(isa IN LISTS instruction_sets)
   target_include_directories(nbla_${isa} PRIVATE ${core_dir} ${generated_dir})
   target_compile_definitions(nbla_${isa} PRIVATE NBLA_ISA=${isa})
   target_compile_options(nbla_${isa} PRIVATE -O3 ${${isa}_flags})
-  target_sources(nbla PRIVATE $<TARGET_OBJECTS:nbla_${isa}>)
+  list(APPEND kernel_objects $<TARGET_OBJECTS:nbla_${isa}>)
 endforeach()
+target_sources(nbla PRIVATE ${kernel_objects})
 
 install(TARGETS nbla LIBRARY COMPONENT core)

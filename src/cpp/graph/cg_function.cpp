@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "ops/base/expressions.hpp"
+#include "ops/base/seed.hpp"
 
 namespace nbla {
 
@@ -27,12 +28,6 @@ void release(CgVariablePtr variable) {
     variable = nullptr;
   }
   waiting = nullptr;
-}
-
-int64_t seed_of(const Op& op) {
-  const auto& fields = op.info().arguments;
-  const auto seed = std::ranges::find(fields, std::string_view("seed"), &ArgumentInfo::name);
-  return seed == fields.end() ? -1 : std::get<int64_t>(op.arguments()[seed - fields.begin()]);
 }
 
 }  // namespace

@@ -17,7 +17,10 @@ struct Identity : Viewing<schema::Identity> {
 NBLA_DEFINE_OP(Identity)
 
 struct Cast : Kernel<schema::Cast> {
-  Types infer(const Values& in) const override { return {{in[0].shape(), static_cast<DType>(dtype)}}; }
+  Types infer(const Values& in) const override {
+    NBLA_REQUIRE(dtype >= 0 && dtype < dtype_count, "there is no dtype with the number {}", dtype);
+    return {{in[0].shape(), static_cast<DType>(dtype)}};
+  }
   void arrange(Arrangement& a) const override {
     a.accept_any(0);
     a.produce(0, a.input(0).order());

@@ -55,6 +55,18 @@ std::vector<std::string> pass_names() {
   return names;
 }
 
+void compile_program(Program& program, Plan& plan) {
+  remove_dead_code(program);
+  for (const Pass& pass : passes) {
+    if (!pass.rewrite || !is_enabled(pass.name, plan.options)) continue;
+    pass.rewrite(program);
+    remove_dead_code(program);
+  }
+  assign_layouts(program, is_enabled("layouts", plan.options), plan);
+  fit_budget(plan, is_enabled("in_place", plan.options));
+  schedule_releases(plan);
+}
+
 std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward, Moment steady_since,
                               const Options& options) {
   std::optional<Trace> traced = trace(forward, backward, steady_since);
@@ -67,17 +79,7 @@ std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward,
   }
   plan->deferred = std::move(traced->deferred);
   plan->guards = std::move(traced->guards);
-
-  Program& program = traced->program;
-  remove_dead_code(program);
-  for (const Pass& pass : passes) {
-    if (!pass.rewrite || !is_enabled(pass.name, options)) continue;
-    pass.rewrite(program);
-    remove_dead_code(program);
-  }
-  assign_layouts(program, is_enabled("layouts", options), *plan);
-  fit_budget(*plan, is_enabled("in_place", options));
-  schedule_releases(*plan);
+  compile_program(traced->program, *plan);
   return plan;
 }
 

@@ -40,6 +40,8 @@ struct KernelCall {
   bool is_empty() const {
     return std::ranges::all_of(call.out, [](const View& view) { return view.shape.count() == 0; });
   }
+  // `memory` says where each buffer is.
+  void run(std::span<char* const> memory);
 };
 
 struct Options {
@@ -85,6 +87,9 @@ struct Plan {
 
 // The names of the passes, in the order of their bits in Options::disabled_passes.
 std::vector<std::string> pass_names();
+
+// Runs the passes that the plan's options allow, and gives the plan its calls and buffers.
+void compile_program(Program& program, Plan& plan);
 
 // Null if the schedules cannot be planned. Raises if the budget cannot be met.
 std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward, Moment steady_since,

@@ -182,20 +182,22 @@ void Run::run_calls(int stage, size_t end) {
   }
 }
 
+void KernelCall::run(std::span<char* const> memory) {
+  for (int i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] != none) call.in[i].base = memory[inputs[i]];
+  }
+  for (int i = 0; i < outputs.size(); ++i) call.out[i].base = memory[outputs[i]];
+  if (workspace != none) call.workspace = memory[workspace];
+  if (!is_empty()) blaming(owner, [&] { kernel().run(call); });
+}
+
 void Run::run_call(KernelCall& call) {
-  for (int i = 0; i < call.inputs.size(); ++i) {
-    if (call.inputs[i] != none) call.call.in[i].base = memory_[call.inputs[i]];
+  for (const int output : call.outputs) {
+    if (plan_->buffers[output].kind != Buffer::Kind::separate) continue;
+    held_[output] = Storage(plan_->buffers[output].bytes);
+    memory_[output] = static_cast<char*>(held_[output].memory());
   }
-  for (int i = 0; i < call.outputs.size(); ++i) {
-    const int output = call.outputs[i];
-    if (plan_->buffers[output].kind == Buffer::Kind::separate) {
-      held_[output] = Storage(plan_->buffers[output].bytes);
-      memory_[output] = static_cast<char*>(held_[output].memory());
-    }
-    call.call.out[i].base = memory_[output];
-  }
-  if (call.workspace != none) call.call.workspace = memory_[call.workspace];
-  if (!call.is_empty()) blaming(call.owner, [&] { call.kernel().run(call.call); });
+  call.run(memory_);
   for (const int buffer : call.releases) held_[buffer] = {};
 }
 

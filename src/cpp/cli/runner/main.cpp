@@ -1,0 +1,248 @@
+// The program that `nbla compile` joins a model to. It finds the model at the end of its own file.
+#include <unistd.h>
+
+#include <charconv>
+#include <chrono>
+#include <cstdio>
+
+#include "core/thread_pool.hpp"
+#include "deploy/session.hpp"
+#include "io/npy.hpp"
+
+#if defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+namespace nbla::deploy {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Words = std::vector<std::string>;
+
+constexpr const char* usage = R"(usage: {} IN.npy... [-o OUT.npy]...
+       {} --info | --bench [IN.npy... | --batch-size N]
+
+Runs the model in this program on a .npy file for each input, in the order that --info shows.
+
+  -o, --output FILE   once for each output. Given once for several, it writes FILE_0.npy and so on.
+                      Without it, the outputs are printed
+  --info              show the inputs, the outputs and the memory
+  --bench             time the model, on zeros if no inputs are given
+  -b, --batch-size N  for --info and --bench without inputs
+
+NAME=FILE gives an input, or picks an output, by its name. NBLA_NUM_THREADS limits the threads.
+)";
+
+struct Request {
+  Words inputs, outputs;
+  bool help = false, info = false, bench = false;
+  int64_t batch_size = 0;
+};
+
+struct UsageError {
+  std::string message;
+};
+
+void require_usage(bool condition, const std::string& message) {
+  if (!condition) throw UsageError{message};
+}
+
+void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
+
+int64_t parse_batch_size(const std::string& text) {
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  require_usage(error == std::errc() && !*end && size >= 1,
+                format("the batch size must be a whole number of at least 1, got '{}'", text));
+  return size;
+}
+
+Request parse(const Words& words) {
+  Request request;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const size_t equals = word->starts_with("--") ? word->find('=') : word->npos;
+    const std::string flag = word->substr(0, equals);
+    const auto value = [&] {
+      if (equals != word->npos) return word->substr(equals + 1);
+      require_usage(word + 1 != words.end(), flag + " needs a value");
+      return *++word;
+    };
+    if (*word == "--") {
+      request.inputs.insert(request.inputs.end(), word + 1, words.end());
+      break;
+    } else if (*word == "-h" || *word == "--help") {
+      request.help = true;
+    } else if (*word == "--info") {
+      request.info = true;
+    } else if (*word == "--bench") {
+      request.bench = true;
+    } else if (flag == "-o" || flag == "--output") {
+      request.outputs.push_back(value());
+    } else if (flag == "-b" || flag == "--batch-size" || flag == "--batch_size") {
+      request.batch_size = parse_batch_size(value());
+    } else {
+      require_usage(!word->starts_with('-'), format("there is no option {}", *word));
+      request.inputs.push_back(*word);
+    }
+  }
+  require_usage(request.batch_size == 0 || (request.inputs.empty() && (request.info || request.bench)),
+                "--batch-size is for --info and --bench without inputs; otherwise the inputs decide it");
+  return request;
+}
+
+std::string names_of(const std::vector<Port>& ports) {
+  std::string names;
+  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + port.name;
+  return names;
+}
+
+// The file of each port, or an empty name. NAME=FILE goes to that port, and the rest fill the others in
+// order.
+Words assign_files(const Words& words, const std::vector<Port>& ports, const char* kind) {
+  require_usage(words.size() <= ports.size(), format("the model has {} {} ({}), got {} files", ports.size(),
+                                                     kind, names_of(ports), words.size()));
+  Words files(ports.size()), unnamed;
+  for (const std::string& word : words) {
+    const auto port =
+        std::ranges::find_if(ports, [&](const Port& p) { return word.starts_with(p.name + "="); });
+    const std::string file = port == ports.end() ? word : word.substr(port->name.size() + 1);
+    require_usage(!file.empty(), "a file name is empty");
+    std::string& place = port == ports.end() ? unnamed.emplace_back() : files[port - ports.begin()];
+    if (!place.empty()) throw UsageError{format("'{}' is given twice", port->name)};
+    place = file;
+  }
+  for (const std::string& file : unnamed) *std::ranges::find(files, "") = file;
+  return files;
+}
+
+std::vector<Tensor> load_inputs(const Words& words, const std::vector<Port>& ports) {
+  require_usage(
+      words.size() == ports.size(),
+      format("expected a .npy file for each of the inputs ({}), got {}", names_of(ports), words.size()));
+  std::vector<Tensor> arrays;
+  for (const std::string& file : assign_files(words, ports, "inputs")) arrays.push_back(io::load_npy(file));
+  return arrays;
+}
+
+Words output_files(const Words& words, const std::vector<Port>& ports) {
+  Words files = assign_files(words, ports, "outputs");
+  if (words.size() == 1 && ports.size() > 1 && files[0] == words[0]) {
+    const std::string stem = words[0].substr(0, words[0].size() - (words[0].ends_with(".npy") ? 4 : 0));
+    for (size_t i = 0; i < files.size(); ++i) files[i] = format("{}_{}.npy", stem, i);
+  }
+  for (const std::string& file : files) {
+    require_usage(file.empty() || file == "/dev/null" || std::ranges::count(files, file) == 1,
+                  format("two outputs would be written to '{}'", file));
+  }
+  return files;
+}
+
+// A line for each row along the last axis.
+void print_array(const std::string& name, const View& array) {
+  print(format("{}: {} {}\n", name, array.dtype, array.shape));
+  const int64_t count = array.shape.count(), row = array.shape.empty() ? 1 : array.shape.back();
+  visit_dtype(array.dtype, [&]<class T>(T) {
+    using Printed = std::conditional_t<std::is_integral_v<T>, T, double>;
+    for (int64_t i = 0; i < count; ++i)
+      print(core::to_text(convert<Printed>(array.data<T>()[i])) + ((i + 1) % row == 0 ? "\n" : " "));
+  });
+}
+
+double megabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e6; }
+
+void print_info(Session& session, int64_t batch_size) {
+  const Description& model = session.description();
+  const Session::Memory memory = session.memory_for(batch_size);
+  for (const Port& port : model.inputs) print(format("input    {}: {}\n", port.name, to_text(port, "N")));
+  for (const Port& port : model.outputs) print(format("output   {}: {}\n", port.name, to_text(port, "?")));
+  print(format("batch    {}\n", model.has_batch_axis() ? "N is " + model.batch_sizes() : "fixed"));
+  std::printf("memory   %.3f MB of weights, %.3f MB to work in", megabytes(memory.weights),
+              megabytes(memory.working));
+  print(model.has_batch_axis() ? format(" at N = {}\n", batch_size) : "\n");
+  print(format("kernels  {}, {} threads\n", active_isa_name(), thread_count()));
+}
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+void bench(Session& session, std::span<const View> inputs, Clock::time_point started) {
+  constexpr double least_milliseconds = 1000;
+  constexpr size_t least_runs = 5, most_runs = 10'000;
+  session.run(inputs);
+  const double first = milliseconds_since(started);
+  std::vector<double> times;
+  times.reserve(most_runs);
+  const Clock::time_point begun = Clock::now();
+  while (times.size() < least_runs ||
+         (times.size() < most_runs && milliseconds_since(begun) < least_milliseconds)) {
+    const Clock::time_point start = Clock::now();
+    session.run(inputs);
+    times.push_back(milliseconds_since(start));
+  }
+  std::ranges::sort(times);
+  std::printf("first    %.3f ms, with loading\n", first);
+  std::printf("median   %.4f ms of %zu runs, from %.4f to %.4f\n", times[times.size() / 2], times.size(),
+              times.front(), times.back());
+}
+
+std::string own_path(const char* called) {
+#if defined(__linux__)
+  // A bare container may have no /proc.
+  if (access("/proc/self/exe", F_OK) == 0) return "/proc/self/exe";
+  if (const auto path = getauxval(AT_EXECFN)) return reinterpret_cast<const char*>(path);
+#endif
+  return called;
+}
+
+void serve(const char* program, const Request& request) {
+  if (request.help) return print(format(usage, program, program));
+  const Clock::time_point started = Clock::now();
+  Session session(own_path(program), program);
+  const Description& model = session.description();
+  const Words files = output_files(request.outputs, model.outputs);
+
+  const bool has_inputs = !request.inputs.empty() || !(request.info || request.bench);
+  require_usage(has_inputs || request.outputs.empty(), "-o needs inputs");
+  require_usage(request.batch_size == 0 || model.has_batch_axis(), "the model's batch size is fixed");
+  std::vector<Tensor> arrays;
+  if (has_inputs) arrays = load_inputs(request.inputs, model.inputs);
+  for (size_t i = 0; i < model.inputs.size() && !has_inputs; ++i) {
+    const Shape shape =
+        model.inputs[i].shape_at(request.batch_size ? request.batch_size : model.least_batch_size());
+    shape.validate();
+    const Tensor zeros = Tensor::filled(shape, model.inputs[i].dtype, 0);
+    arrays.push_back(request.bench ? zeros.contiguous() : zeros);
+  }
+  const std::vector<View> inputs(arrays.begin(), arrays.end());
+
+  if (request.info) print_info(session, session.batch_size_of(inputs));
+  if (request.bench) bench(session, inputs, started);
+  if (request.outputs.empty() && (request.info || request.bench)) return;
+  const std::span<const View> results = session.run(inputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (request.outputs.empty()) print_array(model.outputs[i].name, results[i]);
+    if (!files[i].empty()) io::save_npy(files[i], results[i]);
+  }
+}
+
+}  // namespace
+}  // namespace nbla::deploy
+
+int main(int count, char** words) {
+  using namespace nbla::deploy;
+  const char* program = count > 0 ? words[0] : "model";
+  try {
+    serve(program, parse({words + std::min(count, 1), words + count}));
+    NBLA_REQUIRE(std::fflush(stdout) == 0 && !std::ferror(stdout), "cannot write to the standard output");
+    return 0;
+  } catch (const UsageError& error) {
+    std::fprintf(stderr, "%s: error: %s (see --help)\n", program, error.message.c_str());
+    return 2;
+  } catch (const std::bad_alloc&) {
+    std::fprintf(stderr, "%s: error: out of memory\n", program);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: error: %s\n", program, error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,20 @@
+# The program that `nbla compile` joins a model to. It is linked from the very objects of the shared library.
+add_executable(nbla-runner ${CMAKE_CURRENT_LIST_DIR}/main.cpp $<TARGET_OBJECTS:nbla> ${kernel_objects})
+add_dependencies(nbla-runner nbla)
+target_include_directories(nbla-runner PRIVATE ${core_dir} ${generated_dir})
+target_link_libraries(nbla-runner PRIVATE Threads::Threads)
+
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # At a fixed address the program needs no relocations, which would be a tenth of its size.
+  target_link_options(nbla-runner PRIVATE -no-pie -s LINKER:--gc-sections)
+  # Some systems keep the static C++ library in a package of its own. Without it the rest must still build.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX "-static-libstdc++;-static-libgcc" NBLA_HAS_STATIC_RUNTIME)
+  if(NBLA_HAS_STATIC_RUNTIME)
+    target_link_options(nbla-runner PRIVATE -static-libstdc++ -static-libgcc)
+  else()
+    message(WARNING "There is no static C++ library, so compiled models will need the shared one.")
+  endif()
+endif()
+
+install(TARGETS nbla-runner RUNTIME DESTINATION nbla/bin COMPONENT python EXCLUDE_FROM_ALL)

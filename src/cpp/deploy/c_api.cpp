@@ -1,0 +1,111 @@
+#include "deploy/session.hpp"
+#include "nbla/model.h"
+
+using namespace nbla;
+using namespace nbla::deploy;
+
+static_assert(NBLA_BOOL == static_cast<int>(DType::boolean) &&
+              NBLA_FLOAT64 == static_cast<int>(DType::float64));
+
+struct nbla_model {
+  template <class... Source>
+  explicit nbla_model(const Source&... source) : session(source...) {
+    for (const Port& port : session.description().inputs) inputs.push_back(described(port));
+    for (const Port& port : session.description().outputs) outputs.push_back(described(port));
+    results.resize(outputs.size());
+  }
+
+  static nbla_port described(const Port& port) {
+    return {port.name.c_str(), static_cast<int32_t>(port.dtype), port.shape.ndim(), port.shape.data()};
+  }
+
+  Session session;
+  std::vector<nbla_port> inputs, outputs;
+  std::vector<View> given;
+  std::vector<nbla_array> results;
+};
+
+namespace {
+
+thread_local std::string last_error;
+
+// No exception may cross into C.
+nbla_status guarded(FunctionRef<void()> body) {
+  try {
+    body();
+    return NBLA_OK;
+  } catch (const Exception& error) {
+    last_error = error.what();
+    return error.kind() == Exception::Kind::memory ? NBLA_OUT_OF_MEMORY : NBLA_FAILED;
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";
+    return NBLA_OUT_OF_MEMORY;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return NBLA_FAILED;
+  }
+}
+
+View view_of(const nbla_array& array, int index) {
+  NBLA_REQUIRE(array.dtype >= NBLA_BOOL && array.dtype <= NBLA_FLOAT64,
+               "inputs[{}].dtype is no nbla_dtype: {}", index, array.dtype);
+  NBLA_REQUIRE(array.rank >= 0 && array.rank <= Shape::max_rank,
+               "inputs[{}].rank must be from 0 to {}, got {}", index, Shape::max_rank, array.rank);
+  NBLA_REQUIRE(array.shape || array.rank == 0, "inputs[{}].shape is null", index);
+  const Shape shape(array.shape, array.shape + array.rank);
+  shape.validate();
+  NBLA_REQUIRE(array.data || shape.count() == 0, "inputs[{}].data is null", index);
+  return {Layout::dense(shape), static_cast<DType>(array.dtype), const_cast<void*>(array.data)};
+}
+
+const nbla_port* listed(const std::vector<nbla_port>* ports, int32_t* count) {
+  if (count) *count = ports ? static_cast<int32_t>(ports->size()) : 0;
+  return ports ? ports->data() : nullptr;
+}
+
+}  // namespace
+
+nbla_status nbla_model_open(const char* path, nbla_model** model) {
+  if (model) *model = nullptr;
+  return guarded([&] {
+    NBLA_REQUIRE(path && model, "path and model must not be null");
+    *model = new nbla_model(path, path);
+  });
+}
+
+nbla_status nbla_model_open_memory(const void* bytes, size_t size, nbla_model** model) {
+  if (model) *model = nullptr;
+  return guarded([&] {
+    NBLA_REQUIRE(bytes && model, "bytes and model must not be null");
+    *model = new nbla_model(static_cast<const char*>(bytes), size);
+  });
+}
+
+void nbla_model_close(nbla_model* model) { delete model; }
+
+const nbla_port* nbla_model_inputs(const nbla_model* model, int32_t* count) {
+  return listed(model ? &model->inputs : nullptr, count);
+}
+
+const nbla_port* nbla_model_outputs(const nbla_model* model, int32_t* count) {
+  return listed(model ? &model->outputs : nullptr, count);
+}
+
+nbla_status nbla_model_run(nbla_model* model, const nbla_array* inputs, int32_t input_count,
+                           const nbla_array** outputs) {
+  return guarded([&] {
+    NBLA_REQUIRE(model && outputs && (inputs || input_count == 0),
+                 "model, inputs and outputs must not be null");
+    NBLA_REQUIRE(input_count == std::ssize(model->inputs), "the model takes {} inputs, got {}",
+                 model->inputs.size(), input_count);
+    model->given.clear();
+    for (int i = 0; i < input_count; ++i) model->given.push_back(view_of(inputs[i], i));
+    std::ranges::transform(model->session.run(model->given), model->results.begin(), [](const View& result) {
+      return nbla_array{static_cast<int32_t>(result.dtype), result.shape.ndim(), result.shape.data(),
+                        result.bytes()};
+    });
+    *outputs = model->results.data();
+  });
+}
+
+const char* nbla_last_error(void) { return last_error.c_str(); }

@@ -1,0 +1,128 @@
+#include "deploy/format.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "core/error.hpp"
+#include "deploy/table.hpp"
+#include "io/checksum.hpp"
+
+namespace nbla::deploy {
+namespace {
+
+using Magic = std::array<char, 8>;
+
+// As in PNG, a transfer that takes the file for text changes these.
+constexpr Magic magic{'\x89', 'N', 'B', 'L', 'A', '\r', '\n', '\x1a'};
+constexpr uint64_t version = 1;
+
+struct Header {
+  Magic magic;
+  uint64_t version, table_bytes, table_checksum;
+};
+
+struct Trailer {
+  uint64_t model_bytes;
+  Magic magic;
+};
+
+template <class Record>
+std::string bytes_of(const Record& record) {
+  return {reinterpret_cast<const char*>(&record), sizeof record};
+}
+
+template <class... Args>
+void require(bool condition, const char* pattern, const Args&... args) {
+  if (!condition) fail(Exception::Kind::value, pattern, args...);
+}
+
+}  // namespace
+
+std::string encode(const Description& description) {
+  const std::string table = encode_table(description);
+  return bytes_of(Header{magic, version, table.size(), io::checksum(table)}) + table;
+}
+
+std::string encode_trailer(int64_t model_bytes) {
+  return bytes_of(Trailer{static_cast<uint64_t>(model_bytes), magic});
+}
+
+ModelFile::ModelFile(const std::string& path, const std::string& name)
+    : file_(std::make_unique<io::InputFile>(path)), culprit_(format("cannot load '{}'", name)) {
+  blaming(culprit_.c_str(), [&] {
+    require(file_->size().has_value(), "a model must be a regular file, not a pipe or a device");
+    open(*file_->size());
+  });
+}
+
+ModelFile::ModelFile(std::string_view memory) : memory_(memory), culprit_("cannot load the model") {
+  blaming(culprit_.c_str(), [&] { open(std::ssize(memory)); });
+}
+
+void ModelFile::read(int64_t offset, void* target, int64_t bytes) const {
+  if (file_) return require(file_->read_at(offset, target, bytes) == bytes, "it was cut short while in use");
+  memory_.copy(static_cast<char*>(target), bytes, offset);
+}
+
+template <class Record>
+Record ModelFile::read_record(int64_t offset) const {
+  Record record;
+  read(offset, &record, sizeof record);
+  return record;
+}
+
+void ModelFile::open(int64_t size) {
+  constexpr int64_t header_bytes = sizeof(Header), trailer_bytes = sizeof(Trailer);
+  require(size >= header_bytes, "it has {} bytes, too few for a .nbla model", size);
+  int64_t start = 0, end = size;
+  if (read_record<Magic>(0) != magic) {
+    end -= trailer_bytes;
+    const auto trailer = read_record<Trailer>(end);
+    require(trailer.magic == magic,
+            "it is not a .nbla model, nor a program that ends in one. Make one with nbla compile");
+    require(trailer.model_bytes >= sizeof(Header) && trailer.model_bytes <= static_cast<uint64_t>(end),
+            "it is damaged: the size of its model is wrong");
+    start = end - static_cast<int64_t>(trailer.model_bytes);
+  }
+  const auto header = read_record<Header>(start);
+  require(header.magic == magic && header.version != 0, "it is damaged: its header is wrong");
+  require(header.version <= version,
+          "its format has version {}, but this nbla reads up to {}. Use a newer nbla", header.version,
+          version);
+
+  int64_t offset = start + header_bytes;
+  require(header.table_bytes <= static_cast<uint64_t>(end - offset), "it is cut short");
+  std::string table(header.table_bytes, 0);
+  read(offset, table.data(), std::ssize(table));
+  require(io::checksum(table) == header.table_checksum, "it is damaged: the checksum of its graph is wrong");
+  description_ = decode_table(table);
+
+  offset += std::ssize(table);
+  int64_t largest = 0;
+  for (const StoredArray& array : description_.arrays) {
+    require(array.type.bytes() <= end - offset, "it is cut short");
+    offsets_.push_back(std::exchange(offset, offset + array.type.bytes()));
+    largest = std::max(largest, array.type.bytes());
+  }
+  require(offset == end, "it is damaged: {} bytes follow its end", end - offset);
+  const Storage room(largest);
+  for (int64_t i = 0; i < std::ssize(offsets_); ++i) read_checked(i, room.memory());
+}
+
+void ModelFile::read_checked(int64_t index, void* target) const {
+  const auto& [type, checksum] = description_.arrays[index];
+  read(offsets_[index], target, type.bytes());
+  const std::string_view bytes(static_cast<const char*>(target), type.bytes());
+  require(io::checksum(bytes) == checksum, "it is damaged: the checksum of its array {} is wrong", index);
+  require(type.dtype != DType::boolean || bytes.find_first_not_of({"\0\1", 2}) == bytes.npos,
+          "it is damaged: its array {} has booleans other than 0 and 1", index);
+}
+
+Tensor ModelFile::read_array(int64_t index) const {
+  const TensorType& type = description_.arrays[index].type;
+  Tensor array = Tensor::empty(Layout::dense(type.shape), type.dtype);
+  blaming(culprit_.c_str(), [&] { read_checked(index, array.base); });
+  return array;
+}
+
+}  // namespace nbla::deploy
