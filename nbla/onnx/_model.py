@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, defs
 
 import nbla.functions as F
-from nbla._core import NdArray, Variable, forward_all
+from nbla._core import NdArray, Variable, forward_all, get_auto_forward
 from nbla._files import FormatError, Target, reading
 from nbla._network import DECLARES_DTYPE
 from nbla.onnx._graph import Graph
@@ -175,7 +175,7 @@ class Model:
         sizes: Mapping[str, int] | None = None,
         values: Mapping[str, ArrayLike] | None = None,
     ) -> Graph:
-        """Build a new graph for fixed shapes.
+        """Build a new graph for fixed shapes. Under `nbla.auto_forward` it is computed as well.
 
         Args:
             inputs: By name, a shape or a Variable to build on. Any other input gets its declared shape.
@@ -200,11 +200,13 @@ class Model:
             ):
                 variable.data.cast(dtype)
             variables[name], tensors[name] = variable, Tensor.typed(dtype, variable)
-        names, trace = self._output_names(outputs), Trace(variables.values(), have_values=False)
+        names, trace = self._output_names(outputs), Trace(variables.values(), have_values=get_auto_forward())
         with self._lock:
             results = self._trace(trace, tensors, names)
         with trace.active():
             roots = {name: _as_output(y) for name, y in zip(names, results, strict=True)}
+        for y in roots.values() if get_auto_forward() else ():
+            trace.compute(y)
         return Graph(variables, roots, self._parameters)
 
     def _declared_shape(self, name: str, sizes: Mapping[str, int]) -> list[int]:

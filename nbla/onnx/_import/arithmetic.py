@@ -28,8 +28,8 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         return Constant(x.array, dtype)
     if dtype == BOOL:
         return negate(equal(x, 0))
-    if dtype == FLOAT32:  # Any function rounds its input.
-        return Tensor(dtype, x.variable * 1 if x.is_wide else x.variable)
+    if dtype == FLOAT32:  # Any function converts its input.
+        return Tensor(dtype, x.variable if x.is_float and not x.is_wide else x.variable * 1)
     if dtype == FLOAT64 and not x.is_wide:
         return Tensor(dtype, x.variable)
     if dtype in dtypes.LIMITS and x.dtype in NARROW_FLOATS:

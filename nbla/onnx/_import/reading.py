@@ -31,14 +31,14 @@ from nbla.onnx._import.tensor import Constant, Tensor, storable
 
 MAX_DEPTH = 64
 """Of subgraphs and function calls within each other."""
-MAX_NODES = 2_000_000
+MAX_NODES = 1_000_000
 """With each call of a function written out."""
 MAX_SPARSE_ELEMENTS = 2**30
 
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization", "InstanceNormalization"}
 _WEIGHT_NAMES = ("weight", "bias", "gamma", "beta")
-# The inputs of these ops, from this one on, are not for training.
-_SETTINGS = {"BatchNormalization": 3, "QuantizeLinear": 1, "DequantizeLinear": 1, "Resize": 1, "Upsample": 1}
+# What these ops read after their first input is a setting, and no weight.
+_WITH_SETTINGS = {"QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul", "Resize", "Upsample"}
 
 Opsets = Mapping[str, int]
 Bindings = Mapping[str, AttributeProto]
@@ -223,11 +223,12 @@ class Reader:
                 self.problems.append(f"initializer {name!r}: {error}")
                 array = np.zeros(0)
             is_weight = name.endswith(_WEIGHT_NAMES) or any(op in _LAYERS for op, _ in readers[name])
-            if array.dtype not in dtypes.FLOATS or array.size <= (0 if is_weight else 1):
+            is_setting = any(op in _WITH_SETTINGS and place > 0 for op, place in readers[name])
+            if array.dtype not in dtypes.FLOATS or is_setting or array.size <= (0 if is_weight else 1):
                 block.initializers[name] = Constant(array)
                 continue
-            is_setting = any(place >= _SETTINGS.get(op, math.inf) for op, place in readers[name])
-            variable = Variable.from_numpy_array(storable(array), need_grad=not is_setting)
+            is_statistic = any(op == "BatchNormalization" and place >= 3 for op, place in readers[name])
+            variable = Variable.from_numpy_array(storable(array), need_grad=not is_statistic)
             self.parameters[self._parameter_name(name)] = variable
             block.initializers[name] = Tensor.typed(array.dtype, variable)
 

@@ -187,6 +187,11 @@ class Constant(Tensor):
         return not self.computes_in_float32
 
 
+def as_tensor(result: Any, dtype: DType) -> Any:
+    """What a converter gave, with a float32 variable standing for ``dtype``."""
+    return Tensor(dtype, result) if isinstance(result, Variable) else result
+
+
 def full(shape: Any, value: Any, dtype: DType) -> Constant:
     if min(shape, default=0) < 0:
         raise ValueError(f"sizes must not be negative, got {list(shape)}")

@@ -16,7 +16,7 @@ from nbla.logger import logger
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.program import Array, Block, DependsOnValues, Node, UnsupportedError
 from nbla.onnx._import.reading import MAX_NODES, Reader
-from nbla.onnx._import.tensor import Constant, Tensor, observer
+from nbla.onnx._import.tensor import Constant, Tensor, as_tensor, observer
 
 Value: TypeAlias = Any
 """A Tensor, a list of them for a sequence, or None for an optional that is empty."""
@@ -201,10 +201,8 @@ class Trace:
         result = converter.function(*inputs, **keywords)
         if result is NotImplemented:
             return None
-        outputs = [
-            Tensor(inputs[0].dtype, y) if isinstance(y, Variable) else y
-            for y in (result if isinstance(result, tuple) else (result,))
-        ]
+        dtype = next((x.dtype for x in inputs if isinstance(x, Tensor)), dtypes.FLOAT32)
+        outputs = [as_tensor(y, dtype) for y in (result if isinstance(result, tuple) else (result,))]
         if converter.foldable and all(x is None or isinstance(x, Constant) for x in inputs):
             return [self._fold(y) for y in outputs]
         return outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -29,6 +30,19 @@ class Window(NamedTuple):
     def reach(self, size: int) -> int:
         """How far the last window goes past the end of an axis of ``size``."""
         return (self.outputs - 1) * self.stride + self.span - self.before - size
+
+    def tap(self, index: int) -> slice:
+        """Where one element of the kernel lies in each window, on the padded axis."""
+        start = index * self.dilation
+        return slice(start, start + (self.outputs - 1) * self.stride + 1, self.stride)
+
+
+def taps(windows: Sequence[Window]) -> list[dict[int, slice]]:
+    """The same for each element of the whole kernel, by axis of the padded input."""
+    choices = [
+        [(axis, window.tap(i)) for i in range(window.kernel)] for axis, window in enumerate(windows, 2)
+    ]
+    return [dict(choice) for choice in itertools.product(*choices)]
 
 
 def per_axis(name: str, given: Sequence[int] | None, count: int, least: int) -> list[int]:

@@ -80,7 +80,7 @@ def gelu(x: Tensor, *, approximate: Literal["none", "tanh"]) -> Any:
     return x * (unary("Erf", x * math.sqrt(0.5)) + 1) * 0.5
 
 
-def _along_one_axis(op: str, x: Tensor, axis: int) -> Tensor:
+def along_one_axis(op: str, x: Tensor, axis: int) -> Tensor:
     if x.size == 0:
         return x
     if op == "Hardmax":
@@ -102,7 +102,7 @@ def _along_one_axis(op: str, x: Tensor, axis: int) -> Tensor:
 def softmax(x: Tensor, *, axis: int, node: Node) -> Tensor:
     axis = x.axis(axis)
     if node.opset >= 13 or axis == x.ndim - 1:
-        return _along_one_axis(node.op, x, axis)
+        return along_one_axis(node.op, x, axis)
     # Older opsets take all the axes from that one on together.
     rows = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    return reshape(_along_one_axis(node.op, rows, axis), x.shape)
+    return reshape(along_one_axis(node.op, rows, axis), x.shape)

@@ -15,17 +15,24 @@ from nbla.onnx._import.registry import converter
 from nbla.onnx._import.tensor import Constant, Tensor, full, integers, scalar
 from nbla.onnx._import.tracing import Run, Value
 
+_MOST_MASKED_STEPS = 10_000
+
+
+def _choose(condition: Tensor, if_true: Sequence[Value], if_false: Sequence[Value]) -> list[Tensor]:
+    pairs = list(zip(if_true, if_false, strict=True))
+    for a, b in pairs:
+        if not (isinstance(a, Tensor) and isinstance(b, Tensor) and (a.dtype, a.shape) == (b.dtype, b.shape)):
+            raise DependsOnValues
+    return [where(reshape(condition, ()), a, b) for a, b in pairs]
+
 
 @converter("If", foldable=False)
 def branch(condition: Tensor, *, then_branch: Block, else_branch: Block, run: Run) -> tuple[Value, ...]:
     try:
         chosen = then_branch if scalar(condition) else else_branch
     except DependsOnValues:
-        # A graph for any values has both branches, if their results are alike.
-        pairs = list(zip(run(then_branch, []), run(else_branch, []), strict=True))
-        if not all(isinstance(a, Tensor) and (a.dtype, a.shape) == (b.dtype, b.shape) for a, b in pairs):
-            raise
-        return tuple(where(reshape(condition, ()), a, b) for a, b in pairs)
+        # A graph for any values has both branches.
+        return tuple(_choose(condition, run(then_branch, []), run(else_branch, [])))
     return tuple(run(chosen, []))
 
 
@@ -49,7 +56,18 @@ def loop(
     limit = np.inf if trips is None else scalar(trips)
     state, steps = list(initial), list[list[Tensor]]()
     going = Constant(True) if condition is None else condition
-    while len(steps) < limit and (condition is None or scalar(going)):
+    while len(steps) < limit:
+        try:
+            if condition is not None and not scalar(going):
+                break
+        except DependsOnValues:
+            # A graph for any values takes every step, and keeps the old state once the condition has failed.
+            if limit > _MOST_MASKED_STEPS or len(body.outputs) > 1 + len(state):
+                raise
+            given = [going, *state]
+            going, *state = _choose(going, run(body, [Constant(len(steps), INT64), *given]), given)
+            steps.append([])
+            continue
         going, *results = run(body, [Constant(len(steps), INT64), going, *state])
         state = results[: len(state)]
         steps.append(results[len(state) :])

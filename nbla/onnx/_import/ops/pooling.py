@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -17,13 +16,7 @@ from nbla.onnx._import.movement import cut, reshape, scatter
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.tensor import Constant, Tensor, full, integers
-from nbla.onnx._import.window import AutoPad, Sizes, Window, even_padding, padded, per_axis, slide
-
-
-def _tap(window: Window, index: int) -> slice:
-    """Where one element of the kernel lies in each window."""
-    start = index * window.dilation
-    return slice(start, start + (window.outputs - 1) * window.stride + 1, window.stride)
+from nbla.onnx._import.window import AutoPad, Sizes, Window, even_padding, padded, per_axis, slide, taps
 
 
 def _has_kernel(x: Tensor, windows: Sequence[Window]) -> bool:
@@ -46,8 +39,8 @@ def _pool(function: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
         return _by_kernel(F.sum_pooling if function == "Add2" else F.max_pooling, x, windows, padding)
     x = padded(x, windows, filler)
     for axis, window in enumerate(windows, 2):
-        taps = [cut(x, {axis: _tap(window, index)}) for index in range(window.kernel)]
-        x = functools.reduce(functools.partial(combine, function), taps)
+        terms = [cut(x, {axis: window.tap(index)}) for index in range(window.kernel)]
+        x = functools.reduce(functools.partial(combine, function), terms)
     return x
 
 
@@ -57,10 +50,7 @@ def _positions_of(peaks: Tensor, x: Tensor, windows: Sequence[Window], column_ma
     places = np.arange(plane).reshape((1, 1, *x.shape[2:]), order="F" if column_major else "C")
     sources, values = padded(Constant(places), windows, -1), padded(x, windows, neutral("Maximum2", x.dtype))
     found: Tensor = full(peaks.shape, 0, sources.dtype)
-    for taps in reversed(list(itertools.product(*(range(window.kernel) for window in windows)))):
-        key = {
-            axis: _tap(window, tap) for axis, (window, tap) in enumerate(zip(windows, taps, strict=True), 2)
-        }
+    for key in reversed(taps(windows)):
         source = cut(sources, key)
         found = where(source < 0, found, where(equal(cut(values, key), peaks), source, found))
     planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(windows))
