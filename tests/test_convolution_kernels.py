@@ -84,22 +84,22 @@ def check_layer(layer):
 
 # A layer, and the algorithms of its forward pass, data gradient and weight gradient.
 DIRECT, POINTWISE, DEPTHWISE = ("direct",) * 3, ("pointwise",) * 3, ("depthwise",) * 3
-WINOGRAD = ("winograd_4x4",) * 3
+WINOGRAD, PAIRS = ("winograd_4x4",) * 3, ("winograd_4x4_by_2",) * 3
 CASES = {
     "direct-blocks-of-channels": (Layer(2, 270, 150, (9, 11), stride=2), DIRECT),
-    "direct-chunks-of-pixels": (Layer(3, 20, 37, (41, 30), kernel=(2, 5), pad=(0, 3)), DIRECT),
+    "direct-chunks-of-pixels": (Layer(3, 20, 37, (41, 30), kernel=(5, 1), pad=(3, 1)), DIRECT),
     "direct-prefetching": (Layer(4, 40, 17, (130, 121), stride=2), DIRECT),
     "direct-phases-without-taps": (Layer(2, 33, 70, (14, 9), kernel=1, stride=(2, 3), pad=0), DIRECT),
     "direct-dilated-phases": (Layer(2, 17, 18, (23, 19), kernel=4, stride=(2, 4), dilation=(3, 2)), DIRECT),
-    "direct-groups": (Layer(2, 19, 21, (12, 13), kernel=2, group=3), DIRECT),
+    "direct-groups": (Layer(2, 19, 21, (12, 13), kernel=2, stride=(1, 2), group=3), DIRECT),
     "direct-1d": (Layer(2, 18, 20, (2500,), kernel=5, dilation=40, pad=7), DIRECT),
     "direct-3d": (Layer(2, 17, 19, (7, 8, 9), stride=2), DIRECT),
-    "direct-mostly-padding": (Layer(2, 17, 19, (1, 2), kernel=5, pad=6), DIRECT),
+    "direct-mostly-padding": (Layer(2, 17, 19, (1, 2), kernel=5, stride=(1, 5), pad=6), DIRECT),
     "pointwise": (Layer(3, 70, 131, (17, 19), kernel=1, pad=0), POINTWISE),
     "pointwise-partial-sums": (Layer(3, 24, 16, (50, 51), kernel=1, pad=0), POINTWISE),
     "first-layer": (Layer(2, 3, 11, (45, 61), kernel=7, stride=2, pad=3), ("few_inputs", "direct", "direct")),
     "one-input": (Layer(3, 1, 37, (28, 27), kernel=5, pad=2), ("few_inputs", "direct", "direct")),
-    "one-output": (Layer(3, 70, 1, (28, 27), kernel=(2, 4)), ("direct", "few_inputs", "direct")),
+    "one-output": (Layer(3, 70, 1, (9, 7), kernel=(2, 4)), ("direct", "few_inputs", "direct")),
     "one-input-groups": (Layer(2, 1, 18, (9, 30), kernel=4, group=3), ("few_inputs", "direct", "direct")),
     "depthwise": (Layer(2, 1, 1, (21, 75), group=37), DEPTHWISE),
     "depthwise-strided": (Layer(2, 1, 1, (150, 131), stride=2, group=70), DEPTHWISE),
@@ -121,6 +121,14 @@ CASES = {
     "winograd-small-images": (Layer(40, 130, 70, (2, 5)), ("winograd_2x2",) * 3),
     "winograd-1d": (Layer(3, 70, 96, (501,), dilation=2), ("winograd_1x4",) * 3),
     "winograd-along-width": (Layer(2, 64, 96, (9, 39), kernel=(2, 3)), ("winograd_1x4",) * 3),
+    "winograd-wide-window": (Layer(3, 40, 48, (20, 23), kernel=(5, 6), pad=(2, 1)), WINOGRAD),
+    "winograd-wide-dilated": (Layer(3, 48, 48, (31, 36), kernel=5, dilation=(2, 3), pad=4), WINOGRAD),
+    "winograd-strided": (Layer(8, 64, 64, (31, 32), kernel=5, stride=2, pad=2), WINOGRAD),
+    "winograd-pairs": (Layer(8, 48, 64, (31, 32), kernel=4, stride=2), PAIRS),
+    "winograd-pairs-mixed-strides": (Layer(6, 48, 64, (23, 48), kernel=(2, 6), stride=(1, 3)), PAIRS),
+    "winograd-pairs-dilated": (Layer(6, 64, 64, (49, 50), kernel=4, stride=2, dilation=3, pad=4), PAIRS),
+    "winograd-1d-long-window": (Layer(3, 96, 128, (800,), kernel=9, pad=4), ("winograd_1x4",) * 3),
+    "winograd-1d-pairs": (Layer(4, 128, 128, (999,), kernel=2, dilation=4), ("winograd_1x4_by_2",) * 3),
 }
 
 

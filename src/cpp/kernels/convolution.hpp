@@ -27,6 +27,8 @@ NBLA_KERNEL(conv_workspace, int64_t(const Conv& conv, ConvPass pass, bool packed
 
 // Weights that serve many calls are worth packing once.
 NBLA_KERNEL(conv_packed_floats, int64_t(const Conv& conv, ConvPass pass));
+// Tells apart the ways in which images of different sizes want the same weights packed.
+NBLA_KERNEL(conv_packed_format, int64_t(const Conv& conv, ConvPass pass));
 NBLA_KERNEL(conv_pack, void(const Conv& conv, ConvPass pass, const float* weights, float* packed));
 
 // Each overwrites all of its result. The data gradient is also the forward pass of a deconvolution.

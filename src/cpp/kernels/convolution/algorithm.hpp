@@ -15,6 +15,7 @@ struct ConvAlgorithm {
   Cost (*cost)(const Mapping& mapping);
   int64_t (*workspace_floats)(const Mapping& mapping);
   int64_t (*packed_floats)(const Mapping& mapping);
+  int64_t (*packed_format)(const Mapping& mapping) = nullptr;  // if it depends on the images; below 2^48
   void (*pack)(const Mapping& mapping, const float* weights, float* packed);
   void (*run)(const Mapping& mapping, const float* source, ConvWeights weights, float* target,
               const Epilogue& epilogue, float* workspace);
@@ -27,9 +28,11 @@ struct WeightGradientAlgorithm {
   void (*run)(const Mapping& mapping, const float* x, const float* dy, float* dw, float* workspace);
 };
 
-extern const ConvAlgorithm pointwise, direct, few_inputs, depthwise, winograd_4x4, winograd_2x2, winograd_1x4;
+extern const ConvAlgorithm pointwise, direct, few_inputs, depthwise, winograd_4x4, winograd_2x2, winograd_1x4,
+    winograd_4x4_by_2, winograd_1x4_by_2;
 extern const WeightGradientAlgorithm pointwise_gradient, direct_gradient, depthwise_gradient,
-    winograd_4x4_gradient, winograd_2x2_gradient, winograd_1x4_gradient;
+    winograd_4x4_gradient, winograd_2x2_gradient, winograd_1x4_gradient, winograd_4x4_by_2_gradient,
+    winograd_1x4_by_2_gradient;
 
 // The one that runs, and whose format packed weights have.
 const ConvAlgorithm& algorithm_for(const Mapping& mapping);

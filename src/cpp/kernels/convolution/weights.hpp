@@ -40,6 +40,8 @@ constexpr ConvAlgorithm with_weight_blocks(const char* name, decltype(ConvAlgori
       .cost = cost,
       .workspace_floats = [](const Mapping&) { return int64_t{0}; },
       .packed_floats = [](const Mapping& m) { return blocks(m).packed_floats(); },
+      .packed_format =
+          [](const Mapping& m) { return blocks(m).depth * (widest_panel + 1) + blocks(m).width; },
       .pack = [](const Mapping& m, const float* weights, float* packed) { blocks(m).pack(weights, packed); },
       .run = run,
   };

@@ -1,6 +1,6 @@
 // Winograd convolution, forward and for the data gradient, over cache-sized blocks of tiles.
 //
-// Transformed weights are up to four times the size of the originals, and making them is faster than fetching
+// Transformed weights are several times the size of the originals, and making them is faster than fetching
 // them from memory. So they are never stored between calls. If many tiles use them, they are made once and
 // shared through the workspace, a slab of output channels at a time. Otherwise each task makes its own, a
 // block at a time, in its cache.
@@ -14,15 +14,29 @@ namespace {
 // The workspace is bounded, but each slab transforms the image again, so it must not be narrow.
 constexpr int64_t most_shared_floats = 5 << 18, least_slab = 128;
 
+// What the phases share, so that one packing of the weights serves them all.
+struct Extent {
+  Extent(const Mapping& m, const TileKind& kind) {
+    for (int64_t phase = 0; phase < m.phase_count(); ++phase) {
+      const Tiling tiling(m, kind, phase);
+      pieces = greater(pieces, tiling.pieces);
+      tiles = greater(tiles, tiling.count);
+    }
+  }
+
+  int64_t pieces = 0, tiles = 0;  // the most in any phase
+};
+
+// One phase.
 class Winograd {
  public:
-  Winograd(const Mapping& m, const TileKind& kind)
-      : m_(m), kind_(kind), tiling_(m, kind), blocks_{m, 0, panel_width(m.outputs)} {
-    const int64_t per_input = kind.points * tiling_.outer_taps, width = blocks_.width;
+  Winograd(const Mapping& m, const TileKind& kind, const Extent& extent, int64_t phase)
+      : m_(m), kind_(kind), tiling_(m, kind, phase), blocks_{m, 0, panel_width(m.outputs)} {
+    const int64_t per_input = kind.points * extent.pieces, width = blocks_.width;
     const int64_t per_output = m.conv.groups * m.inputs * per_input, outputs = round_up(m.outputs, width);
     const int64_t widest_slab = most_shared_floats / per_output / width * width;
     shared_ = widest_slab >= lesser(outputs, least_slab) &&
-              tiling_.count > (per_output * outputs <= 3 * l2_floats() ? 2 : 4) * row_unit;
+              extent.tiles > (per_output * outputs <= 3 * l2_floats() ? 2 : 4) * row_unit;
     slab_ = shared_ ? even_block(m.outputs, widest_slab, width) : outputs;
 
     const int64_t block_rows = (shared_ ? 256 : 32) * 36;  // over all points
@@ -37,14 +51,16 @@ class Winograd {
   }
 
   Cost cost() const {
-    const double tiles = tiling_.count, depth = m_.inputs * tiling_.outer_taps;
-    const double input_vectors = tiling_.outer_taps * ceil_div(m_.inputs, lanes),
+    const double tiles = tiling_.count, depth = m_.inputs * tiling_.pieces;
+    const double input_vectors = tiling_.pieces * ceil_div(m_.inputs, lanes),
                  output_vectors = ceil_div(m_.outputs, lanes);
     const double products = (tiles + 1) * kind_.points * output_vectors * (0.55 * depth + 2 * block_count());
     const double transforms =
-        tiles * (input_vectors * ceil_div(m_.outputs, most_outputs_) + output_vectors + 1);
+        tiles * (input_vectors * ceil_div(m_.outputs, most_outputs_) + output_vectors + tiling_.pieces);
     const double weights = depth * output_vectors * (shared_ ? 2 : ceil_div(tiling_.count, most_tiles_));
-    return m_.conv.groups * (products + (transforms + 0.85 * weights) * tiling_.transform_cost());
+    const double for_pieces = tiling_.has_wide_window() ? 1.15 : 1;  // their weights crowd the cache
+    return for_pieces * m_.conv.groups *
+           (products + (transforms + 0.85 * weights) * tiling_.transform_cost());
   }
 
   const WeightBlocks& blocks() const { return blocks_; }
@@ -58,7 +74,7 @@ class Winograd {
       const Outputs rectangles{.count = m_.conv.groups,
                                .rows = tiling_.count,
                                .columns = slab.size(),
-                               .depth = m_.inputs * tiling_.outer_taps * kind_.points,
+                               .depth = m_.inputs * tiling_.pieces * kind_.points,
                                .column_unit = blocks_.width,
                                .most_columns = round_up(most_outputs_, blocks_.width),
                                .extra_rows = 4};
@@ -91,7 +107,7 @@ class Winograd {
   int64_t sum_columns(int64_t outputs) const { return one_block() ? blocks_.width : outputs; }
 
   PointMatrices weight_shape() const {
-    return PointMatrices::shaped(kind_.points, tiling_.outer_taps * blocks_.depth, blocks_.width);
+    return PointMatrices::shaped(kind_.points, tiling_.pieces * blocks_.depth, blocks_.width);
   }
   int64_t shared_offset(int64_t group, int64_t block, int64_t panel) const {
     return ((group * block_count() + block) * panel_count() + panel) * weight_shape().floats;
@@ -99,15 +115,16 @@ class Winograd {
 
   // One panel of one block.
   void transform_weights(ConvWeights weights, int64_t group, Range inputs, int64_t output, float* to) const {
-    const Scratch buffer(weights.packed ? 0 : 4 * blocks_.buffer_floats(1)), offsets(8 * m_.taps);
+    const Scratch buffer(weights.packed ? 0 : 4 * blocks_.buffer_floats(1)),
+        offsets(8 * tiling_.pieces * kind_.taps);
     const Range outputs{output, lesser(m_.outputs, output + blocks_.width)};
     const Panels panel = blocks_.fetch(weights, group, inputs, outputs, buffer.as<float>());
     const int64_t count = inputs.size() * blocks_.width;
-    list_window_taps(m_.conv, tiling_.phase, count, offsets.as<int64_t>());
+    tiling_.list_taps(count, offsets.as<int64_t>());
     PointMatrices points = weight_shape();
-    for (int64_t outer = 0; outer < tiling_.outer_taps; ++outer) {
-      points.data = to + outer * count;
-      kind_.weights(panel.data, offsets.as<int64_t>() + outer * kind_.taps, count, points);
+    for (int64_t piece = 0; piece < tiling_.pieces; ++piece) {
+      points.data = to + piece * count;
+      kind_.weights(panel.data, offsets.as<int64_t>() + piece * kind_.taps, count, points);
     }
   }
 
@@ -135,7 +152,7 @@ class Winograd {
   void run_task(const Task& task, Range all_tiles) const {
     const int64_t step =
         even_block(all_tiles.size(), most_tiles_, all_tiles.size() > 4 * most_tiles_ ? 6 : 1);
-    Buffers buffers{PointMatrices::shaped(kind_.points, step, tiling_.outer_taps * blocks_.depth),
+    Buffers buffers{PointMatrices::shaped(kind_.points, step, tiling_.pieces * blocks_.depth),
                     PointMatrices::shaped(kind_.points, step, blocks_.width), weight_shape()};
     const int64_t sum_floats =
         ceil_div(sum_columns(task.outputs.size()), blocks_.width) * buffers.sums.floats;
@@ -210,7 +227,7 @@ class Winograd {
 
   void multiply_points(PointMatrices rows, PointMatrices weights, PointMatrices sums, int64_t tiles,
                        int64_t columns, Range inputs, Prefetcher& prefetcher) const {
-    const int64_t depth = tiling_.outer_taps * inputs.size(), width = blocks_.width;
+    const int64_t depth = tiling_.pieces * inputs.size(), width = blocks_.width;
     prefetcher.pace(kind_.points * product_work(tiles, columns, depth));
     for (int64_t p = 0; p < kind_.points; ++p) {
       multiply({.rows = tiles,
@@ -237,20 +254,38 @@ class Winograd {
 
 template <const TileKind& kind>
 struct Entries {
-  static WeightBlocks blocks(const Mapping& m) { return Winograd(m, kind).blocks(); }
-  static Cost cost(const Mapping& m) {
-    return Tiling::suits(m, kind) ? Winograd(m, kind).cost() : unsuitable;
+  template <class Visit>
+  static void for_each_phase(const Mapping& m, Visit visit) {
+    const Extent extent(m, kind);
+    for (int64_t phase = 0; phase < m.phase_count(); ++phase) visit(Winograd(m, kind, extent, phase));
   }
+
+  static WeightBlocks blocks(const Mapping& m) { return Winograd(m, kind, {m, kind}, 0).blocks(); }
+
+  static Cost cost(const Mapping& m) {
+    if (!Tiling::suits(m, kind)) return unsuitable;
+    Cost total = 0;
+    for_each_phase(m, [&](const Winograd& phase) { total += phase.cost(); });
+    return total;
+  }
+
+  static int64_t workspace_floats(const Mapping& m) {
+    int64_t most = 0;
+    for_each_phase(m, [&](const Winograd& phase) { most = greater(most, phase.workspace_floats()); });
+    return most;
+  }
+
   static void run(const Mapping& m, const float* source, ConvWeights weights, float* target,
                   const Epilogue& epilogue, float* workspace) {
-    Winograd(m, kind).run(source, weights, target, epilogue, workspace);
+    for_each_phase(m,
+                   [&](const Winograd& phase) { phase.run(source, weights, target, epilogue, workspace); });
   }
 };
 
 template <const TileKind& kind, class Of = Entries<kind>>
 constexpr ConvAlgorithm algorithm(const char* name) {
   ConvAlgorithm result = with_weight_blocks<Of::blocks>(name, Of::cost, Of::run);
-  result.workspace_floats = [](const Mapping& m) { return Winograd(m, kind).workspace_floats(); };
+  result.workspace_floats = Of::workspace_floats;
   return result;
 }
 
@@ -259,5 +294,7 @@ constexpr ConvAlgorithm algorithm(const char* name) {
 constinit const ConvAlgorithm winograd_4x4 = algorithm<tiles_4x4>("conv_winograd_4x4");
 constinit const ConvAlgorithm winograd_2x2 = algorithm<tiles_2x2>("conv_winograd_2x2");
 constinit const ConvAlgorithm winograd_1x4 = algorithm<tiles_1x4>("conv_winograd_1x4");
+constinit const ConvAlgorithm winograd_4x4_by_2 = algorithm<tiles_4x4_by_2>("conv_winograd_4x4_by_2");
+constinit const ConvAlgorithm winograd_1x4_by_2 = algorithm<tiles_1x4_by_2>("conv_winograd_1x4_by_2");
 
 }  // namespace nbla::kernels::NBLA_ISA

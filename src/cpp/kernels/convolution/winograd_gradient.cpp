@@ -12,9 +12,9 @@ class WinogradGradient {
   WinogradGradient(const Mapping& m, const TileKind& kind) : m_(m), kind_(kind), tiling_(m, kind) {
     const int64_t scale = kind.points <= 16 ? 2 : 1;
     most_outputs_ = 64 * scale;
-    most_inputs_ = greater(lanes, 64 / tiling_.outer_taps / lanes * lanes);
+    most_inputs_ = greater(lanes, 64 / tiling_.pieces / lanes * lanes);
     const int64_t rows = lesser(m.outputs, most_outputs_),
-                  columns = tiling_.outer_taps * lesser(m.inputs, most_inputs_);
+                  columns = tiling_.pieces * lesser(m.inputs, most_inputs_);
     // Sums that stay in the cache beside short blocks of tiles want those; larger ones are visited seldom.
     const bool small = kind.points * rows * columns <= l2_floats() / 4;
     most_tiles_ = small ? bounded(l2_floats() / 4 / kind.points / (rows + columns), 32, 64) : 64;
@@ -27,12 +27,13 @@ class WinogradGradient {
 
   Cost cost() const {
     const double tiles = tiling_.count, output_vectors = ceil_div(m_.outputs, lanes);
-    const double input_vectors = tiling_.outer_taps * ceil_div(m_.inputs, lanes);
+    const double input_vectors = tiling_.pieces * ceil_div(m_.inputs, lanes);
     const double products = 0.62 * (tiles + 1) * kind_.points * m_.outputs * input_vectors;
     const double transforms = tiles * (input_vectors * ceil_div(m_.outputs, most_outputs_) +
-                                       (output_vectors + 1) * ceil_div(m_.inputs, most_inputs_));
+                                       (output_vectors + tiling_.pieces) * ceil_div(m_.inputs, most_inputs_));
     const double weights = parts() * m_.outputs * input_vectors;
-    return m_.conv.groups * (products + (transforms + 1.1 * weights) * tiling_.transform_cost());
+    const double for_pieces = tiling_.has_wide_window() ? 1.25 : 1;  // a task then has few inputs
+    return for_pieces * m_.conv.groups * (products + (transforms + 1.1 * weights) * tiling_.transform_cost());
   }
 
   void run(const float* x, const float* dy, float* dw, float* workspace) const {
@@ -41,7 +42,7 @@ class WinogradGradient {
         .count = m_.conv.groups * partials.count(),
         .rows = ceil_div(m_.outputs, lanes),
         .columns = m_.inputs,
-        .depth = tiling_.count / partials.count() * kind_.points * tiling_.outer_taps * lanes,
+        .depth = tiling_.count / partials.count() * kind_.points * tiling_.pieces * lanes,
         .column_unit = lesser(most_inputs_, panel_width(m_.inputs)),
         .most_columns = most_inputs_,
         .most_rows = most_outputs_ / lanes,
@@ -57,8 +58,7 @@ class WinogradGradient {
   void run_task(const float* x, const float* dy, const PartialWeights& partials, int64_t part, int64_t group,
                 Range outputs, Range inputs) const {
     const Range all_tiles = piece(tiling_.count, partials.count(), part);
-    const int64_t step = even_block(all_tiles.size(), most_tiles_),
-                  columns = tiling_.outer_taps * inputs.size();
+    const int64_t step = even_block(all_tiles.size(), most_tiles_), columns = tiling_.pieces * inputs.size();
     PointMatrices a = PointMatrices::shaped(kind_.points, step, outputs.size()),
                   b = PointMatrices::shaped(kind_.points, step, columns);
     PointMatrices sums = PointMatrices::shaped(kind_.points, outputs.size(), columns);
@@ -106,10 +106,12 @@ class WinogradGradient {
     }
 
     float* taps = sums.end();
+    int64_t* tap_offsets = tables.as<int64_t>();
+    tiling_.list_taps(inputs.size(), tap_offsets);
     for (int64_t row = 0; row < outputs.size(); ++row) {
-      for (int64_t outer = 0; outer < tiling_.outer_taps; ++outer) {
-        kind_.weight_gradients({sums.data + row * sums.row + outer * inputs.size(), sums.point, 0},
-                               inputs.size(), taps + outer * kind_.taps * inputs.size(), inputs.size());
+      for (int64_t piece = 0; piece < tiling_.pieces; ++piece) {
+        kind_.weight_gradients({sums.data + row * sums.row + piece * inputs.size(), sums.point, 0},
+                               inputs.size(), taps, tap_offsets + piece * kind_.taps);
       }
       partials.store(part, channel + row, inputs, taps, inputs.size());
     }
@@ -143,5 +145,9 @@ constinit const WeightGradientAlgorithm winograd_2x2_gradient =
     algorithm<tiles_2x2>("conv_weight_winograd_2x2");
 constinit const WeightGradientAlgorithm winograd_1x4_gradient =
     algorithm<tiles_1x4>("conv_weight_winograd_1x4");
+constinit const WeightGradientAlgorithm winograd_4x4_by_2_gradient =
+    algorithm<tiles_4x4_by_2>("conv_weight_winograd_4x4_by_2");
+constinit const WeightGradientAlgorithm winograd_1x4_by_2_gradient =
+    algorithm<tiles_1x4_by_2>("conv_weight_winograd_1x4_by_2");
 
 }  // namespace nbla::kernels::NBLA_ISA

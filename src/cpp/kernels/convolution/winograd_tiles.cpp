@@ -60,7 +60,9 @@ void transform_weights(const float* from, const int64_t* tap_offsets, int64_t co
   for (int64_t i = 0; i < count; i += lanes) {
     float* point = to.data + i;
     Tile::template apply<Transform::weights>(
-        [&](int tap) NBLA_INLINE_LAMBDA { return Vec::load(from + tap_offsets[tap] + i); },
+        [&](int tap) NBLA_INLINE_LAMBDA {
+          return tap_offsets[tap] < 0 ? Vec(0) : Vec::load(from + tap_offsets[tap] + i);
+        },
         [&](int, Vec value) NBLA_INLINE_LAMBDA {
           value.store(point);
           point += to.point;
@@ -69,18 +71,21 @@ void transform_weights(const float* from, const int64_t* tap_offsets, int64_t co
 }
 
 template <class Tile>
-void transform_weight_gradients(PointMatrices from, int64_t count, float* to, int64_t tap_stride) {
+void transform_weight_gradients(PointMatrices from, int64_t count, float* to, const int64_t* tap_offsets) {
   for (int64_t i = 0; i < count; i += lanes) {
     const int64_t n = lesser(lanes, count - i);
     Tile::template apply<Transform::weight_gradient>(
         [&](int p) NBLA_INLINE_LAMBDA { return Vec::load(from.of(p) + i); },
-        [&](int tap, Vec value) NBLA_INLINE_LAMBDA { value.store(to + tap * tap_stride + i, n); });
+        [&](int tap, Vec value) NBLA_INLINE_LAMBDA {
+          if (tap_offsets[tap] >= 0) value.store(to + tap_offsets[tap] + i, n);
+        });
   }
 }
 
-template <int height, int width, class Tile = TileTransforms<height, width>>
+template <int height, int width, int length, class Tile = TileTransforms<height, width, length>>
 constexpr TileKind tile_kind{height,
                              width,
+                             length,
                              Tile::taps,
                              Tile::points,
                              transform_pixels<Tile, Transform::input, Tile::points>,
@@ -89,23 +94,13 @@ constexpr TileKind tile_kind{height,
                              transform_weights<Tile>,
                              transform_weight_gradients<Tile>};
 
-// Tiles along an axis come in sets of `dilation` that interleave.
-int64_t tile_count(const PhaseAxis& axis, int64_t size) {
-  const int64_t span = size * axis.dilation;
-  return size == 1 ? axis.count
-                   : axis.count / span * axis.dilation + lesser(axis.dilation, axis.count % span);
-}
-NBLA_INLINE int64_t tile_start(const PhaseAxis& axis, int64_t size, int64_t tile) {
-  if (size == 1 || axis.dilation == 1) return tile * size;
-  return tile / axis.dilation * size * axis.dilation + tile % axis.dilation;
-}
+int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? a : common_divisor(b, a % b); }
 
-// A dilated grid of pixels in one plane of an image.
-struct GridAxis {
-  int64_t first, step, count, size;
-};
-NBLA_INLINE int64_t* locate_grid(int64_t plane, bool inside, GridAxis y, GridAxis x, int64_t channels,
+// A grid of pixels in one plane of an image.
+NBLA_INLINE int64_t* locate_grid(int64_t image, GridAxis z, GridAxis y, GridAxis x, int64_t channels,
                                  int64_t* table) {
+  const int64_t plane = image * z.size + z.first;
+  const bool inside = z.first >= 0 && z.first < z.size;
   for (int64_t i = 0, row = y.first; i < y.count; ++i, row += y.step) {
     const uint64_t width = inside && row >= 0 && row < y.size ? x.size : 0;
     const int64_t line = (plane * y.size + row) * x.size;
@@ -120,8 +115,9 @@ NBLA_INLINE int64_t* locate_grid(int64_t plane, bool inside, GridAxis y, GridAxi
 
 }  // namespace
 
-constinit const TileKind tiles_4x4 = tile_kind<4, 4>, tiles_2x2 = tile_kind<2, 2>,
-                         tiles_1x4 = tile_kind<1, 4>;
+constinit const TileKind tiles_4x4 = tile_kind<4, 4, 3>, tiles_2x2 = tile_kind<2, 2, 3>,
+                         tiles_1x4 = tile_kind<1, 4, 3>, tiles_4x4_by_2 = tile_kind<4, 4, 2>,
+                         tiles_1x4_by_2 = tile_kind<1, 4, 2>;
 
 Region region_of(TilePixels pixels, const float* image, int64_t floats, int64_t channels) {
   if (pixels.tiles == 0) return {};
@@ -134,36 +130,81 @@ Region region_of(TilePixels pixels, const float* image, int64_t floats, int64_t 
   return {image + first, floats, (last - first) / channels + 1, channels};
 }
 
-bool Tiling::suits(const Mapping& mapping, const TileKind& kind) {
-  const auto& [z, y, x] = mapping.conv.axes;
-  constexpr int64_t most_outer_taps = 9;
-  return z.stride == 1 && y.stride == 1 && x.stride == 1 && x.taps == 3 &&
-         (kind.height == 1 || y.taps == 3) && mapping.taps <= most_outer_taps * kind.taps;
+TiledAxis::TiledAxis(const PhaseAxis& axis, int64_t size, int64_t length)
+    : axis_(axis), size_(size), length_(size == 1 ? 1 : length) {
+  if (size > 1 && axis.taps > 1) {
+    const int64_t common = common_divisor(axis.dilation, axis.stride);
+    tap_gap_ = axis.stride / common;
+    position_gap_ = axis.dilation / common;
+  }
+  for (int64_t set = 0; set < axis.taps && pieces_ <= most_pieces; set += length_ * tap_gap_) {
+    for (int64_t tap = set; tap < lesser(axis.taps, set + tap_gap_) && pieces_ <= most_pieces; ++tap)
+      first_taps_[pieces_++] = tap;
+  }
 }
 
-Tiling::Tiling(const Mapping& mapping, const TileKind& kind)
+int64_t TiledAxis::tiles() const {
+  const int64_t span = size_ * position_gap_;
+  return axis_.count / span * position_gap_ + lesser(position_gap_, axis_.count % span);
+}
+
+int64_t TiledAxis::window_tap(int64_t piece, int64_t tap) const {
+  const int64_t in_phase = first_taps_[piece] + tap * tap_gap_;
+  return in_phase < axis_.taps ? axis_.first_tap + in_phase * axis_.tap_step : -1;
+}
+
+bool Tiling::suits(const Mapping& mapping, const TileKind& kind) {
+  constexpr int64_t most_phases = 16;
+  // Neighbouring windows must overlap, by more than a shorter piece would make use of.
+  const auto overlaps = [&](const WindowAxis& axis) { return axis.taps > (kind.length - 1) * axis.stride; };
+  const auto& [z, y, x] = mapping.conv.axes;
+  if (!overlaps(x) || (kind.height > 1 && !overlaps(y)) || mapping.phase_count() > most_phases) return false;
+  for (int64_t phase = 0; phase < mapping.phase_count(); ++phase) {
+    const int64_t pieces = Tiling(mapping, kind, phase).pieces;
+    if (pieces == 0 || pieces > most_pieces) return false;
+  }
+  return true;
+}
+
+Tiling::Tiling(const Mapping& mapping, const TileKind& kind, int64_t phase)
     : mapping(mapping),
       kind(kind),
-      phase(mapping.phase(0)),
-      outer_taps(mapping.taps / kind.taps),
-      grid_(phase) {
-  grid_.axes[1].count = tile_count(phase.axes[1], kind.height);
-  grid_.axes[2].count = tile_count(phase.axes[2], kind.width);
+      grid_(mapping.phase(phase)),
+      z_(grid_.axes[0], 1, 1),
+      y_(grid_.axes[1], kind.height, kind.length),
+      x_(grid_.axes[2], kind.width, kind.length) {
+  grid_.axes[1].count = y_.tiles();
+  grid_.axes[2].count = x_.tiles();
+  pieces = z_.pieces() * y_.pieces() * x_.pieces();
   count = mapping.conv.batch * grid_.pixels();
 }
 
+void Tiling::list_taps(int64_t scale, int64_t* taps) const {
+  const int64_t height = mapping.conv.axes[1].taps, width = mapping.conv.axes[2].taps;
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    const int64_t z = z_.window_tap(piece / x_.pieces() / y_.pieces(), 0);
+    for (int64_t v = 0; v < y_.length(); ++v) {
+      const int64_t y = y_.window_tap(piece / x_.pieces() % y_.pieces(), v);
+      for (int64_t w = 0; w < x_.length(); ++w) {
+        const int64_t x = x_.window_tap(piece % x_.pieces(), w);
+        *taps++ = y < 0 || x < 0 ? -1 : ((z * height + y) * width + x) * scale;
+      }
+    }
+  }
+}
+
 TilePixels Tiling::locate_sources(Range tiles, int64_t* table) const {
-  const PhaseAxis z = phase.axes[0], y = phase.axes[1], x = phase.axes[2];
   int64_t* next = table;
   for_each_run(grid_, tiles, [&](const PixelRun& run) {
-    const GridAxis rows{y.origin + tile_start(y, kind.height, run.y), y.dilation, kind.height + y.taps - 1,
-                        y.sources};
     for (int64_t tile = run.x.begin; tile < run.x.end; ++tile) {
-      const GridAxis columns{x.origin + tile_start(x, kind.width, tile), x.dilation, kind.width + 2,
-                             x.sources};
-      for (int64_t u = 0, plane = z.origin + run.z; u < z.taps; ++u, plane += z.dilation) {
-        next = locate_grid(run.image * z.sources + plane, plane >= 0 && plane < z.sources, rows, columns,
-                           mapping.source_channels, next);
+      for (int64_t u = 0; u < z_.pieces(); ++u) {
+        const GridAxis z = z_.sources(run.z, u);
+        for (int64_t v = 0; v < y_.pieces(); ++v) {
+          for (int64_t w = 0; w < x_.pieces(); ++w) {
+            next = locate_grid(run.image, z, y_.sources(run.y, v), x_.sources(tile, w),
+                               mapping.source_channels, next);
+          }
+        }
       }
     }
   });
@@ -171,31 +212,28 @@ TilePixels Tiling::locate_sources(Range tiles, int64_t* table) const {
 }
 
 TilePixels Tiling::locate_targets(Range tiles, int64_t* table) const {
-  const PhaseAxis z = phase.axes[0], y = phase.axes[1], x = phase.axes[2];
   int64_t* next = table;
   for_each_run(grid_, tiles, [&](const PixelRun& run) {
-    const GridAxis rows{tile_start(y, kind.height, run.y), y.dilation, kind.height, y.targets};
-    for (int64_t tile = run.x.begin; tile < run.x.end; ++tile) {
-      const GridAxis columns{tile_start(x, kind.width, tile), x.dilation, kind.width, x.targets};
-      next = locate_grid(run.image * z.targets + run.z, true, rows, columns, mapping.target_channels, next);
-    }
+    const GridAxis z = z_.targets(run.z), y = y_.targets(run.y);
+    for (int64_t tile = run.x.begin; tile < run.x.end; ++tile)
+      next = locate_grid(run.image, z, y, x_.targets(tile), mapping.target_channels, next);
   });
   return {table, tiles.size(), kind.height * kind.width};
 }
 
 void Tiling::transform_sources(const float* source, TilePixels pixels, int64_t channels,
                                PointMatrices to) const {
-  if (outer_taps == 1 || channels % lanes == 0) {
-    for (int64_t tap = 0; tap < outer_taps; ++tap, pixels.offsets += kind.points, to.data += channels) {
+  if (pieces == 1 || channels % lanes == 0) {
+    for (int64_t piece = 0; piece < pieces; ++piece, pixels.offsets += kind.points, to.data += channels) {
       kind.inputs(source, pixels, channels, to);
     }
     return;
   }
-  // Each tap overruns into the place of the next, so they go in order of address.
+  // Each piece overruns into the place of the next, so they go in order of address.
   for (int64_t tile = 0; tile < pixels.tiles; ++tile) {
-    for (int64_t tap = 0; tap < outer_taps; ++tap) {
-      kind.inputs(source, {pixels.offsets + tile * pixels.stride + tap * kind.points, 1, 0}, channels,
-                  {to.data + tile * to.row + tap * channels, to.point, to.row});
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      kind.inputs(source, {pixels.offsets + tile * pixels.stride + piece * kind.points, 1, 0}, channels,
+                  {to.data + tile * to.row + piece * channels, to.point, to.row});
     }
   }
 }

@@ -1,5 +1,5 @@
-// Winograd's minimal filtering F(m, 3): m outputs of a 3-tap filter g over m + 2 inputs d, in m + 2 products:
-// y = A^T ((G g) * (B^T d)). The weight gradient is its transpose, dg = G^T ((A dy) * (B^T d)).
+// Winograd's minimal filtering F(m, r): m outputs of an r-tap filter g over m + r - 1 inputs d, in as many
+// products: y = A^T ((G g) * (B^T d)). The weight gradient is its transpose, dg = G^T ((A dy) * (B^T d)).
 #pragma once
 
 #include "kernels/vec.hpp"
@@ -20,12 +20,12 @@ struct Column {
   Vec at[size];
 };
 
-template <int m>
+template <int m, int r>
 struct Filter;
 
 // Leaves an axis alone.
-template <>
-struct Filter<1> {
+template <int r>
+struct Filter<1, r> {
   static constexpr int taps = 1, points = 1;
 
   template <Transform>
@@ -36,7 +36,7 @@ struct Filter<1> {
 
 // Interpolates at 0, 1, -1 and infinity.
 template <>
-struct Filter<2> {
+struct Filter<2, 3> {
   static constexpr int taps = 3, points = 4;
 
   template <Transform transform>
@@ -59,7 +59,7 @@ struct Filter<2> {
 
 // Interpolates at 0, 1, -1, 2, -2 and infinity.
 template <>
-struct Filter<4> {
+struct Filter<4, 3> {
   static constexpr int taps = 3, points = 6;
 
   template <Transform transform>
@@ -90,31 +90,61 @@ struct Filter<4> {
   }
 };
 
-// Tiles of `height` x `width` outputs.
-template <int height, int width>
+// Interpolates at 0, 1, -1, 2 and infinity.
+template <>
+struct Filter<4, 2> {
+  static constexpr int taps = 2, points = 5;
+
+  template <Transform transform>
+  NBLA_INLINE static auto apply(const Vec* v) {
+    constexpr float sixth = 1.0f / 6, third = 1.0f / 3;
+    if constexpr (transform == Transform::input) {
+      const Vec odd = v[3] - v[1];
+      return Column<5>{{fma(v[0] - v[2], 2, odd), fma(v[1], -2, v[3] - v[2]),
+                        fma(v[1], 2, fma(v[2], -3, v[3])), odd, fma(odd, -2, v[4] - v[2])}};
+    } else if constexpr (transform == Transform::weights) {
+      return Column<5>{
+          {v[0] * 0.5f, (v[0] + v[1]) * -0.5f, (v[1] - v[0]) * sixth, fma(v[1], 2, v[0]) * sixth, v[1]}};
+    } else if constexpr (transform == Transform::output) {
+      const Vec even = v[1] + v[2], odd = v[1] - v[2];
+      return Column<4>{{v[0] + even + v[3], fma(v[3], 2, odd), fma(v[3], 4, even), fma(v[3], 8, odd) + v[4]}};
+    } else if constexpr (transform == Transform::output_gradient) {
+      const Vec even = v[0] + v[2], odd = v[1] + v[3];
+      return Column<5>{{v[0], even + odd, even - odd, fma(fma(v[3], 4, v[1]), 2, fma(v[2], 4, v[0])), v[3]}};
+    } else {
+      return Column<2>{{fma(v[0] - v[1], 0.5f, (v[3] - v[2]) * sixth),
+                        fma(v[1], -0.5f, fma(v[2], sixth, fma(v[3], third, v[4])))}};
+    }
+  }
+};
+
+// Tiles of `height` x `width` outputs, for r taps along each axis that is transformed.
+template <int height, int width, int r>
 struct TileTransforms {
-  static constexpr int taps = Filter<height>::taps * Filter<width>::taps;
-  static constexpr int points = Filter<height>::points * Filter<width>::points;
+  using Down = Filter<height, r>;
+  using Across = Filter<width, r>;
+  static constexpr int taps = Down::taps * Across::taps;
+  static constexpr int points = Down::points * Across::points;
 
   // Transforms along both axes. Both load(index) and store(index, vector) count row by row.
   template <Transform transform, class Load, class Store>
   NBLA_INLINE static void apply(Load load, Store store) {
     constexpr int rows = arguments<height>(transform), columns = arguments<width>(transform);
-    constexpr int new_rows = sizeof(Filter<height>::template apply<transform>(nullptr)) / sizeof(Vec);
-    constexpr int new_columns = sizeof(Filter<width>::template apply<transform>(nullptr)) / sizeof(Vec);
+    constexpr int new_rows = sizeof(Down::template apply<transform>(nullptr)) / sizeof(Vec);
+    constexpr int new_columns = sizeof(Across::template apply<transform>(nullptr)) / sizeof(Vec);
     Vec half_done[new_rows][columns];
 #pragma GCC unroll 6
     for (int x = 0; x < columns; ++x) {
       Vec column[rows];
 #pragma GCC unroll 6
       for (int y = 0; y < rows; ++y) column[y] = load(y * columns + x);
-      const auto result = Filter<height>::template apply<transform>(column);
+      const auto result = Down::template apply<transform>(column);
 #pragma GCC unroll 6
       for (int y = 0; y < new_rows; ++y) half_done[y][x] = result.at[y];
     }
 #pragma GCC unroll 6
     for (int y = 0; y < new_rows; ++y) {
-      const auto result = Filter<width>::template apply<transform>(half_done[y]);
+      const auto result = Across::template apply<transform>(half_done[y]);
 #pragma GCC unroll 6
       for (int x = 0; x < new_columns; ++x) store(y * new_columns + x, result.at[x]);
     }
@@ -123,8 +153,8 @@ struct TileTransforms {
  private:
   template <int m>
   static constexpr int arguments(Transform transform) {
-    if (transform == Transform::weights) return Filter<m>::taps;
-    return transform == Transform::output_gradient ? m : Filter<m>::points;
+    if (transform == Transform::weights) return Filter<m, r>::taps;
+    return transform == Transform::output_gradient ? m : Filter<m, r>::points;
   }
 };
 
