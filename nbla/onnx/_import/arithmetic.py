@@ -152,6 +152,13 @@ def absolute(x: Tensor) -> Tensor:
     return x if x.limits[0] >= 0 else maximum(x, -x)
 
 
+def _choice(x: Tensor) -> Any:
+    """A single number becomes a function, since the planner cannot know what a leaf will hold."""
+    if x.is_float and x.array is not None and x.array.size == 1 and not x.is_wide:
+        return F.constant(float(x.array.item()), x.shape)
+    return x.variable
+
+
 def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     a, b = _as_tensors(if_true, if_false)
     dtype = (a if isinstance(if_true, Tensor) else b).dtype
@@ -162,7 +169,7 @@ def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     if a.is_wide or b.is_wide:
         exact = call("TypedSelect", (condition.variable, a.exact, b.exact), dtype.name)
     limits = None if a.is_float else dtypes.union(a.limits, b.limits)
-    return Tensor(dtype, call("Select", (condition.variable, a.variable, b.variable)), exact, limits)
+    return Tensor(dtype, call("Select", (condition.variable, _choice(a), _choice(b))), exact, limits)
 
 
 def neutral(function: str, dtype: DType) -> float:

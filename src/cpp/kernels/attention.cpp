@@ -127,6 +127,11 @@ void forward_rows(const Attention& a, int64_t head, Range queries, Rows<float> y
       log_sums[first + i] = fold_lanes(top, [](Vec x, Vec low) { return at_least(x, low); });
     }
     for (int64_t i = 0; i < count; ++i) sums[i] = exponentiate(scores.rows[i], a.keys, log_sums[first + i]);
+    for (int64_t i = 0; a.zeroes_nan && i < count; ++i) {
+      if (!__builtin_isnan(sums[i])) continue;
+      __builtin_memset(scores.rows[i], 0, 4 * a.keys);
+      sums[i] = 1;
+    }
     for_each_vector(count, [&](int64_t i, int64_t n) {
       (Vec::load(log_sums + first + i, n) + log(Vec::load(sums + i, n))).store(log_sums + first + i, n);
     });

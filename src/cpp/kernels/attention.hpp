@@ -19,6 +19,7 @@ struct Attention {
   float scale;
   Heads<const float> q, k, v;
   Heads<const float> mask;  // (queries, keys), with any of its strides zero; null for none
+  bool zeroes_nan = false;  // a row whose softmax is NaN weighs every value by zero
 };
 
 // `log_sums` is dense (batch, heads, queries): the log of each softmax's denominator.

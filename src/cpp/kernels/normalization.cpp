@@ -1,10 +1,55 @@
 #include "kernels/normalization.hpp"
 
 #include "core/thread_pool.hpp"
+#include "formulas/normalization.hpp"
+#include "kernels/range.hpp"
 #include "kernels/vec.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
+
+// A few rows go through each pass together, so that their sums do not wait for each other. Past the end of
+// the range, the last row is repeated.
+void standardize_together(const RowStandardization& a, Range rows) {
+  constexpr int count = 4;
+  const auto each = [](auto visit) NBLA_INLINE_LAMBDA {
+#pragma GCC unroll 4
+    for (int r = 0; r < count; ++r) visit(r);
+  };
+  const auto mean_of = [&](float (&means)[count], auto term) NBLA_INLINE_LAMBDA {
+    Vec sums[count] = {};
+    for_each_vector(a.columns, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
+      each([&](int r) NBLA_INLINE_LAMBDA { sums[r] += select(first_lanes(used), term(r, i, used), 0); });
+    });
+    each([&](int r) NBLA_INLINE_LAMBDA { means[r] = sum_of_lanes(sums[r]) / a.columns; });
+  };
+  for (int64_t first = rows.begin; first < rows.end; first += count) {
+    const float* x[count];
+    float mean[count], variance[count];
+    each([&](int r) NBLA_INLINE_LAMBDA { x[r] = a.x + lesser(first + r, rows.end - 1) * a.columns; });
+    // About the first element, so that a large offset does not swallow the digits of the sum.
+    mean_of(mean, [&](int r, int64_t i, int64_t used)
+                      NBLA_INLINE_LAMBDA { return Vec::load(x[r] + i, used) - x[r][0]; });
+    each([&](int r) NBLA_INLINE_LAMBDA { mean[r] += x[r][0]; });
+    mean_of(variance, [&](int r, int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
+      const Vec offset = Vec::load(x[r] + i, used) - mean[r];
+      return offset * offset;
+    });
+    for (int r = 0; r < lesser(count, rows.end - first); ++r) {
+      const Vec center = a.mean[first + r] = mean[r];
+      const Vec inverse = 1 / sqrt(Vec((a.variance[first + r] = variance[r]) + a.eps));
+      const float *const from = x[r], *const gamma = a.gamma, *const beta = a.beta;
+      float* const y = a.y + (first + r) * a.columns;
+      for_each_vector(a.columns, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
+        const Vec scale = gamma ? Vec::load(gamma + i, used) : 1,
+                  shift = beta ? Vec::load(beta + i, used) : 0;
+        formulas::Normalize()
+            .value(Vec::load(from + i, used), center, inverse, scale, shift)
+            .store(y + i, used);
+      });
+    }
+  }
+}
 
 // With n = (x - mean) r and h = gamma dy:  dx = r (h - mean(h) - n mean(h n)).
 // The second loop finds the row in the cache.
@@ -31,6 +76,11 @@ NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, 
 }
 
 }  // namespace
+
+void standardize_rows(const RowStandardization& arrays) {
+  parallel_for(arrays.rows, 3 * arrays.columns,
+               [&](int64_t begin, int64_t end) { standardize_together(arrays, {begin, end}); });
+}
 
 void row_normalization_gradient(const RowNormalization& arrays) {
   constexpr int64_t rows_per_part = RowNormalization::rows_per_part;

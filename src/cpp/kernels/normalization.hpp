@@ -4,6 +4,17 @@
 
 namespace nbla::kernels {
 
+// y = gamma (x - mean) / sqrt(variance + eps) + beta, with the moments of each dense row.
+struct RowStandardization {
+  int64_t rows, columns;
+  float eps;
+  const float* x;
+  const float *beta, *gamma;  // along a row; either may be null
+  float* y;                   // may be x
+  float *mean, *variance;
+};
+NBLA_KERNEL(standardize_rows, void(const RowStandardization& arrays));
+
 // The gradients of y = gamma (x - mean) r + beta, where mean and r = 1 / deviation are those of each dense
 // row, and gamma and beta vary along it.
 struct RowNormalization {

@@ -73,7 +73,9 @@ struct Attention : Kernel<schema::Attention> {
     arrange_input(a, v);
   }
   void run(const Call& call) const override {
-    kernels::attention_forward(describe(call, scale), heads<float>(call.out[0]), call.out[1].data());
+    kernels::Attention attention = describe(call, scale);
+    attention.zeroes_nan = zeroes_nan;
+    kernels::attention_forward(attention, heads<float>(call.out[0]), call.out[1].data());
   }
   double flops(const Call& call) const override { return product_flops(call, 1, 1); }
 };

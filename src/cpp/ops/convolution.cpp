@@ -46,6 +46,9 @@ struct ImagePass : Product<Args> {
   int64_t packed_floats(const Call& call) const override {
     return kernels::conv_packed_floats(conv(call), which);
   }
+  int64_t packed_format(const Call& call) const override {
+    return kernels::conv_packed_format(conv(call), which);
+  }
   void pack(const Call& call, float* packed) const override {
     kernels::conv_pack(conv(call), which, call.in[1].data(), packed);
   }

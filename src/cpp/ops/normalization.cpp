@@ -61,12 +61,34 @@ void check_parameter(const char* name, const Value& parameter, const Shape& shap
                shape, x.shape(), parameter.shape());
 }
 
+struct StandardizeRows : Kernel<schema::StandardizeRows> {
+  // Each row must stay in the cache.
+  static bool suits(int64_t columns) { return columns >= 16 && columns <= 16384; }
+
+  Types infer(const Values& in) const override {
+    const Shape& x = in[0].shape();
+    NBLA_REQUIRE(!x.empty() && suits(x.dim(-1)), "x {} has no rows of a suitable length", x);
+    for (const int i : {1, 2})
+      check_parameter(info().input(i).name, in[i], with_unit_axes(x, iota(x.ndim() - 1)), in[0]);
+    return {{x}, {x.with_dim(-1, 1)}, {x.with_dim(-1, 1)}};
+  }
+  void run(const Call& call) const override {
+    const auto optional = [&](int input) { return call.has(input) ? call.in[input].data() : nullptr; };
+    const auto& out = call.out;
+    kernels::standardize_rows({out[1].shape.count(), out[0].shape.dim(-1), static_cast<float>(eps),
+                               call.in[0].data(), optional(1), optional(2), out[0].data(), out[1].data(),
+                               out[2].data()});
+  }
+  bool can_overwrite(int input, int output) const override { return input == 0 && output == 0; }
+};
+NBLA_DEFINE_OP(StandardizeRows)
+
 struct StandardizeRowsGradient : Kernel<schema::StandardizeRowsGradient> {
   using Arrays = kernels::RowNormalization;
 
-  // There must be rows enough to share out, and each must stay in the cache.
+  // There must be rows enough to share out.
   static bool suits(int64_t rows, int64_t columns) {
-    return rows >= 2 * Arrays::rows_per_part && columns >= 16 && columns <= 16384;
+    return rows >= 2 * Arrays::rows_per_part && StandardizeRows::suits(columns);
   }
 
   Types infer(const Values& in) const override {
@@ -108,8 +130,20 @@ struct Standardizing : Composite<Args> {
     return {{in[0].shape()}, {statistics}, {statistics}};
   }
 
+  // Parameters along the last axis show that it holds features, which are adjacent in memory. Without them it
+  // may be the width of a channels-last image.
+  bool has_short_rows(const Values& in) const {
+    const Shape& x = in[0].shape();
+    if (grouped || axes != IntList{x.ndim() - 1} || !StandardizeRows::suits(x.dim(-1))) return false;
+    const auto fits = [&](const Value& given) {
+      return !given || given.shape() == with_unit_axes(x, iota(x.ndim() - 1));
+    };
+    return (in[1] || in[2]) && fits(in[1]) && fits(in[2]);
+  }
+
   Values expand(const Values& in) const override {
     const Value& x = in[0];
+    if (has_short_rows(in)) return emit_all(schema::StandardizeRows{.eps = eps}, in);
     Values moments = moments_of(x, axes, eps);
     if (grouped) {
       const Value center = pooled(moments[0]), offset = moments[0] - center;

@@ -10,6 +10,8 @@ struct Pass {
 
 constexpr Pass passes[] = {{"constants", fold_constants},
                            {"simplify", simplify},
+                           {"activations", recognize_activations},
+                           {"layer_normalization", recognize_layer_normalization},
                            {"attention", fuse_attention},
                            {"weight_gradients", merge_weight_gradients},
                            {"slice_gradients", merge_slice_gradients},

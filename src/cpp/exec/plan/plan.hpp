@@ -72,7 +72,7 @@ struct Plan {
   // The results of derivations, by value, with the write times of their sources.
   struct Kept {
     std::vector<Moment> written_at;
-    Tensor result;
+    std::shared_ptr<const Tensor> result;
   };
   std::unordered_map<int, Kept> kept;
 

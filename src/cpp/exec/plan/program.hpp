@@ -39,6 +39,7 @@ struct Derivation {
   std::unordered_map<int, Tensor> constants;
   std::vector<Step> steps;
   int result;
+  std::string fingerprint = {};  // equal for those that compute the same of their sources; empty if unknown
 };
 
 // What happens to an array when its stage ends.

@@ -4,6 +4,7 @@
 
 #include "core/host.hpp"
 #include "exec/interpreter.hpp"
+#include "exec/plan/derived.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -152,18 +153,23 @@ Tensor Run::fetch(const Load& load, const Schedule& schedule) {
 Tensor Run::derive(const Load& load, const Schedule& schedule) {
   const Derivation& derivation = *load.derivation;
   Plan::Kept& kept = plan_->kept[load.value];
-  bool fresh = static_cast<bool>(kept.result);
+  bool unchanged = static_cast<bool>(kept.result), trusted = true;
   kept.written_at.resize(derivation.sources.size());
   for (size_t i = 0; i < derivation.sources.size(); ++i) {
     const SyncedArray& source = *schedule.array(derivation.sources[i].place)->buffer();
-    fresh &= std::exchange(kept.written_at[i], source.written_at()) == source.written_at();
-    fresh &= !source.exposed() && !source.cleared();
+    unchanged &= std::exchange(kept.written_at[i], source.written_at()) == source.written_at();
+    trusted &= !source.exposed() && !source.cleared();
   }
-  if (fresh) return kept.result;
-  kept.result = {};
-  std::unordered_map<int, Tensor> known = derivation.constants;
-  for (const Load& source : derivation.sources) known[source.value] = read(source, schedule);
-  return kept.result = evaluate(derivation.steps, std::move(known), {&derivation.result, 1})[0].contiguous();
+  if (unchanged && trusted) return *kept.result;
+  kept.result = nullptr;
+  const auto compute = [&] {
+    std::unordered_map<int, Tensor> known = derivation.constants;
+    for (const Load& source : derivation.sources) known[source.value] = read(source, schedule);
+    return evaluate(derivation.steps, std::move(known), {&derivation.result, 1})[0].contiguous();
+  };
+  kept.result = trusted ? shared_result(derivation, kept.written_at, compute)
+                        : std::make_shared<const Tensor>(compute());
+  return *kept.result;
 }
 
 void Run::run_calls(int stage, size_t end) {

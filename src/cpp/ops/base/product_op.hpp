@@ -18,6 +18,8 @@ class ProductOp : public KernelOp {
 
   // Zero if these weights cannot be packed.
   virtual int64_t packed_floats(const Call& call) const = 0;
+  // Calls with the same weights pack them alike if this is the same.
+  virtual int64_t packed_format(const Call&) const { return 0; }
   virtual void pack(const Call& call, float* packed) const = 0;
 
   // `packed` is null, or stands in for the weights. The epilogue already has the bias.

@@ -1,7 +1,9 @@
 #include "schema/attention.hpp"
 
 #include "exec/plan/passes/passes.hpp"
+#include "exec/plan/passes/spelled_out.hpp"
 #include "schema/arithmetic.hpp"
+#include "schema/logic.hpp"
 #include "schema/matmul.hpp"
 #include "schema/reduction.hpp"
 #include "schema/shape.hpp"
@@ -13,6 +15,7 @@ namespace {
 struct Attention {
   int q, keys, v, mask = none;  // `keys` is k^T
   double scale = 1;
+  bool zeroes_nan = false;
   const Step* output = nullptr;
 
   // The gradient's steps, if the program has them.
@@ -21,14 +24,14 @@ struct Attention {
   int log_sums = none;
 };
 
-class Matcher {
+class Matcher : SpelledOut {
  public:
-  explicit Matcher(const Program& program) : program_(program), uses_(program) {}
+  using SpelledOut::SpelledOut;
 
   std::optional<Attention> around(const Step& softmax) const {
     const int p = softmax.outputs[0];
-    const Shape& scores = program_.shape(p);
-    if (scores.ndim() < 2 || scores.ndim() > 4 || scores.count() == 0 || uses_.escapes(p) ||
+    const Shape& scores = program.shape(p);
+    if (scores.ndim() < 2 || scores.ndim() > 4 || scores.count() == 0 || uses.escapes(p) ||
         scores.axis(match<schema::Softmax>(&softmax)->axis) != scores.ndim() - 1) {
       return std::nullopt;
     }
@@ -44,33 +47,52 @@ class Matcher {
       value = scaling->inputs[0];
     }
     const Step* product = private_step<schema::MatMul>(value);
-    found.output = uses_.readers(p)[0];
-    if (!is_product(product) || !is_product(found.output) || found.output->inputs[0] != p ||
-        found.output->inputs[1] == p || found.output->stage != softmax.stage) {
+    const Step* guard = guard_of(p);
+    const int weights = guard ? guard->outputs[0] : p;
+    found.zeroes_nan = guard;
+    found.output = uses.readers(weights)[0];
+    if (!is_product(product) || !is_product(found.output) || found.output->inputs[0] != weights ||
+        found.output->inputs[1] == weights || found.output->stage != softmax.stage) {
       return std::nullopt;
     }
     found.q = product->inputs[0];
     found.keys = product->inputs[1];
     found.v = found.output->inputs[1];
     const auto fits = [&](int operand) {
-      const Shape& shape = program_.shape(operand);
+      const Shape& shape = program.shape(operand);
       return shape.count() > 0 && shape.slice(0, shape.ndim() - 2) == scores.slice(0, scores.ndim() - 2);
     };
-    if (program_.shape(value) != scores || !fits(found.q) || !fits(found.keys) || !fits(found.v))
+    if (program.shape(value) != scores || !fits(found.q) || !fits(found.keys) || !fits(found.v))
       return std::nullopt;
     // The kernels read a mask's rows as they are.
     if (found.mask != none &&
-        (program_.shape(found.mask).empty() || program_.shape(found.mask).dim(-1) != scores.dim(-1))) {
+        (program.shape(found.mask).empty() || program.shape(found.mask).dim(-1) != scores.dim(-1))) {
       return std::nullopt;
     }
-    if (uses_.readers(p).size() > 1 && !match_gradient(p, found)) return std::nullopt;
+    if (uses.readers(weights).size() > 1)
+      return match_gradient(p, found) ? std::optional(found) : std::nullopt;
+    take_scaling(found.q, found);
+    take_scaling(found.keys, found);
     return found;
   }
 
  private:
-  template <class Args>
-  const Step* private_step(int value) const {
-    return uses_.only_reader(value) && match<Args>(uses_.producer(value)) ? uses_.producer(value) : nullptr;
+  // PyTorch's exporters guard against rows that are masked whole, with where(isnan(p), 0, p).
+  const Step* guard_of(int p) const {
+    const auto readers = uses.readers(p);
+    if (readers.size() != 2 || !match<schema::IsNaN>(readers[0])) return nullptr;
+    const Step* choice = next<schema::Select>(readers[0]);
+    const bool guards = choice == readers[1] && number(choice->inputs[1]) == 0 && choice->inputs[2] == p &&
+                        program.shape(choice->outputs[0]) == program.shape(p);
+    return guards && uses.only_reader(choice->outputs[0]) ? choice : nullptr;
+  }
+
+  // They also scale the queries and the keys, each by the root.
+  void take_scaling(int& operand, Attention& found) const {
+    if (const Step* scaling = private_step<schema::MulScalar>(operand)) {
+      operand = scaling->inputs[0];
+      found.scale *= match<schema::MulScalar>(scaling)->val;
+    }
   }
 
   static bool is_product(const Step* step) { return match<schema::MatMul>(step) && step->inputs[2] == none; }
@@ -82,9 +104,9 @@ class Matcher {
 
   // A value as a transposition of another; with the identity if it is none.
   std::pair<int, IntList> as_transposition(int value) const {
-    const auto* transposition = match<schema::Transpose>(uses_.producer(value));
-    if (!transposition) return {value, iota(program_.shape(value).ndim())};
-    return {uses_.producer(value)->inputs[0], transposition->axes};
+    const auto* transposition = match<schema::Transpose>(uses.producer(value));
+    if (!transposition) return {value, iota(program.shape(value).ndim())};
+    return {uses.producer(value)->inputs[0], transposition->axes};
   }
 
   bool is_transpose_of(int a, int b) const {
@@ -94,15 +116,9 @@ class Matcher {
     return as_transposition(a) == swapped;
   }
 
-  template <class Args>
-  const Step* next(const Step* step) const {
-    const Step* reader = step ? uses_.only_reader(step->outputs[0]) : nullptr;
-    return match<Args>(reader) ? reader : nullptr;
-  }
-
   // With dp = dy v^T and ds = scale p (dp - sum(dp p)):  dv = p^T dy,  dq = ds k,  dk^T = q^T ds.
   bool match_gradient(int p, Attention& found) const {
-    const auto readers = uses_.readers(p);
+    const auto readers = uses.readers(p);
     if (readers.size() != 4) return false;
     const Step *turned = readers[1], *weighted = readers[2], *gradient = readers[3];
     found.dv = next<schema::MatMul>(turned);
@@ -110,31 +126,28 @@ class Matcher {
       return false;
     found.dy = found.dv->inputs[1];
     const int dp = weighted->inputs[0];
-    const Step* spread = uses_.producer(dp);
+    const Step* spread = uses.producer(dp);
     if (!is_product(spread) || spread->inputs[0] != found.dy ||
-        !is_transpose_of(spread->inputs[1], found.v) || uses_.readers(dp).size() != 2 || uses_.escapes(dp)) {
+        !is_transpose_of(spread->inputs[1], found.v) || uses.readers(dp).size() != 2 || uses.escapes(dp)) {
       return false;
     }
     const Step *total = next<schema::SumOver>(weighted), *difference = next<schema::Sub2>(total);
     if (!difference || difference->inputs[0] != dp || next<schema::Mul2>(difference) != gradient ||
-        match<schema::SumOver>(total)->axes != IntList{program_.shape(p).ndim() - 1}) {
+        match<schema::SumOver>(total)->axes != IntList{program.shape(p).ndim() - 1}) {
       return false;
     }
     const Step* scaling = next<schema::MulScalar>(gradient);
     if ((scaling ? match<schema::MulScalar>(scaling)->val : 1) != found.scale) return false;
     const int ds = (scaling ? scaling : gradient)->outputs[0];
-    if (uses_.readers(ds).size() != 2 || uses_.escapes(ds)) return false;
-    found.dkeys = uses_.readers(ds)[0];
-    found.dq = uses_.readers(ds)[1];
+    if (uses.readers(ds).size() != 2 || uses.escapes(ds)) return false;
+    found.dkeys = uses.readers(ds)[0];
+    found.dq = uses.readers(ds)[1];
     return is_product(found.dkeys) && found.dkeys->inputs[1] == ds &&
            is_transpose_of(found.dkeys->inputs[0], found.q) && is_product(found.dq) &&
            found.dq->inputs[0] == ds && is_transpose_of(found.dq->inputs[1], found.keys) &&
            found.dq->stage == found.dv->stage &&
-           program_.shape(found.dy) == program_.shape(found.output->outputs[0]);
+           program.shape(found.dy) == program.shape(found.output->outputs[0]);
   }
-
-  const Program& program_;
-  Uses uses_;
 };
 
 }  // namespace
@@ -163,7 +176,8 @@ void fuse_attention(Program& program) {
                   rewriter.value(found.mask)};
     rewriter.stand_in_for(step);
     if (&step == found.output) {
-      const Values results = emit_all(schema::Attention{.scale = found.scale}, inputs);
+      const Values results =
+          emit_all(schema::Attention{.scale = found.scale, .zeroes_nan = found.zeroes_nan}, inputs);
       rewriter.replace(step.outputs[0], results[0]);
       found.log_sums = StepRecorder::id(results[1]);
     } else if (&step == found.dv) {  // the first of the three

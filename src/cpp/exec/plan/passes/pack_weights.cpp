@@ -1,6 +1,7 @@
 #include <list>
 #include <set>
 
+#include "exec/plan/derived.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/products.hpp"
 
@@ -19,6 +20,12 @@ class PackWeights final : public KernelOp {
   }
 
   int64_t floats() const { return inner().packed_floats(call_); }
+
+  // The shape of the data counts only as far as it changes the format.
+  void add_to(Fingerprint& fingerprint) const {
+    fingerprint.add(*product_);
+    fingerprint.add(Arguments{inner().packed_format(call_), static_cast<int64_t>(active_isa())});
+  }
 
   const OpInfo& info() const override { return description; }
   Types infer(const Values&) const override { return {{{floats()}}}; }
@@ -124,6 +131,32 @@ class Packer {
   std::unordered_map<int, std::list<Family>> by_weights_;
 };
 
+std::string fingerprint_of(const Derivation& derivation, const Program& program) {
+  Fingerprint fingerprint;
+  std::unordered_map<int, int64_t> numbers{{none, 0}};  // in the order in which they are met
+  const auto add_value = [&](int value) {
+    const auto [entry, is_new] = numbers.try_emplace(value, numbers.size());
+    fingerprint.add(Arguments{entry->second});
+    if (!is_new) return;
+    fingerprint.add(program.types[value]);
+    if (derivation.constants.contains(value)) fingerprint.add(derivation.constants.at(value));
+  };
+  for (const Load& source : derivation.sources) add_value(source.value);
+  for (const Step& step : derivation.steps) {
+    if (const auto* packing = dynamic_cast<const PackWeights*>(step.op.get())) {
+      packing->add_to(fingerprint);
+    } else if (step.op->argument_struct()) {
+      fingerprint.add(*step.op);
+    } else {
+      return {};
+    }
+    std::ranges::for_each(step.inputs, add_value);
+    std::ranges::for_each(step.outputs, add_value);
+  }
+  add_value(derivation.result);
+  return fingerprint.bytes();
+}
+
 std::shared_ptr<Derivation> derivation_of(int result, const Program& program, const Uses& uses,
                                           const std::unordered_map<int, Load>& loads) {
   auto derivation = std::make_shared<Derivation>(Derivation{{}, {}, {}, result});
@@ -143,6 +176,7 @@ std::shared_ptr<Derivation> derivation_of(int result, const Program& program, co
     }
   }
   for (const Step* step : steps) derivation->steps.push_back(*step);
+  derivation->fingerprint = fingerprint_of(*derivation, program);
   return derivation;
 }
 

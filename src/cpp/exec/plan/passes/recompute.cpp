@@ -1,5 +1,6 @@
 #include "exec/plan/passes/passes.hpp"
 #include "ops/base/chain.hpp"
+#include "schema/normalization.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -11,9 +12,9 @@ constexpr int64_t least_elements = 1 << 15;
 constexpr int most_sources = 2;
 constexpr int most_steps = 12;
 
-bool is_elementwise(const Step& step) {
+bool is_bound_by_memory(const Step& step) {
   const auto* op = dynamic_cast<const ChainOp*>(step.op.get());
-  return op && !op->chain().reduces();
+  return op ? !op->chain().reduces() : match<schema::StandardizeRows>(&step) != nullptr;
 }
 
 class Recomputation {
@@ -62,11 +63,12 @@ class Recomputation {
       recipe = recipes_[step.inputs[0]];
     } else if (step.recompute) {
       recipe.steps = most_steps;
-    } else if (!is_elementwise(step) || size < least_elements || !add_inputs(step, size, recipe)) {
+    } else if (!is_bound_by_memory(step) || size < least_elements || !add_inputs(step, size, recipe)) {
       return;
     }
     for (const int output : step.outputs) {
-      if (!uses_.escapes(output)) recipes_[output] = recipe;
+      const bool is_statistic = !step.recompute && program_.shape(output).count() < size;
+      if (!uses_.escapes(output) && !is_statistic) recipes_[output] = recipe;
     }
   }
 

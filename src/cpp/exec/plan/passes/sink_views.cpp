@@ -19,17 +19,30 @@ bool is_elementwise(const Step& step) {
   return op && !op->chain().reduces() && step.outputs.size() == 1;
 }
 
+// Whether an operand runs along the last axis alone, and the reshape leaves that axis as it is.
+bool is_bias(const Program& program, const Step& reshaping, const Shape& operand) {
+  const int64_t count = operand.count();
+  return operand.dim(-1) == count && program.shape(reshaping.inputs[0]).dim(-1) == count &&
+         program.shape(reshaping.outputs[0]).dim(-1) == count;
+}
+
 // Whether the view can be undone on another operand without broadcasting that first.
 bool can_undo(const Program& program, const Step& view, const Shape& operand) {
   const Shape& shape = program.shape(view.outputs[0]);
   if (operand.empty()) return true;
-  return match<schema::Transpose>(&view) ? operand.ndim() == shape.ndim() : operand == shape;
+  if (match<schema::Transpose>(&view)) return operand.ndim() == shape.ndim();
+  return operand == shape || is_bias(program, view, operand);
 }
 
 Value undo(const Program& program, const Step& view, const Value& operand) {
   if (operand.shape().empty()) return operand;
   const auto* transposition = match<schema::Transpose>(&view);
-  if (!transposition) return reshape(operand, Shape(program.shape(view.inputs[0])));
+  if (!transposition) {
+    const Shape base = program.shape(view.inputs[0]);
+    return reshape(operand, operand.shape().count() == base.count()
+                                ? base
+                                : Shape(base.ndim(), 1).with_dim(-1, base.dim(-1)));
+  }
   IntList inverse = transposition->axes;
   for (int axis = 0; axis < inverse.size(); ++axis)
     inverse[operand.shape().axis(transposition->axes[axis])] = axis;
