@@ -1,6 +1,7 @@
 # make demo     train a small ResNet on handwritten digits
 # make test     run the tests (PYTEST_ARGS=... selects some)
 # make lint     check style and types; `make format` fixes what it can
+# make bench    time nbla beside PyTorch and ONNX Runtime (BENCH_ARGS=--help lists the choices)
 # make build    compile into build/ and put the extension into nbla/, for use with PYTHONPATH=.:python
 #
 # Each target makes .venv and installs what it needs there. With VENV=FOLDER it uses that
@@ -23,8 +24,9 @@ needs = $(if $(filter .venv,$(VENV)),.venv/installed-$(1))
 GROUPS_demo := examples
 GROUPS_test := examples test mpi $(if $(shell command -v mpirun),,mpich)
 GROUPS_lint := lint
+GROUPS_bench := plot peers
 
-.PHONY: build demo test lint format clean
+.PHONY: build demo test bench lint format clean
 .NOTPARALLEL:
 
 build: $(call needs,build) $(BUILD)/build.ninja
@@ -36,6 +38,9 @@ demo: $(call needs,demo) build
 
 test: $(call needs,test) build
 	$(IN_PLACE) "$(BIN)/python" -m pytest $(PYTEST_ARGS)
+
+bench: $(call needs,bench) build
+	$(IN_PLACE) "$(BIN)/python" benchmarks/speed --output $(BUILD)/bench $(BENCH_ARGS)
 
 # mypy reads the generated modules, so the build comes first.
 lint: $(call needs,lint) build

@@ -7,8 +7,10 @@ from pathlib import Path
 import conditions
 import machine
 import models
+import pretrained
 import sweep
 from nbla import _core
+from pretrained_models import PRETRAINED
 from report import HELD_TO_AVX2, Bench
 from shapes import FAMILIES
 from workloads import WORKLOADS
@@ -17,13 +19,16 @@ PARTS = {
     "models": (models.run, WORKLOADS),
     "sweep": (sweep.run, FAMILIES),
     "conditions": (conditions.run, conditions.CONDITIONS),
+    "pretrained": (pretrained.run, PRETRAINED),
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"parts ({', '.join(PARTS)}) or their cases; by default all")
-    parser.add_argument("--peer-python", default=sys.executable, help="has torch, onnx and onnxruntime")
+    parser.add_argument(
+        "--peer-python", default=sys.executable, help="has the `peers` group of pyproject.toml"
+    )
     parser.add_argument("--nnabla-python", help="has nnabla 1.39, which is left out otherwise")
     parser.add_argument("--compile", action="store_true", help="add torch.compile, which is slow to start")
     parser.add_argument("--avx2", action="store_true", help="hold nbla and PyTorch to AVX2")
