@@ -58,6 +58,7 @@ format: $(call needs,lint)
 
 clean:
 	rm -rf $(BUILD) dist nbla/*.so nbla/*.dylib nbla/function_bases.py nbla/_*_factories.py
+	rm -rf nbla/bin nbla/cmake nbla/include
 
 # Ninja reruns CMake when its inputs change, so this is needed only once, or for new CMAKE_ARGS.
 $(BUILD)/build.ninja: $(if $(CMAKE_ARGS),reconfigure) | $(call needs,build)

@@ -6,6 +6,7 @@ from collections import OrderedDict
 import pytest
 
 import nbla as nn
+from native_programs import Installed
 from nbla import _core
 
 # Narrowest first.
@@ -26,3 +27,8 @@ def backend(request):
     """Runs a test once on each instruction set that this processor has."""
     _core.select_isa(request.param)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    return Installed(tmp_path_factory.mktemp("site-packages"))

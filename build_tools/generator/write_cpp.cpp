@@ -21,16 +21,6 @@ const std::map<std::string, CppType> cpp_types{{"bool", {"bool", "boolean"}},
 
 std::string boolean(bool value) { return value ? "true" : "false"; }
 
-// The contents of the braces that initialise an argument.
-std::string cpp_default(const Argument& argument) {
-  const std::string& literal = argument.literal;
-  if (literal.empty() || literal == "None") return "";
-  if (argument.type == "bool") return boolean(literal == "True");
-  if (argument.type == "string") return replaced(literal, "'", "\"");
-  if (argument.type == "ints" || argument.type == "floats") return literal.substr(1, literal.size() - 2);
-  return literal;
-}
-
 std::string for_entry(const Entry& entry, const std::string& pattern) {
   return filled(pattern, {{"Name", entry.class_name}, {"name", entry.function_name}});
 }
@@ -127,6 +117,15 @@ std::string loop_declarations(const Family& family) {
 }
 
 }  // namespace
+
+std::string cpp_default(const Argument& argument) {
+  const std::string& literal = argument.literal;
+  if (literal.empty() || literal == "None") return "";
+  if (argument.type == "bool") return boolean(literal == "True");
+  if (argument.type == "string") return replaced(literal, "'", "\"");
+  if (argument.type == "ints" || argument.type == "floats") return literal.substr(1, literal.size() - 2);
+  return literal;
+}
 
 std::string schema_header(const Family& family) {
   std::string declarations, makers, structs;

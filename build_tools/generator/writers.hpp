@@ -1,9 +1,14 @@
 // Each function gives the text of one generated file.
 #pragma once
 
+#include <map>
+
 #include "schema.hpp"
 
 namespace generator {
+
+// The contents of the braces that initialise an argument.
+std::string cpp_default(const Argument& argument);
 
 // The argument structs.
 std::string schema_header(const Family& family);
@@ -12,6 +17,9 @@ std::string schema_tables(const std::vector<Family>& families);
 // For a family with formulas or solver rules: their SIMD loops, and the ops or rules that use them.
 std::string loops_source(const Family& family);
 std::string definitions_source(const Family& family);
+
+// The generated part of the C++ API, by path.
+std::map<std::string, std::string> api_headers(const std::vector<Family>& families);
 
 // nbla/function_bases.py, nbla/_function_factories.py and nbla/_solver_factories.py.
 std::string python_functions(const std::vector<Family>& families);

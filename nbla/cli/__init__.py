@@ -22,6 +22,7 @@ COMMANDS = {
     "compare_with_cpu": ("measurement", "Compare the values and gradients of two model files."),
     "dump": ("inspection", "List what a model file holds."),
     "function_info": ("inspection", "List the functions that a model uses, or that nbla has."),
+    "config": ("building", "Print what a C or C++ program needs to build against nbla."),
     "version": ("inspection", "Print the version."),
     "convert": ("conversion", "Convert between .nnp, .nntxt, .protobuf, .h5 and .safetensors."),
     "optimize": ("optimization", "Simplify a model's executors for inference."),

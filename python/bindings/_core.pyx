@@ -29,6 +29,7 @@ include "function.pxi"
 include "planner.pxi"
 include "deploy.pxi"
 include "solver.pxi"
+include "extensions.pxi"
 
 cpp.install_host()
 cpp.set_callbacks(cpp.Callbacks(call_hook, has_rule, apply_rule, run_method))

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <thread>
 
+#include "api/version.hpp"
 #include "core/host.hpp"
 
 namespace nbla::python {
@@ -171,11 +172,30 @@ void install_host() {
       return 0;
     });
   };
-  // A thread that has come through the C API, as from ctypes, does not hold the GIL.
-  set_host({.unlock = []() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; },
-            .lock = lock,
-            .check_interrupt = [] { checked(PyGILState_Check() ? PyErr_CheckSignals() : 0); },
-            .warn = [](const char* message) { checked(PyErr_WarnEx(PyExc_RuntimeWarning, message, 1)); }});
+  // Users' extensions may call the core without the GIL, or from threads of their own.
+  constexpr auto unlock = []() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; };
+  constexpr auto check_interrupt = [] {
+    if (PyGILState_Check()) checked(PyErr_CheckSignals());
+  };
+  constexpr auto warn = [](const char* message) {
+    if (!PyGILState_Check()) return print_warning(message);
+    checked(PyErr_WarnEx(PyExc_RuntimeWarning, message, 1));
+  };
+  set_host({unlock, lock, check_interrupt, warn});
+}
+
+PyObject* python_api_capsule(api::PythonApi& api) {
+  api.version = NBLA_VERSION;
+  api.raise = [](std::exception_ptr error) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const PythonError&) {
+      translate_exception();
+    } catch (const Exception&) {
+      translate_exception();
+    }
+  };
+  return PyCapsule_New(&api, api::python_api_name, nullptr);
 }
 
 std::shared_ptr<void> hold(PyObject* object) {

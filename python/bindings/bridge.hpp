@@ -3,6 +3,7 @@
 
 #include <Python.h>
 
+#include "api/python_api.hpp"
 #include "exec/executor.hpp"
 #include "solvers/solver.hpp"
 
@@ -18,6 +19,9 @@ void translate_exception();
 
 // Gives the core the GIL, Ctrl-C and warnings.
 void install_host();
+
+// Fills in the rest of `api`, which must live for good, and wraps it for other extension modules.
+PyObject* python_api_capsule(api::PythonApi& api);
 
 // A reference to a Python object that C++ can copy and drop, on any thread and at any time.
 std::shared_ptr<void> hold(PyObject* object);

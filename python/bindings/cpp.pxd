@@ -229,8 +229,12 @@ cdef extern from "graph/walk.hpp" namespace "nbla":
     cdef cppclass CgFunction
 
     cdef cppclass CgVariable:
-        string name
-        bool persistent, recompute
+        string name()
+        void set_name(string) except +translate
+        bool persistent()
+        void set_persistent(bool)
+        bool recompute()
+        void set_recompute(bool)
         shared_ptr[void] host_data
         shared_ptr[Variable]& variable()
         shared_ptr[CgFunction] parent()
@@ -422,6 +426,14 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
         int (*apply_rule)(object, shared_ptr[CgFunction], Variables&, Variables&) except -1
         int (*run_method)(object, const char*, Variables&, Variables&, Flags&, Flags&) except -1
 
+    cdef struct PythonApi "nbla::api::PythonApi":
+        bool (*to_variable)(object, shared_ptr[CgVariable]&) noexcept
+        bool (*to_array)(object, shared_ptr[NdArray]&) noexcept
+        object (*from_variable)(const shared_ptr[CgVariable]&)
+        object (*from_array)(const shared_ptr[NdArray]&)
+        object (*op_function)(const OpInfo&, const Arguments&)
+
+    object python_api_capsule(PythonApi&)
     void install_host()
     void set_callbacks(Callbacks)
     shared_ptr[void] hold(object) except +translate

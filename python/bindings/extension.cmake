@@ -18,7 +18,7 @@ target_link_libraries(_core PRIVATE nbla)
 # Cython's own helpers compare unsigned enumerations with zero.
 set_source_files_properties(${PROJECT_BINARY_DIR}/_core.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-type-limits")
 set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
-                      INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+                      INSTALL_RPATH ${origin})
 
-install(TARGETS _core nbla LIBRARY DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS _core LIBRARY DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES ${generated_python} DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)

@@ -144,28 +144,28 @@ cdef class Variable(Tensor):
     @property
     def persistent(self):
         """Whether the data and the gradient outlast ``clear_buffer`` and ``clear_no_need_grad``."""
-        return deref(self.variable).persistent
+        return deref(self.variable).persistent()
 
     @persistent.setter
     def persistent(self, persistent):
-        deref(self.variable).persistent = bool(persistent)
+        deref(self.variable).set_persistent(bool(persistent))
 
     @property
     def recompute(self):
         """Whether the data is computed again for the backward pass, rather than kept."""
-        return deref(self.variable).recompute
+        return deref(self.variable).recompute()
 
     @recompute.setter
     def recompute(self, recompute):
-        deref(self.variable).recompute = bool(recompute)
+        deref(self.variable).set_recompute(bool(recompute))
 
     @property
     def name(self):
-        return deref(self.variable).name
+        return deref(self.variable).name()
 
     @name.setter
     def name(self, str name not None):
-        deref(self.variable).name = name
+        deref(self.variable).set_name(name)
 
     @property
     def info(self):

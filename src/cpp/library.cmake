@@ -38,4 +38,4 @@ foreach(isa IN LISTS instruction_sets)
 endforeach()
 target_sources(nbla PRIVATE ${kernel_objects})
 
-install(TARGETS nbla LIBRARY COMPONENT core)
+nbla_install_library(nbla)

@@ -18,10 +18,9 @@ void check_interrupt() {
   if (host.check_interrupt) host.check_interrupt();
 }
 
-void warn(const std::string& message) {
-  if (host.warn) return host.warn(message.c_str());
-  std::fprintf(stderr, "nbla: warning: %s\n", message.c_str());
-}
+void warn(const std::string& message) { (host.warn ? host.warn : print_warning)(message.c_str()); }
+
+void print_warning(const char* message) { std::fprintf(stderr, "nbla: warning: %s\n", message); }
 
 KernelScope::KernelScope(int64_t elements) : caller_mode_(float_mode()) {
   if (host.unlock && elements >= least_unlocked_elements) lock_token_ = host.unlock();

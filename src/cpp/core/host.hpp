@@ -8,7 +8,7 @@
 
 namespace nbla::core {
 
-// Graphs and arrays are changed only under the host's lock (Python's GIL); kernels run without it.
+// The host's graphs and arrays are changed only under its lock (Python's GIL); kernels run without it.
 struct Host {
   void* (*unlock)() = nullptr;
   void (*lock)(void* token) = nullptr;
@@ -19,6 +19,7 @@ void set_host(const Host& host);
 
 void check_interrupt();
 void warn(const std::string& message);
+void print_warning(const char* message);  // what `warn` does without a host
 
 // The stretch in which kernels run. Subnormals are flushed to zero, since arithmetic on them is slow enough
 // to stall a converging model. The host's lock is released if the kernels touch many elements.

@@ -21,6 +21,10 @@ NdArray::NdArray(Shape shape, SyncedArrayPtr buffer, int64_t first)
   ++buffer_->aliases;
 }
 
+int64_t NdArray::size(int64_t axis) const {
+  return shape_.count(axis < 0 ? 0 : shape_.boundary(axis, "size: axis"), shape_.ndim());
+}
+
 NdArrayPtr NdArray::view(Shape shape) const {
   shape.validate();
   NBLA_REQUIRE(shape.count() == shape_.count(), "an array of shape {} cannot be seen as {}: the sizes differ",
@@ -73,6 +77,42 @@ std::unique_ptr<Exposure> NdArray::expose(DType dtype) {
                "a narrowed array shares its dtype with the whole, so it cannot go from {} to {}",
                this->dtype(), dtype);
   return std::make_unique<Exposure>(modify(dtype), buffer_);
+}
+
+Array& NdArray::raw_array(DType dtype) {
+  for (Array& array : raw_arrays_) {
+    if (array.elements_.dtype == dtype) return array;
+  }
+  Array& array = raw_arrays_.emplace_front();
+  array.elements_.dtype = dtype;
+  return array;
+}
+
+// Programs get away with reading what they asked for as write-only, so the values are kept all the same.
+Array* NdArray::cast(dtypes dtype, const Context&, bool write_only) {
+  if (write_only && buffer_->cleared()) buffer_->zero();
+  const std::unique_ptr<Exposure> exposure = expose(dtype);
+  exposure->expose_for_good();
+  Array& array = raw_array(dtype);
+  array.elements_ = exposure->tensor();
+  array.is_copy_ = false;
+  return &array;
+}
+
+const Array* NdArray::get(dtypes dtype, const Context&) {
+  Array& array = raw_array(dtype);
+  // Values in their place would hide from solvers that a gradient is unused, and from backward what is gone.
+  if (dtype == this->dtype() && !buffer_->zeroing() && !buffer_->cleared()) {
+    array.elements_ = is_window_ ? window_of(buffer_->pin({buffer_->count()})) : buffer_->pin(shape_);
+    array.is_copy_ = false;
+    return &array;
+  }
+  const Tensor values = read();
+  if (!array.is_copy_ && (!array.elements_ || array.elements_.storage.shared()))
+    array.elements_ = Tensor::empty(Layout::dense(shape_), dtype);
+  array.is_copy_ = true;
+  copy(values, array.elements_);
+  return &array;
 }
 
 void NdArray::fill(double value) { is_window_ ? core::fill(modify(dtype()), value) : buffer_->fill(value); }

@@ -15,7 +15,8 @@ class RandomStream {
  public:
   explicit RandomStream(uint64_t seed, uint64_t draws = 0) : upcoming_{seed, draws} {}
 
-  RandomKey next() { return {upcoming_.seed, upcoming_.draw++}; }
+  // Threads that share a stream never get the same key.
+  RandomKey next() { return {upcoming_.seed, __atomic_fetch_add(&upcoming_.draw, 1, __ATOMIC_RELAXED)}; }
   RandomKey upcoming() const { return upcoming_; }
 
  private:

@@ -51,6 +51,11 @@ int Shape::boundary(int64_t axis, const char* argument) const {
   return static_cast<int>(axis < 0 ? axis + ndim() : axis);
 }
 
+const int64_t& Shape::at(int64_t axis) const {
+  if (axis < 0 || axis >= ndim()) fail(Exception::Kind::index, "shape {} has no axis {}", *this, axis);
+  return (*this)[axis];
+}
+
 void Shape::validate() const {
   constexpr int64_t most_elements = int64_t{1} << 48;
   NBLA_REQUIRE(ndim() <= max_rank, "an array may have at most {} axes, got {}", max_rank, ndim());

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/small_vector.hpp"
 
@@ -54,6 +56,44 @@ class Shape : public IntList {
 
   // Raises if a size is negative, or if offsets into such an array could overflow.
   void validate() const;
+
+  // Programs know a shape as a std::vector<int64_t>. The templates keep `{1, 2}` and `0` from being
+  // ambiguous.
+  template <std::same_as<std::vector<int64_t>> Vector>
+  Shape(const Vector& sizes) : IntList(sizes.begin(), sizes.end()) {}
+  operator std::vector<int64_t>() const { return {begin(), end()}; }
+  template <std::same_as<std::vector<int64_t>> Vector>
+  friend bool operator==(const Shape& a, const Vector& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  }
+
+  const int64_t& at(int64_t axis) const;
+  int64_t& at(int64_t axis) { return const_cast<int64_t&>(std::as_const(*this).at(axis)); }
+  const int64_t& front() const { return at(0); }
+  int64_t& front() { return at(0); }
+  const int64_t* cbegin() const { return begin(); }
+  const int64_t* cend() const { return end(); }
+  auto rbegin() const { return std::reverse_iterator(end()); }
+  auto rend() const { return std::reverse_iterator(begin()); }
+
+  using IntList::erase, IntList::insert;
+  template <std::contiguous_iterator Position>
+  void insert(Position position, int64_t size) {
+    insert(position - data(), size);
+  }
+  template <std::contiguous_iterator Position, std::forward_iterator Iterator>
+  void insert(Position position, Iterator first, Iterator last) {
+    int64_t axis = position - data();
+    for (const int64_t size : IntList(first, last)) insert(axis++, size);
+  }
+  template <std::contiguous_iterator Position>
+  void erase(Position position) {
+    erase(position - data());
+  }
+  template <std::contiguous_iterator Position>
+  void erase(Position first, Position last) {
+    for (int64_t axis = last - data(); axis > first - data();) erase(--axis);
+  }
 };
 
 // NumPy's rule: align the last axes, and stretch those of size 1. False, with `shape` half done, on a

@@ -11,7 +11,7 @@ namespace nbla::core {
 // Shared ownership of raw memory.
 //
 // Storage is written only by its sole owner, so whoever holds it can rely on its contents. The exception is
-// exposed storage, which code outside the library (a NumPy view, say) may write at any time.
+// exposed storage, which code outside the library (a NumPy view, say) may look at or write at any time.
 class Storage {
  public:
   Storage() = default;
@@ -38,9 +38,16 @@ class Storage {
 
   bool shared() const { return header_->owners.load(std::memory_order_acquire) > 1; }
   bool exposed() const { return header_ && header_->exposures > 0; }
+  bool exposed_to_writes() const { return header_ && (header_->exposures & ~const_pointer_given) != 0; }
   void count_exposures(int change) const { header_->exposures += change; }
+  // A raw pointer cannot say when it is no longer used, so the memory stays exposed for as long as it lives.
+  void expose_for_good(bool to_writes) const {
+    header_->exposures |= to_writes ? pointer_given : const_pointer_given;
+  }
 
  private:
+  static constexpr int pointer_given = 1 << 29, const_pointer_given = 1 << 30;  // above the count
+
   struct Header {
     std::atomic<int> owners{1};
     std::atomic<int> exposures{0};

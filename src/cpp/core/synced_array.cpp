@@ -1,5 +1,7 @@
 #include "core/synced_array.hpp"
 
+#include <mutex>
+
 #include "core/copy.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
@@ -80,8 +82,17 @@ Tensor SyncedArray::read(const Shape& shape, DType dtype) {
   if (dtype == dtype_) return tensor_.reshaped(shape);
   // Keeping a conversion would undo what float16 saves.
   if (exposed() || dtype_ == DType::float16) return tensor_.as(dtype).reshaped(shape);
-  if (!converted_ || converted_->dtype != dtype) converted_ = std::make_unique<Tensor>(tensor_.as(dtype));
-  return converted_->reshaped(shape);
+  return converted(dtype).reshaped(shape);
+}
+
+// Several threads may be reading. None holds the lock while it converts.
+Tensor SyncedArray::converted(DType dtype) {
+  static std::mutex mutex;
+  if (const std::lock_guard lock(mutex); converted_ && converted_->dtype == dtype) return *converted_;
+  Tensor result = tensor_.as(dtype);
+  const std::lock_guard lock(mutex);
+  converted_ = std::make_unique<Tensor>(result);
+  return result;
 }
 
 AxisOrder SyncedArray::order(const Shape& shape) const {
@@ -118,6 +129,13 @@ Tensor SyncedArray::modify(const Shape& shape, DType dtype, bool contiguous) {
 Tensor SyncedArray::overwrite(const Shape& shape, DType dtype) {
   if (!writable_as(dtype) || !tensor_.is_contiguous()) store(Tensor::empty(Layout::dense(shape), dtype));
   touch();
+  return tensor_.reshaped(shape);
+}
+
+Tensor SyncedArray::pin(const Shape& shape) {
+  if (!writable_as(dtype_) || !tensor_.is_contiguous())
+    store(read(shape, dtype_).copy(iota(shape.ndim()), dtype_));
+  tensor_.storage.expose_for_good(false);
   return tensor_.reshaped(shape);
 }
 

@@ -32,9 +32,8 @@ class Exposure {
 
   const Tensor& tensor() const { return tensor_; }
 
-  // A raw pointer cannot say when it is no longer used, so the memory stays exposed for as long as it lives.
   void* expose_for_good() const {
-    tensor_.storage.count_exposures(+1);
+    tensor_.storage.expose_for_good(true);
     return tensor_.bytes();
   }
 
@@ -48,7 +47,8 @@ class Exposure {
 // A buffer: a number of elements with one authoritative representation (dtype and layout), which writers
 // choose and readers never change. Aliases may see it under different shapes, so each access names its own.
 //
-// Tensors that were read stay as they are: writing to shared storage copies it first.
+// Tensors that were read stay as they are: writing to shared storage copies it first. Any number of
+// threads may read an array while none writes it.
 class SyncedArray {
  public:
   explicit SyncedArray(int64_t count) : count_(count) {}
@@ -65,6 +65,8 @@ class SyncedArray {
   core::Tensor modify(const core::Shape& shape, core::DType dtype, bool contiguous = true);
   // As `modify`, but the caller will write every element.
   core::Tensor overwrite(const core::Shape& shape, core::DType dtype);
+  // The contents as they are, but in logical order and in memory that later writes go to. This is no write.
+  core::Tensor pin(const core::Shape& shape);
   // Makes the array somebody else's memory, which must be contiguous.
   void borrow(core::Tensor tensor);
 
@@ -85,15 +87,16 @@ class SyncedArray {
   // True if adding to the array is the same as assigning to it.
   bool holds_nothing() const { return zeroing() || cleared() || state_ == State::unwritten; }
   bool exposed() const { return tensor_.storage.exposed(); }
+  bool exposed_to_writes() const { return tensor_.storage.exposed_to_writes(); }
   // The order that `read` would give, without reading.
   core::AxisOrder order(const core::Shape& shape) const;
 
-  // What is derived from the contents holds while this stays the same and the array is not exposed.
+  // What is derived from the contents holds while this stays the same and the array is not exposed to writes.
   core::Moment written_at() const { return written_at_; }
   void touch();
 
   // How many NdArrays see this buffer.
-  int aliases = 0;
+  std::atomic<int> aliases = 0;
 
  private:
   enum class State : uint8_t { unwritten, zeroing, filled, stored, deferred, cleared };
@@ -101,6 +104,7 @@ class SyncedArray {
   void become(State state);
   void store(core::Tensor tensor);
   bool writable_as(core::DType dtype) const;
+  core::Tensor converted(core::DType dtype);
 
   int64_t count_;
   State state_ = State::unwritten;

@@ -43,7 +43,7 @@ void let_go(const CgVariablePtr& result) {
   constexpr int64_t least_elements = 4096;
   const NdArrayPtr& data = result->variable()->data();
   const CgFunctionPtr& parent = result->parent();
-  if (data->shape().count() < least_elements || !parent || parent->opaque() || result->persistent ||
+  if (data->shape().count() < least_elements || !parent || parent->opaque() || result->persistent() ||
       result->variable()->graph_variables > 1 || data.use_count() > 1 || data->buffer()->aliases > 1 ||
       parent->reads(parent->wanted_gradients()).has_output(result->output_index())) {
     return;

@@ -1,6 +1,7 @@
 // What programs call: building a node, forward and backward.
 #pragma once
 
+#include "core/guarded.hpp"
 #include "exec/interpreter.hpp"
 #include "graph/gradient.hpp"
 
@@ -8,10 +9,10 @@ namespace nbla::exec {
 
 // The state that decides how calls behave. As in nnabla, there is one for the whole process.
 struct Settings {
-  ContextPtr context = std::make_shared<Context>();
-  bool auto_forward = false;
-  bool no_grad = false;
-  bool recompute = false;
+  core::Guarded<ContextPtr> context{std::make_shared<Context>()};
+  std::atomic<bool> auto_forward = false;
+  std::atomic<bool> no_grad = false;
+  std::atomic<bool> recompute = false;
 };
 Settings& settings();
 

@@ -92,7 +92,7 @@ bool is_unchanged(const CgFunction& node, const CgVariable& input) {
   const SyncedArray& buffer = *input.variable()->data()->buffer();
   const CgVariable* source = &input;
   while (source->parent() && source->parent()->is_alias()) source = source->parent()->input(0);
-  return !buffer.cleared() && !buffer.exposed() &&
+  return !buffer.cleared() && !buffer.exposed_to_writes() &&
          buffer.written_at() <= (source->parent() ? node.forward_ended : node.forward_began);
 }
 

@@ -18,7 +18,7 @@ bool feeds_sink(const CgVariable& variable) {
 bool is_held(const CgFunction& node, int output) {
   const CgVariable* variable = node.live_output(output);
   if (node.output_slot(output)->graph_variables > (variable ? 1 : 0)) return true;
-  return variable && (variable->persistent || feeds_sink(*variable));
+  return variable && (variable->persistent() || feeds_sink(*variable));
 }
 
 bool is_read_only_within(const CgVariable& variable, const Walk& order) {
@@ -130,7 +130,7 @@ void Schedule::add_task(const CgFunctionPtr& node) {
   for (int i = 0; i < node->output_count(); ++i) {
     const CgVariable* output = node->live_output(i);
     pattern_.operands.push_back(
-        {.slot = add_slot(node->output_slot(i)), .recompute = output && output->recompute});
+        {.slot = add_slot(node->output_slot(i)), .recompute = output && output->recompute()});
   }
 }
 

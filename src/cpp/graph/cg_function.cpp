@@ -1,6 +1,7 @@
 #include "graph/cg_function.hpp"
 
 #include <atomic>
+#include <mutex>
 
 #include "ops/base/expressions.hpp"
 #include "ops/base/seed.hpp"
@@ -12,6 +13,9 @@ using namespace graph;
 namespace {
 
 std::atomic<uint64_t> setups{0};
+
+// Threads that build or drop graphs over the same parameters change the same lists of uses.
+std::mutex uses_mutex;
 
 // Letting go of a variable may destroy its function, which lets go of its inputs, and so on. A list of what
 // is waiting keeps that from recursing as deep as the graph.
@@ -42,7 +46,7 @@ Variables CgFunction::connect(OpPtr op, const Variables& inputs, const NodeOptio
     node->bind_targets(options.targets);
     Variables outputs;
     for (int i = 0; i < (options.derived ? total : node->visible_outputs_); ++i) {
-      outputs.emplace_back(node->output(i))->recompute = options.recompute;
+      outputs.emplace_back(node->output(i))->set_recompute(options.recompute);
     }
     return outputs;
   });
@@ -96,6 +100,7 @@ CgFunction::CgFunction(OpPtr op, Variables inputs, const NodeOptions& options)
     inputs.resize(info.inputs.size());
   check_inputs(inputs);
   uses_.resize(inputs.size());
+  const std::lock_guard lock(uses_mutex);
   for (int i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     Use*& first = inputs[i]->first_use_;
@@ -106,11 +111,13 @@ CgFunction::CgFunction(OpPtr op, Variables inputs, const NodeOptions& options)
 }
 
 CgFunction::~CgFunction() {
+  std::unique_lock lock(uses_mutex);
   for (Use& use : uses_) {
     if (!use.variable) continue;
     (use.previous ? use.previous->next : use.variable->first_use_) = use.next;
     if (use.next) use.next->previous = use.previous;
   }
+  lock.unlock();
   for (Use& use : uses_) release(std::move(use.variable));
 }
 

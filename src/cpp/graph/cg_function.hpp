@@ -7,6 +7,9 @@
 
 namespace nbla {
 
+class Function;
+using FunctionPtr = std::shared_ptr<Function>;
+
 namespace graph {
 
 using namespace ops;
@@ -47,6 +50,13 @@ class CgFunction : public std::enable_shared_from_this<CgFunction> {
   const ops::OpPtr& op() const { return op_; }
   const ContextPtr& context() const { return context_; }
   const graph::OpaqueOp* opaque() const;
+
+  // These four are for C++ programs, and are defined with the rest of their API. What is made from a Function
+  // is not a node yet: nbla::connect makes one like it.
+  explicit CgFunction(const FunctionPtr& function);
+  FunctionPtr function() const;
+  std::vector<CgVariablePtr> inputs() const;  // those that are present
+  std::vector<CgVariablePtr> outputs();
 
   // A random op's key is its last input, and is not among the visible ones.
   int input_count() const { return static_cast<int>(uses_.size()); }

@@ -6,12 +6,24 @@ namespace nbla {
 
 CgVariable::CgVariable(VariablePtr slot, std::optional<bool> need_grad)
     : slot_(std::move(slot)), need_grad_(need_grad) {
+  NBLA_REQUIRE(slot_, "a graph variable must be made from a shape or a Variable, got null");
   ++slot_->graph_variables;
 }
+
+CgVariable::CgVariable(core::Shape shape, std::optional<bool> need_grad)
+    : CgVariable(Variable::create(std::move(shape)), need_grad) {}
 
 CgVariable::~CgVariable() {
   --slot_->graph_variables;
   clear_parent();
+}
+
+void CgVariable::set_variable(VariablePtr slot) {
+  NBLA_REQUIRE(slot, "set_variable: expected a Variable, got null");
+  NBLA_REQUIRE(!parent_, "set_variable: the output of a function keeps its Variable. Use rewire_on.");
+  ++slot->graph_variables;
+  --slot_->graph_variables;
+  slot_ = std::move(slot);
 }
 
 int CgVariable::rank() const { return parent_ ? parent_->rank() + 1 : 0; }

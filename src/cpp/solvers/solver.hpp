@@ -22,6 +22,13 @@ class Solver {
     int64_t t = 0;
   };
 
+  struct SolverState {
+    std::unordered_map<std::string, VariablePtr> pstate;  // by the names of state_names
+    uint32_t t = 0;
+  };
+  template <class T>
+  using Named = std::vector<std::pair<std::string, T>>;
+
   // Called around the work on each parameter.
   struct Hooks {
     std::function<void()> before, after;
@@ -53,6 +60,23 @@ class Solver {
   void clip_grad_by_norm(double limit, const Hooks& hooks = {});  // each parameter by itself
   bool has_bad_grad(bool infinite, bool nan, const Hooks& hooks = {});
 
+  // The rest is for C++ programs, and is defined with the rest of their API.
+  using Hook = std::function<void()>;
+
+  std::string name() const { return rule_->name; }
+  void set_parameters(const Named<VariablePtr>& parameters, bool reset = true, bool retain_state = false);
+  void remove_parameters(const std::vector<std::string>& names);
+  Named<VariablePtr> get_parameters() const;
+  Named<SolverState> get_states() const;
+  void set_states(const Named<SolverState>& states);
+  void update(const Hook& before, const Hook& after) { update({before, after}); }
+  void weight_decay(double rate, const Hook& before, const Hook& after) {
+    weight_decay(rate, {before, after});
+  }
+  bool check_inf_grad() { return has_bad_grad(true, false); }
+  bool check_nan_grad() { return has_bad_grad(false, true); }
+  bool check_inf_or_nan_grad() { return has_bad_grad(true, true); }
+
  private:
   class Batch;
 
@@ -70,5 +94,6 @@ class Solver {
   std::vector<Parameter> parameters_;
   std::unordered_map<std::string, size_t> positions_;
 };
+using SolverPtr = std::shared_ptr<Solver>;
 
 }  // namespace nbla

@@ -8,7 +8,7 @@
 namespace nbla::exec::plan {
 namespace {
 
-int64_t plan_count = 0;
+std::atomic<int64_t> plan_count = 0;
 
 // What is known about one kind of call on a root.
 struct Entry {

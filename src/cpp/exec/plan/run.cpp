@@ -158,7 +158,7 @@ Tensor Run::derive(const Load& load, const Schedule& schedule) {
   for (size_t i = 0; i < derivation.sources.size(); ++i) {
     const SyncedArray& source = *schedule.array(derivation.sources[i].place)->buffer();
     unchanged &= std::exchange(kept.written_at[i], source.written_at()) == source.written_at();
-    trusted &= !source.exposed() && !source.cleared();
+    trusted &= !source.exposed_to_writes() && !source.cleared();
   }
   if (unchanged && trusted) return *kept.result;
   kept.result = nullptr;

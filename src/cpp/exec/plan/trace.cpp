@@ -89,7 +89,7 @@ class Tracer final : public Machine {
     const SyncedArray& buffer = *array.get()->buffer();
     const Shape& shape = array.slot.shape();
     const int id = trace_.program.add_value({shape, dtype});
-    const bool steady = !buffer.exposed() && buffer.written_at() <= steady_since_ &&
+    const bool steady = !buffer.exposed_to_writes() && buffer.written_at() <= steady_since_ &&
                         contents.last_stored == none && !contents.written_by_host;
     stage().loads.push_back(
         {id, {shape, dtype}, place_of(array), buffer.order(shape), contents.last_stored, steady});

@@ -1,9 +1,13 @@
 #include "ops/base/op_info.hpp"
 
+#include <mutex>
+
 #include "core/error.hpp"
 
 namespace nbla::ops {
 namespace {
+
+std::mutex registry_mutex;
 
 std::vector<const OpInfo*>& registry() {
   static std::vector<const OpInfo*> ops = schema_ops();
@@ -52,21 +56,26 @@ Arguments read_arguments(std::span<const ArgumentInfo> fields, const void* sourc
   return arguments;
 }
 
-const std::vector<const OpInfo*>& registered_ops() { return registry(); }
+std::vector<const OpInfo*> registered_ops() {
+  const std::lock_guard lock(registry_mutex);
+  return registry();
+}
 
 void register_op(const OpInfo& info) {
+  const std::lock_guard lock(registry_mutex);
   NBLA_REQUIRE(!lookup(info.class_name), "there already is an op named {}", info.class_name);
   registry().push_back(&info);
 }
 
 const OpInfo& find_op(std::string_view class_name) {
+  const std::lock_guard lock(registry_mutex);
   const OpInfo* info = lookup(class_name);
   NBLA_REQUIRE(info, "there is no op named {}", class_name);
   return *info;
 }
 
 OpPtr make_op(const OpInfo& info, const Arguments& arguments) {
-  return blaming(info.function_name, [&] { return info.make(arguments); });
+  return blaming(info.function_name, [&] { return info.make(info, arguments); });
 }
 
 }  // namespace nbla::ops

@@ -49,7 +49,7 @@ struct OpInfo {
   bool no_gradient = false;
   bool random = false;
   bool keeps_dtype = false;
-  OpPtr (*make)(const Arguments&) = nullptr;
+  OpPtr (*make)(const OpInfo&, const Arguments&) = nullptr;
 
   // The last entry stands for all inputs from there on.
   const InputInfo& input(int index) const { return inputs[std::min<size_t>(index, inputs.size() - 1)]; }
@@ -61,16 +61,16 @@ void write_arguments(std::span<const ArgumentInfo> fields, const Arguments& argu
 Arguments read_arguments(std::span<const ArgumentInfo> fields, const void* source);
 
 // The ops of the schema, then those registered since.
-const std::vector<const OpInfo*>& registered_ops();
+std::vector<const OpInfo*> registered_ops();
 void register_op(const OpInfo& info);
 const OpInfo& find_op(std::string_view class_name);
 
 OpPtr make_op(const OpInfo& info, const Arguments& arguments);
 
 template <class Args>
-OpPtr make_from_list(const Arguments& arguments) {
+OpPtr make_from_list(const OpInfo& info, const Arguments& arguments) {
   Args args;
-  write_arguments(Args::schema_info.arguments, arguments, &args);
+  write_arguments(info.arguments, arguments, &args);
   return args.make();
 }
 

@@ -1,0 +1,53 @@
+# Copies the public headers to ${staged}/include, and the internal ones that they reach to nbla/detail/ there.
+# Their includes are rewritten to match, so that programs get no folder but nbla/ on their include path.
+cmake_minimum_required(VERSION 3.24)
+
+set(internal_roots ${source}/src/cpp ${generated})
+file(GLOB_RECURSE stale ${staged}/include/*)
+file(READ ${staged}/folders public_folders)
+
+function(stage from to)
+  set(to ${staged}/include/${to})
+  get_property(done GLOBAL PROPERTY done)
+  if(to IN_LIST done)
+    return()
+  endif()
+  set_property(GLOBAL APPEND PROPERTY done ${to})
+
+  file(READ ${from} text)
+  string(REGEX MATCHALL "#include \"[^\"]+\"" includes "${text}")
+  foreach(line IN LISTS includes)
+    string(REGEX REPLACE "#include \"(.+)\"" "\\1" name "${line}")
+    foreach(root IN LISTS internal_roots)
+      if(EXISTS ${root}/${name})
+        string(REPLACE "${line}" "#include \"nbla/detail/${name}\"" text "${text}")
+        stage(${root}/${name} nbla/detail/${name})
+      endif()
+    endforeach()
+  endforeach()
+
+  # A file that has not changed keeps its time, so that programs are not compiled again.
+  set(old "")
+  if(EXISTS ${to})
+    file(READ ${to} old)
+  endif()
+  if(NOT "${old}" STREQUAL "${text}")
+    file(WRITE ${to} "${text}")
+  endif()
+endfunction()
+
+foreach(root ${source}/include ${generated}/include)
+  foreach(folder IN LISTS public_folders)
+    file(GLOB_RECURSE names RELATIVE ${root} ${root}/${folder}/*.hpp ${root}/${folder}/*.h)
+    foreach(name IN LISTS names)
+      stage(${root}/${name} ${name})
+    endforeach()
+  endforeach()
+endforeach()
+
+get_property(done GLOBAL PROPERTY done)
+list(REMOVE_ITEM stale ${done})
+if(stale)
+  file(REMOVE ${stale})
+endif()
+file(TOUCH ${staged}/stamp)

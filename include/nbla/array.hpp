@@ -1,0 +1,4 @@
+// Array and dtypes: raw pointers to elements, and their types.
+#pragma once
+
+#include "nbla/common.hpp"

@@ -1,0 +1,4 @@
+// CgFunction: a node of a graph.
+#pragma once
+
+#include "nbla/function.hpp"

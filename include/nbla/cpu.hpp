@@ -1,0 +1,4 @@
+// Threads and cached memory.
+#pragma once
+
+#include "nbla/init.hpp"

@@ -1,0 +1,4 @@
+// NBLA_API.
+#pragma once
+
+#include "nbla/common.hpp"

@@ -1,0 +1,4 @@
+// NdArray: a shape over a buffer.
+#pragma once
+
+#include "nbla/common.hpp"
