@@ -195,3 +195,17 @@ def test_a_variable_marked_recompute_is_not_kept():
         return max(step.live_bytes for step in explanation.steps[7:9])
 
     assert arena(marked=True) <= arena(marked=False) / 2
+
+
+@pytest.mark.parametrize("shortcut", [None, "first", "second"])
+@pytest.mark.parametrize("activation", [F.relu, F.relu6, F.swish, F.elu, lambda x: F.leaky_relu(x, -0.3)])
+def test_normalisation_and_activation_in_one_loop(backend, activation, shortcut):
+    """The image is large enough for the activation to be computed again in the backward pass."""
+    x = PF.convolution(noise(3, 4, 29, 23), 21, (1, 1), name="before")
+    h = PF.batch_normalization(x)
+    nn.get_parameters()["bn/gamma"].d = 4 * noise(1, 21, 1, 1).d
+    if shortcut:
+        h = h + x if shortcut == "first" else x + h
+    y = F.mean(PF.convolution(activation(h), 5, (1, 1), name="after") ** 2)
+    del x, h
+    checked_steps(y, training=True)

@@ -1,6 +1,7 @@
 #include "ops/base/chain.hpp"
 
 #include "ops/base/chain_runner.hpp"
+#include "ops/base/chain_shortcuts.hpp"
 
 namespace nbla::ops {
 namespace {
@@ -147,6 +148,8 @@ bool ChainOp::can_overwrite(int input, int output) const {
   const Chain& steps = chain();
   const int writer = steps.outputs[output].value - steps.inputs;
   if (writer < 0 || steps.outputs[output].reduction != Reduction::none) return false;
+  if (const auto& sums = steps.centered_sums; sums && (input == sums->x || input == sums->center))
+    return false;
   for (int i = writer + 1; i < steps.instructions.size(); ++i) {
     if (steps.instructions[i].operands.contains(input)) return false;
   }
@@ -187,6 +190,7 @@ OpPtr ChainJoiner::finish(const Names& outputs) const {
     for (OpPtr& owner : parts_of(part.op)) owners.push_back(std::move(owner));
   }
   for (const int name : outputs) joined.outputs.push_back(meaning(name));
+  take_shortcuts(joined);
   return std::make_shared<JoinedChain>(std::move(joined), std::move(owners));
 }
 

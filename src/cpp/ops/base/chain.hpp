@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/function_ref.hpp"
-#include "kernels/formula_loop.hpp"
+#include "kernels/compound_formulas.hpp"
 #include "kernels/tiles.hpp"
 #include "ops/base/op.hpp"
 
@@ -15,22 +15,32 @@ using kernels::Reduction;
 // Values are numbered: first the inputs, then the result of each instruction.
 struct Chain {
   struct Instruction {
-    kernels::FormulaLoops (*const* loops)();  // for each instruction set
-    int which;                                // index into FormulaLoops::loops
+    kernels::FormulaLoops (*const* loops)();  // for each instruction set; null for a compound formula
+    int which;                                // index into FormulaLoops::loops, or CompoundFormulas::list
     const void* formula;
     SmallVector<int, 6> operands;
 
-    kernels::FormulaLoop loop() const { return loops[static_cast<int>(active_isa())]().loops[which]; }
+    kernels::FormulaLoop loop() const {
+      return loops ? loops[static_cast<int>(active_isa())]().loops[which]
+                   : kernels::compound_formulas().list[which].loop;
+    }
   };
   struct Output {
     int value;
     Reduction reduction = Reduction::none;
+  };
+  // The outputs sum(h) and sum(h c), with c = x - center, where nothing else needs c. One loop can add up
+  // both.
+  struct CenteredSums {
+    int sums, products;       // outputs
+    int centered, x, center;  // values
   };
 
   int inputs = 0;
   SmallVector<Instruction, 1> instructions;
   SmallVector<Output, 2> outputs;
   IntList reduced_axes;  // the same for all outputs that are reduced; they keep these axes, with size 1
+  std::optional<CenteredSums> centered_sums = std::nullopt;
 
   bool reduces() const;
 };

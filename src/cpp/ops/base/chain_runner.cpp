@@ -42,6 +42,10 @@ struct Tiling {
   bool sums_over(const Loop& loop) const {
     return a_reduced_output >= 0 && loop.strides[a_reduced_output] == 0;
   }
+  // Where a whole tile comes to one number, a total is the list of those numbers. That saves a pass over it.
+  bool totals_are_lists() const {
+    return !summed.loops.empty() && sums_over(columns) && (height == 1 || sums_over(rows));
+  }
   bool is_flat(int array) const {
     return (width == 1 || columns.strides[array] == 1) && (height == 1 || rows.strides[array] == width);
   }
@@ -149,6 +153,11 @@ class Worker {
     for (const View& output : call.out) arrays_.push_back(output.data());
     for (const int number : registers.of_value) values_.push_back(number < 0 ? nullptr : tile(number));
     for (const Chain::Instruction& instruction : chain.instructions) loops_.push_back(instruction.loop());
+    if (chain.centered_sums && !tiling.summed.loops.empty() && !tiling.totals_are_lists()) {
+      centered_sums_ = &*chain.centered_sums;
+      loops_[centered_sums_->centered - chain.inputs] = nullptr;
+      loops_[chain.outputs[centered_sums_->products].value - chain.inputs] = nullptr;
+    }
   }
 
   // Items are numbered by part, then by kept tile.
@@ -188,6 +197,7 @@ class Worker {
         gather(value, arrays_[value] + offsets[value], size);
     }
     for (int i = 0; i < loops_.size(); ++i) {
+      if (!loops_[i]) continue;
       const Chain::Instruction& instruction = chain_.instructions[i];
       const float* operands[kernels::max_formula_inputs];
       for (int k = 0; k < instruction.operands.size(); ++k) operands[k] = values_[instruction.operands[k]];
@@ -210,6 +220,13 @@ class Worker {
     gathered_[input] = whole ? from : nullptr;
   }
 
+  void accumulate_centered(const Chain::CenteredSums& sums, int64_t count) {
+    const int weights = chain_.outputs[sums.sums].value;
+    kernels::accumulate_centered(weights == sums.centered ? nullptr : values_[weights], values_[sums.x],
+                                 values_[sums.center], tile(registers_.of_total[sums.sums]),
+                                 tile(registers_.of_total[sums.products]), count);
+  }
+
   void compute_part(int64_t part, const Offsets& origin) {
     const int64_t first = part * tiles_per_part,
                   last = std::min(first + tiles_per_part, tiling_.summed.count());
@@ -219,10 +236,7 @@ class Worker {
     Tile size = tile_at(origin.data());
     if (tiling_.sums_over(tiling_.rows)) size.rows = tiling_.height;
     if (tiling_.sums_over(tiling_.columns)) size.columns = tiling_.width;
-    // Where a whole tile comes to one number, a total is the list of those numbers. That saves a pass over
-    // it.
-    const bool by_numbers = !single && tiling_.sums_over(tiling_.columns) &&
-                            (tiling_.height == 1 || tiling_.sums_over(tiling_.rows));
+    const bool by_numbers = tiling_.totals_are_lists();
     if (by_numbers) size = {1, last - first};
     for (int64_t step = first; step < last; ++step, summed.advance()) {
       const int64_t count = compute_tile(offsets.data());
@@ -235,8 +249,10 @@ class Worker {
           continue;
         }
         if (step == first) std::fill_n(total, size.rows * size.columns, kernels::identity_of(reduction));
-        tiles_.accumulate(reduction, values_[value], total, count);
+        if (!centered_sums_ || (i != centered_sums_->sums && i != centered_sums_->products))
+          tiles_.accumulate(reduction, values_[value], total, count);
       }
+      if (centered_sums_) accumulate_centered(*centered_sums_, count);
     }
     float* partials = static_cast<float*>(call_.workspace);
     for (int i = 0; i < chain_.outputs.size(); ++i) {
@@ -259,7 +275,8 @@ class Worker {
   Scratch scratch_;
   SmallVector<float*, 16> arrays_;
   SmallVector<float*, 32> values_;
-  SmallVector<kernels::FormulaLoop, 16> loops_;
+  SmallVector<kernels::FormulaLoop, 16> loops_;  // null for those that `centered_sums_` stands in for
+  const Chain::CenteredSums* centered_sums_ = nullptr;
   SmallVector<const float*, 16> gathered_;
 };
 
