@@ -30,7 +30,7 @@ class Exported(NamedTuple):
     """Those among them that had no name, such as the indices of ``x[[0, 2]]``."""
 
 
-def _functions_behind(outputs: Iterable[Variable]) -> list[Function]:
+def functions_behind(outputs: Iterable[Variable]) -> list[Function]:
     roots = []
     for output in outputs:
         roots.append(Variable())  # A ProtoVariable would record the sink.
@@ -148,7 +148,7 @@ class _Exporter:
                     if original is not None and stand_in is not None:
                         self.names[stand_in] = self.read(original, function.name)
                 self.names[result] = self.declare(function.outputs[0], f"{result.parent.name}_out")
-                for part in _functions_behind([result]):
+                for part in functions_behind([result]):
                     self.add(part)
                 return
         if function.name not in portable_ops() and function.name not in extension_ops():
@@ -169,7 +169,7 @@ class _Exporter:
         set_arguments(self.emit(kind, read, written), arguments)
 
     def export(self, outputs: Sequence[Variable], names: Mapping[str, Variable]) -> Exported:
-        functions = _functions_behind(outputs)
+        functions = functions_behind(outputs)
         self.computed = {y for function in functions for y in function.outputs}
         self.extensions = {
             f.name for f in functions if f.name in extension_ops() and not f.tags.get(DECLARES_DTYPE)

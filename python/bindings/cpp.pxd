@@ -216,6 +216,8 @@ cdef extern from "outline.hpp" namespace "nbla::python":
         void call(OpPtr) except +translate
         bool unfold(OpPtr) except +translate
 
+    bool is_formula(const Op&)
+
 
 cdef extern from "graph/walk.hpp" namespace "nbla":
     cdef cppclass Variable:

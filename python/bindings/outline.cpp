@@ -18,6 +18,8 @@ int number_of(const Value& value) {
 
 }  // namespace
 
+bool is_formula(const Op& op) { return dynamic_cast<const FormulaOp*>(&op) != nullptr; }
+
 Value Outline::numbered(const TensorType& type, int number) {
   return Value(std::make_shared<Numbered>(Numbered{{type}, number}));
 }
@@ -46,9 +48,9 @@ void Outline::call(const OpPtr& op) {
 bool Outline::unfold(const OpPtr& op) {
   const Scope scope(*this);
   const Values inputs = inputs_for(op->info());
-  if (const auto* formula = dynamic_cast<const FormulaOp*>(op.get())) {
+  if (is_formula(*op)) {
     // A formula whose value does not depend on every input is still as large as they are.
-    finish({broadcast(formula->emit_value(inputs), op->infer(inputs)[0].shape)});
+    finish({broadcast(static_cast<const FormulaOp&>(*op).emit_value(inputs), op->infer(inputs)[0].shape)});
   } else if (op->kind() == Op::Kind::composite) {
     finish(static_cast<const CompositeOp&>(*op).expand(inputs));
   }

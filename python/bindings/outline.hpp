@@ -7,6 +7,8 @@
 
 namespace nbla::python {
 
+bool is_formula(const ops::Op& op);
+
 // Values are numbered: first the inputs, then the outputs of each step in turn.
 class Outline final : private ops::Builder {
  public:

@@ -8,11 +8,17 @@ cdef tuple from_step(cpp.OutlineStep& step):
         from_arguments(op.info().arguments, op.arguments()),
         [None if number < 0 else number for number in step.inputs],
         [
-            (from_integers(step.outputs[i].shape), from_dtype(step.outputs[i].dtype))
+            (tuple(from_integers(step.outputs[i].shape)), from_dtype(step.outputs[i].dtype))
             for i in range(step.outputs.size())
         ],
         {step.updates[i].input: step.updates[i].output for i in range(step.updates.size())},
     )
+
+
+def is_formula(OpType op not None, tuple arguments not None):
+    """Whether the op is elementwise, so that its steps hold for inputs of any shape."""
+    cdef cpp.OpPtr made = op.make(arguments)
+    return cpp.is_formula(made.get()[0])
 
 
 def outline(OpType op not None, tuple arguments not None, inputs, bint unfold):

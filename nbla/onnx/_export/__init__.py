@@ -1,0 +1,237 @@
+"""Export to ONNX.
+
+`tracing` walks a graph of variables, `translator` turns each function into nodes with the help of
+`converters` and `builder`, `batch` frees the batch size, and `writing` makes the file.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+import nbla.functions as F
+from nbla._core import Variable
+from nbla._files import FormatError, Message, Target
+from nbla._files.model import Model
+from nbla._network import BUFFER
+from nbla._network.batch import free_batch_size, resolve_shape
+from nbla._network.draft import Draft, blaming
+from nbla._network.export import export_network
+from nbla._network.parameters import provide
+from nbla._network.sections import named
+from nbla.auto_forward import auto_forward
+from nbla.logger import logger
+from nbla.onnx._export.batch import FixedBatch, with_any_batch
+from nbla.onnx._export.builder import OPSETS
+from nbla.onnx._export.tensor import Graph
+from nbla.onnx._export.tracing import Variables, input_dtypes, trace
+from nbla.onnx._export.writing import write
+from nbla.parameter import get_parameters, parameter_scope, set_parameter
+from nbla.utils.load import find
+
+DEFAULT_OPSET = 17
+
+
+def _translate(variables: Variables, opset: int | None) -> Graph:
+    """Without ``opset``, for the first from the default on that has all that the graph needs."""
+    chosen = DEFAULT_OPSET if opset is None else opset
+    if chosen not in OPSETS:
+        raise ValueError(f"the opset must be from {OPSETS[0]} to {OPSETS[-1]}, got {opset}")
+    dtypes = input_dtypes(variables, OPSETS[-1])
+    while True:
+        graph, training = trace(variables, chosen, dtypes)
+        problems = [(node.origin, node.problem) for node in graph.nodes() if node.problem]
+        needed = max((problem.opset or 0 for _, problem in problems), default=0)
+        if opset is not None or not needed:
+            break
+        chosen = needed
+    if problems:
+        lines = dict.fromkeys(f"\n  {origin}: {problem}" for origin, problem in problems)
+        raise NotImplementedError(f"cannot export to ONNX opset {chosen}:{''.join(lines)}")
+    if training:
+        logger.warning(
+            "%s work as in training: dropout drops, and state such as running statistics is not kept from "
+            "one run to the next. For inference, export a graph that was built for it.",
+            ", ".join(training[:3]) + (f" and {len(training) - 3} more" if training[3:] else ""),
+        )
+    return graph
+
+
+def _freed(graph: Graph, rebuild: Callable[[int], Variables], saved: int = 0) -> Graph:
+    """With a dynamic batch axis if it can have one."""
+    dtypes = {name: x.dtype for name, x in graph.inputs.items()}
+
+    def translate(batch_size: int) -> Graph:
+        try:
+            other = trace(rebuild(batch_size), graph.builder.opset, dtypes)[0]
+        except (RuntimeError, ValueError) as error:
+            raise FixedBatch(str(error)) from error
+        for node in other.nodes():
+            if node.problem:
+                raise FixedBatch(f"{node.origin}: {node.problem}")
+        return other
+
+    try:
+        return with_any_batch(graph, translate, saved)
+    except FixedBatch as error:
+        logger.warning("The ONNX model has a fixed batch size: %s", error)
+        return graph
+
+
+def _write(graph: Graph, target: Target, name: str, ir_version: int | None, external_data: bool) -> None:
+    opset = graph.builder.opset
+    least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    if ir_version is not None and not least <= ir_version <= onnx.IR_VERSION:
+        raise ValueError(
+            f"the IR version must be from {least} to {onnx.IR_VERSION} for opset {opset}, got {ir_version}"
+        )
+    write(graph, target, name, ir_version or max(least, 4), external_data)
+
+
+def _generated(entry: Message, shape: Sequence[int]) -> Any:
+    """What an executor's ``generator_variable`` stands for."""
+    if entry.type == "Normal":
+        return F.randn(shape=shape) * entry.multiplier
+    if entry.type == "Uniform":
+        return F.rand(-1, 1, shape) * entry.multiplier
+    if entry.type == "Range":
+        return F.reshape(F.arange(0, np.prod(shape)), shape) * entry.multiplier
+    if entry.type == "Constant":
+        return F.constant(entry.multiplier, shape)
+    raise FormatError(f"the generator of {entry.variable_name!r} has the unknown type {entry.type!r}")
+
+
+def _build(
+    network: Message, executor: Message, parameters: Mapping[str, Variable], batch_size: int | None
+) -> Variables:
+    """The graph of a network: that between an executor's ends, or without one, all of it."""
+    draft = Draft(network)
+    if executor is None:
+        inputs, outputs = draft.inputs(), draft.outputs()
+    else:
+        inputs, outputs = (
+            [find(draft.values, entry.variable_name, "variable") for entry in entries]
+            for entries in (executor.data_variable, executor.output_variable)
+        )
+        for entry in executor.generator_variable:
+            value = find(draft.values, entry.variable_name, "variable")
+            shape = resolve_shape(value.proto.shape.dim, batch_size or max(network.batch_size, 1))
+            value.variable, value.batch_axes = _generated(entry, shape), []
+    built = draft.build(parameters, batch_size)
+    return Variables(
+        {value.name: built[value.name] for value in inputs if value.name in built},
+        {value.name: find(built, value.name, "computed variable") for value in outputs},
+        parameters,
+        {built[name]: value.parent.name for name, value in draft.values.items() if value.parent and name in built},
+    )
+
+
+def export_model(
+    model: Model,
+    target: Target,
+    batch_size: int | None = None,
+    opset: int | None = None,
+    ir_version: int | None = None,
+) -> None:
+    """Export a model's only executor, or else its only network. Without ``batch_size``, for any."""
+    proto = model.proto
+    if len(proto.executor) > 1:
+        names = ", ".join(f"{index} ({entry.name})" for index, entry in enumerate(proto.executor))
+        raise ValueError(f"an ONNX model holds one executor; choose it with -E from {names}")
+    if not proto.executor and len(proto.network) != 1:
+        raise ValueError(f"without an executor, the model must have one network, got {len(proto.network)}")
+    executor = proto.executor[0] if proto.executor else None
+    if executor and (executor.need_back_propagation or executor.num_evaluations > 1):
+        raise NotImplementedError(
+            f"the executor {executor.name!r} sets need_back_propagation or num_evaluations, "
+            "but an ONNX model is one forward pass"
+        )
+    network = named(proto.network, executor.network_name, "network") if executor else proto.network[0]
+    scope: Any = OrderedDict()
+    with parameter_scope("", scope), auto_forward(False):
+        for name, values, _ in model.parameters.values():
+            set_parameter(name, Variable.from_numpy_array(values))
+        with blaming(f"network {network.name!r}"):
+            declared = Draft(network).proto.variable
+            if missing := [v.name for v in declared if v.type != BUFFER and v.name not in model.parameters]:
+                logger.warning("%d parameters, such as %r, have no stored values", len(missing), missing[0])
+            parameters = provide(declared, scope, np.random.RandomState(0))
+            if not any(-1 in variable.shape.dim for variable in declared):
+                network = free_batch_size(Draft(network).proto) or network
+            variables = _build(network, executor, parameters, batch_size)
+        graph = _translate(variables, opset)
+        if batch_size is None:
+            graph = _freed(graph, functools.partial(_build, network, executor, parameters), network.batch_size)
+    _write(graph, target, network.name or "main", ir_version, external_data=False)
+
+
+def _rebuilder(variables: Variables) -> Callable[[int], Variables]:
+    """Builds a graph for another batch size, as if it had been saved and loaded."""
+
+    @functools.cache
+    def saved() -> tuple[Message, Message, Mapping[str, Variable]]:
+        inputs, outputs = variables.inputs, variables.outputs
+        exported = export_network(
+            "main", list(outputs.values()), {**inputs, **outputs}, variables.parameters, inputs=[*inputs.values()]
+        )
+        network = free_batch_size(exported.network)
+        if network is None:
+            raise FixedBatch("its functions work for one size alone")
+        executor = Model().proto.executor.add(
+            data_variable=[{"variable_name": name} for name in inputs],
+            output_variable=[{"variable_name": name} for name in outputs],
+        )
+        twins = {name: x.get_unlinked_variable() for name, x in exported.parameters.items()}
+        return network, executor, twins
+
+    return lambda batch_size: _build(*saved(), batch_size)
+
+
+def export(
+    path: Target,
+    inputs: Mapping[str, Variable],
+    outputs: Mapping[str, Variable],
+    *,
+    parameters: Mapping[str, Variable] | None = None,
+    opset: int | None = None,
+    dynamic_batch: bool = True,
+    external_data: bool = False,
+) -> None:
+    """Write the graph between ``inputs`` and ``outputs`` as an ONNX model.
+
+    Any other variable that the graph starts from is stored with the values that it has now.
+
+    Args:
+        path: A file name or a binary file object.
+        inputs: The model's inputs, by name.
+        outputs: Its outputs, by name.
+        parameters: The names for its weights; by default, those in the current parameter scope.
+        opset: By default 17, or a later one if a function needs it.
+        dynamic_batch: Let the model take any batch size. If its functions allow only one, a warning says so.
+        external_data: Put the weights into ``path + ".data"``. A model over 2 GB always does.
+
+    Raises:
+        NotImplementedError: Lists every function that cannot be exported. Nothing is written.
+    """
+    for role, group in (("inputs", inputs), ("outputs", outputs)):
+        if not isinstance(group, Mapping) or not all(
+            isinstance(name, str) and name and isinstance(x, Variable) for name, x in group.items()
+        ):
+            raise TypeError(f"{role} must be a dictionary from names to Variables, got {group!r}")
+    if not outputs:
+        raise ValueError("outputs must not be empty")
+    if shared := sorted(inputs.keys() & outputs.keys()):
+        raise ValueError(f"{shared[0]!r} names both an input and an output")
+    if len(set(inputs.values())) < len(inputs):
+        raise ValueError("inputs lists one variable under two names")
+    variables = Variables(inputs, outputs, get_parameters(grad_only=False) if parameters is None else parameters)
+    with auto_forward(False):
+        graph = _translate(variables, opset)
+        if dynamic_batch and any(x.ndim for x in inputs.values()):
+            graph = _freed(graph, _rebuilder(variables))
+    _write(graph, path, "main", None, external_data)

@@ -1,0 +1,123 @@
+"""From a translated graph to a file."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper
+
+from nbla._files import Target, atomic_write
+from nbla.onnx._export.builder import element_type
+from nbla.onnx._export.tensor import Graph, Tensor
+
+LARGEST_MESSAGE = 2**31 - 1
+"""Protobuf's limit. The weights of a model that would pass it go into a file of their own."""
+
+_SMALL = 1024  # Bytes. Such constants are shared, and stay in the model, where shape inference sees them.
+_ALIGNMENT = 4096  # So that a runtime can map the weights.
+
+
+class _Names:
+    def __init__(self, graph: Graph) -> None:
+        self.taken = {*graph.inputs, *graph.outputs}
+        self.counts: Counter[str] = Counter()
+        self.of = {y: name for name, y in reversed(graph.outputs.items()) if y.node}
+        self.of |= {x: name for name, x in graph.inputs.items()}
+        self.constants: dict[str, NDArray[Any]] = {}
+        self.small: dict[object, str] = {}
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self.taken:
+            self.counts[wish] += 1
+            name = f"{wish}_{self.counts[wish]}"
+        self.taken.add(name)
+        return name
+
+    def __call__(self, x: Tensor | None, wish: str = "constant") -> str:
+        if x is None:
+            return ""
+        if x not in self.of:
+            self.of[x] = self.fresh(wish) if x.value is None else self.declare(x.value, x.name)
+        return self.of[x]
+
+    def declare(self, value: NDArray[Any], wish: str) -> str:
+        """Equal constants of one origin are stored once, such as the weights of an unrolled loop."""
+        content = value.tobytes() if value.nbytes <= _SMALL else str(value.__array_interface__)
+        key = (wish, value.dtype, value.shape, content)
+        if key not in self.small:
+            self.small[key] = self.fresh(wish or "constant")
+            self.constants[self.small[key]] = value
+        return self.small[key]
+
+
+def _declarations(graph: Graph, tensors: dict[str, Tensor]) -> Iterator[onnx.ValueInfoProto]:
+    for name, x in tensors.items():
+        shape = [None] * x.ndim if x.sized_by_values else graph.sizes.get(name, x.shape)
+        yield helper.make_tensor_value_info(name, element_type(x.dtype), shape)
+
+
+def _without_weights(graph: Graph, name: str, ir_version: int) -> tuple[onnx.ModelProto, list[NDArray[Any]]]:
+    """The model, and the values that its initializers lack."""
+    names = _Names(graph)
+    opset = helper.make_opsetid("", graph.builder.opset)
+    model = onnx.ModelProto(ir_version=ir_version, producer_name="nbla", opset_import=[opset])
+    model.graph.name = name
+    for node in graph.nodes():
+        inputs = [names(x) for x in node.inputs]
+        label = names.fresh(f"{node.origin.partition(' (')[0]}/{node.op_type}")
+        outputs = [names(y, f"{label}:{index}") for index, y in enumerate(node.outputs)]
+        model.graph.node.append(helper.make_node(node.op_type, inputs, outputs, label, **node.attributes))
+    for output, y in graph.outputs.items():
+        if names(y) != output:
+            model.graph.node.append(helper.make_node("Identity", [names(y)], [output], names.fresh("Identity")))
+    model.graph.input.extend(_declarations(graph, graph.inputs))
+    model.graph.output.extend(_declarations(graph, graph.outputs))
+    for label, value in names.constants.items():
+        model.graph.initializer.add(name=label, data_type=element_type(value.dtype), dims=value.shape)
+        if ir_version < 4:  # Then each initializer is also an input.
+            model.graph.input.append(helper.make_tensor_value_info(label, element_type(value.dtype), value.shape))
+    return model, list(names.constants.values())
+
+
+def _little_endian(value: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
+
+
+def _append(stream: IO[bytes], location: str, initializer: onnx.TensorProto, value: NDArray[Any]) -> None:
+    stream.write(bytes(-stream.tell() % _ALIGNMENT))
+    initializer.data_location = onnx.TensorProto.EXTERNAL
+    for key, entry in {"location": location, "offset": stream.tell(), "length": value.nbytes}.items():
+        initializer.external_data.add(key=key, value=str(entry))
+    stream.write(_little_endian(value).data)
+
+
+def write(graph: Graph, target: Target, name: str, ir_version: int, external_data: bool) -> None:
+    model, values = _without_weights(graph, name, ir_version)
+    size = model.ByteSize() + sum(value.nbytes + 16 for value in values)
+    external_data |= size > LARGEST_MESSAGE
+    large = []
+    for initializer, value in zip(model.graph.initializer, values, strict=True):
+        if external_data and value.nbytes > _SMALL:
+            large.append((initializer, value))
+        else:
+            initializer.raw_data = _little_endian(value).tobytes()
+    with atomic_write(target) as stream:
+        if not large:
+            stream.write(model.SerializeToString())
+        elif not isinstance(target, str | os.PathLike):
+            raise ValueError("a model with external data needs a file name, not a file object")
+        else:
+            # The weights replace earlier ones only once the model, too, has found room on the disk.
+            path = f"{os.fspath(target)}.data"
+            with atomic_write(path) as weights:
+                for initializer, value in large:
+                    _append(weights, os.path.basename(path), initializer, value)
+                stream.write(model.SerializeToString())
+                stream.flush()

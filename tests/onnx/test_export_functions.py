@@ -1,0 +1,70 @@
+"""Every row of the ops' own tests is exported, and ONNX Runtime must agree with the row's reference."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nbla as nn
+from exporting import exported
+from harness import Case
+from nbla.onnx._export import _rebuilder
+from nbla.onnx._export.tracing import Variables
+
+ROWS = {
+    f"{path.stem.removeprefix('test_')}/{name}": case
+    for path in sorted((Path(__file__).parents[1] / "ops").glob("test_*.py"))
+    for name, case in getattr(importlib.import_module(path.stem), "CASES", {}).items()
+    if isinstance(case, Case)
+}
+# By the start of a row's name: what the error must say.
+REFUSED = {}
+
+
+def build(case):
+    arrays = {f"x{i}": x for i, x in enumerate(case.expected.inputs) if x is not None}
+    inputs = {name: nn.Variable.from_numpy_array(x.copy()) for name, x in arrays.items()}
+    results = case.function(*(inputs.get(f"x{i}") for i in range(len(case.inputs))))
+    results = results if isinstance(results, list | tuple) else [results]
+    return arrays, inputs, {f"y{i}": y for i, y in enumerate(results)}
+
+
+def assert_close(case, got, want):
+    assert got.shape == want.shape
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    np.testing.assert_allclose(got, want, rtol=case.rtol, atol=case.atol * scale)
+
+
+def check_at_batch_size(case, size, runtime, arrays, rebuild):
+    """Against the network as it is when saved, and loaded for that size."""
+    try:
+        graph = rebuild(size)
+        feeds = {name: np.resize(arrays[name], x.shape) for name, x in graph.inputs.items()}
+        for name, x in graph.inputs.items():
+            x.data.data = feeds[name]
+        nn.forward_all(graph.outputs.values())
+    except RuntimeError:  # Its indices, say, do not fit that size.
+        return
+    sizes = {name: [size if n == "batch" else n for n in runtime.shapes[name]] for name in arrays}
+    feeds = {name: np.resize(x, sizes[name]) for name, x in arrays.items()}
+    for got, y in zip(runtime(**feeds), graph.outputs.values(), strict=True):
+        assert_close(case, got, y.d)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_row(name):
+    case = ROWS[name]
+    arrays, inputs, outputs = build(case)
+    if reason := next((reason for start, reason in REFUSED.items() if name.startswith(start)), None):
+        with pytest.raises(NotImplementedError, match=reason):
+            exported(inputs, outputs)
+        return
+    runtime = exported(inputs, outputs)
+    for got, want in zip(runtime(**arrays), case.expected.outputs, strict=True):
+        if want is not None:
+            assert_close(case, got, want)
+    if any("batch" in shape for shape in runtime.shapes.values()):
+        rebuild = _rebuilder(Variables(inputs, outputs, {}))
+        for size in (1, 5):
+            check_at_batch_size(case, size, runtime, arrays, rebuild)
