@@ -43,6 +43,10 @@ class Model:
                 optimizer.solver.ClearField("states")
         self.proto.MergeFrom(message)
 
+    def add_model(self, other: Model) -> None:
+        self.proto.MergeFrom(other.proto)
+        self.parameters.update(other.parameters)
+
     def to_message(self) -> Message:
         """One ``NNablaProtoBuf`` with the parameters and the states in it."""
         protobuf.check_room(sum(parameter.values.size for parameter in self.parameters.values()))
@@ -88,7 +92,12 @@ def read_model(targets: Iterable[Target], extension: str | None = None) -> Model
 
     model = Model()
     for target in targets:
-        suffix = choose_suffix(target, extension, SUFFIXES)
+        suffix = choose_suffix(target, extension, (*SUFFIXES, ".onnx"))
+        if suffix == ".onnx":
+            from nbla.onnx import _conversion
+
+            model.add_model(_conversion.read(target))
+            continue
         with reading(target) as stream:
             if suffix == ".nnp":
                 nnp.read(stream, model)

@@ -7,7 +7,6 @@ is written out for the network's own ``batch_size``, and follows the -1 of the f
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -58,8 +57,8 @@ def resolve_arguments(function: Message, output: Shape, saved: int, batch_size: 
     return arguments
 
 
-def _reshaped_axis(before: Shape, axis: int, after: Shape, batch_size: int) -> int:
-    """The axis of ``after`` that the growing ``axis`` of ``before`` ends up in."""
+def _reshaped_axis(before: Shape, axis: int, after: Shape, batch_size: int, taken: Sequence[int]) -> int:
+    """The axis of ``after`` that the growing ``axis`` of ``before`` ends up in. Earlier ones are ``taken``."""
     start, stop = math.prod(before[:axis]), math.prod(before[: axis + 1])
     touching = [
         index
@@ -70,6 +69,8 @@ def _reshaped_axis(before: Shape, axis: int, after: Shape, batch_size: int) -> i
     ]
     if batch_size > 1:  # Then axes that only border on it are out of the question.
         touching = [i for i in touching if math.prod(after[:i]) < stop and start < math.prod(after[: i + 1])]
+    else:  # Then nothing shows that two of them were merged.
+        touching = [i for i in touching if i not in taken]
     if not touching:
         raise ValueError(f"a reshape from {before} to {after} mixes the samples")
     return min(touching, key=lambda index: after[index] != batch_size)
@@ -105,7 +106,9 @@ class _Trial:
             arguments["stop"] = stops
             return
         if function.type == "Reshape":
-            axes = [_reshaped_axis(before, axis, after, self.built_for) for axis in axes]
+            sources, axes = axes, []
+            for axis in sources:
+                axes.append(_reshaped_axis(before, axis, after, self.built_for, axes))
         elif function.type in _SOURCES or function.type == "Broadcast":
             axes = [axis + len(after) - len(before) for axis in axes]
             if not axes and self.grow_constants and after[:1] == [self.built_for]:
@@ -135,6 +138,17 @@ class _Trial:
         return self.network
 
 
+def free_axes(network: Message, built_for: int, axes: Mapping[str, int]) -> Message | None:
+    """As `free_batch_size`, given the batch axis of each input that has one, and the size that it has now."""
+    for grow_constants in (True, False) if axes and built_for > 0 else ():
+        try:
+            with auto_forward(False):
+                return _Trial(network, built_for, grow_constants).run(axes)
+        except (RuntimeError, ValueError, IndexError):
+            continue
+    return None
+
+
 def free_batch_size(network: Message) -> Message | None:
     """A copy of ``network`` with a variable batch size, or None if it works for one size alone.
 
@@ -153,11 +167,4 @@ def free_batch_size(network: Message) -> Message | None:
     leading = {name: 0 for name, shape in inputs.items() if shape[0] == size}
     # Sequences and recurrent states have the batch further in.
     inner = {name: shape.index(size) for name, shape in inputs.items() if size in shape}
-    for axes, grow_constants in itertools.product([leading, inner], [True, False]):
-        if axes and size > 0:
-            try:
-                with auto_forward(False):
-                    return _Trial(network, size, grow_constants).run(axes)
-            except (RuntimeError, ValueError, IndexError):
-                continue
-    return None
+    return free_axes(network, size, leading) or free_axes(network, size, inner)

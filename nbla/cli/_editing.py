@@ -17,13 +17,12 @@ from nbla.utils import load
 _TENSORFLOW = "nbla does not convert TensorFlow models; nnabla 1.39 can, and it opens the .nnp files of nbla"
 _EXPORT = "nbla does not export {}; nnabla 1.39 can convert the .nnp files that nbla writes"
 REFUSALS = {
-    "ONNX": "nbla cannot convert to or from ONNX yet",
     "NNB": _EXPORT.format("NNB"),
     "CSRC": _EXPORT.format("C source"),
     **dict.fromkeys(("TF_CKPT_V1", "TF_CKPT_V2", "TF_PB", "SAVED_MODEL", "TFLITE"), _TENSORFLOW),
 }
+FORMATS = ("NNP", "ONNX", *REFUSALS)
 _FOREIGN_SUFFIXES = {
-    ".onnx": "ONNX",
     ".nnb": "NNB",
     ".c": "CSRC",
     **dict.fromkeys((".pb", ".ckpt", ".meta", ".tflite"), "TF_PB"),
@@ -40,17 +39,41 @@ def refuse_foreign(paths: Sequence[str], declared: str | None = None) -> None:
             raise NotImplementedError(_TENSORFLOW)
 
 
+def is_onnx(path: str, declared: str | None) -> bool:
+    return declared == "ONNX" or path.lower().endswith(".onnx")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected NAME=N, such as sequence_length=128, got {text!r}")
+    return name, _options.positive(size)
+
+
+def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None) -> Model:
+    if not any(is_onnx(path, args.import_format) for path in paths):
+        if args.size:
+            raise ValueError("--size applies only when an ONNX model is read")
+        return read_model(paths)
+    if len(paths) > 1:
+        raise ValueError("an ONNX model cannot be merged with other files; convert it to .nnp first")
+    from nbla.onnx import _conversion
+
+    return _conversion.read(paths[0], batch_size, dict(args.size or ()))
+
+
 def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-I", "--import-format", choices=("NNP", *REFUSALS), metavar="NNP", help="the suffix tells the rest")
+    add("-I", "--import-format", choices=FORMATS, metavar="NNP|ONNX", help="by default, the suffix tells")
+    add("--size", type=_size, action="append", metavar="NAME=N", help="fix a symbolic size of an ONNX model")
     add("-E", "--nnp-import-executor-index", type=int, metavar="INDEX", help="take only this executor")
     add("--nnp-no-expand-network", action="store_true", help="leave loops as they are")
     _options.add_refused(parser, "nbla does not remove preprocessing", "--nnp-exclude-preprocess")
 
 
-def import_model(paths: Sequence[str], args: argparse.Namespace) -> Model:
+def import_model(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None = None) -> Model:
     refuse_foreign(paths, args.import_format)
-    model, index = read_model(paths), args.nnp_import_executor_index
+    model, index = _read(paths, args, batch_size), args.nnp_import_executor_index
     if not args.nnp_no_expand_network:
         expand_loops(model.proto)
     if index is None:

@@ -13,7 +13,7 @@ from nbla._files.parameters import ARRAY_FORMATS
 from nbla._network import PARAMETER
 from nbla._network.draft import Draft
 from nbla.cli import _options
-from nbla.cli._editing import REFUSALS, add_import_arguments, for_executors, import_model, refuse_foreign
+from nbla.cli._editing import FORMATS, REFUSALS, add_import_arguments, for_executors, import_model, is_onnx, refuse_foreign
 from nbla.cli.inspection import read_function_list, used_functions
 
 _FOREIGN_FLAGS = {
@@ -25,7 +25,6 @@ _FOREIGN_FLAGS = {
         "--quantization",
         "--dataset",
     ],
-    "ONNX": ["-d --define_version", "--ir_version"],
     "NNB": ["-T --default-variable-type", "-s --settings", "--api"],
 }
 
@@ -78,13 +77,46 @@ def _split(model: Model, text: str, path: Path) -> dict[Path, Model]:
     return parts
 
 
+def _opset(text: str) -> int:
+    if text.startswith("nnb_"):
+        raise NotImplementedError(REFUSALS["NNB"])
+    number = {"opset_tensorrt": "11", "opset_snpe": "7"}.get(text, text.removeprefix("opset_"))
+    if not number.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected an opset such as opset_17, got {text!r}")
+    return int(number)
+
+
+def _check_flags(args: argparse.Namespace, to_onnx: bool) -> None:
+    for_onnx = ("define_version", "ir_version")
+    for_nnp = ("nnp_parameter_h5", "nnp_parameter_nntxt", "nnp_exclude_parameter")
+    for name in for_nnp if to_onnx else for_onnx:
+        if getattr(args, name):
+            flag = name.replace("_", "-") if to_onnx else name
+            raise ValueError(f"--{flag} {'does not apply' if to_onnx else 'applies only'} when ONNX is written")
+
+
+def _write(path: Path, model: Model, args: argparse.Namespace) -> None:
+    if is_onnx(str(path), args.export_format):
+        from nbla.onnx._export import export_model
+
+        export_model(model, path, args.batch_size, args.define_version, args.ir_version)
+        return
+    for network in model.proto.network:
+        network.batch_size = args.batch_size or network.batch_size
+    if args.nnp_parameter_nntxt and path.suffix.lower() == ".nnp":
+        model.proto, model.parameters = Model(model.proto, model.parameters).to_message(), {}
+    write_model(path, None, model, ".h5" if args.nnp_parameter_h5 else ".protobuf")
+
+
 def convert_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="the files to merge, and last the file to write")
     add_import_arguments(parser)
-    add("-O", "--export-format", choices=("NNP", *REFUSALS), metavar="NNP", help="the suffix tells the rest")
+    add("-O", "--export-format", choices=FORMATS, metavar="NNP|ONNX", help="by default, the suffix tells")
     add("-f", "--force", action="store_true", help="ignored: an existing file is always replaced")
-    add("-b", "--batch-size", type=_options.batch_size, help="the networks' new default")
+    add("-b", "--batch-size", type=_options.batch_size, help="the networks' new default; fixed in ONNX")
+    add("-d", "--define_version", type=_opset, metavar="opset_N", help="ONNX's opset; by default 17 or later")
+    add("--ir_version", type=_options.positive, help="ONNX's IR version; by default, the opset's own")
     add("-S", "--split", metavar="RANGES", help="write runs of functions, such as 0-2,3-, as separate files")
     add("-c", "--config", help="a list of functions; fail if the executors use any other")
     placement = parser.add_mutually_exclusive_group().add_argument
@@ -102,18 +134,16 @@ def convert(args: argparse.Namespace) -> None:
     refuse_foreign([target], args.export_format)
     if not sources:
         raise ValueError("expected the files to read, and then the file to write")
-    model, path = import_model(sources, args), Path(target)
+    _check_flags(args, is_onnx(target, args.export_format))
+    model, path = import_model(sources, args, args.batch_size), Path(target)
     if args.config and (others := used_functions(model) - read_function_list(args.config)):
         raise ValueError(f"the model uses {', '.join(sorted(others))}, which '{args.config}' does not list")
     for network in model.proto.network:
         Draft(network)
-        network.batch_size = args.batch_size or network.batch_size
     if args.nnp_exclude_parameter:
         model.parameters, model.states = {}, {}
     if path.suffix.lower() in ARRAY_FORMATS and not model.parameters:
         raise ValueError(f"a {path.suffix} file holds only parameters, and the model has none")
     for name, part in (_split(model, args.split, path) if args.split else {path: model}).items():
-        if args.nnp_parameter_nntxt and path.suffix.lower() == ".nnp":
-            part.proto, part.parameters = Model(part.proto, part.parameters).to_message(), {}
-        write_model(name, None, part, ".h5" if args.nnp_parameter_h5 else ".protobuf")
+        _write(name, part, args)
         print(f"Wrote {name}")

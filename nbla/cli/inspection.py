@@ -118,7 +118,7 @@ def function_info_arguments(parser: argparse.ArgumentParser) -> None:
     add("-x", "--exclude", default="", help="functions to leave out, with commas between them")
     add("-q", "--query", metavar="NAME", help="print the signature of a function, such as Affine")
     add("--nnp-no-expand-network", action="store_true", help="ignored")
-    _options.add_refused(parser, "nbla converts to neither NNB nor ONNX", "-f", "--all_support")
+    add("-f", "--all_support", choices=("ONNX", "NNB"), metavar="ONNX", help="keep only those that export")
     _options.add_refused(parser, REFUSALS["NNB"], "-t", "--target")
     _options.add_refused(parser, REFUSALS["NNB"], "--api")
 
@@ -139,6 +139,12 @@ def function_info(args: argparse.Namespace) -> None:
         if args.files
         else set(ops)
     )
+    if args.all_support == "NNB":
+        raise NotImplementedError(REFUSALS["NNB"])
+    if args.all_support:
+        from nbla.onnx._export.support import exported_functions
+
+        names &= exported_functions().keys()
     if args.config:
         names &= read_function_list(args.config)
     text = "".join(f"{name}\n" for name in sorted(names.difference(args.exclude.replace(",", " ").split())))

@@ -75,6 +75,7 @@ class Model:
 
     Attributes:
         inputs, outputs: The `Signature` of each, by name and in order.
+        name: That of its graph.
     """
 
     def __init__(self, proto: ModelProto, path: Path | None = None) -> None:
@@ -100,6 +101,7 @@ class Model:
             name: block.signatures[name] for name in block.inputs if name not in block.initializers
         }
         self.outputs = {name: block.signatures[name] for name in block.outputs}
+        self.name: str = proto.graph.name
         self._parameters = reader.parameters
         self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
         self._built: list[_Built] = []  # The last used comes first.

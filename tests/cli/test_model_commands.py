@@ -141,8 +141,6 @@ def test_plots(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("convert line.nntxt a.onnx", "cannot convert to or from ONNX yet"),
-        ("convert a.onnx a.nnp", "cannot convert to or from ONNX yet"),
         ("convert line.nntxt a.nnb", "does not export NNB"),
         ("nnb_template line.nntxt a.yaml", "does not export NNB"),
         ("convert -O CSRC line.nntxt folder", "does not export C source"),

@@ -74,7 +74,7 @@ def main():
                 continue
             try:
                 found = problems(corpus, checks, runner(checks, name, case, args.opset), case)
-            except NotImplementedError as error:
+            except nn.onnx.UnsupportedError as error:
                 refused.setdefault(name, str(error).splitlines()[-1].strip())
                 continue
             except Exception as error:

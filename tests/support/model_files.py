@@ -36,6 +36,7 @@ GRAPHS = {
     "time-major": lambda x: F.reshape(F.transpose(x, (1, 0, 2)), (3, x.shape[0], 2, 2)),
     "attention": attention,
     "recurrent": recurrent,
+    "pairs": lambda x: F.softmax(F.batch_matmul(x[:, 0], x[:, 1], transpose_b=True)),
     "constant": lambda x: F.concatenate(x, F.constant(2, (x.shape[0], 3, 1))),
     "broadcast": lambda x: F.broadcast(F.sum(x, 2, keepdims=True), x.shape),
     "unequal-ranks": lambda x: x * F.arange(0, 4),

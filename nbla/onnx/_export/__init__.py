@@ -19,7 +19,7 @@ from nbla._core import Variable
 from nbla._files import FormatError, Message, Target
 from nbla._files.model import Model
 from nbla._network import BUFFER
-from nbla._network.batch import free_batch_size, resolve_shape
+from nbla._network.batch import free_axes, free_batch_size, resolve_shape
 from nbla._network.draft import Draft, blaming
 from nbla._network.export import export_network
 from nbla._network.parameters import provide
@@ -31,6 +31,7 @@ from nbla.onnx._export.builder import OPSETS
 from nbla.onnx._export.tensor import Graph
 from nbla.onnx._export.tracing import Variables, input_dtypes, trace
 from nbla.onnx._export.writing import write
+from nbla.onnx._import.program import UnsupportedError
 from nbla.parameter import get_parameters, parameter_scope, set_parameter
 from nbla.utils.load import find
 
@@ -52,7 +53,7 @@ def _translate(variables: Variables, opset: int | None) -> Graph:
         chosen = needed
     if problems:
         lines = dict.fromkeys(f"\n  {origin}: {problem}" for origin, problem in problems)
-        raise NotImplementedError(f"cannot export to ONNX opset {chosen}:{''.join(lines)}")
+        raise UnsupportedError(f"cannot export to ONNX opset {chosen}:{''.join(lines)}")
     if training:
         logger.warning(
             "%s work as in training: dropout drops, and state such as running statistics is not kept from "
@@ -147,7 +148,7 @@ def export_model(
         raise ValueError(f"without an executor, the model must have one network, got {len(proto.network)}")
     executor = proto.executor[0] if proto.executor else None
     if executor and (executor.need_back_propagation or executor.num_evaluations > 1):
-        raise NotImplementedError(
+        raise UnsupportedError(
             f"the executor {executor.name!r} sets need_back_propagation or num_evaluations, "
             "but an ONNX model is one forward pass"
         )
@@ -170,7 +171,7 @@ def export_model(
     _write(graph, target, network.name or "main", ir_version, external_data=False)
 
 
-def _rebuilder(variables: Variables) -> Callable[[int], Variables]:
+def _rebuilder(variables: Variables, axes: Mapping[str, int] | None = None) -> Callable[[int], Variables]:
     """Builds a graph for another batch size, as if it had been saved and loaded."""
 
     @functools.cache
@@ -179,7 +180,11 @@ def _rebuilder(variables: Variables) -> Callable[[int], Variables]:
         exported = export_network(
             "main", list(outputs.values()), {**inputs, **outputs}, variables.parameters, inputs=[*inputs.values()]
         )
-        network = free_batch_size(exported.network)
+        if axes is None:
+            network = free_batch_size(exported.network)
+        else:
+            [exported.network.batch_size] = {inputs[name].shape[axis] for name, axis in axes.items()}
+            network = free_axes(exported.network, exported.network.batch_size, axes)
         if network is None:
             raise FixedBatch("its functions work for one size alone")
         executor = Model().proto.executor.add(
@@ -192,6 +197,15 @@ def _rebuilder(variables: Variables) -> Callable[[int], Variables]:
     return lambda batch_size: _build(*saved(), batch_size)
 
 
+def _batch_axes(inputs: Mapping[str, Variable], axes: Mapping[str, int]) -> Mapping[str, int]:
+    for name, axis in axes.items():
+        if name not in inputs or not -inputs[name].ndim <= axis < inputs[name].ndim:
+            raise ValueError(f"dynamic_batch: there is no input {name!r} with an axis {axis}")
+    if len(sizes := {inputs[name].shape[axis] for name, axis in axes.items()}) > 1:
+        raise ValueError(f"dynamic_batch: the batch axes must have one size, got {sorted(sizes)}")
+    return axes
+
+
 def export(
     path: Target,
     inputs: Mapping[str, Variable],
@@ -199,7 +213,7 @@ def export(
     *,
     parameters: Mapping[str, Variable] | None = None,
     opset: int | None = None,
-    dynamic_batch: bool = True,
+    dynamic_batch: bool | Mapping[str, int] = True,
     external_data: bool = False,
 ) -> None:
     """Write the graph between ``inputs`` and ``outputs`` as an ONNX model.
@@ -213,10 +227,11 @@ def export(
         parameters: The names for its weights; by default, those in the current parameter scope.
         opset: By default 17, or a later one if a function needs it.
         dynamic_batch: Let the model take any batch size. If its functions allow only one, a warning says so.
+            Where the batch is not on the first axis, give its axis for each input that has one, by name.
         external_data: Put the weights into ``path + ".data"``. A model over 2 GB always does.
 
     Raises:
-        NotImplementedError: Lists every function that cannot be exported. Nothing is written.
+        UnsupportedError: It lists every function that cannot be exported. Nothing is written.
     """
     for role, group in (("inputs", inputs), ("outputs", outputs)):
         if not isinstance(group, Mapping) or not all(
@@ -229,9 +244,10 @@ def export(
         raise ValueError(f"{shared[0]!r} names both an input and an output")
     if len(set(inputs.values())) < len(inputs):
         raise ValueError("inputs lists one variable under two names")
+    axes = _batch_axes(inputs, dynamic_batch) if isinstance(dynamic_batch, Mapping) else None
     variables = Variables(inputs, outputs, get_parameters(grad_only=False) if parameters is None else parameters)
     with auto_forward(False):
         graph = _translate(variables, opset)
         if dynamic_batch and any(x.ndim for x in inputs.values()):
-            graph = _freed(graph, _rebuilder(variables))
+            graph = _freed(graph, _rebuilder(variables, axes))
     _write(graph, path, "main", None, external_data)

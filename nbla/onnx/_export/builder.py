@@ -189,10 +189,12 @@ class Builder:
 
     def broadcast(self, x: Tensor, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)
-        if x.known_shape == shape:
+        if x.shape == shape:
             return x
-        before = (1,) * (len(shape) - len(x.known_shape or ())) + (x.known_shape or ())
+        before = (1,) * (len(shape) - x.ndim) + x.shape
         stretched = [1 if size == old else size for size, old in zip(shape, before, strict=True)]
+        if self.opset < 8:
+            return self.node("Tile", self.reshape(x, before), repeats=stretched, shaped=shape)
         return self.node("Expand", x, shape=stretched, shaped=shape)
 
     def full(self, shape: Iterable[int], value: float, dtype: DTypeLike = np.float32) -> Tensor:

@@ -97,6 +97,7 @@ class Translator(Builder):
         """Whether the sizes of the current function's inputs are only examples."""
         self.seed = -1
         """That of the current function."""
+        self._folded: dict[object, list[Tensor]] = {}
 
     @property
     def result_shape(self) -> Shape:
@@ -161,9 +162,12 @@ class Translator(Builder):
             return None
         if math.prod(types[0][0]) > max(sum(math.prod(x.shape) for x in given), 1):
             return None
-        arrays = evaluate(kind, *(x and x.value for x in inputs), outputs=len(types), **arguments)
-        name = next((x.name for x in given if x.name), "")
-        return [self.constant(array, name=name) for array in arrays]
+        key = (kind, repr(arguments), *inputs)
+        if key not in self._folded:
+            arrays = evaluate(kind, *(x and x.value for x in inputs), outputs=len(types), **arguments)
+            name = next((x.name for x in given if x.name), "")
+            self._folded[key] = [self.constant(array, name=name) for array in arrays]
+        return self._folded[key]
 
     def _convert(
         self, kind: str, inputs: Inputs, arguments: Mapping[str, Any], types: Sequence[Type]

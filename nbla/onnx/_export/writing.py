@@ -19,7 +19,7 @@ from nbla.onnx._export.tensor import Graph, Tensor
 LARGEST_MESSAGE = 2**31 - 1
 """Protobuf's limit. The weights of a model that would pass it go into a file of their own."""
 
-_SMALL = 1024  # Bytes. Such constants are shared, and stay in the model, where shape inference sees them.
+_SMALL = 1024  # Bytes. Such constants stay in the model, where shape inference sees them.
 _ALIGNMENT = 4096  # So that a runtime can map the weights.
 
 
@@ -30,7 +30,7 @@ class _Names:
         self.of = {y: name for name, y in reversed(graph.outputs.items()) if y.node}
         self.of |= {x: name for name, x in graph.inputs.items()}
         self.constants: dict[str, NDArray[Any]] = {}
-        self.small: dict[object, str] = {}
+        self.alike: dict[object, list[str]] = {}
 
     def fresh(self, wish: str) -> str:
         name = wish
@@ -49,12 +49,14 @@ class _Names:
 
     def declare(self, value: NDArray[Any], wish: str) -> str:
         """Equal constants of one origin are stored once, such as the weights of an unrolled loop."""
-        content = value.tobytes() if value.nbytes <= _SMALL else str(value.__array_interface__)
-        key = (wish, value.dtype, value.shape, content)
-        if key not in self.small:
-            self.small[key] = self.fresh(wish or "constant")
-            self.constants[self.small[key]] = value
-        return self.small[key]
+        sample = value.flat[:_SMALL].tobytes()
+        namesakes = self.alike.setdefault((wish, value.dtype, value.shape, sample), [])
+        for name in namesakes:
+            if np.array_equal(self.constants[name], value):
+                return name
+        namesakes.append(self.fresh(wish or "constant"))
+        self.constants[namesakes[-1]] = value
+        return namesakes[-1]
 
 
 def _declarations(graph: Graph, tensors: dict[str, Tensor]) -> Iterator[onnx.ValueInfoProto]:

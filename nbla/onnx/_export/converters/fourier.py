@@ -13,20 +13,35 @@ from nbla.onnx._export.translator import Translator, converts, evaluate
 LARGEST_FRAME = 8192
 """Its basis takes 270 MB."""
 
+_LARGEST_MATRIX = 1024
 
-def _transform(inverse: bool, g: Translator, x: Tensor, signal_ndim: int, normalized: bool) -> Tensor:
-    g.require(17, "ONNX's DFT")
-    signal = x.shape[-1 - signal_ndim : -1]
+
+def _by_matrix(g: Translator, kind: str, x: Tensor, axis: int, normalized: bool) -> Tensor:
+    size = x.shape[axis]
+    g.pin(size)
+    impulses = np.eye(2 * size, dtype=np.float32).reshape(2 * size, size, 2)
+    [spectra] = evaluate(kind, impulses, signal_ndim=1, normalized=normalized)
+    lines = g.move_axis(x, axis, -2)
+    basis = g.constant(spectra.reshape(2 * size, 2 * size), name="fourier_basis")
+    product = g.node("MatMul", g.reshape(lines, (*lines.shape[:-2], 2 * size)), basis)
+    return g.move_axis(g.reshape(product, lines.shape), -2, axis)
+
+
+def _transform(kind: str, g: Translator, x: Tensor, signal_ndim: int, normalized: bool) -> Tensor:
+    """Runtimes' DFT loses digits unless the length is a power of two, so short ones are matrix products."""
+    signal, inverse = x.shape[-1 - signal_ndim : -1], kind == "IFFT"
     y = g.reshape(x, (math.prod(x.shape[: -1 - signal_ndim]), *signal, 2))
-    for axis in range(1, 1 + signal_ndim):
-        y = g.node("DFT", y, axis=axis, inverse=int(inverse))
-    if normalized:
-        y = y * math.prod(signal) ** (0.5 if inverse else -0.5)
+    for axis, size in enumerate(signal, 1):
+        if 0 < size <= _LARGEST_MATRIX and (size.bit_count() > 1 or g.opset < 17):
+            y = _by_matrix(g, kind, y, axis, normalized)
+        else:
+            y = g.node("DFT", y, axis=axis, inverse=int(inverse), shaped=y.shape)
+            y = y * size ** (0.5 if inverse else -0.5) if normalized and size else y
     return g.reshape(y, x.shape)
 
 
-converts("FFT")(functools.partial(_transform, False))
-converts("IFFT")(functools.partial(_transform, True))
+converts("FFT")(functools.partial(_transform, "FFT"))
+converts("IFFT")(functools.partial(_transform, "IFFT"))
 
 
 def _basis(g: Translator, window: Tensor, inverting: bool) -> Tensor:

@@ -61,11 +61,11 @@ def tile(g: Translator, x: Tensor, reps: Ints) -> Tensor:
 @converts("Slice", any_size=True)
 def slice_(g: Translator, x: Tensor, start: Ints, stop: Ints, step: Ints) -> Tensor:
     for axis, (first, last, stride) in enumerate(zip(start, stop, step, strict=True), x.ndim - len(start)):
-        size = x.shape[axis]
-        if last >= (2**31 - 1 if g.sized_by_values else size):
-            last = TO_THE_END
-        if stride < 0 and first < -size and not g.sized_by_values:  # ONNX would start at element 0.
+        end = 2**31 - 1 if g.sized_by_values else x.shape[axis]
+        if stride < 0 and (first < -end or last >= end):  # Empty, though not as ONNX clamps the bounds.
             first, last, stride = 0, 0, 1
+        elif last >= end:
+            last = TO_THE_END
         if (first, last, stride) != (0, TO_THE_END, 1):
             x = g.slice(x, axis, first, last, stride)
     return x

@@ -133,11 +133,6 @@ def move_at_random(
     return x
 
 
-@converts("RandomErase", "ImageAugmentation")
-def augmentation(g: Translator, x: Tensor, **arguments: Any) -> Tensor:
-    raise Unsupported("it augments training images, which ONNX has no op for; leave it out of the graph")
-
-
 @converts("FreezeWeights")
 def freeze_weights(
     g: Translator, weight: Tensor, indicator: Tensor, num_bits: int, iterations: Ints, at_random: bool

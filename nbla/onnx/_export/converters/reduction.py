@@ -67,7 +67,7 @@ def top(g: Translator, x: Tensor, count: int, largest: bool) -> list[Tensor]:
 
 @converts("ArgSort")
 def arg_sort(g: Translator, x: Tensor, count: int, descending: bool) -> Tensor:
-    return top(g, x, count, descending)[1]
+    return top(g, x, count, descending)[1] if count else g.cast(x, np.int64)
 
 
 @converts("RankedMagnitude")
