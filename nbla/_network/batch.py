@@ -58,7 +58,7 @@ def resolve_arguments(function: Message, output: Shape, saved: int, batch_size: 
 
 
 def _reshaped_axis(before: Shape, axis: int, after: Shape, batch_size: int, taken: Sequence[int]) -> int:
-    """The axis of ``after`` that the growing ``axis`` of ``before`` ends up in. Earlier ones are ``taken``."""
+    """The axis of ``after`` that the growing ``axis`` of ``before`` ends up in, if not a ``taken`` one."""
     start, stop = math.prod(before[:axis]), math.prod(before[: axis + 1])
     touching = [
         index
@@ -98,9 +98,10 @@ class _Trial:
         after = self.shapes[output]
         if function.type == "Slice":
             stops = arguments["stop"]
-            for axis in axes:
-                if after[axis] == before[axis] and arguments["step"][axis] == 1:
-                    stops[axis] = _TO_THE_END
+            first = len(before) - len(stops)  # The bounds are those of the last axes.
+            for axis in (axis for axis in axes if axis >= first):
+                if after[axis] == before[axis] and arguments["step"][axis - first] == 1:
+                    stops[axis - first] = _TO_THE_END
                 elif after[axis] > 1:
                     raise ValueError("a slice takes a part of the batch")
             arguments["stop"] = stops

@@ -25,6 +25,9 @@ _ELEMENTWISE = {
 
 
 def _with_axes(x: Variable, count: int) -> Variable:
+    """A reshape would not show which axis a batch of one ends up on."""
+    while x.ndim < count and x.shape[:1] == (1,):
+        x = F.stack(x)
     return x if x.ndim >= count else F.reshape(x, (1,) * (count - x.ndim) + x.shape)
 
 
@@ -46,6 +49,12 @@ def _matrix_product(a: Variable, b: Variable, bias: Variable | None) -> Any:
         return F.affine(a, b, bias, base_axis=a.ndim - 1)
     product = F.batch_matmul(a, b)
     return product if bias is None else product + bias
+
+
+def _product_of_two_matrices(a: Variable, b: Variable, transpose_a: bool, transpose_b: bool) -> Any:
+    return F.affine(
+        F.transpose(a, (1, 0)) if transpose_a else a, F.transpose(b, (1, 0)) if transpose_b else b
+    )
 
 
 def _convolution(
@@ -93,12 +102,10 @@ _INTERNAL: dict[str, Rule] = {
 
 def _rule_for_inputs(function: Function, shapes: Sequence[tuple[int, ...]]) -> Rule | None:
     kind, ranks, result = function.name, {len(shape) for shape in shapes}, function.outputs[0].shape
-    if kind in _ELEMENTWISE and len(ranks) > 1:
+    if (kind in _ELEMENTWISE or kind == "BatchMatmul") and len(ranks) > 1:
         return lambda *inputs, **_: function(*(_with_axes(x, max(ranks)) for x in inputs))
-    if kind == "BatchMatmul" and (len(ranks) > 1 or max(ranks) < 3):
-        return lambda *inputs, **_: F.reshape(
-            function(*(_with_axes(x, max(3, *ranks)) for x in inputs)), result
-        )
+    if kind == "BatchMatmul" and ranks == {2}:
+        return _product_of_two_matrices
     if kind == "Concatenate" and len(shapes) == 1:
         return lambda x, **_: F.identity(x)
     if kind == "Split" and len(function.outputs) == 1:

@@ -13,7 +13,15 @@ from nbla._files.parameters import ARRAY_FORMATS
 from nbla._network import PARAMETER
 from nbla._network.draft import Draft
 from nbla.cli import _options
-from nbla.cli._editing import FORMATS, REFUSALS, add_import_arguments, for_executors, import_model, is_onnx, refuse_foreign
+from nbla.cli._editing import (
+    FORMATS,
+    REFUSALS,
+    add_import_arguments,
+    for_executors,
+    import_model,
+    is_onnx,
+    refuse_foreign,
+)
 from nbla.cli.inspection import read_function_list, used_functions
 
 _FOREIGN_FLAGS = {
@@ -92,7 +100,9 @@ def _check_flags(args: argparse.Namespace, to_onnx: bool) -> None:
     for name in for_nnp if to_onnx else for_onnx:
         if getattr(args, name):
             flag = name.replace("_", "-") if to_onnx else name
-            raise ValueError(f"--{flag} {'does not apply' if to_onnx else 'applies only'} when ONNX is written")
+            raise ValueError(
+                f"--{flag} {'does not apply' if to_onnx else 'applies only'} when ONNX is written"
+            )
 
 
 def _write(path: Path, model: Model, args: argparse.Namespace) -> None:

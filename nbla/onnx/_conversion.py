@@ -41,7 +41,9 @@ def _input_shapes(model: Model, sizes: Mapping[str, int]) -> Shapes:
     batch = batch or [shape[0] for shape in symbolic.values() if shape]
     if others := [symbol for symbol in unbound if symbol not in batch]:
         flags = " ".join(f"--size {symbol}=N" for symbol in others)
-        raise ValueError(f"only the batch size of a network can vary; fix the others with nbla convert {flags}")
+        raise ValueError(
+            f"only the batch size of a network can vary; fix the others with nbla convert {flags}"
+        )
     return {
         name: [size if isinstance(size, int) else sizes.get(size) for size in shape]
         for name, shape in symbolic.items()
@@ -49,9 +51,13 @@ def _input_shapes(model: Model, sizes: Mapping[str, int]) -> Shapes:
 
 
 def _describe(model: Model, shapes: Shapes, built_for: int, batch_size: int) -> Exported:
-    graph = model.graph({name: [built_for if n is None else n for n in shape] for name, shape in shapes.items()})
+    graph = model.graph(
+        {name: [built_for if n is None else n for n in shape] for name, shape in shapes.items()}
+    )
     names, outputs = {**graph.outputs, **graph.inputs}, list(graph.outputs.values())
-    return export_network(model.name or "main", outputs, names, graph.parameters, batch_size, [*graph.inputs.values()])
+    return export_network(
+        model.name or "main", outputs, names, graph.parameters, batch_size, [*graph.inputs.values()]
+    )
 
 
 def _for_any_batch(model: Model, shapes: Shapes, batch_size: int) -> Exported | None:
@@ -65,7 +71,9 @@ def _for_any_batch(model: Model, shapes: Shapes, batch_size: int) -> Exported | 
             exported = _describe(model, shapes, size, batch_size)
         except (RuntimeError, ValueError):
             return None
-        constants = {name: (x.shape, x.data.get_data("r").tobytes()) for name, x in exported.constants.items()}
+        constants = {
+            name: (x.shape, x.data.get_data("r").tobytes()) for name, x in exported.constants.items()
+        }
         trials.append((free_axes(exported.network, size, axes), constants))
     network = trials[-1][0]
     return exported._replace(network=network) if network is not None and trials[0] == trials[1] else None

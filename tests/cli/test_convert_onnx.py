@@ -39,7 +39,7 @@ def test_there_and_back_for_any_batch_size(cli, saved):
     same(run_file("m.onnx", 3, x=x), want)
     back = read_model(["back.nnp"])
     assert {function.type for function in back.proto.network[0].function} <= portable_ops().keys()
-    assert back.parameters.keys() >= nn.get_parameters().keys()
+    assert len(back.parameters) == len(nn.get_parameters(grad_only=False))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,9 @@ def test_functions_that_cannot_be_exported_are_named(cli):
 
 
 def test_symbolic_sizes(cli):
-    runtime = write_onnx("(float[n, steps, 3] x) => (float[n, steps, 2] y)", "y = MatMul(x, w)", w=noise(3, 2))
+    runtime = write_onnx(
+        "(float[n, steps, 3] x) => (float[n, steps, 2] y)", "y = MatMul(x, w)", w=noise(3, 2)
+    )
     assert "--size steps=N" in cli.fails("convert m.onnx m.nnp")
     assert "no symbolic size 'time'" in cli.fails("convert --size time=3 m.onnx m.nnp")
     cli("convert --size steps=5 -b 4 m.onnx m.nnp")

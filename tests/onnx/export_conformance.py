@@ -41,7 +41,9 @@ def random_problems(checks, run, want):
         yield f"range [{rows.min()}, {rows.max()}], expected within [{want['low']}, {want['high']}]"
     if "outcomes" in want and np.abs(rows[:, None] - want["outcomes"]).max(2).min(1).max() > 1e-4:
         yield "an impossible outcome"
-    allowed = checks.STANDARD_ERRORS * want["deviations"] / checks.DRAWS**0.5 + 1e-4 * (1 + abs(want["means"]))
+    allowed = checks.STANDARD_ERRORS * want["deviations"] / checks.DRAWS**0.5 + 1e-4 * (
+        1 + abs(want["means"])
+    )
     if not np.all(abs(checks.features(rows).mean(axis=0) - want["means"]) <= allowed):
         yield "wrong moments"
 

@@ -13,7 +13,9 @@ class Runtime:
         """``source`` is a model's bytes or its path."""
         onnx.checker.check_model(source, full_check=True)
         is_bytes = isinstance(source, bytes)
-        self.model = onnx.load_from_string(source) if is_bytes else onnx.load(source, load_external_data=False)
+        self.model = (
+            onnx.load_from_string(source) if is_bytes else onnx.load(source, load_external_data=False)
+        )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self.session = onnxruntime.InferenceSession(source, options)

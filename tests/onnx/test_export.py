@@ -55,7 +55,9 @@ MODELS = {
 
 def sample(model, batch_size):
     shape = (batch_size, *MODELS[model])
-    return np.random.RandomState(0).randint(0, 11, shape).astype(np.float32) if model is text else noise(*shape)
+    return (
+        np.random.RandomState(0).randint(0, 11, shape).astype(np.float32) if model is text else noise(*shape)
+    )
 
 
 def built(model, batch_size):
@@ -205,36 +207,6 @@ def test_training_mode_is_exported_as_it_is_with_a_warning(caplog):
     assert not nn.get_parameters(grad_only=False)["bn/mean"].d.any()
 
 
-ROWS = np.tile(np.arange(5, dtype=np.float32), (2000, 1))
-RANDOM = {
-    "rand": lambda x: x * 0 + F.rand(1, 3, x.shape, seed=1),
-    "randn": lambda x: x * 0 + F.randn(1, 2, x.shape, seed=1),
-    "randint": lambda x: x * 0 + F.randint(-2, 5, x.shape, seed=1),
-    "randint-wide": lambda x: x * 0 + F.randint(0, 2**30, x.shape, seed=1) / 2**30,
-    "rand_binomial": lambda x: x * 0 + F.rand_binomial(7, 0.3, x.shape, seed=1),
-    "rand_gamma": lambda x: x * 0 + F.rand_gamma(0.6, 2, x.shape, seed=1),
-    "rand_beta": lambda x: x * 0 + F.rand_beta(2, 0.5, x.shape, seed=1),
-    "random_choice": lambda x: F.random_choice(x, x + 1, (3,), seed=1),
-    "random_choice-once": lambda x: F.random_choice(x, x + 1, (3,), replace=False, seed=1),
-    "random_crop": lambda x: F.random_crop(x, (3,), seed=1),
-    "random_flip": lambda x: F.random_flip(x, seed=1),
-    "random_shift": lambda x: F.random_shift(x, (3,), "reflect", seed=1),
-    "random_shift-constant": lambda x: F.random_shift(x, (3,), "constant", -4, seed=1),
-}
-
-
-@pytest.mark.parametrize("name", RANDOM)
-def test_random_functions_keep_their_distribution_and_seed(name):
-    x = nn.Variable((2, 5))
-    first, second = (exported({"x": x}, [RANDOM[name](x)]) for _ in range(2))
-    [got], want = first(x=ROWS), value(RANDOM[name](var(ROWS)))
-    for power in (1, 2):
-        error = 6 * np.sqrt(2 / len(ROWS)) * (want**power).std(0)
-        assert np.all(abs((got**power).mean(0) - (want**power).mean(0)) <= error)
-    assert np.array_equal(got, second(x=ROWS)[0])
-    assert not np.array_equal(got, first(x=ROWS)[0])
-
-
 class Copy(PythonFunction):
     name = "Copy"
 
@@ -298,7 +270,9 @@ def test_external_data(tmp_path, monkeypatch, by_request):
         nbla.onnx.export(path, {"x": x}, {"y": y}, external_data=by_request)
     assert sorted(entry.name for entry in tmp_path.iterdir()) == ["modèle.onnx", "modèle.onnx.data"]
     runtime = Runtime(str(path))
-    external = [w.name for w in runtime.model.graph.initializer if w.data_location == onnx.TensorProto.EXTERNAL]
+    external = [
+        w.name for w in runtime.model.graph.initializer if w.data_location == onnx.TensorProto.EXTERNAL
+    ]
     assert external == ["a/affine/W", "b/affine/W"]
     same(runtime(x=x.d)[0], value(y))
     same(nbla.onnx.load(path)(x.d), y.d)
@@ -310,7 +284,9 @@ def test_a_weight_that_is_used_many_times_is_stored_once():
     h = x = nn.Variable((2, 1, 40))
     for _ in range(5):
         h = F.reshape(F.tanh(PF.affine(h, (4, 10))), x.shape)
-        h = F.batch_matmul(h, F.weight_standardization(nn.get_parameters()["affine/W"].reshape((1, 40, 40)), 2))
+        h = F.batch_matmul(
+            h, F.weight_standardization(nn.get_parameters()["affine/W"].reshape((1, 40, 40)), 2)
+        )
     assert sum(len(w.raw_data) > 4000 for w in exported({"x": x}, [h]).model.graph.initializer) == 2
 
 

@@ -1,16 +1,21 @@
 """Every row of the ops' own tests is exported, and ONNX Runtime must agree with the row's reference."""
 
 import importlib
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nbla as nn
+import nbla.functions as F
 from exporting import exported
 from harness import Case
+from nbla._network.export import functions_behind
 from nbla.onnx._export import _rebuilder
+from nbla.onnx._export.support import exported_functions
 from nbla.onnx._export.tracing import Variables
+from shortcuts import value, var
 
 ROWS = {
     f"{path.stem.removeprefix('test_')}/{name}": case
@@ -67,7 +72,9 @@ def test_row(name):
             exported(inputs, outputs)
         return
     runtime = exported(inputs, outputs)
-    if any(x.size == 0 for x in arrays.values()):  # ONNX Runtime refuses some empty arrays, and aborts on others.
+    if any(
+        x.size == 0 for x in arrays.values()
+    ):  # ONNX Runtime refuses some empty arrays, and aborts on others.
         return
     if name.partition("/")[2].startswith(WITH_NAN):
         return
@@ -78,3 +85,45 @@ def test_row(name):
         rebuild = _rebuilder(Variables(inputs, outputs, {}))
         for size in (1, 5):
             check_at_batch_size(case, size, runtime, arrays, rebuild)
+
+
+SAMPLES = np.tile(np.arange(5, dtype=np.float32), (2000, 1))
+RANDOM = {
+    "rand": lambda x: x * 0 + F.rand(1, 3, x.shape, seed=1),
+    "randn": lambda x: x * 0 + F.randn(1, 2, x.shape, seed=1),
+    "randint": lambda x: x * 0 + F.randint(-2, 5, x.shape, seed=1),
+    "randint-wide": lambda x: x * 0 + F.randint(0, 2**30, x.shape, seed=1) / 2**30,
+    "rand_binomial": lambda x: x * 0 + F.rand_binomial(7, 0.3, x.shape, seed=1),
+    "rand_gamma": lambda x: x * 0 + F.rand_gamma(0.6, 2, x.shape, seed=1),
+    "rand_beta": lambda x: x * 0 + F.rand_beta(2, 0.5, x.shape, seed=1),
+    "random_choice": lambda x: F.random_choice(x, x + 1, (3,), seed=1),
+    "random_choice-once": lambda x: F.random_choice(x, x + 1, (3,), replace=False, seed=1),
+    "random_crop": lambda x: F.random_crop(x, (3,), seed=1),
+    "random_flip": lambda x: F.random_flip(x, seed=1),
+    "random_shift": lambda x: F.random_shift(x, (3,), "reflect", seed=1),
+    "random_shift-constant": lambda x: F.random_shift(x, (3,), "constant", -4, seed=1),
+}
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_random_functions_keep_their_distribution_and_seed(name):
+    x = nn.Variable((2, 5))
+    first, second = (exported({"x": x}, [RANDOM[name](x)]) for _ in range(2))
+    [got], want = first(x=SAMPLES), value(RANDOM[name](var(SAMPLES)))
+    for power in (1, 2):
+        error = 6 * np.sqrt(2 / len(SAMPLES)) * (want**power).std(0)
+        assert np.all(abs((got**power).mean(0) - (want**power).mean(0)) <= error)
+    assert np.array_equal(got, second(x=SAMPLES)[0])
+    assert not np.array_equal(got, first(x=SAMPLES)[0])
+
+
+def test_every_function_that_is_said_to_export_has_a_case():
+    graphs = [*(build(case)[2].values() for case in ROWS.values())]
+    graphs += [[draw(nn.Variable((2, 5)))] for draw in RANDOM.values()]
+    seen = {function.name for outputs in graphs for function in functions_behind(outputs)}
+    assert exported_functions().keys() - seen == set()
+
+
+def test_the_page_of_supported_ops_is_current():
+    tables = runpy.run_path(str(Path(__file__).parents[2] / "build_tools" / "onnx_tables.py"))
+    assert tables["PAGE"].read_text("utf-8") == tables["page"](), "run python build_tools/onnx_tables.py"

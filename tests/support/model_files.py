@@ -31,6 +31,7 @@ def recurrent(x):
 # Each takes (batch, 3, 4).
 GRAPHS = {
     "slice": lambda x: x[:, 1:, ::2],
+    "slice-of-the-last-axis": lambda x: F.slice(x, (1,), (3,), (1,)),
     "index-list": lambda x: F.gather(x, var([2, 0, 1, 1, 0]), axis=1),
     "merged-batch": lambda x: F.reshape(F.tanh(F.reshape(x, (-1, 4))), (x.shape[0], 12)),
     "time-major": lambda x: F.reshape(F.transpose(x, (1, 0, 2)), (3, x.shape[0], 2, 2)),

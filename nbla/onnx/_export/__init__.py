@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -101,7 +102,7 @@ def _generated(entry: Message, shape: Sequence[int]) -> Any:
     if entry.type == "Uniform":
         return F.rand(-1, 1, shape) * entry.multiplier
     if entry.type == "Range":
-        return F.reshape(F.arange(0, np.prod(shape)), shape) * entry.multiplier
+        return F.reshape(F.arange(0, math.prod(shape)), shape) * entry.multiplier
     if entry.type == "Constant":
         return F.constant(entry.multiplier, shape)
     raise FormatError(f"the generator of {entry.variable_name!r} has the unknown type {entry.type!r}")
@@ -128,7 +129,11 @@ def _build(
         {value.name: built[value.name] for value in inputs if value.name in built},
         {value.name: find(built, value.name, "computed variable") for value in outputs},
         parameters,
-        {built[name]: value.parent.name for name, value in draft.values.items() if value.parent and name in built},
+        {
+            built[name]: value.parent.name
+            for name, value in draft.values.items()
+            if value.parent and name in built
+        },
     )
 
 
@@ -167,7 +172,9 @@ def export_model(
             variables = _build(network, executor, parameters, batch_size)
         graph = _translate(variables, opset)
         if batch_size is None:
-            graph = _freed(graph, functools.partial(_build, network, executor, parameters), network.batch_size)
+            graph = _freed(
+                graph, functools.partial(_build, network, executor, parameters), network.batch_size
+            )
     _write(graph, target, network.name or "main", ir_version, external_data=False)
 
 
@@ -178,7 +185,11 @@ def _rebuilder(variables: Variables, axes: Mapping[str, int] | None = None) -> C
     def saved() -> tuple[Message, Message, Mapping[str, Variable]]:
         inputs, outputs = variables.inputs, variables.outputs
         exported = export_network(
-            "main", list(outputs.values()), {**inputs, **outputs}, variables.parameters, inputs=[*inputs.values()]
+            "main",
+            list(outputs.values()),
+            {**inputs, **outputs},
+            variables.parameters,
+            inputs=[*inputs.values()],
         )
         if axes is None:
             network = free_batch_size(exported.network)
@@ -245,7 +256,9 @@ def export(
     if len(set(inputs.values())) < len(inputs):
         raise ValueError("inputs lists one variable under two names")
     axes = _batch_axes(inputs, dynamic_batch) if isinstance(dynamic_batch, Mapping) else None
-    variables = Variables(inputs, outputs, get_parameters(grad_only=False) if parameters is None else parameters)
+    variables = Variables(
+        inputs, outputs, get_parameters(grad_only=False) if parameters is None else parameters
+    )
     with auto_forward(False):
         graph = _translate(variables, opset)
         if dynamic_batch and any(x.ndim for x in inputs.values()):

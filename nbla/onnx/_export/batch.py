@@ -56,7 +56,9 @@ def _unusual_batches(example: Graph, least: int) -> list[int]:
     """Primes that divide no size in the graph, so that nothing equals the batch size by chance."""
     tensors = (x for node in example.nodes() for x in (*node.inputs, *node.outputs) if x)
     sizes = {size for x in tensors for size in x.known_shape or () if size}
-    primes = (n for n in itertools.count(max(least, 100) + 1) if all(n % k for k in range(2, math.isqrt(n) + 1)))
+    primes = (
+        n for n in itertools.count(max(least, 100) + 1) if all(n % k for k in range(2, math.isqrt(n) + 1))
+    )
     unusual = list(itertools.islice((n for n in primes if all(size % n for size in sizes)), 20))
     return [unusual[0], unusual[1], unusual[-1]]
 
@@ -73,7 +75,9 @@ def _wiring(graph: Graph, nodes: Sequence[Node]) -> Iterator[tuple[str, object]]
 
 
 def _same(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    return a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
+    return a.__array_interface__ == b.__array_interface__ or np.array_equal(
+        a, b, equal_nan=a.dtype.kind == "f"
+    )
 
 
 class _Comparison:

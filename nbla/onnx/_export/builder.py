@@ -102,7 +102,9 @@ class Builder:
         for name in [name for name in keywords if name not in signature.attributes]:
             index = signature.input_names.index(name)
             inputs += [None] * (index + 1 - len(inputs))
-            inputs[index] = self.constant(keywords.pop(name), signature.dtype(signature.inputs[index], inputs))
+            inputs[index] = self.constant(
+                keywords.pop(name), signature.dtype(signature.inputs[index], inputs)
+            )
         while inputs and inputs[-1] is None:
             inputs.pop()
         node = Node(op_type, inputs, keywords, self.origin)
@@ -179,7 +181,8 @@ class Builder:
             return self.constant(x.value.transpose(axes), name=x.name)
         shape = None if x.known_shape is None else tuple(x.shape[axis] for axis in axes)
         if x.node and (source := x.made_by("Transpose")):
-            x, axes = source, [x.node.attributes["perm"][axis] for axis in axes]
+            axes = [x.node.attributes["perm"][axis] for axis in axes]
+            x = source
         return x if axes == sorted(axes) else self.node("Transpose", x, perm=axes, shaped=shape)
 
     def move_axis(self, x: Tensor, source: int, target: int) -> Tensor:
@@ -216,7 +219,9 @@ class Builder:
         shape = list(x.shape)
         shape[axis] = len(range(shape[axis])[taken])
         steps = None if step == 1 else [step]
-        return self.node("Slice", x, starts=[start], ends=[stop], axes=[axis % x.ndim], steps=steps, shaped=shape)
+        return self.node(
+            "Slice", x, starts=[start], ends=[stop], axes=[axis % x.ndim], steps=steps, shaped=shape
+        )
 
     def flip(self, x: Tensor, axis: int) -> Tensor:
         return self.slice(x, axis, -1, -TO_THE_END, -1)
@@ -237,7 +242,9 @@ class Builder:
         if not any((*before, *after)):
             return x
         shape = [sum(sizes) for sizes in zip(before, x.shape, after, strict=True)]
-        fill = {"value" if self.opset < 11 else "constant_value": float(value)} if value else {}
+        fill: dict[str, Any] = (
+            {"value" if self.opset < 11 else "constant_value": float(value)} if value else {}
+        )
         return self.node("Pad", x, pads=[*before, *after], shaped=shape, **fill)
 
     def take(self, x: Tensor, indices: ArrayLike, axis: int) -> Tensor:

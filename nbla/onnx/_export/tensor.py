@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from nbla.onnx._export.builder import Builder
 
 Shape: TypeAlias = tuple[int, ...]
+Ints: TypeAlias = Sequence[int]
+Floats: TypeAlias = Sequence[float]
 Operand: TypeAlias = "Tensor | float"
 
 

@@ -98,7 +98,7 @@ class _Tracer:
     def finish(self, result: Tensor, function: Function) -> Tensor:
         """Positions are uint64 in nbla, but few runtimes compute with that."""
         source = result.made_by("Cast")
-        if source and (source.dtype, result.dtype) == (np.int64, np.uint64):
+        if source and source.dtype == np.int64 and result.dtype == np.uint64:
             result = result if op_type(function.name).internal else source
         if self.translator.sized_by_values and result.node and result.node.origin == self.translator.origin:
             result.sized_by_values = bool(result.ndim)
@@ -119,12 +119,12 @@ def _only_indexed(graph: Graph) -> list[str]:
 
 def _dtype_of(x: Variable) -> np.dtype[Any]:
     """Variables have no declared dtype. Integers stay; floats become what the functions compute in."""
-    held = np.dtype(x.data.dtype)
+    held: np.dtype[Any] = np.dtype(x.data.dtype)
     if held.kind != "f":
         return held
     typed = [f for f in x.function_references if f.name.startswith("Typed") and f.name != "TypedCast"]
     named = {f.arguments.get("dtype", "float64") for f in typed if f.inputs[0] == x} - {"bfloat16"}
-    return np.dtype(named.pop() if len(named) == 1 else np.float32)
+    return np.dtype(str(named.pop()) if len(named) == 1 else "float32")
 
 
 def input_dtypes(variables: Variables, opset: int) -> dict[str, np.dtype[Any]]:

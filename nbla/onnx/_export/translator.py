@@ -72,7 +72,7 @@ def _in_order(kind: str, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def _outline(kind: str, arguments: Mapping[str, Any], inputs: Inputs, unfold: bool) -> tuple[list[Step], Any]:
-    types = [x and (x.shape, x.dtype) for x in inputs]
+    types = [(x.shape, x.dtype) if x else None for x in inputs]
     steps, outputs = outline(op_type(kind), _in_order(kind, arguments), types, unfold) or ([], [])
     return [Step(*step) for step in steps], outputs
 
@@ -111,7 +111,9 @@ class Translator(Builder):
         self.seed = seed + 7919
         return float(seed)
 
-    def call(self, kind: str, inputs: Inputs, arguments: Mapping[str, Any]) -> tuple[list[Tensor], dict[int, int]]:
+    def call(
+        self, kind: str, inputs: Inputs, arguments: Mapping[str, Any]
+    ) -> tuple[list[Tensor], dict[int, int]]:
         """All the outputs of an op, and for each input that it overwrites the output that goes there."""
         steps, outputs = _outline(kind, arguments, inputs, unfold=False)
         return self._run(steps, outputs, inputs), steps[-1].updates
@@ -138,7 +140,9 @@ class Translator(Builder):
     ) -> list[Tensor]:
         """A tensor of each of ``types``. What cannot be translated becomes a node with a problem."""
         try:
-            results = self._fold(kind, inputs, arguments, types) or self._convert(kind, inputs, arguments, types)
+            results = self._fold(kind, inputs, arguments, types) or self._convert(
+                kind, inputs, arguments, types
+            )
         except Unsupported as problem:
             return self.failure(problem, inputs, types)
         for result, (shape, _) in zip(results, types, strict=False):
@@ -164,7 +168,9 @@ class Translator(Builder):
             return None
         key = (kind, repr(arguments), *inputs)
         if key not in self._folded:
-            arrays = evaluate(kind, *(x and x.value for x in inputs), outputs=len(types), **arguments)
+            arrays = evaluate(
+                kind, *(x.value if x else None for x in inputs), outputs=len(types), **arguments
+            )
             name = next((x.name for x in given if x.name), "")
             self._folded[key] = [self.constant(array, name=name) for array in arrays]
         return self._folded[key]

@@ -78,13 +78,17 @@ def _without_weights(graph: Graph, name: str, ir_version: int) -> tuple[onnx.Mod
         model.graph.node.append(helper.make_node(node.op_type, inputs, outputs, label, **node.attributes))
     for output, y in graph.outputs.items():
         if names(y) != output:
-            model.graph.node.append(helper.make_node("Identity", [names(y)], [output], names.fresh("Identity")))
+            model.graph.node.append(
+                helper.make_node("Identity", [names(y)], [output], names.fresh("Identity"))
+            )
     model.graph.input.extend(_declarations(graph, graph.inputs))
     model.graph.output.extend(_declarations(graph, graph.outputs))
     for label, value in names.constants.items():
         model.graph.initializer.add(name=label, data_type=element_type(value.dtype), dims=value.shape)
         if ir_version < 4:  # Then each initializer is also an input.
-            model.graph.input.append(helper.make_tensor_value_info(label, element_type(value.dtype), value.shape))
+            model.graph.input.append(
+                helper.make_tensor_value_info(label, element_type(value.dtype), value.shape)
+            )
     return model, list(names.constants.values())
 
 

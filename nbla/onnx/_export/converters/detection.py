@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from nbla.onnx._export.builder import TO_THE_END
-from nbla.onnx._export.tensor import Tensor
+from nbla.onnx._export.tensor import Floats, Ints, Tensor
 from nbla.onnx._export.translator import Translator, converts
-
-Ints, Floats = Sequence[int], Sequence[float]
 
 
 @converts("RoiAlign", any_size=True)
@@ -71,14 +69,18 @@ def non_max_suppression(
     )
 
 
-
-
 def _winners_by_class(g: Translator, boxes: Tensor, scores: Tensor, limit: float) -> Tensor:
     by_class = g.move_axis(scores, 1, 2)
     _, classes, count = by_class.shape
-    options = {"max_output_boxes_per_class": [count], "iou_threshold": [limit], "score_threshold": [0]}
+    options: dict[str, Any] = {
+        "max_output_boxes_per_class": [count],
+        "iou_threshold": [limit],
+        "score_threshold": [0],
+    }
     picks = g.node("NonMaxSuppression", boxes, by_class, center_point_box=1, **options)
-    places = g.node("ReduceSum", picks * g.constant([classes * count, count, 1], np.int64), axes=[1], keepdims=0)
+    places = g.node(
+        "ReduceSum", picks * g.constant([classes * count, count, 1], np.int64), axes=[1], keepdims=0
+    )
     flat = g.reshape(by_class, [math.prod(by_class.shape)])
     kept = g.node("ScatterElements", g.full(flat.shape, 0), places, g.node("Gather", flat, places))
     return g.move_axis(g.reshape(kept, by_class.shape), 1, 2)

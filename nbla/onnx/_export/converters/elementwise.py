@@ -192,7 +192,10 @@ def _quantization(g: Translator, x: Tensor, scale: Tensor, zero: Tensor, dtype: 
     if len(axes) > 1 or not np.array_equal(zeros, zeros.astype(dtype)):
         return None
     shape = (scales.size,) if axes else ()
-    constants = g.constant(scales.reshape(shape), name=scale.name), g.constant(zeros.reshape(shape), dtype, zero.name)
+    constants = (
+        g.constant(scales.reshape(shape), name=scale.name),
+        g.constant(zeros.reshape(shape), dtype, zero.name),
+    )
     return constants, axes[0] if axes else None
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from nbla.onnx._export.tensor import Tensor
+from nbla.onnx._export.tensor import Ints, Tensor
 from nbla.onnx._export.translator import Translator, converts
 
 
@@ -30,7 +29,9 @@ def _spread(g: Translator, index: Tensor, outer: int, inner: int) -> Tensor:
     """An index of Take or Put, with an entry for each element."""
     groups, count, width = index.shape
     if groups not in (1, outer):
-        repeated = g.broadcast(g.reshape(index, (groups, 1, count, width)), (groups, outer // groups, count, width))
+        repeated = g.broadcast(
+            g.reshape(index, (groups, 1, count, width)), (groups, outer // groups, count, width)
+        )
         index = g.reshape(repeated, (outer, count, width))
     return g.broadcast(index, (outer, count, inner))
 
@@ -64,7 +65,7 @@ def put(
 
 
 @converts("Locate")
-def locate(g: Translator, coordinates: Tensor, shape: Sequence[int], strict: bool) -> Tensor:
+def locate(g: Translator, coordinates: Tensor, shape: Ints, strict: bool) -> Tensor:
     """A coordinate that is out of range gives -1. Where the core would refuse it, it is skipped."""
     position, inside = g.full(g.result_shape, 0, np.int64), g.constant(True)
     for axis, size in enumerate(shape):

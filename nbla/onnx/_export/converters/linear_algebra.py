@@ -45,7 +45,9 @@ def _eliminate(g: Translator, x: Tensor, order: int) -> Iterator[tuple[Tensor, T
     rows, used = g.arange(order, trailing_axes=1), g.constant(False)
     for index in range(order):
         column = g.slice(x, -1, index, index + 1)
-        where = g.node("ArgMax", g.where(used, -1, abs(column)), axis=x.ndim - 2, shaped=(*x.shape[:-2], 1, 1))
+        where = g.node(
+            "ArgMax", g.where(used, -1, abs(column)), axis=x.ndim - 2, shaped=(*x.shape[:-2], 1, 1)
+        )
         chosen = where.equals(rows)
         row = g.reduce("ReduceSum", g.where(chosen, x, 0), [-2])
         pivot = g.slice(row, -1, index, index + 1)

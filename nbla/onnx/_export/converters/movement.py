@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbla.onnx._export.builder import TO_THE_END
-from nbla.onnx._export.tensor import Tensor
+from nbla.onnx._export.tensor import Ints, Tensor
 from nbla.onnx._export.translator import Translator, converts, evaluate
-
-Ints = Sequence[int]
 
 
 def _table(kind: str, g: Translator, **arguments: Any) -> Tensor:

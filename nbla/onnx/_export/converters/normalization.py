@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from nbla.onnx._export.tensor import Shape, Tensor
+from nbla.onnx._export.tensor import Ints, Shape, Tensor
 from nbla.onnx._export.translator import Translator, converts
-
-Ints = Sequence[int]
 
 
 def _gain_and_offset(g: Translator, gamma: Tensor | None, beta: Tensor | None, shape: Shape) -> list[Tensor]:
@@ -79,7 +75,12 @@ def standardize_groups(
     group_size: int,
 ) -> list[Tensor]:
     def in_groups(shape: Shape) -> Shape:
-        return (*shape[:channel_axis], shape[channel_axis] // group_size, group_size, *shape[channel_axis + 1 :])
+        return (
+            *shape[:channel_axis],
+            shape[channel_axis] // group_size,
+            group_size,
+            *shape[channel_axis + 1 :],
+        )
 
     within = sorted([channel_axis + 1, *(axis + (axis > channel_axis) for axis in axes)])
     grouped = g.reshape(x, in_groups(x.shape))

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nbla.onnx._export.builder import element_type
 from nbla.onnx._export.converters.reduction import top
-from nbla.onnx._export.tensor import Tensor, Unsupported
+from nbla.onnx._export.tensor import Ints, Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts, evaluate
 
-Ints = Sequence[int]
 MOST_TRIALS = 4096
 _GAMMA_ROUNDS = 8  # Each succeeds at least 19 times in 20.
 _CROP, _FLIP, _SHIFT_REPEATING, _SHIFT_MIRRORING, _SHIFT_FILLING = range(5)  # Motion in ops/augmentation.cpp
@@ -58,7 +56,7 @@ def rand_binomial(g: Translator, n: int, p: float, shape: Ints) -> Tensor:
 
 
 def _log_gamma_draw(g: Translator, k: float, shape: Ints) -> Tensor:
-    """Marsaglia and Tsang's method, with a fixed number of rounds. For a small k, only the log has a float."""
+    """Marsaglia and Tsang's method, with a fixed number of rounds. The log, since a small k underflows."""
     d = k + (k < 1) - 1 / 3
     result = g.constant(0, np.float32)
     for _ in range(_GAMMA_ROUNDS):
@@ -89,7 +87,11 @@ def dropout(g: Translator, x: Tensor, p: float) -> Tensor:
 def draw_indices(g: Translator, w: Tensor, key: None, count: int, replace: bool) -> Tensor:
     logits = g.elementwise("Log", w)
     if replace:
-        options = {"sample_size": count, "dtype": element_type(np.int64), "seed": g.next_seed()}
+        options: dict[str, Any] = {
+            "sample_size": count,
+            "dtype": element_type(np.int64),
+            "seed": g.next_seed(),
+        }
         indices = g.node("Multinomial", logits, **options)
     else:  # The largest of the logits plus Gumbel noise.
         noise = -g.elementwise("Log", -_log_uniform(g, w.shape))

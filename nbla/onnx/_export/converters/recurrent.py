@@ -42,7 +42,14 @@ def recurrent_layer(
         last = [state_bias] if state_bias else []
         zeros = g.constant([0] * (len(gates) - len(last)) * hidden, bias.dtype)
         bias = g.concatenate([in_order(bias), zeros, *last], 0)
-    arrays = g.slice(weight, 1, 0, features), g.slice(weight, 1, features, features + hidden), bias, None, h, c
+    arrays = (
+        g.slice(weight, 1, 0, features),
+        g.slice(weight, 1, features, features + hidden),
+        bias,
+        None,
+        h,
+        c,
+    )
     y, *states = g.nodes(
         op_type,
         3 if c else 2,

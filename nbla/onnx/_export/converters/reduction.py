@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from nbla.onnx._export.tensor import Tensor
+from nbla.onnx._export.tensor import Ints, Tensor
 from nbla.onnx._export.translator import Translator, converts
-
-Ints = Sequence[int]
 
 
 def _total(op_type: str, g: Translator, x: Tensor, axes: Ints, keep_dims: bool = True) -> Tensor:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla.onnx._export.tensor import Tensor, Unsupported
+from nbla.onnx._export.tensor import Floats, Ints, Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts, evaluate
 
-Ints, Floats = Sequence[int], Sequence[float]
 _FLOOR, _LINEAR, _CUBIC = 0, 4, 5  # Of Filter in ops/resize.cpp; those below _LINEAR pick one pixel.
 _ZERO, _REPEAT, _MIRROR_AT_CENTRES, _MIRROR_AT_EDGES = range(4)  # kernels::Border
 
@@ -30,12 +29,14 @@ class _Axis:
 
     def __init__(self, axis: int, size: int, new_size: int, line: Floats, options: dict[str, Any]) -> None:
         self.axis, self.size, self.new_size, self.options = axis, size, new_size, options
-        self.line = dict(zip(("before", "times", "over", "after"), ([number] for number in line), strict=True))
+        self.line = dict(
+            zip(("before", "times", "over", "after"), ([number] for number in line), strict=True)
+        )
         before, times, over, after = line
         self.positions = (np.arange(new_size) + before) * times / over + after
 
     def resample(self, values: NDArray[Any], **changes: Any) -> NDArray[Any]:
-        arguments = self.line | self.options | changes
+        arguments: dict[str, Any] = self.line | self.options | changes
         return evaluate("Resample", values, shape=[self.new_size], axes=[0], **arguments)[0]
 
     @functools.cached_property
@@ -47,7 +48,10 @@ class _Axis:
         count = 4 if self.options["filter"] == _CUBIC else 2
         first = self.resample(pixels, filter=_FLOOR).astype(np.int64) - (count == 4)
         return [
-            (np.clip(first + (residue - first) % count, 0, self.size - 1), self.resample(pixels % count == residue))
+            (
+                np.clip(first + (residue - first) % count, 0, self.size - 1),
+                self.resample(pixels % count == residue),
+            )
             for residue in range(count)
         ]
 
@@ -113,12 +117,20 @@ def _grid_sample(g: Translator, image: Tensor, grid: Tensor, border: int, align_
         g.require(20, "GridSample in three dimensions")
     padding = ("zeros", "border", "reflection", "reflection")[border]
     shape = image.shape[:2] + grid.shape[1:-1]
-    return g.node("GridSample", image, grid, padding_mode=padding, align_corners=int(align_corners), shaped=shape)
+    return g.node(
+        "GridSample", image, grid, padding_mode=padding, align_corners=int(align_corners), shaped=shape
+    )
 
 
 @converts("WarpByGrid")
 def warp_by_grid(
-    g: Translator, x: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool, channel_last: bool
+    g: Translator,
+    x: Tensor,
+    grid: Tensor,
+    mode: str,
+    padding_mode: str,
+    align_corners: bool,
+    channel_last: bool,
 ) -> Tensor | None:
     if mode == "nearest":
         return None

@@ -8,7 +8,6 @@ from nbla.onnx._export.tensor import Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts
 
 
-
 def _leading_merged(g: Translator, x: Tensor, axes: int) -> Tensor:
     """``x`` with its first axes as one, whatever its sizes."""
     if axes == 1:
@@ -77,7 +76,9 @@ def pad_packed_sequence(
     """Each place reads its row of ``packed``, or a row of padding that is put in front."""
     if total_length > batch_sizes.shape[0] or (total_length > 0 and g.sized_by_values):
         room = g.elementwise("Max", total_length - g.node("Shape", batch_sizes), 0)
-        batch_sizes = g.node("Concat", batch_sizes, g.node("Expand", g.constant(0, batch_sizes.dtype), room), axis=0)
+        batch_sizes = g.node(
+            "Concat", batch_sizes, g.node("Expand", g.constant(0, batch_sizes.dtype), room), axis=0
+        )
     sizes = g.cast(batch_sizes, np.int64)
     samples = _counting_to(g, g.node("Gather", sizes, g.constant(0, np.int64)))
     present = samples < g.unsqueeze(sizes, 1)

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from nbla.onnx._export.builder import element_type
 from nbla.onnx._export.converters import elementwise, indexing, movement, reduction
-from nbla.onnx._export.tensor import Tensor, Unsupported
+from nbla.onnx._export.tensor import Ints, Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts
 
-Ints = Sequence[int]
 _BINARY = {
     **elementwise.ONNX_NAMES,
-    **{"Equal": "Equal", "Less": "Less", "LessEqual": "LessOrEqual"},
+    "Equal": "Equal",
+    "Less": "Less",
+    "LessEqual": "LessOrEqual",
     **{f"Bit{name}": f"Bitwise{name}" for name in ("And", "Or", "Xor")},
 }
 _ON_BOOLEANS = {"BitAnd": "And", "BitOr": "Or", "BitXor": "Xor", "Minimum2": "And", "Maximum2": "Or"}
-_COMBINATIONS = {"Add2": ("Sum", "add"), "Mul2": ("Prod", "mul"), "Maximum2": ("Max", "max"), "Minimum2": ("Min", "min")}
+_COMBINATIONS = {
+    "Add2": ("Sum", "add"),
+    "Mul2": ("Prod", "mul"),
+    "Maximum2": ("Max", "max"),
+    "Minimum2": ("Min", "min"),
+}
 
 
 @converts("TypedCast", any_size=True)
@@ -57,7 +62,9 @@ def concatenate(g: Translator, *parts: Tensor, dtype: str, axis: int) -> Tensor:
 
 
 @converts("TypedGather")
-def gather(g: Translator, x: Tensor, indices: Tensor, dtype: str, axis: int, batch_dims: int) -> Tensor | None:
+def gather(
+    g: Translator, x: Tensor, indices: Tensor, dtype: str, axis: int, batch_dims: int
+) -> Tensor | None:
     return indexing.gather(g, cast(g, x, dtype), indices, axis, batch_dims)
 
 
@@ -109,7 +116,9 @@ def arg_sort(g: Translator, x: Tensor, dtype: str, descending: bool) -> Tensor:
 
 
 @converts("TypedScatter")
-def scatter(g: Translator, base: Tensor, positions: Tensor, updates: Tensor, dtype: str, function: str) -> Tensor:
+def scatter(
+    g: Translator, base: Tensor, positions: Tensor, updates: Tensor, dtype: str, function: str
+) -> Tensor:
     rows = g.reshape(positions, (math.prod(positions.shape), 1))
     combination = None if function == "Assign" else _COMBINATIONS[function][1]
     return g.node("ScatterND", cast(g, base, dtype), rows, cast(g, updates, dtype), reduction=combination)

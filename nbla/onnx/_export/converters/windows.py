@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nbla.onnx._export.tensor import Shape, Tensor, Unsupported
+from nbla.onnx._export.tensor import Ints, Shape, Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts, evaluate
 
-Ints = Sequence[int]
 _SUM, _MEAN = 0, 1  # Of kernels::PoolWeights.
 
 
@@ -28,7 +26,12 @@ def convolution(
     group: int,
     shape: Ints,
 ) -> Tensor:
-    window = {"kernel_shape": weight.shape[2:], "strides": stride, "dilations": dilation, "group": group}
+    window: dict[str, Any] = {
+        "kernel_shape": weight.shape[2:],
+        "strides": stride,
+        "dilations": dilation,
+        "group": group,
+    }
     return g.node("Conv", x, weight, bias, pads=[*pad, *pad], shaped=shape, **window)
 
 
@@ -70,7 +73,9 @@ def deconvolution(
 class _Pooling:
     """A pooling as ONNX wants it: on (batch, channels, *space), with the padding that its windows reach."""
 
-    def __init__(self, g: Translator, x: Shape, y: Shape, kernel: Ints, stride: Ints, pad: Ints, channel_last: bool) -> None:
+    def __init__(
+        self, g: Translator, x: Shape, y: Shape, kernel: Ints, stride: Ints, pad: Ints, channel_last: bool
+    ) -> None:
         first = len(x) - len(kernel) - channel_last
         self.channel_last = channel_last
         self.space, self.pooled = (shape[first : first + len(kernel)] for shape in (x, y))
@@ -152,10 +157,17 @@ def linear_pooling(
         return pooling.restore(g, pooling.pool(g, "AveragePool", x, 0))
     y = pooling.pool(g, "AveragePool", x, 0, count_include_pad=1)
     # That divides by the size of the kernel. Pooling ones shows what the core divides each window by.
-    window = {"kernel": kernel, "stride": stride, "pad": pad, "channel_last": False, "transposed": False}
+    window: dict[str, Any] = {
+        "kernel": kernel,
+        "stride": stride,
+        "pad": pad,
+        "channel_last": False,
+        "transposed": False,
+    }
     ones = np.ones(pooling.space, np.float32)
     [wanted], [sums] = (
-        evaluate("LinearPooling", ones, weights=kind, shape=pooling.pooled, **window) for kind in (weights, _SUM)
+        evaluate("LinearPooling", ones, weights=kind, shape=pooling.pooled, **window)
+        for kind in (weights, _SUM)
     )
     factors = np.where(sums > 0, wanted / np.maximum(sums, 1), wanted.max() / max(sums.max(), 1))
     factors = (factors * math.prod(kernel)).astype(np.float32)
@@ -185,9 +197,12 @@ def local_product(
         raise Unsupported("ONNX has no gradient of a correlation")
     rows = [g.slice(far, 2, i * step[0], i * step[0] + shape[2]) for i in range(taps[0])]
     shifted = [
-        g.slice(row, 3, j * step[1], j * step[1] + shape[3]) for row, j in itertools.product(rows, range(taps[1]))
+        g.slice(row, 3, j * step[1], j * step[1] + shape[3])
+        for row, j in itertools.product(rows, range(taps[1]))
     ]
     if near is not None:
         return g.concatenate([g.reduce("ReduceSum", near * part, [1]) for part in shifted], 1)
     assert weights is not None
-    return g.elementwise("Sum", *(part * g.slice(weights, 1, tap, tap + 1) for tap, part in enumerate(shifted)))
+    return g.elementwise(
+        "Sum", *(part * g.slice(weights, 1, tap, tap + 1) for tap, part in enumerate(shifted))
+    )
