@@ -57,7 +57,7 @@ class Learner:
         self.loss = F.mean(F.softmax_cross_entropy(perceptron(self.images, name), self.labels))
         with nn.parameter_scope(name):
             parameters = nn.get_parameters()
-        self.solver = S.Adam(1e-3)
+        self.solver = S.Momentum(0.02)
         self.solver.set_parameters(parameters)
 
         # Springs on one weight add up to one spring, so the graph is the same for any number of tasks.
@@ -135,7 +135,7 @@ def draw(accuracies: NDArray[Any], path: Path) -> None:
 def main(arguments: list[str] | None = None) -> Result:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=313, help="default: %(default)s")
-    parser.add_argument("--steps", type=int, default=4000, help="default: %(default)s")
+    parser.add_argument("--steps", type=int, default=1000, help="default: %(default)s")
     parser.add_argument(
         "--output", type=Path, default="elastic_weight_consolidation.png", help="default: %(default)s"
     )
