@@ -62,6 +62,18 @@ def test_a_large_graph_is_planned_on_its_first_run():
     assert plans_made_by((F.exp(nn.Variable((1000, 1000))) + 1).forward, 1) == 1
 
 
+def test_weights_are_packed_only_for_a_graph_that_runs_again():
+    nn.set_plan_mode("auto")
+    x = nn.Variable.from_numpy_array(np.ones((300, 1000), np.float32))
+    y = F.affine(x, nn.Variable.from_numpy_array(np.ones((1000, 1000), np.float32)))
+    live = [_core.memory_use()["live"]]
+    for _ in range(3):
+        y.forward(clear_buffer=True)
+        assert (y.d == 1000).all()
+        live.append(_core.memory_use()["live"])
+    assert list(np.diff(live) > 3_500_000) == [False, True, False]
+
+
 def test_the_backward_pass_of_an_auto_forward_graph_is_not_planned_however_large():
     nn.set_plan_mode("auto")
     x = nn.Variable((1000, 1000), need_grad=True)

@@ -17,6 +17,7 @@ struct Entry {
   std::optional<Moment> last_call = std::nullopt;
   std::shared_ptr<Plan> plan = nullptr;
   bool unplannable = false;
+  bool provisional = false;  // the plan serves the first call alone
   Footprint footprint = {};
 
   // The root whose backward(clear_buffer=True) is expected to follow, and how often in a row that went wrong.
@@ -87,6 +88,7 @@ Moment steady_since(const Schedule& forward, Clearing clearing, bool trains,
 
 // Makes the entry's plan if it is due, and says whether there is one to run.
 bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr<Plan>()> make) {
+  if (std::exchange(entry.provisional, false)) entry.plan = nullptr;
   if (entry.plan && (entry.plan->options != current_options() || !guards_hold(*entry.plan, schedule)))
     entry.plan = nullptr;
   if (!entry.plan && !entry.unplannable && (entry.last_call || is_worth_planning_at_once(schedule))) {
@@ -139,8 +141,12 @@ Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& sch
     const bool saves = !schedule.pattern().saved.empty();
     std::optional<Schedule> backward;
     if (saves && root && root->parent() && entry->misses < most_misses) backward = usual_backward(root);
-    return compile(&schedule, backward ? &*backward : nullptr,
-                   steady_since(schedule, clearing, saves, entry->last_call), current_options());
+    Moment steady = steady_since(schedule, clearing, saves, entry->last_call);
+    // Packed weights take time to make and as much memory again, which a graph that runs once never earns
+    // back.
+    entry->provisional = steady > 0 && !entry->last_call && settings().mode != Mode::always;
+    if (entry->provisional) steady = 0;
+    return compile(&schedule, backward ? &*backward : nullptr, steady, current_options());
   });
   if (!ready) return {};
   const auto run = std::make_shared<Run>(entry->plan);
