@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import statistics
 import subprocess
 import sys
@@ -69,14 +70,21 @@ def busy_core(bench: Bench) -> None:
         )
 
 
-def import_seconds(module: str) -> float:
+def import_seconds(bench: Bench, module: str) -> float:
+    """From compiled bytecode, as an installed package has it."""
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(bench.output / "bytecode"),
+    }
     code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-    return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    return float(
+        subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True).stdout
+    )
 
 
 def importing(bench: Bench) -> None:
     seconds = in_turns(
-        {module: functools.partial(import_seconds, module) for module in ("nnabla", "numpy")}, 15
+        {name: functools.partial(import_seconds, bench, name) for name in ("nnabla", "numpy")}, 15
     )
     bench.target("import nnabla over import numpy", seconds["nnabla"] / seconds["numpy"], most=2)
 
