@@ -22,7 +22,7 @@ CYTHON_SOURCES = $(call sources,-name '*.pyx' -o -name '*.px[di]')
 # $(call needs,NAME): the stamp that says the requirements of NAME are installed.
 needs = $(if $(filter .venv,$(VENV)),.venv/installed-$(1))
 GROUPS_demo := examples
-GROUPS_test := examples test mpi $(if $(shell command -v mpirun),,mpich)
+GROUPS_test := examples test mpi $(if $(shell command -v mpirun 2>/dev/null),,mpich)
 GROUPS_lint := lint
 GROUPS_bench := plot peers
 

@@ -23,6 +23,7 @@ from nbla._core import (
     get_num_threads,
     set_num_threads,
 )
+from nbla._distributed.launcher import report_early_failure as _report_early_failure
 from nbla._explain import explain
 from nbla._network.tracing import ProtoVariable
 from nbla.auto_forward import auto_forward, get_auto_forward, set_auto_forward
@@ -74,6 +75,8 @@ else:
             return importlib.import_module("nbla.onnx")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
+
+_report_early_failure()
 
 __version__ = "1.39.0"
 """The level of nnabla's API, which programs compare. The package's own version is in its metadata."""

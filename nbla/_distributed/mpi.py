@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla._distributed.channel import Buffer
+from nbla._distributed.launcher import launched_ranks
 from nbla._extras import import_extra
 from nbla.logger import logger
 
@@ -22,14 +23,6 @@ _OPEN_MPI_DEFAULTS = {
     "OMPI_MCA_mpi_yield_when_idle": "1",  # A rank that waits leaves its core to whoever has work.
     "OMPI_MCA_ess_singleton_isolated": "1",  # Without mpirun, start no daemon.
 }
-
-
-def launched_ranks() -> int:
-    """How many ranks a launcher says it has started, which is known without loading MPI."""
-    for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
-        if os.environ.get(name, "").isdecimal():
-            return int(os.environ[name])
-    return 1
 
 
 def _pieces(values: Buffer) -> Iterator[Buffer]:

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from nbla._core import NdArray, Variable
-from nbla._distributed.mpi import launched_ranks
+from nbla._distributed.launcher import is_launched
 from nbla.utils.communicator_util import create_communicator, current_communicator
 
 _T = TypeVar("_T")
@@ -22,7 +22,7 @@ _PACK_SIZE = 1 << 20
 @contextmanager
 def joined(forced: bool) -> Iterator[None]:
     """Connect to the other ranks, if there are any, and leave the printing to rank 0."""
-    if forced or launched_ranks() > 1 or "PMIX_RANK" in os.environ:
+    if forced or is_launched():
         create_communicator(extension_module="cpu")
     if rank() == 0:
         yield

@@ -259,8 +259,8 @@ class DataIterator:
             num_of_slices: With ``slice_pos``, one of so many equal parts. The last ones overlap if the
                 size does not divide, or with ``drop_last`` the remainder is left out.
             slice_start: With ``slice_end``, a range of positions instead.
-            use_cache: Keep the part's first epoch in memory, and in ``cache_dir`` if there is one;
-                ``rng`` shuffles it.
+            use_cache: Keep the part's first epoch in memory, and in a folder of its own under
+                ``cache_dir`` if there is one; ``rng`` shuffles it.
         """
         if num_of_slices is not None or slice_pos is not None:
             if num_of_slices is None or slice_pos is None or not 0 <= slice_pos < num_of_slices:
@@ -274,6 +274,8 @@ class DataIterator:
         source = self._data_source
         part = SlicedDataSource(source, source.shuffle, None, slice_start, slice_end)
         on_disk = use_cache and cache_dir is not None
+        if cache_dir is not None:  # All ranks name the same folder, each for its own part.
+            cache_dir = os.path.join(cache_dir, f"slice_{part._slice_start:08d}_{part._slice_end:08d}")
         return data_iterator(part, self._batch_size, rng, self._use_thread, use_cache, on_disk, cache_dir)
 
     def close(self) -> None:

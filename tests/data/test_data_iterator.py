@@ -284,3 +284,9 @@ def test_a_damaged_cache_is_named():
     os.remove("cache/cache_index.csv")
     with pytest.raises(ValueError, match="never finished"):
         data_iterator_cache("cache", 7)
+
+
+def test_slices_that_name_one_cache_folder_keep_their_own_samples(tmp_path):
+    whole = data_iterator_simple(lambda i: (i,), 400, 200, use_thread=False)
+    parts = [whole.slice(None, 2, rank, cache_dir=tmp_path, use_cache=True) for rank in range(2)]
+    assert [list(part.next()[0]) for part in parts] == [list(range(200)), list(range(200, 400))]

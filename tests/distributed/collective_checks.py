@@ -44,9 +44,10 @@ def gathered(comm, mine):
 
 def check_ranks_and_their_cores(comm):
     assert gathered(comm, comm.rank) == list(range(comm.size))
-    assert comm.local_rank == comm.rank
+    neighbours = int(os.environ.get("RANKS_PER_HOST", comm.size))
+    assert comm.local_rank == comm.rank % neighbours
     assert comm.size == int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ["PMI_SIZE"])
-    assert nn.get_num_threads() == max(1, _core.usable_cores() // comm.size)
+    assert nn.get_num_threads() == max(1, _core.usable_cores() // neighbours)
 
 
 def check_all_reduce(comm):

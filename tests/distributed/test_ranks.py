@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from mpi_jobs import mpirun
+
 CHECKS = [
     name
     for path in sorted(Path(__file__).parent.glob("*_checks.py"))
@@ -13,10 +15,10 @@ CHECKS = [
 
 
 @pytest.fixture(scope="module", params=[2, 4])
-def job(request, mpirun, checks_program, tmp_path_factory):
+def job(request, tmp_path_factory):
     """What the job printed, and the checks that each rank passed. The first that fails ends the job."""
     folder = tmp_path_factory.mktemp("ranks")
-    outcome = mpirun(request.param, checks_program, folder)
+    outcome = mpirun(request.param, Path(__file__).with_name("on_each_rank.py"), folder)
     lists = [folder / f"rank{rank}" for rank in range(request.param)]
     return outcome, [path.read_text().split() if path.exists() else [] for path in lists]
 

@@ -26,6 +26,11 @@ IntList spatial_axes(const Args& args, const Shape& x) {
   return other_axes(x, kept);
 }
 
+Value stack_moments(const Value& center, const Value& variance, double count) {
+  const Shape row{1, center.shape().count()};
+  return concatenate({reshape(center, row), reshape(variance, row), constant(row, count)}, 0);
+}
+
 Value row_of(const Value& moments, int row, const Shape& statistic) {
   return reshape(slice(moments, 0, row, 1), statistic);
 }
@@ -132,8 +137,7 @@ struct BatchMoments : Composite<schema::BatchMoments> {
   Values expand(const Values& in) const override {
     const Shape& x = in[0].shape();
     const Values moments = moments_of(in[0], over(x), 0);
-    const Shape row{1, moments[0].shape().count()};
-    return {concatenate({reshape(moments[0], row), reshape(moments[1], row), constant(row, count(x))}, 0)};
+    return {stack_moments(moments[0], moments[1], count(x))};
   }
 
   Reads grad_reads(const GradQuery&) const override { return Reads::input(0) | Reads::output(0); }
@@ -142,7 +146,7 @@ struct BatchMoments : Composite<schema::BatchMoments> {
     const Shape &x = g.input_shape(0), statistic = with_unit_axes(x, over(x));
     const Value weights = g.dy() / count(x), center = row_of(g.output(), 0, statistic);
     const Value offset = row_of(weights, 0, statistic), slope = 2 * row_of(weights, 1, statistic);
-    g.add(0, in_one_pass([&] { return Values{fma(g.input(0) - center, slope, offset)}; })[0]);
+    g.add(0, emit(schema::Normalize{}, g.input(0), center, slope, 1, offset));
   }
 };
 NBLA_DEFINE_OP(BatchMoments)
@@ -162,6 +166,26 @@ struct NormalizeByMoments : Composite<schema::NormalizeByMoments> {
             averaged(running_variance, variance * (n / max(n - 1, 1)), decay_rate)};
   }
   Updates updates() const override { return schema::BatchNormalization{.axes = axes}.make()->updates(); }
+
+  Reads grad_reads(const GradQuery&) const override {
+    return Reads::input(0) | Reads::input(2) | Reads::input(5);
+  }
+  // With r = 1 / sqrt(variance + eps), a = sum(dy) and b = sum(dy (x - mean)):
+  //   dx = gamma r dy,  dbeta = a,  dgamma = r b,  dmean = -gamma r a,  dvariance = -gamma r^3 b / 2
+  void grad(Grad& g) const override {
+    const Value &x = g.input(0), &moments = g.input(5), dy = g.dy();
+    const Shape& statistic = g.input_shape(2);
+    const IntList over = other_axes(x.shape(), x.shape().axes(axes));
+    const Value center = row_of(moments, 0, statistic), r = pow(row_of(moments, 1, statistic) + eps, -0.5);
+    const Value slope = g.input(2) * r;
+    const Values sums = in_one_pass([&] { return Values{sum(dy, over), sum(dy * (x - center), over)}; });
+    if (g.wants(0)) g.add(0, dy * slope);
+    if (g.wants(1)) g.add(1, sums[0]);
+    if (g.wants(2)) g.add(2, r * sums[1]);
+    if (!g.wants(5)) return;
+    const Value dmean = g.dy(1) - slope * sums[0], dvariance = g.dy(2) - 0.5 * slope * r * r * sums[1];
+    g.add(5, stack_moments(dmean, dvariance, 0));
+  }
 };
 NBLA_DEFINE_OP(NormalizeByMoments)
 
