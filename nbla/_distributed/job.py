@@ -14,6 +14,7 @@ from nbla._distributed import mpi
 from nbla._distributed.channel import Channel
 from nbla._distributed.cores import share_cores
 from nbla._distributed.group import Call, Group, Vote, wait_until
+from nbla._distributed.launcher import flush_output
 from nbla._distributed.overlap import wait_for_transfers
 
 WORLD = "world"
@@ -48,8 +49,7 @@ class Job:
         return self._groups[-1]
 
     def abort(self, reason: str) -> None:
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
+        flush_output()
         with suppress(OSError, ValueError):
             print(
                 f"nbla: rank {self.rank} of {self.size} ends the job: {reason}", file=sys.stderr, flush=True
@@ -74,6 +74,7 @@ class Job:
         """Ending is a last collective in every group, so a rank that ends early shows as a disagreement."""
         if not self._is_connected():
             return
+        flush_output()  # Another rank may end the job while this one waits.
         votes = [Vote(group.channel, Call("exit")) for group in self._groups]
 
         def is_settled() -> bool:

@@ -19,6 +19,12 @@ def is_launched() -> bool:
     return launched_ranks() > 1 or "PMIX_RANK" in os.environ
 
 
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+
+
 def report_early_failure() -> None:
     """MPICH's launcher overlooks a rank that fails before it has joined, and the others then wait for ever.
 
@@ -28,9 +34,7 @@ def report_early_failure() -> None:
 
     def die_if_failed() -> None:
         if hasattr(sys, "last_value") and "mpi4py.MPI" not in sys.modules and os.getpid() == process:
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(OSError, ValueError):
-                    stream.flush()
+            flush_output()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
 

@@ -62,6 +62,7 @@ _courier = functools.cache(_Courier)
 
 
 def wait_for_transfers() -> None:
+    """Those of a backward pass that failed may still be under way."""
     if _courier.cache_info().currsize:
         _courier().submit(lambda: None).result()
 
