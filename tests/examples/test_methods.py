@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import advantage_actor_critic
 import architecture_search
@@ -16,18 +15,6 @@ import prototypical_network
 import sequence_to_sequence
 import soft_actor_critic
 import vq_vae
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run_briefly(example, steps):
-        picture = tmp_path / "picture.png"
-        result = example.main(["--steps", str(steps), "--output", str(picture)])
-        with Image.open(picture) as image:
-            assert np.asarray(image.convert("L")).std() > 10, "the picture is blank"
-        return result
-
-    return run_briefly
 
 
 def test_searched_children_beat_the_commonest_digit_and_random_children(run):
