@@ -3,6 +3,18 @@
 
 #include "nbla/common.hpp"
 
+// `opts.name(value)` sets an option and returns `opts`; `opts.name()` reads it.
+#define NBLA_OPTION(Opts, Type, name, initial) \
+ private:                                      \
+  Type name##_ = initial;                      \
+                                               \
+ public:                                       \
+  Opts& name(Type value) {                     \
+    name##_ = std::move(value);                \
+    return static_cast<Opts&>(*this);          \
+  }                                            \
+  Type const& name() const { return name##_; }
+
 namespace nbla {
 
 // An op with its arguments and context, as `create_ReLU(ctx, false)` or `CgFunction::function` gives it.

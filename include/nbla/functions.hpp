@@ -5,6 +5,31 @@
 #include "api/generated_functions.hpp"
 #include "nbla/computation_graph/computation_graph.hpp"
 
+namespace nbla::functions {
+
+class PoolingOpts {
+  NBLA_OPTION(PoolingOpts, bool, ignore_border, true)
+  NBLA_OPTION(PoolingOpts, OpInts, pad, OpInts::automatic())
+  NBLA_OPTION(PoolingOpts, bool, channel_last, false)
+  NBLA_OPTION(PoolingOpts, bool, including_pad, true)  // of an average
+};
+
+inline CgVariablePtr max_pooling(const CgVariablePtr& x, const OpInts& kernel, const OpInts& stride,
+                                 const PoolingOpts& opts) {
+  return max_pooling(x, kernel, stride, opts.ignore_border(), opts.pad(), opts.channel_last());
+}
+inline CgVariablePtr average_pooling(const CgVariablePtr& x, const OpInts& kernel, const OpInts& stride,
+                                     const PoolingOpts& opts) {
+  return average_pooling(x, kernel, stride, opts.ignore_border(), opts.pad(), opts.channel_last(),
+                         opts.including_pad());
+}
+inline CgVariablePtr sum_pooling(const CgVariablePtr& x, const OpInts& kernel, const OpInts& stride,
+                                 const PoolingOpts& opts) {
+  return sum_pooling(x, kernel, stride, opts.ignore_border(), opts.pad(), opts.channel_last());
+}
+
+}  // namespace nbla::functions
+
 namespace nbla {
 
 inline CgVariablePtr operator+(const CgVariablePtr& a, const CgVariablePtr& b) {

@@ -37,7 +37,7 @@ namespace nanobind::detail {
 template <class T>
 struct nbla_caster : nbla::api::NanobindResult<T> {
   using nbla::api::NanobindResult<T>::from_cpp;
-  NB_TYPE_CASTER(T, const_name<std::is_same_v<T, nbla::NdArrayPtr>>("nbla.NdArray", "nbla.Variable"))
+  NB_TYPE_CASTER(T, (const_name<std::is_same_v<T, nbla::NdArrayPtr>>("nbla.NdArray", "nbla.Variable")))
 
   bool from_python(handle object, uint8_t, cleanup_list*) noexcept {
     const nbla::api::PythonApi* const api = nbla::api::nanobind_api();

@@ -7,18 +7,6 @@
 #include "nbla/functions.hpp"
 #include "nbla/parameter_directory.hpp"
 
-// `opts.name(value)` sets an option and returns `opts`; `opts.name()` reads it.
-#define NBLA_OPTION(Opts, Type, name, initial) \
- private:                                      \
-  Type name##_ = initial;                      \
-                                               \
- public:                                       \
-  Opts& name(Type value) {                     \
-    name##_ = std::move(value);                \
-    return static_cast<Opts&>(*this);          \
-  }                                            \
-  Type const& name() const { return name##_; }
-
 namespace nbla::parametric_functions {
 
 // An initializer must live until the layer has been called. Null stands for the default.
@@ -74,5 +62,3 @@ CgVariablePtr embed(const CgVariablePtr& x, Size_t n_inputs, Size_t n_features,
                     bool fix_parameters = false);
 
 }  // namespace nbla::parametric_functions
-
-#undef NBLA_OPTION

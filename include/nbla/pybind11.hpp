@@ -29,8 +29,8 @@ struct Pybind11Result {
 
 template <class T>
 struct Pybind11Caster {
-  PYBIND11_TYPE_CASTER(T, pybind11::detail::const_name<std::is_same_v<T, NdArrayPtr>>("nbla.NdArray",
-                                                                                      "nbla.Variable"));
+  PYBIND11_TYPE_CASTER(T, (pybind11::detail::const_name<std::is_same_v<T, NdArrayPtr>>("nbla.NdArray",
+                                                                                       "nbla.Variable")));
 
   bool load(pybind11::handle object, bool) { return from_python(pybind11_api(), object.ptr(), value); }
   static pybind11::handle cast(const T& value, pybind11::return_value_policy policy,

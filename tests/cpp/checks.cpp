@@ -158,6 +158,8 @@ void functions_and_operators() {
   // The defaults that follow from the inputs.
   const CgVariablePtr image = leaf({1, 1, 2, 4}, {1, 2, 3, 4, 5, 6, 7, 8});
   EXPECT(value_of(f::max_pooling(image, {2, 2})) == Values{6, 8});
+  EXPECT(value_of(f::sum_pooling(image, {2, 3}, {2, 3}, f::PoolingOpts().ignore_border(false))) ==
+         Values{24, 12});
   EXPECT(value_of(f::sum(image)) == Values{36} && value_of(f::flip(a)) == Values{2, 1});
   EXPECT(value_of(f::softmax(leaf({1, 2, 4}, {3}))) == Values(8, 0.25));
 

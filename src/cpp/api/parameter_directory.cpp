@@ -30,8 +30,10 @@ CgVariablePtr ParameterDirectory::get_parameter_or_create(const string& name, co
   CgVariablePtr parameter = get_parameter(name);
   if (!parameter) {
     parameter = make_shared<CgVariable>(shape, need_grad);
-    const NdArrayPtr& data = parameter->variable()->data();
-    initializer ? initializer->initialize(data) : data->fill(0);
+    // Through an array of its own, since an initializer that takes a pointer leaves its memory exposed.
+    const NdArrayPtr values = NdArray::create(shape);
+    if (initializer) initializer->initialize(values);
+    parameter->variable()->data()->assign(values->read());
     parameter = get_parameter_or_create(name, parameter);
   }
   NBLA_REQUIRE(parameter->shape() == shape,

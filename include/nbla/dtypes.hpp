@@ -1,0 +1,4 @@
+// dtypes and get_dtype: the types of elements.
+#pragma once
+
+#include "nbla/common.hpp"
