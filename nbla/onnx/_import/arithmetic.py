@@ -24,8 +24,8 @@ def _truncate(x: Variable) -> Any:
 def cast(x: Tensor, dtype: DType) -> Tensor:
     if dtype == x.dtype:
         return x
-    if x.array is not None:
-        return Constant(x.array, dtype)
+    if x.foldable is not None:
+        return Constant(x.foldable, dtype)
     if dtype == BOOL:
         return negate(equal(x, 0))
     if dtype == FLOAT32:  # Any function converts its input.

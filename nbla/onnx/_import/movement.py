@@ -27,8 +27,8 @@ def _moved(sources: Sequence[Tensor], variable: Variable, op: str, *arguments: A
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if tuple(shape) == x.shape:
         return x
-    if x.array is not None:
-        return Constant(x.array.reshape(shape))
+    if x.foldable is not None:
+        return Constant(x.foldable.reshape(shape))
     variable, exact = F.reshape(x.variable, shape), None
     if x.is_wide:  # A reshape keeps any dtype.
         exact = variable if x.exact is x.variable else F.reshape(x.exact, shape)
@@ -48,8 +48,8 @@ def with_size(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
 def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
     if list(axes) == list(range(x.ndim)):
         return x
-    if x.array is not None:
-        return Constant(x.array.transpose(axes))
+    if x.foldable is not None:
+        return Constant(x.foldable.transpose(axes))
     return _moved([x], F.transpose(x.variable, axes), "TypedTranspose", axes)
 
 
@@ -60,8 +60,8 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
-    if x.array is not None:
-        return Constant(np.broadcast_to(x.array, shape))
+    if x.foldable is not None:
+        return Constant(np.broadcast_to(x.foldable, shape))
     x = reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
     if tuple(shape) == x.shape:
         return x
@@ -71,8 +71,8 @@ def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
 def cut(x: Tensor, slices: Mapping[int, slice]) -> Tensor:
     """Python's slicing, by axis."""
     key = tuple(slices.get(axis, slice(None)) for axis in range(x.ndim))
-    if x.array is not None:
-        return Constant(x.array[key])
+    if x.foldable is not None:
+        return Constant(x.foldable[key])
     ranges = [range(size)[part] or range(0) for size, part in zip(x.shape, key, strict=True)]
     if all(kept == range(size) for kept, size in zip(ranges, x.shape, strict=True)):
         return x

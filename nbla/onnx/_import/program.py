@@ -77,14 +77,6 @@ class Block:
     signatures: dict[str, Signature] = field(default_factory=dict)
     """Of its inputs and outputs."""
 
-    def all_nodes(self) -> Iterator[Node]:
-        """Its nodes, and those of every block within it."""
-        waiting = self.nodes[::-1]
-        while waiting:
-            yield (node := waiting.pop())
-            for block in [node.body] if node.body else node.blocks():
-                waiting += block.nodes[::-1]
-
     def nodes_between(self, given: Collection[str], wanted: Collection[str]) -> list[Node]:
         """The nodes that it takes to get the values ``wanted`` from those ``given``."""
         needed, nodes = set(wanted), []

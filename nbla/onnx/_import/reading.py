@@ -79,6 +79,7 @@ class Reader:
         self.parameters: dict[str, Variable] = {}
         self.problems: list[str] = []
         self._depth = self._node_count = 0
+        self._bodies: dict[object, tuple[Block, int]] = {}
 
     def _external_file(self, location: str) -> Path:
         if self.path is None:
@@ -141,10 +142,13 @@ class Reader:
             return self.graph(value, opsets, bindings)
         return None if isinstance(value, TypeProto) else registry.as_text(value)
 
-    def _node(self, proto: NodeProto, opsets: Opsets, bindings: Bindings) -> Node:
-        self._node_count += 1
+    def _count(self, nodes: int) -> None:
+        self._node_count += nodes
         if self._node_count > MAX_NODES:
             raise FormatError(f"it has more than {MAX_NODES} nodes, with its functions written out")
+
+    def _node(self, proto: NodeProto, opsets: Opsets, bindings: Bindings) -> Node:
+        self._count(1)
         domain, inputs = _domain(proto.domain), list(proto.input)
         node = Node(proto.op_type, domain, opsets, proto.name, inputs, [*proto.output], {}, [])
         given = {
@@ -157,7 +161,7 @@ class Reader:
             self.problems += [
                 f"{node}: there is no attribute {name!r}" for name in given if name not in known
             ]
-            node.body = self.function(function, given, opsets)
+            node.body = self._call(function, given, opsets)
         else:
             try:
                 registry.check(node, given)
@@ -186,6 +190,17 @@ class Reader:
         read = dict.fromkeys([*(name for node in block.nodes for name in node.reads), *outputs])
         block.captured = [name for name in read if name not in defined]
         return block
+
+    def _call(self, function: FunctionProto, given: Bindings, opsets: Opsets) -> Block:
+        """Calls with the same attributes share one body, which counts for each of them."""
+        attributes = tuple((name, attribute.SerializeToString()) for name, attribute in given.items())
+        key = function.domain, function.name, function.overload, attributes
+        if key in self._bodies:
+            self._count(self._bodies[key][1])
+        else:
+            before = self._node_count
+            self._bodies[key] = self.function(function, given, opsets), self._node_count - before
+        return self._bodies[key][0]
 
     def function(self, function: FunctionProto, given: Bindings, opsets: Opsets) -> Block:
         """The body of a function, for a call with the attributes ``given``."""

@@ -2,8 +2,9 @@
 
 A converter is a function whose parameters are the op's inputs, in order, and its attributes, by ONNX's names.
 ONNX's schema supplies the attributes' defaults. A node is refused if it has an attribute that the converter
-does not take, or a value outside a ``Literal`` annotation, so none can be ignored. A converter may also take
-``node``, the `Node` itself, and ``run``, which applies a subgraph to a list of inputs.
+does not take, a value outside a ``Literal``, or one that the function in an ``Annotated`` objects to. So none
+can be ignored. A converter may also take ``node``, the `Node` itself, and ``run``, which applies a subgraph
+to a list of inputs.
 
 It returns its outputs: each a `Tensor`, or a Variable that stands for the dtype of the first input. If it
 returns ``NotImplemented``, or if there is no converter, the op's function body is used.
@@ -20,7 +21,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from onnx import AttributeProto, NodeProto, defs, helper
+from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
 
 from nbla._files import FormatError
 from nbla.onnx._import import dtypes
@@ -28,8 +29,17 @@ from nbla.onnx._import.program import Node, UnsupportedError
 
 OLDEST_OPSET = 7
 
-ElementType: TypeAlias = Annotated[int, "a member of TensorProto.DataType"]
-"""Annotates an attribute that names a dtype, so that an unsupported one is found at once."""
+
+def _refuse_element_type(code: int) -> str | None:
+    try:
+        dtypes.from_code(code or TensorProto.FLOAT)  # Zero stands for a default.
+    except UnsupportedError as error:
+        return str(error)
+    return None
+
+
+ElementType: TypeAlias = Annotated[int, _refuse_element_type]
+"""An attribute that names a dtype."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -54,17 +64,15 @@ class Converter:
         if name not in self.parameters:
             return f"the attribute {name!r} is not supported"
         annotation = self.annotations.get(name)
-        if typing.get_origin(annotation) is Literal:
-            value, choices = as_text(helper.get_attribute_value(attribute)), typing.get_args(annotation)
-            return None if value in choices else f"{name}={value!r} is not supported, only {list(choices)}"
-        try:
-            if ElementType in (annotation, *typing.get_args(annotation)) and attribute.i:
-                dtypes.from_code(attribute.i)
-            if attribute.type == AttributeProto.TENSOR:
-                dtypes.from_code(attribute.t.data_type)
-        except UnsupportedError as error:
-            return f"{name}: {error}"
-        return None
+        if attribute.type in (AttributeProto.GRAPH, AttributeProto.SPARSE_TENSOR):
+            return None
+        if attribute.type == AttributeProto.TENSOR:
+            return _refuse_element_type(attribute.t.data_type)
+        value = as_text(helper.get_attribute_value(attribute))
+        if typing.get_origin(annotation) is Literal and value not in typing.get_args(annotation):
+            return f"{name}={value!r} is not supported, only {list(typing.get_args(annotation))}"
+        refuse = getattr(annotation, "__metadata__", [None])[0]
+        return None if refuse is None else refuse(value)
 
 
 _converters: dict[tuple[str, str], list[Converter]] = {}

@@ -100,6 +100,12 @@ class Tensor:
         """Its one element if it is a constant that has no more, and else None."""
         return self.array.item() if self.array is not None and self.array.size == 1 else None
 
+    @property
+    def foldable(self) -> Array | None:
+        """Its values, if it is a constant that may be copied for each graph. Weights are shared instead."""
+        is_weight = self.array is not None and self.array.size > 2**16 and self.array.flags.c_contiguous
+        return None if is_weight else self.array
+
     def axis(self, axis: int, extra: int = 0) -> int:
         """An axis counted from the front, among its own and ``extra`` new ones."""
         rank = self.ndim + extra

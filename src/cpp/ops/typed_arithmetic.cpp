@@ -3,8 +3,10 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "core/copy.hpp"
+#include "core/integers.hpp"
 #include "ops/base/tape.hpp"
 #include "ops/typed.hpp"
 #include "schema/accumulation.hpp"
@@ -90,42 +92,59 @@ Values apply_named(const std::string& name, const Values& in) {
   return emit_all(make_op(info, Arguments(info.arguments.size(), Argument(false))), in);
 }
 
-// An input as a dense array of T with `shape`, after a conversion to `dtype`. It is copied only if it must
-// be.
-template <class T>
-class Operand {
+// Makes dense arrays of a wide type of a call's operands, in its workspace. It copies only where it must.
+class Staging {
  public:
-  Operand(const View& x, DType dtype, const Shape& shape) : view_(x) {
-    if (x.dtype != dtype) convert(dtype);
-    if (x.shape != shape) view_ = view_.with(view_.broadcast_to(shape));
-    if (dtype != widened(dtype) || !view_.is_contiguous()) convert(widened(dtype));
-    elements_ = view_.data<T>();
+  // Enough for each input in two dtypes, the second of them broadcast if need be, and for the output.
+  static int64_t bytes(const Call& call, bool broadcasts) {
+    int64_t total = padded(call.out[0].shape);
+    for (const View& x : call.in) total += padded(x.shape) + padded(broadcasts ? call.out[0].shape : x.shape);
+    return total;
   }
-  Operand(const View& x, DType dtype) : Operand(x, dtype, x.shape) {}
 
-  const T& operator[](int64_t index) const { return elements_[index]; }
+  explicit Staging(const Call& call) : free_(static_cast<char*>(call.workspace)) {}
+
+  // x, converted to `dtype`, widened and broadcast.
+  template <class T>
+  const T* read(View x, DType dtype, const Shape& shape) {
+    if (x.dtype != dtype) x = converted(x, dtype);
+    if (x.shape != shape) x = x.with(x.broadcast_to(shape));
+    if (dtype != widened(dtype) || !x.is_contiguous()) x = converted(x, widened(dtype));
+    return x.data<T>();
+  }
+  template <class T>
+  const T* read(const View& x, DType dtype) {
+    return read<T>(x, dtype, x.shape);
+  }
+
+  // Calls fill(T* y), for the wide type T of `dtype`, and converts y to the dtype of `result`.
+  template <class Fill>
+  void write(const View& result, DType dtype, Fill fill) {
+    const DType wide = widened(dtype);
+    const View y = result.dtype == wide ? result : take(result.shape, wide);
+    visit_wide(wide, [&]<class T>(T) { fill(y.data<T>()); });
+    if (result.dtype != wide) copy(y, result);
+  }
 
  private:
-  void convert(DType dtype) {
-    Tensor converted = Tensor::empty(Layout::dense(view_.shape), dtype);
-    copy(view_, converted);
-    view_ = held_ = std::move(converted);
+  static int64_t padded(const Shape& shape) { return round_up(shape.count() * size_of(DType::float64), 64); }
+
+  View take(const Shape& shape, DType dtype) {
+    return {Layout::dense(shape), dtype, std::exchange(free_, free_ + padded(shape))};
+  }
+  View converted(const View& x, DType dtype) {
+    const View y = take(x.shape, dtype);
+    copy(x, y);
+    return y;
   }
 
-  View view_;
-  Tensor held_;
-  const T* elements_;
+  char* free_;
 };
 
-// Calls write(T* y), for the wide type T of `dtype`, and converts y to the dtype of `result`.
-template <class Write>
-void write_wide(const View& result, DType dtype, Write write) {
-  const DType wide = widened(dtype);
-  const Tensor spare = result.dtype == wide ? Tensor() : Tensor::empty(Layout::dense(result.shape), wide);
-  const View& y = result.dtype == wide ? result : spare;
-  visit_wide(wide, [&]<class T>(T) { write(y.data<T>()); });
-  if (result.dtype != wide) copy(y, result);
-}
+template <class Args, bool broadcasts = false>
+struct Staged : Kernel<Args> {
+  int64_t workspace(const Call& call) const override { return Staging::bytes(call, broadcasts); }
+};
 
 Shape common_shape(const Values& in) {
   ShapeBuilder shapes;
@@ -136,8 +155,8 @@ Shape common_shape(const Values& in) {
 }
 
 // A kernel that has the gradient of its float32 twin, or none if its result is not a float.
-template <class Args>
-struct Twinned : Kernel<Args> {
+template <class Args, bool broadcasts = false>
+struct Twinned : Staged<Args, broadcasts> {
   virtual Values twin(const Values& in) const = 0;
 
   bool gives_floats(const GradQuery& query) const { return is_floating(this->infer(query.inputs)[0].dtype); }
@@ -151,13 +170,15 @@ struct Twinned : Kernel<Args> {
 
 }  // namespace
 
-struct TypedSelect : Twinned<schema::TypedSelect> {
+struct TypedSelect : Twinned<schema::TypedSelect, true> {
   Types infer(const Values& in) const override { return {{common_shape(in), dtype_named(dtype)}}; }
   void run(const Call& call) const override {
     const View& result = call.out[0];
-    write_wide(result, result.dtype, [&]<class T>(T* y) {
-      const Operand<int64_t> condition(call.in[0], DType::boolean, result.shape);
-      const Operand<T> a(call.in[1], result.dtype, result.shape), b(call.in[2], result.dtype, result.shape);
+    Staging staging(call);
+    staging.write(result, result.dtype, [&]<class T>(T* y) {
+      const int64_t* condition = staging.read<int64_t>(call.in[0], DType::boolean, result.shape);
+      const T* a = staging.read<T>(call.in[1], result.dtype, result.shape);
+      const T* b = staging.read<T>(call.in[2], result.dtype, result.shape);
       for (int64_t i = 0, count = result.shape.count(); i < count; ++i) y[i] = condition[i] ? a[i] : b[i];
     });
   }
@@ -176,7 +197,7 @@ struct TypedUnary : Twinned<schema::TypedUnary> {
         {"Rint", std::rint},   {"Sin", std::sin},     {"Sinh", std::sinh},   {"Sqrt", std::sqrt},
         {"Tan", std::tan},     {"Tanh", std::tanh}};
     const auto apply = table.at(function);
-    const Operand<double> x(call.in[0], DType::float64);
+    const double* x = Staging(call).read<double>(call.in[0], DType::float64);
     double* y = call.out[0].data<double>();
     parallel_for(call.out[0].shape.count(), 32, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) y[i] = apply(x[i]);
@@ -186,7 +207,7 @@ struct TypedUnary : Twinned<schema::TypedUnary> {
 };
 NBLA_DEFINE_OP(TypedUnary)
 
-struct TypedBinary : Twinned<schema::TypedBinary> {
+struct TypedBinary : Twinned<schema::TypedBinary, true> {
   Types infer(const Values& in) const override {
     const DType operands = dtype_named(dtype);
     visit_wide(widened(operands), [&]<class T>(T) { combiner<T>(function); });
@@ -196,8 +217,10 @@ struct TypedBinary : Twinned<schema::TypedBinary> {
   void run(const Call& call) const override {
     const View& result = call.out[0];
     const DType operands = dtype_named(dtype);
-    write_wide(result, operands, [&]<class T>(T* y) {
-      const Operand<T> a(call.in[0], operands, result.shape), b(call.in[1], operands, result.shape);
+    Staging staging(call);
+    staging.write(result, operands, [&]<class T>(T* y) {
+      const T* a = staging.read<T>(call.in[0], operands, result.shape);
+      const T* b = staging.read<T>(call.in[1], operands, result.shape);
       const Combiner<T> combine = combiner<T>(function);
       parallel_for(result.shape.count(), 16, [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) y[i] = combine(a[i], b[i]);
@@ -218,12 +241,13 @@ struct TypedReduce : Twinned<schema::TypedReduce> {
   void run(const Call& call) const override {
     const View& result = call.out[0];
     const int64_t n = call.in[0].shape[1], inner = result.shape[2], step = running ? inner : 0;
-    write_wide(result, result.dtype, [&]<class T>(T* y) {
-      const Operand<T> x(call.in[0], result.dtype);
+    Staging staging(call);
+    staging.write(result, result.dtype, [&]<class T>(T* y) {
+      const T* x = staging.read<T>(call.in[0], result.dtype);
       const Combiner<T> combine = combiner<T>(function);
       parallel_for(result.shape[0], 8 * n * inner, [&](int64_t begin, int64_t end) {
         for (int64_t matrix = begin; matrix < end; ++matrix) {
-          const T* row = &x[matrix * n * inner];
+          const T* row = x + matrix * n * inner;
           T* total = y + matrix * result.shape[1] * inner;
           std::copy_n(row, inner, total);
           for (int64_t i = 1; i < n; ++i, total += step) {
@@ -251,15 +275,17 @@ struct TypedMatMul : Twinned<schema::TypedMatMul> {
   void run(const Call& call) const override {
     const View& result = call.out[0];
     const int64_t m = result.shape[1], k = call.in[0].shape[2], n = result.shape[2];
-    write_wide(result, result.dtype, [&]<class T>(T* y) {
-      const Operand<T> a(call.in[0], result.dtype), b(call.in[1], result.dtype);
+    Staging staging(call);
+    staging.write(result, result.dtype, [&]<class T>(T* y) {
+      const T* a = staging.read<T>(call.in[0], result.dtype);
+      const T* b = staging.read<T>(call.in[1], result.dtype);
       parallel_for(result.shape[0] * m, 2 * (k + 1) * n, [&](int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; ++row) {
           Ring<T>* sums = reinterpret_cast<Ring<T>*>(y + row * n);
           std::fill_n(sums, n, 0);
           for (int64_t i = 0; i < k; ++i) {
             const Ring<T> factor = a[row * k + i];
-            const T* terms = &b[(row / m * k + i) * n];
+            const T* terms = b + (row / m * k + i) * n;
             for (int64_t j = 0; j < n; ++j) sums[j] += factor * Ring<T>(terms[j]);
           }
         }
@@ -270,24 +296,26 @@ struct TypedMatMul : Twinned<schema::TypedMatMul> {
 };
 NBLA_DEFINE_OP(TypedMatMul)
 
-struct TypedArgSort : Kernel<schema::TypedArgSort> {
+struct TypedArgSort : Staged<schema::TypedArgSort> {
   Types infer(const Values& in) const override {
     NBLA_REQUIRE(in[0].ndim() >= 1, "x must have an axis to sort along");
+    dtype_named(dtype);
     return {{in[0].shape(), DType::int64}};
   }
   void run(const Call& call) const override {
     const Shape& shape = call.out[0].shape;
     const int64_t size = shape.dim(-1);
     visit_wide(widened(dtype_named(dtype)), [&]<class T>(T) {
-      const Operand<T> x(call.in[0], dtype_named(dtype));
+      const T* x = Staging(call).read<T>(call.in[0], dtype_named(dtype));
       const auto below = [](T a, T b) { return a < b || (a == a && b != b); };
       parallel_for(shape.count() / size, 64 * size, [&](int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; ++row) {
-          const T* keys = &x[row * size];
+          const T* keys = x + row * size;
           int64_t* order = call.out[0].data<int64_t>() + row * size;
           std::iota(order, order + size, 0);
-          std::stable_sort(order, order + size, [&](int64_t i, int64_t j) {
-            return descending ? below(keys[j], keys[i]) : below(keys[i], keys[j]);
+          std::sort(order, order + size, [&](int64_t i, int64_t j) {
+            const bool rises = below(keys[i], keys[j]), falls = below(keys[j], keys[i]);
+            return rises || falls ? descending == falls : i < j;
           });
         }
       });
@@ -296,7 +324,7 @@ struct TypedArgSort : Kernel<schema::TypedArgSort> {
 };
 NBLA_DEFINE_OP(TypedArgSort)
 
-struct TypedScatter : Kernel<schema::TypedScatter> {
+struct TypedScatter : Staged<schema::TypedScatter> {
   Types infer(const Values& in) const override {
     const Shape &base = in[0].shape(), &positions = in[1].shape(), &updates = in[2].shape();
     NBLA_REQUIRE(base.ndim() == 2 && positions.ndim() == 1 && updates == base.with_dim(0, positions[0]),
@@ -308,10 +336,12 @@ struct TypedScatter : Kernel<schema::TypedScatter> {
   void run(const Call& call) const override {
     const View& result = call.out[0];
     const int64_t rows = result.shape[0], inner = result.shape[1];
-    write_wide(result, result.dtype, [&]<class T>(T* y) {
-      const Operand<T> base(call.in[0], result.dtype), updates(call.in[2], result.dtype);
+    Staging staging(call);
+    staging.write(result, result.dtype, [&]<class T>(T* y) {
+      const T* base = staging.read<T>(call.in[0], result.dtype);
+      const T* updates = staging.read<T>(call.in[2], result.dtype);
       const Combiner<T> combine = combiner<T>(function);
-      std::copy_n(&base[0], rows * inner, y);
+      std::copy_n(base, rows * inner, y);
       for (int64_t i = 0; i < call.in[1].shape[0]; ++i) {
         const int64_t row = call.in[1].data<int64_t>()[i];
         NBLA_REQUIRE(row >= 0 && row < rows, "positions must be from 0 to {}, got {}", rows - 1, row);

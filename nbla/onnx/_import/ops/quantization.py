@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from nbla.onnx._import import dtypes
@@ -15,6 +17,8 @@ from nbla.onnx._import.tensor import Constant, Tensor
 from nbla.onnx._import.window import AutoPad, Sizes
 
 _UINT8 = np.dtype(np.uint8)
+_centred_weights: WeakKeyDictionary[Tensor, dict[object, Tensor]] = WeakKeyDictionary()
+"""By their zero points, so that all graphs of a model share them."""
 
 
 def _spread(setting: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -81,7 +85,10 @@ def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
     if zero_point is None or zero_point.number == 0:
         return cast(x, INT32)
     if x.array is not None and zero_point.array is not None:
-        return Constant(x.array.astype(INT32) - zero_point.array)
+        known, key = _centred_weights.setdefault(x, {}), (zero_point.shape, zero_point.array.tobytes())
+        if key not in known:
+            known[key] = Constant(x.array.astype(np.int16) - zero_point.array)
+        return cast(known[key], INT32)
     return cast(x, INT32) - cast(zero_point, INT32)
 
 

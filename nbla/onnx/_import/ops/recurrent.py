@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import nbla.functions as F
 from nbla.onnx._import.arithmetic import absolute, matmul, unary, where
@@ -12,7 +12,7 @@ from nbla.onnx._import.dtypes import NARROW_FLOATS
 from nbla.onnx._import.movement import along, concatenate, flip, move_axis, pick, reshape, stack
 from nbla.onnx._import.ops import activation
 from nbla.onnx._import.ops.shape import split_into
-from nbla.onnx._import.program import Node, UnsupportedError
+from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.sampling import clamp
 from nbla.onnx._import.tensor import Tensor, as_tensor, full
@@ -38,9 +38,12 @@ _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh
 _GATE_ORDER = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 
 
+def _refuse_activations(names: Sequence[str]) -> str | None:
+    unknown = [name for name in names if name.lower() not in _ACTIVATIONS]
+    return f"the activations {unknown} are not supported" if unknown else None
+
+
 def _activation(name: str, settings: dict[str, Iterator[float]]) -> _Activation:
-    if name not in _ACTIVATIONS:
-        raise UnsupportedError(f"the activation {name!r} is not supported")
     function, defaults = _ACTIVATIONS[name]
     arguments = {key: next(settings[key], default) for key, default in defaults.items()}
     return lambda x: as_tensor(function(x, **arguments), x.dtype)
@@ -145,7 +148,7 @@ def recurrent(
     direction: Literal["forward", "reverse", "bidirectional"],
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
+    activations: Annotated[Sequence[str], _refuse_activations] = (),
     clip: float | None = None,
     hidden_size: int | None = None,
     input_forget: int = 0,
