@@ -6,11 +6,12 @@ that 1.39 refuses. A rule here computes the same values from plain functions.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import nbla.functions as F
-from nbla._core import Function, Variable
+from nbla._core import Function, OpType, Variable
 
 Rule = Callable[..., Any]
 """Takes a function's inputs and, by name, its arguments. None means that it cannot be expressed."""
@@ -100,12 +101,22 @@ _INTERNAL: dict[str, Rule] = {
 }
 
 
+def _pool_rows(kind: str, x: Variable, kernel: list[int], stride: list[int], pad: list[int], **rest: Any) -> Any:
+    """1.39 pools over two axes or three, so a line becomes an image of one row."""
+    axis = x.ndim - 1 - rest["channel_last"]
+    image = F.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    y = getattr(F, OpType(kind).function_name)(image, [1, *kernel], [1, *stride], pad=[0, *pad], **rest)
+    return F.reshape(y, y.shape[:axis] + y.shape[axis + 1 :])
+
+
 def _rule_for_inputs(function: Function, shapes: Sequence[tuple[int, ...]]) -> Rule | None:
     kind, ranks, result = function.name, {len(shape) for shape in shapes}, function.outputs[0].shape
     if (kind in _ELEMENTWISE or kind == "BatchMatmul") and len(ranks) > 1:
         return lambda *inputs, **_: function(*(_with_axes(x, max(ranks)) for x in inputs))
     if kind == "BatchMatmul" and ranks == {2}:
         return _product_of_two_matrices
+    if kind in ("MaxPooling", "AveragePooling", "SumPooling") and len(function.arguments["kernel"]) == 1:
+        return functools.partial(_pool_rows, kind)
     if kind == "Concatenate" and len(shapes) == 1:
         return lambda x, **_: F.identity(x)
     if kind == "Split" and len(function.outputs) == 1:

@@ -221,3 +221,16 @@ def test_the_backend_takes_lists_dictionaries_and_single_nodes():
     np.testing.assert_array_equal(backend.run_node(node, [[BIG], [2]])[0], np.int64([BIG - 2]), strict=True)
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA:0")
     assert not backend.is_compatible(one_node("StringSplit", [x], outputs=2)[0])
+
+
+def test_parameter_names_are_kept_where_a_file_can_hold_them(tmp_path):
+    names = ["conv/W", "conv/b", "conv", "/layer/out", "a", "a/b", "x/./y", "dense.weight"]
+    proto, _ = one_node("Sum", [np.float32([1, 2])] * len(names), constant=range(len(names)))
+    proto.graph.node[0].input[:] = names
+    for initializer, name in zip(proto.graph.initializer, names, strict=True):
+        initializer.name = name
+    parameters = nbla.onnx.load(proto).get_parameters()
+    assert list(parameters) == ["conv/W", "conv/b", "conv_2", "layer.out", "a", "a.b", "x...y", "dense.weight"]
+    nn.save_parameters(tmp_path / "p.h5", parameters)
+    nn.load_parameters(tmp_path / "p.h5")
+    assert nn.get_parameters().keys() == parameters.keys()

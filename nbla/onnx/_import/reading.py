@@ -79,6 +79,7 @@ class Reader:
         self.parameters: dict[str, Variable] = {}
         self.problems: list[str] = []
         self._depth = self._node_count = 0
+        self._scopes: set[str] = set()
         self._bodies: dict[object, tuple[Block, int]] = {}
 
     def _external_file(self, location: str) -> Path:
@@ -248,9 +249,15 @@ class Reader:
             block.initializers[name] = Tensor.typed(array.dtype, variable)
 
     def _parameter_name(self, name: str) -> str:
-        """In nbla a slash parts scopes, and one name cannot be both a scope and a parameter."""
-        name = name.strip("/").replace("/", ".").replace("\0", "")
-        while not name.strip(".") or name in self.parameters:
+        """In nbla a slash parts scopes. Dots take its place where a scope would be nameless or a parameter."""
+        parts = name.replace("\0", "").split("/")
+        scopes = ["/".join(parts[:end]) for end in range(1, len(parts))]
+        if all(part.strip(".") for part in parts) and not any(scope in self.parameters for scope in scopes):
+            name = "/".join(parts)
+            self._scopes.update(scopes)
+        else:
+            name = ".".join(parts).strip(".")
+        while not name or name in self.parameters or name in self._scopes:
             name += f"_{len(self.parameters)}"
         return name
 
