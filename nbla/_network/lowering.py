@@ -101,7 +101,9 @@ _INTERNAL: dict[str, Rule] = {
 }
 
 
-def _pool_rows(kind: str, x: Variable, kernel: list[int], stride: list[int], pad: list[int], **rest: Any) -> Any:
+def _pool_rows(
+    kind: str, x: Variable, kernel: list[int], stride: list[int], pad: list[int], **rest: Any
+) -> Any:
     """1.39 pools over two axes or three, so a line becomes an image of one row."""
     axis = x.ndim - 1 - rest["channel_last"]
     image = F.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))

@@ -53,6 +53,7 @@ DAMAGED = {
     "attribute type": ("y = Softmax<axis=1.5>(x)", "must have the type INT"),
     "mixed types": ("i = Shape(x) y = Add(x, i)", "one element type"),
     "axis": ("[soft] y = Softmax<axis=4>(x)", "node 'soft' .*axis 4 is out of range"),
+    "huge": ("n = Constant<value_ints=[999999, 999999]>() y = ConstantOfShape(n)", "has more than"),
     "index": ("i = Shape(x) y = Gather(x, i)", "indices must be from"),
 }
 
@@ -109,8 +110,10 @@ def test_changed_bytes_give_a_result_or_an_error():
     for _ in range(400):
         damaged = bytearray(content)
         damaged[rng.integers(len(content))] ^= 1 << rng.integers(8)
-        with contextlib.suppress(ValueError, RuntimeError, TypeError, MemoryError):
-            assert nbla.onnx.load(bytes(damaged)).run(encoder_inputs())
+        with contextlib.suppress(ValueError, RuntimeError):
+            model = nbla.onnx.load(bytes(damaged))
+            with contextlib.suppress(TypeError):  # if an input's dtype has changed
+                assert model.run(encoder_inputs())
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,12 @@ import os
 import numpy as np
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 import nbla as nn
 import nbla.onnx
+from nbla.onnx._import.ops.packed import _FORMATS
 from onnx_models import one_node
 
 DRAWS = int(os.environ.get("NBLA_ONNX_DRAWS", 25))
@@ -397,3 +399,16 @@ def test_gives_the_values_of_onnx_runtime(family):
             nn.set_plan_mode(mode)
             for got, wanted in zip(model.run(feeds).values(), expected, strict=True):
                 assert_same(got, wanted, label)
+
+
+@pytest.mark.parametrize("name", _FORMATS)
+def test_block_formats_against_the_reference_evaluator(name):
+    """ONNX Runtime lacks this op."""
+    elements, size, _ = _FORMATS[name]
+    content = np.random.default_rng(0).integers(0, 255, 6 * size, "uint8")
+    proto, feeds = one_node(
+        "DequantizePacked", [content], opset=29, format=f"gguf:{name}", shape=[2, 3 * elements]
+    )
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(proto).run(None, feeds)
+    np.testing.assert_allclose(nbla.onnx.load(proto)(content), expected, rtol=1e-6, atol=1e-30, strict=True)

@@ -230,7 +230,16 @@ def test_parameter_names_are_kept_where_a_file_can_hold_them(tmp_path):
     for initializer, name in zip(proto.graph.initializer, names, strict=True):
         initializer.name = name
     parameters = nbla.onnx.load(proto).get_parameters()
-    assert list(parameters) == ["conv/W", "conv/b", "conv_2", "layer.out", "a", "a.b", "x...y", "dense.weight"]
+    assert list(parameters) == [
+        "conv/W",
+        "conv/b",
+        "conv_2",
+        "layer.out",
+        "a",
+        "a.b",
+        "x...y",
+        "dense.weight",
+    ]
     nn.save_parameters(tmp_path / "p.h5", parameters)
     nn.load_parameters(tmp_path / "p.h5")
     assert nn.get_parameters().keys() == parameters.keys()

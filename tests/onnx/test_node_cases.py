@@ -8,7 +8,9 @@ import nbla as nn
 from onnx_node_cases import check, node_cases, outcome, with_nbla, with_reference
 
 # The graph takes log(1 + 3e-8) in float32, or its like in float64, and the test wants it without rounding.
-ASKS_MORE_THAN_ITS_GRAPH = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded.*")
+ASKS_MORE_THAN_ITS_GRAPH = re.compile(
+    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
+)
 # Where the exact result is 0, these want NumPy's rounding error, 1.9e-7, to within 1e-7.
 ASKS_FOR_A_ROUNDING_ERROR = ("test_dft_inverse", "test_dft_inverse_opset19")
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+import nbla as nn
 import nbla.functions as F
 from harness import Case, Rejects, between, check_op, constant, integers
 
@@ -92,3 +93,8 @@ for function, reference in [
 @pytest.mark.parametrize("name", CASES)
 def test_op(name, backend):
     check_op(CASES[name], backend)
+
+
+def test_log_softmax_keeps_a_logarithm_near_zero(backend):
+    y = F.log_softmax(nn.NdArray.from_numpy_array(np.float32([[-18, 0, -18], [0, 0, -np.inf]])))
+    np.testing.assert_allclose(y.data[:, 1], [-2 * np.exp(-18), -np.log(2)], rtol=1e-5)

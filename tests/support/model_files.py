@@ -44,6 +44,7 @@ GRAPHS = {
     "one-input": lambda x: F.split(F.concatenate(x[:, :1]), 1)[0],
     "no-bias": lambda x: PF.layer_normalization(x, no_bias=True, param_init={"gamma": noise(1, 3, 4)}),
     "no-scale": lambda x: PF.batch_normalization(x, no_scale=True, param_init={"beta": noise(1, 3, 1)}),
+    "pooling-of-one-axis": lambda x: F.average_pooling(F.max_pooling(x, (2,), (1,)), (2,), pad=(1,)),
     "several-outputs": lambda x: F.add_n(*F.split(x, 1)[::2]),
 }
 

@@ -27,13 +27,12 @@ from nbla._core import Variable
 from nbla._files import FormatError
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.program import Array, Block, Node, Signature, UnsupportedError
-from nbla.onnx._import.tensor import Constant, Tensor, storable
+from nbla.onnx._import.tensor import MAX_CONSTANT_SIZE, Constant, Tensor, storable
 
 MAX_DEPTH = 64
 """Of subgraphs and function calls within each other."""
 MAX_NODES = 1_000_000
 """With each call of a function written out."""
-MAX_SPARSE_ELEMENTS = 2**30
 
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization", "InstanceNormalization"}
 _WEIGHT_NAMES = ("weight", "bias", "gamma", "beta")
@@ -47,6 +46,13 @@ Bindings = Mapping[str, AttributeProto]
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
+
+
+def _check_names(names: Iterable[object]) -> None:
+    """protobuf gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise FormatError(f"the name {name!r} is damaged, or not in UTF-8")
 
 
 def opsets_of(owner: Any) -> dict[str, int]:
@@ -124,8 +130,8 @@ class Reader:
     def _sparse_array(self, tensor: SparseTensorProto) -> Array:
         values, indices = self.array(tensor.values), self.array(tensor.indices)
         try:
-            if math.prod(tensor.dims) > MAX_SPARSE_ELEMENTS:
-                raise ValueError(f"its shape {list(tensor.dims)} has over {MAX_SPARSE_ELEMENTS} elements")
+            if math.prod(tensor.dims) > MAX_CONSTANT_SIZE:
+                raise ValueError(f"its shape {list(tensor.dims)} has over {MAX_CONSTANT_SIZE} elements")
             dense = np.zeros(tuple(tensor.dims), values.dtype)
             if indices.ndim == 1:
                 dense.reshape(-1)[indices] = values
@@ -150,6 +156,7 @@ class Reader:
 
     def _node(self, proto: NodeProto, opsets: Opsets, bindings: Bindings) -> Node:
         self._count(1)
+        _check_names([proto.op_type, proto.domain, *proto.input, *proto.output])
         domain, inputs = _domain(proto.domain), list(proto.input)
         node = Node(proto.op_type, domain, opsets, proto.name, inputs, [*proto.output], {}, [])
         given = {
@@ -233,6 +240,7 @@ class Reader:
                 readers[name].append((node.op, place))
         sparse: list[tuple[str, Any]] = [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
         for name, tensor in [*((tensor.name, tensor) for tensor in graph.initializer), *sparse]:
+            _check_names([name])
             try:
                 array = self.array(tensor)
             except UnsupportedError as error:
@@ -249,7 +257,7 @@ class Reader:
             block.initializers[name] = Tensor.typed(array.dtype, variable)
 
     def _parameter_name(self, name: str) -> str:
-        """In nbla a slash parts scopes. Dots take its place where a scope would be nameless or a parameter."""
+        """In nbla a slash parts scopes. Dots stand in where a scope would be nameless or a parameter."""
         parts = name.replace("\0", "").split("/")
         scopes = ["/".join(parts[:end]) for end in range(1, len(parts))]
         if all(part.strip(".") for part in parts) and not any(scope in self.parameters for scope in scopes):

@@ -17,6 +17,8 @@ from nbla.onnx._import import dtypes
 from nbla.onnx._import.dtypes import DType, Limits
 from nbla.onnx._import.program import Array, DependsOnValues
 
+MAX_CONSTANT_SIZE = 2**32
+
 
 class Observer(Protocol):
     """Computes values while their graph is still being built."""
@@ -171,6 +173,8 @@ class Constant(Tensor):
         with np.errstate(all="ignore"):
             self.array = np.asarray(values) if dtype is None else np.asarray(values).astype(dtype, copy=False)
         self.dtype, self.shape = self.array.dtype, self.array.shape
+        if self.size > MAX_CONSTANT_SIZE:  # A broadcast takes no memory until it is read.
+            raise ValueError(f"a constant of shape {self.shape} has more than {MAX_CONSTANT_SIZE} elements")
 
     @functools.cached_property
     def variable(self) -> Variable:  # type: ignore[override]
