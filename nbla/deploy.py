@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbla import _core
 from nbla._core import Variable
-from nbla._files import Target, atomic_write, reading
+from nbla._files import Target, reading
+from nbla._files.compiled import write_compiled
 from nbla.auto_forward import auto_forward
 
 __all__ = ["BatchSizeError", "Model", "Port", "load", "save"]
@@ -21,49 +22,43 @@ __all__ = ["BatchSizeError", "Model", "Port", "load", "save"]
 Build: TypeAlias = Callable[[int], tuple[Mapping[str, Variable], Mapping[str, Variable]]]
 """Builds a graph for a batch size, and gives its inputs and its outputs by name."""
 
-_RUNNER = Path(__file__).parent / "bin" / "nbla-runner"
-
 # Two sizes that are unlikely to equal another in the graph give the line that each argument follows.
 # The large one and all the small ones check it.
 _TRIAL_SIZES = (29, 31, 256, 1, 2, 3, 4, 5, 6, 7, 8)
+
+_OPEN_SIZES = {-1: "N", -2: None}
 
 
 class BatchSizeError(ValueError):
     """A graph cannot be saved for every batch size."""
 
 
-def _draft(build: Build, sizes: Iterable[int]) -> _core.ModelDraft:
-    draft = _core.ModelDraft()
-    for size in sizes:
-        with auto_forward(False):
-            built = build(size)
-        if not (
-            isinstance(built, Sequence) and len(built) == 2 and all(isinstance(x, Mapping) for x in built)
-        ):
-            raise TypeError("build must return two dictionaries of Variables: the inputs and the outputs")
-        draft.add(size, *built)
-    return draft
+def _built(build: Build, size: int) -> tuple[Mapping[str, Variable], Mapping[str, Variable]]:
+    with auto_forward(False):
+        built = build(size)
+    if not (isinstance(built, Sequence) and len(built) == 2 and all(isinstance(x, Mapping) for x in built)):
+        raise TypeError("build must return two dictionaries of Variables: the inputs and the outputs")
+    return built
 
 
-def _pieces_for_any_batch(build: Build) -> list[memoryview]:
+@contextmanager
+def _blaming_batch_size() -> Iterator[None]:
     try:
-        draft = _draft(build, _TRIAL_SIZES)
-        draft.free_batch_size()
-        return draft.pieces()
-    except (RuntimeError, ValueError) as error:
+        yield
+    except (RuntimeError, ValueError, IndexError) as error:
         raise BatchSizeError(f"the model does not work for every batch size: {error}") from error
 
 
-def _write(path: str | os.PathLike[str], pieces: Sequence[memoryview]) -> None:
-    is_program = not os.fspath(path).lower().endswith(".nbla")
-    with atomic_write(path) as stream:
-        if is_program:
-            stream.write(_RUNNER.read_bytes())
-        stream.writelines(pieces)
-        if is_program:
-            stream.write(_core.model_trailer(sum(piece.nbytes for piece in pieces)))
-            mode = os.fstat(stream.fileno()).st_mode
-            os.fchmod(stream.fileno(), mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
+def _pieces_for_any_batch(build: Build) -> list[memoryview]:
+    draft, (first, *others) = _core.ModelDraft(), _TRIAL_SIZES
+    with _blaming_batch_size():
+        built = _built(build, first)
+    draft.add(first, *built)  # What fails here would fail for any size.
+    with _blaming_batch_size():
+        for size in others:
+            draft.add(size, *_built(build, size))
+        draft.free_batch_size()
+        return draft.pieces()
 
 
 def save(path: str | os.PathLike[str], build: Build, batch_size: int | Iterable[int] | None = None) -> None:
@@ -77,11 +72,14 @@ def save(path: str | os.PathLike[str], build: Build, batch_size: int | Iterable[
             `BatchSizeError` says why it cannot.
     """
     if batch_size is None:
-        return _write(path, _pieces_for_any_batch(build))
+        return write_compiled(path, _pieces_for_any_batch(build))
     sizes = sorted(set(batch_size)) if isinstance(batch_size, Iterable) else [batch_size]
     if not sizes or sizes[0] < 1:
         raise ValueError(f"batch_size must be one or more positive numbers, got {batch_size}")
-    _write(path, _draft(build, sizes).pieces())
+    draft = _core.ModelDraft()
+    for size in sizes:
+        draft.add(size, *_built(build, size))
+    write_compiled(path, draft.pieces())
 
 
 class Port(NamedTuple):
@@ -89,8 +87,8 @@ class Port(NamedTuple):
 
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int | None, ...]
-    """None is the batch size on an input, and whatever a run gives on an output."""
+    shape: tuple[int | str | None, ...]
+    """It has ``"N"`` for the batch size, and None for a size that only a run tells."""
 
 
 def _as_input(name: str, values: ArrayLike) -> NDArray[Any]:
@@ -109,7 +107,7 @@ class Model:
         self._lock = threading.Lock()
         self.inputs, self.outputs = (
             tuple(
-                Port(name, dtype, tuple(None if n < 0 else n for n in shape)) for name, dtype, shape in ports
+                Port(name, dtype, tuple(_OPEN_SIZES.get(n, n) for n in shape)) for name, dtype, shape in ports
             )
             for ports in session.ports()
         )

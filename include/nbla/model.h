@@ -26,7 +26,11 @@ typedef enum nbla_dtype {
   NBLA_FLOAT64 = 11
 } nbla_dtype;
 
-/* An input or output. A size of -1 is the batch size on an input, and whatever a run gives on an output. */
+/* The sizes of a port that are not fixed. Only an output can have one that is unknown until a run. */
+#define NBLA_BATCH_SIZE (-1)
+#define NBLA_UNKNOWN_SIZE (-2)
+
+/* An input or output of a model. */
 typedef struct nbla_port {
   const char* name;
   int32_t dtype; /* an nbla_dtype */

@@ -5,14 +5,17 @@ from __future__ import annotations
 import argparse
 import math
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import nbla.functions as F
 from nbla import deploy
 from nbla._core import Variable
 from nbla._files import Message
+from nbla._files.compiled import write_compiled
 from nbla._files.model import Model
 from nbla._network.batch import free_batch_size
 from nbla._network.draft import Draft
@@ -23,15 +26,36 @@ from nbla.cli._graphs import Graph, activated, read_config
 from nbla.logger import logger
 from nbla.utils import load, nnabla_pb2
 
+if TYPE_CHECKING:
+    from nbla.onnx import Signature
+
 
 class _Source(NamedTuple):
     build: deploy.Build
     own_batch_size: int
 
 
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, got {text!r}")
+    return name, _options.positive(size)
+
+
+def _shape(text: str) -> tuple[str, list[int | None]]:
+    """None stands for the batch size."""
+    name, _, listed = text.rpartition("=")
+    sizes = listed.strip("()[] ").replace(",", " ").split()
+    if not name or not all(size == "N" or size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(
+            f"expected an input and its sizes, such as x=N,3,224,224, got {text!r}"
+        )
+    return name, [None if size == "N" else int(size) for size in sizes]
+
+
 def compile_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", help="an .nnp, .nntxt or .protobuf file")
+    add("model", help="an .nnp, .onnx, .nntxt, .protobuf or .nbla file")
     add(
         "-o",
         "--output",
@@ -47,6 +71,22 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="N",
         help="take only this batch size; may be repeated. By default any",
+    )
+    add(
+        "--size",
+        type=_size,
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="fix a symbolic size of an ONNX model, such as sequence=128; may be repeated",
+    )
+    add(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="INPUT=N,3,224,224",
+        help="the shape of an input of an ONNX model, with N for the batch size; may be repeated",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--executor", metavar="NAME", help="needed if the model has several")
@@ -91,6 +131,8 @@ def _generated(generator: Message, shape: tuple[int, ...]) -> Variable:
 @contextmanager
 def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     refuse_foreign([args.model])
+    if args.size or args.shape:
+        raise ValueError("--size and --shape are for ONNX models")
     model = read_config(args.model, args.param, "network")
     executor = _executor(model, args)
     network = named(model.proto.network, executor.network_name, "network")
@@ -117,21 +159,87 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
         yield _Source(build, own.batch_size)
 
 
+def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> dict[str, list[int | None]]:
+    """With None for the batch size, which is the one symbolic size that the flags leave open."""
+    sizes, shapes = dict(args.size), dict(args.shape)
+    symbols = {size: None for x in inputs.values() for size in x.shape or () if isinstance(size, str)}
+    for name in sizes:
+        load.find(symbols, name, "symbolic size")
+    for name in shapes:
+        load.find(inputs, name, "input")
+    open_sizes = set()
+    for name in [name for name in inputs if name not in shapes]:
+        declared = inputs[name].shape
+        if declared is None or None in declared[1:]:
+            raise ValueError(f"the input {name!r} is declared as {declared}; give its sizes with --shape")
+        shape = [sizes.get(size, size) for size in declared]
+        open_sizes |= {(axis, size) for axis, size in enumerate(shape) if not isinstance(size, int)}
+        shapes[name] = [size if isinstance(size, int) else None for size in shape]
+    # Some exporters give each input's first axis a name of its own.
+    leading = {size for axis, size in open_sizes if axis == 0}
+    inner = sorted({size for _, size in open_sizes} - leading)
+    if len(inner) + bool(leading) > 1:
+        flags = " ".join(f"--size {shlex.quote(f'{size}=SIZE')}" for size in inner)
+        raise ValueError(f"only one size can be left to each run; fix the others, as with {flags}")
+    return shapes
+
+
+@contextmanager
+def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
+    from nbla import onnx
+
+    if args.param or args.executor or args.network:
+        raise ValueError("--param, --executor and --network are not for ONNX models")
+    model = onnx.load(args.model)
+    shapes = _input_shapes(model.inputs, args)
+
+    def build(size: int) -> tuple[dict[str, Variable], dict[str, Variable]]:
+        graph = model.graph(
+            {name: [size if n is None else n for n in shape] for name, shape in shapes.items()}
+        )
+        return graph.inputs, graph.outputs
+
+    yield _Source(build, 1)
+
+
+def _suffix(path: str) -> str:
+    return Path(path).suffix.lower()
+
+
+def _join(args: argparse.Namespace) -> None:
+    if args.param or args.batch_size or args.size or args.shape or args.executor or args.network:
+        raise ValueError("a .nbla model is compiled already, so it takes no flag but --output")
+    deploy.load(args.model)
+    write_compiled(args.output, [memoryview(Path(args.model).read_bytes())])
+
+
+def _convert(source: _Source, args: argparse.Namespace) -> None:
+    def shapes_for(size: int) -> list[tuple[int, ...]]:
+        return [x.shape for x in source.build(size)[0].values()]
+
+    for size in args.batch_size or ():
+        if size != source.own_batch_size and shapes_for(size) == shapes_for(source.own_batch_size):
+            raise ValueError(f"the model's batch size is fixed, so it cannot be {size}")
+    try:
+        deploy.save(args.output, source.build, args.batch_size)
+    except deploy.BatchSizeError as error:
+        deploy.save(args.output, source.build, source.own_batch_size)
+        logger.warning("Compiled for the batch size %d alone, since %s", source.own_batch_size, error)
+
+
 def compile(args: argparse.Namespace) -> None:
     for given in filter(None, (args.model, args.param)):
         if os.path.exists(args.output) and os.path.samefile(given, args.output):
             raise ValueError(f"the result would replace '{given}'; choose another --output")
-    with _nnp(args) as source:
-        for size in args.batch_size or ():
-            if not any(size in x.shape for x in source.build(size)[0].values()):
-                raise ValueError(f"the model's batch size is fixed, so it cannot be {size}")
-        try:
-            deploy.save(args.output, source.build, args.batch_size)
-        except deploy.BatchSizeError as error:
-            deploy.save(args.output, source.build, source.own_batch_size)
-            logger.warning("Compiled for the batch size %d alone, since %s", source.own_batch_size, error)
-    inputs = (
-        f"{port.name} {str(port.shape).replace('None', 'N')}" for port in deploy.load(args.output).inputs
-    )
+    if _suffix(args.output) in (".nnp", ".onnx", ".nntxt", ".prototxt", ".protobuf", ".h5"):
+        raise ValueError(
+            f"'{args.output}' is the name of a model, but compile writes a program or a .nbla file"
+        )
+    if _suffix(args.model) == ".nbla":
+        _join(args)
+    else:
+        with (_onnx if _suffix(args.model) == ".onnx" else _nnp)(args) as source:
+            _convert(source, args)
+    inputs = [f"{x.name} ({', '.join(map(str, x.shape))})" for x in deploy.load(args.output).inputs]
     size = os.path.getsize(args.output) / 1e6
     print(f"Wrote {args.output} ({size:.1f} MB), which takes {', '.join(inputs) or 'no inputs'}")

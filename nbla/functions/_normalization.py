@@ -43,10 +43,13 @@ def _statistics(
         raise ValueError(
             f"{op.function_name}: batch_stat=False needs mean and variance, and has no output_stat"
         )
-    return (
-        Variable(_statistic_shape(op, x, axes)) if mean is None else mean,
-        Variable(_statistic_shape(op, x, axes)) if variance is None else variance,
-    )
+
+    def stand_in() -> Variable:
+        zeros = Variable(_statistic_shape(op, x, axes))
+        zeros.data.zero()
+        return zeros
+
+    return stand_in() if mean is None else mean, stand_in() if variance is None else variance
 
 
 def _beta_and_gamma(

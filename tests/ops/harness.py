@@ -105,6 +105,7 @@ class Case:
             for an op whose gradient is not the derivative of its value.
         constant_outputs: Positions of float outputs that carry no gradient. Integer outputs never do.
         writes: Positions of the inputs that the op may change, such as running statistics.
+        compiles: False for an op that no .nbla model can hold.
         rtol, atol: The tolerance for values. A row that loosens it says why.
     """
 
@@ -119,6 +120,7 @@ class Case:
         gradient=None,
         constant_outputs=(),
         writes=(),
+        compiles=True,
         rtol=2e-5,
         atol=1e-5,
         **arguments,
@@ -130,6 +132,7 @@ class Case:
         self.order = order
         self.constant_outputs = constant_outputs
         self.writes = writes
+        self.compiles = compiles
         self.rtol = rtol
         self.atol = atol
 
@@ -294,6 +297,21 @@ def _check_values(case, mode):
             assert _read(tensor).tobytes() == before.tobytes(), f"input {position} was changed"
 
 
+def _check_compiled(case):
+    """The op goes through the .nbla format, with all its operands as inputs."""
+    expected = case.expected
+    tensors = _tensors(expected.inputs, "static")
+    inputs = {str(i): x for i, x in enumerate(tensors) if x is not None}
+    arrays = [np.array(expected.inputs[int(name)], order="C") for name in inputs]
+    draft = _core.ModelDraft()
+    draft.add(1, inputs, {str(i): y for i, y in enumerate(_listed(case.function(*tensors)))})
+    outputs = _core.ModelSession(None, "", b"".join(draft.pieces())).run(arrays)
+    for position, (output, want) in enumerate(zip(outputs, expected.outputs, strict=True)):
+        if want is not None:
+            assert output.shape == want.shape
+            np.testing.assert_allclose(output, want, case.rtol, case.atol, err_msg=f"output {position}")
+
+
 def _check_backward(case, wrt, *, prior=None, clear=False, auto_forward=False):
     expected = case.expected
     leaves = [_variable(value, i in wrt, prior) for i, value in enumerate(expected.inputs)]
@@ -351,6 +369,8 @@ def _check_case(case, plan):
     stages = {"static": functools.partial(_check_values, case, "static")}
     if plan == "off":
         stages |= {mode: functools.partial(_check_values, case, mode) for mode in _eager_modes(case.inputs)}
+    elif case.compiles:
+        stages["compiled"] = functools.partial(_check_compiled, case)
     if wrt:
         backward = functools.partial(_check_backward, case)
         stages["backward"] = functools.partial(backward, wrt)

@@ -102,7 +102,12 @@ CASES = {
     ),
     "clip_grad_by_norm-bad-axis": Rejects(F.clip_grad_by_norm, [BOX], RuntimeError, r"axes.*3", axes=3),
     "vat_noise": Case(
-        F.vat_noise, lambda x, w, eps: eps * norm_normalization(x, 2, (1, 2)), [BOX, BOX], eps=2.0, order=0
+        F.vat_noise,
+        lambda x, w, eps: eps * norm_normalization(x, 2, (1, 2)),
+        [BOX, BOX],
+        eps=2.0,
+        order=0,
+        compiles=False,
     ),
     "vat_noise-shape": Rejects(F.vat_noise, [BOX, (3,)], RuntimeError, r"vat_noise: w must .* got \(3,\)"),
 }

@@ -16,7 +16,7 @@ class LoopNest {
   LoopNest(const Shape& shape, const AxisOrder& order, const Layout* const* arrays, int array_count);
   explicit LoopNest(int array_count) : array_count_(array_count) {}
 
-  SmallVector<Loop, 4> loops;  // outermost first; none has size 1
+  SmallVector<Loop, 6> loops;  // outermost first; none has size 1
 
   // Removes a loop and returns it. With `position` out of range, returns one of size 1.
   Loop take(int position);

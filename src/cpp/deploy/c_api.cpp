@@ -7,6 +7,8 @@ using namespace nbla::deploy;
 static_assert(NBLA_BOOL == static_cast<int>(DType::boolean) &&
               NBLA_FLOAT64 == static_cast<int>(DType::float64));
 
+static_assert(NBLA_BATCH_SIZE == Port::batch && NBLA_UNKNOWN_SIZE == Port::unknown);
+
 struct nbla_model {
   template <class... Source>
   explicit nbla_model(const Source&... source) : session(source...) {

@@ -32,14 +32,6 @@ Tensor without_repeats(Tensor array) {
   return array.stable();
 }
 
-void require_same_ports(const std::vector<Port>& known, const std::vector<Port>& found, const char* kind) {
-  const auto agree = [](const Port& a, const Port& b) {
-    return a.name == b.name && a.dtype == b.dtype && a.shape.ndim() == b.shape.ndim();
-  };
-  NBLA_REQUIRE(std::ranges::equal(known, found, agree),
-               "the names, dtypes and ranks of the {} must be the same for every batch size", kind);
-}
-
 }  // namespace
 
 // Follows a forward pass, and notes what each array holds.
@@ -66,6 +58,7 @@ class Draft::Recorder {
       blaming(node->op()->info().function_name, [&] { add_function(*node); });
     }
     for (const auto& [name, variable] : wanted) add_output(name, *variable);
+    declare_indices();
   }
 
  private:
@@ -108,7 +101,25 @@ class Draft::Recorder {
     const Operand value = graph.results.emplace_back(read(variable, std::nullopt));
     const auto& [shape, dtype] = type_of(value);
     outputs.push_back(
-        {name, dtype, facts_[value.node].is_value_shaped ? Shape(shape.ndim(), Port::varies) : shape});
+        {name, dtype, facts_[value.node].is_value_shaped ? Shape(shape.ndim(), Port::unknown) : shape});
+  }
+
+  // A float32 input that serves only as indices becomes int64, since float32 would round those above 2^24.
+  void declare_indices() {
+    std::vector<bool> as_index(graph.nodes.size()), as_number(graph.nodes.size());
+    for (const Operand result : graph.results) as_number[result.node] = true;
+    for (size_t i = graph.nodes.size(); i-- > 0;) {
+      const OpInfo* op = graph.nodes[i].op;
+      const bool is_index = as_index[i] && !as_number[i];
+      const bool takes_index =
+          op == &schema::Reshape::schema_info
+              ? is_index
+              : op == &schema::Cast::schema_info && facts_[i].types[0].dtype == DType::int64;
+      for (const Operand input : graph.nodes[i].inputs) {
+        if (input) (takes_index ? as_index : as_number)[input.node] = true;
+      }
+      if (op == &input_op && is_index && inputs[i].dtype == DType::float32) inputs[i].dtype = DType::int64;
+    }
   }
 
   void add_function(const CgFunction& node) {
@@ -201,6 +212,23 @@ int64_t Draft::add_array(Tensor array) {
   return arrays_by_checksum_.emplace(stored.checksum, std::ssize(arrays_) - 1)->second;
 }
 
+void Draft::merge_ports(std::vector<Port>& known, const std::vector<Port>& found, int64_t batch_size) const {
+  const auto agree = [](const Port& a, const Port& b) {
+    return a.name == b.name && a.dtype == b.dtype && a.shape.ndim() == b.shape.ndim();
+  };
+  NBLA_REQUIRE(std::ranges::equal(known, found, agree),
+               "for the batch size {}, the inputs or outputs have other names, dtypes or ranks", batch_size);
+  const std::vector<Graph>& earlier = description_.graphs;
+  for (size_t i = 0; i < known.size(); ++i) {
+    for (int axis = 0; axis < known[i].shape.ndim(); ++axis) {
+      int64_t& size = known[i].shape[axis];
+      const bool was_batch = size == Port::batch || (earlier.size() == 1 && size == earlier[0].batch_size);
+      if (size != found[i].shape[axis])
+        size = was_batch && found[i].shape[axis] == batch_size ? Port::batch : Port::unknown;
+    }
+  }
+}
+
 void Draft::add(int64_t batch_size, const NamedVariables& inputs, const NamedVariables& outputs) {
   NBLA_REQUIRE(batch_size >= 1, "the batch size must be at least 1, got {}", batch_size);
   NBLA_REQUIRE(!outputs.empty(), "a model must have an output");
@@ -210,25 +238,11 @@ void Draft::add(int64_t batch_size, const NamedVariables& inputs, const NamedVar
     description_.inputs = recorder.inputs;
     description_.outputs = recorder.outputs;
   }
-  require_same_ports(description_.inputs, recorder.inputs, "inputs");
-  require_same_ports(description_.outputs, recorder.outputs, "outputs");
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    Port& port = description_.inputs[i];
-    const Shape& shape = recorder.inputs[i].shape;
-    for (int axis = 0; axis < shape.ndim() && description_.graphs.size() == 1; ++axis) {
-      if (shape[axis] == batch_size && port.shape[axis] == description_.graphs[0].batch_size)
-        port.shape[axis] = Port::varies;
-    }
-    NBLA_REQUIRE(
-        port.shape_at(batch_size) == shape,
-        "each size of the input '{}' must be fixed or be the batch size, got {} for the batch size {}",
-        port.name, shape, batch_size);
-  }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    Shape& known = description_.outputs[i].shape;
-    for (int axis = 0; axis < known.ndim(); ++axis) {
-      if (known[axis] != recorder.outputs[i].shape[axis]) known[axis] = Port::varies;
-    }
+  merge_ports(description_.inputs, recorder.inputs, batch_size);
+  merge_ports(description_.outputs, recorder.outputs, batch_size);
+  for (const Port& input : description_.inputs) {
+    NBLA_REQUIRE(!input.shape.contains(Port::unknown),
+                 "each size of the input '{}' must be fixed or be the batch size", input.name);
   }
   description_.graphs.push_back(std::move(recorder.graph));
 }

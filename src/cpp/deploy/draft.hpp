@@ -30,6 +30,7 @@ class Draft {
   class Recorder;
 
   int64_t add_array(Tensor array);
+  void merge_ports(std::vector<Port>& known, const std::vector<Port>& found, int64_t batch_size) const;
 
   Description description_;
   std::vector<Tensor> arrays_;

@@ -81,13 +81,20 @@ Arguments Node::arguments_at(int64_t batch_size) const {
 
 Shape Port::shape_at(int64_t batch_size) const {
   Shape result = shape;
-  std::ranges::replace(result, varies, batch_size);
+  std::ranges::replace(result, batch, batch_size);
   return result;
 }
 
-std::string to_text(const Port& port, const char* varying) {
+bool Port::fits(const Shape& other, int64_t batch_size) const {
+  return std::ranges::equal(shape, other, [&](int64_t size, int64_t found) {
+    return size == unknown || found == (size == batch ? batch_size : size);
+  });
+}
+
+std::string to_text(const Port& port) {
   std::string shape = to_text(port.shape);
-  for (size_t place; (place = shape.find("-1")) != std::string::npos;) shape.replace(place, 2, varying);
+  for (size_t place; (place = shape.find('-')) != std::string::npos;)
+    shape.replace(place, 2, shape[place + 1] == '1' ? "N" : "?");
   return to_text(port.dtype) + " " + shape;
 }
 
@@ -102,7 +109,7 @@ const Graph& Description::graph_for(int64_t batch_size) const {
 }
 
 bool Description::has_batch_axis() const {
-  return std::ranges::any_of(inputs, [](const Port& input) { return input.shape.contains(Port::varies); });
+  return std::ranges::any_of(inputs, [](const Port& input) { return input.shape.contains(Port::batch); });
 }
 
 int64_t Description::least_batch_size() const {

@@ -48,18 +48,19 @@ struct Graph {
 
 // An input or output of a model.
 struct Port {
-  // On an input this is the batch size. On an output it is whatever a run gives.
-  static constexpr int64_t varies = -1;
+  // Sizes that are not fixed. Only an output can have one that is unknown until it has been computed.
+  static constexpr int64_t batch = -1, unknown = -2;
 
   std::string name;
   DType dtype;
   Shape shape;
 
   Shape shape_at(int64_t batch_size) const;
+  bool fits(const Shape& other, int64_t batch_size) const;
 };
 
-// Such as "float32 (N, 3)".
-std::string to_text(const Port& port, const char* varying);
+// Such as "float32 (N, ?, 3)".
+std::string to_text(const Port& port);
 
 struct StoredArray {
   TensorType type;

@@ -229,20 +229,17 @@ int64_t Session::batch_size_of(std::span<const View> inputs) const {
   int64_t size = description().least_batch_size();
   for (size_t i = 0; i < ports.size(); ++i) {
     const Shape &wanted = ports[i].shape, &given = inputs[i].shape;
-    const auto batch_axis = std::ranges::find(wanted, Port::varies) - wanted.begin();
+    const auto batch_axis = std::ranges::find(wanted, Port::batch) - wanted.begin();
     if (!decisive && given.ndim() == wanted.ndim() && batch_axis < wanted.ndim()) {
       decisive = &ports[i];
       size = given[batch_axis];
     }
-    const auto fits = [&](int64_t expected, int64_t found) {
-      return found == (expected == Port::varies ? size : expected);
-    };
-    if (size >= 1 && std::ranges::equal(wanted, given, fits)) continue;
+    if (size >= 1 && ports[i].fits(given, size)) continue;
     std::string remark = size >= 1 ? "" : "; N must be at least 1";
     if (decisive && decisive != &ports[i] && batch_axis < wanted.ndim())
       remark = format("; the input '{}' has N = {}", decisive->name, size);
-    fail(Exception::Kind::value, "the input '{}' must be {}, got shape {}{}", ports[i].name,
-         to_text(ports[i], "N"), given, remark);
+    fail(Exception::Kind::value, "the input '{}' must be {}, got shape {}{}", ports[i].name, ports[i], given,
+         remark);
   }
   return size;
 }
@@ -289,12 +286,10 @@ const std::vector<View>& Session::run(std::span<const View> inputs) {
   instance.run(static_cast<char*>(arena_.memory()), results_);
   for (size_t i = 0; i < results_.size(); ++i) {
     const Port& port = description().outputs[i];
-    const auto fits = [](int64_t expected, int64_t found) {
-      return expected == Port::varies || expected == found;
-    };
-    NBLA_REQUIRE(results_[i].dtype == port.dtype && std::ranges::equal(port.shape, results_[i].shape, fits),
-                 "the output '{}' should be {}, but came out as {} {}", port.name, to_text(port, "?"),
-                 results_[i].dtype, results_[i].shape);
+    const View& result = results_[i];
+    NBLA_REQUIRE(result.dtype == port.dtype && port.fits(result.shape, instance.batch_size),
+                 "the output '{}' should be {}, but came out as {} {}", port.name, port, result.dtype,
+                 result.shape);
   }
   return results_;
 }

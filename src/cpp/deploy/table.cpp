@@ -105,8 +105,8 @@ class Decoder {
   explicit Decoder(std::string_view table) : rest_(table) {}
 
   Description run() {
-    repeat([&] { result_.inputs.push_back(port()); });
-    repeat([&] { result_.outputs.push_back(port()); });
+    repeat([&] { result_.inputs.push_back(port(Port::batch)); });
+    repeat([&] { result_.outputs.push_back(port(Port::unknown)); });
     repeat([&] { result_.arrays.push_back(array()); });
     repeat([&] { ops_.push_back(&op()); });
     repeat([&] { result_.graphs.push_back(graph()); });
@@ -165,9 +165,11 @@ class Decoder {
     repeat([&] { sizes.push_back(integer_in(least, INT64_MAX)); });
     return sizes;
   }
-  Port port() {
-    const Port port{text(), dtype(), shape(Port::varies)};
-    port.shape_at(1).validate();
+  Port port(int64_t least_size) {
+    const Port port{text(), dtype(), shape(least_size)};
+    Shape least = port.shape;
+    std::ranges::replace_if(least, [](int64_t size) { return size < 0; }, 1);
+    least.validate();
     return port;
   }
   StoredArray array() {

@@ -2,6 +2,7 @@
 #include "schema/augmentation.hpp"
 
 #include "core/copy.hpp"
+#include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/random.hpp"
 #include "ops/base/expressions.hpp"
@@ -82,7 +83,7 @@ class Mover {
     const int64_t most = args_.amounts[axis];
     const bool shifts = static_cast<Motion>(args_.motion) >= Motion::shift_repeating;
     const int64_t draw = most ? Dice(generator_.branch(axis), sample).integer(shifts ? -most : 0, most) : 0;
-    std::vector<int64_t>& table = tables_[axis];
+    ScratchVector<int64_t>& table = tables_[axis];
     table.resize(target_.shape[axis]);
     for (int64_t i = 0; i < std::ssize(table); ++i) table[i] = source_index(i, draw, source_.shape[axis]);
   }
@@ -92,7 +93,7 @@ class Mover {
   const View &source_, &target_;
   int last_;         // the axes after it never move,
   int64_t run_ = 1;  // and hold this many elements
-  std::vector<std::vector<int64_t>> tables_;
+  ScratchVector<ScratchVector<int64_t>> tables_;
 };
 
 // `list`, which applies to the last axes of x, with `rest` in front.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/copy.hpp"
+#include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
@@ -45,8 +46,8 @@ struct Candidate {
   Box box;
 };
 
-void rank_by_score(std::vector<Candidate>& candidates) {
-  std::ranges::stable_sort(candidates, std::greater(), &Candidate::score);
+void rank_by_score(ScratchVector<Candidate>& candidates) {
+  std::ranges::sort(candidates, {}, [](const Candidate& c) { return std::pair(-c.score, c.index); });
 }
 
 bool overlaps_any(const Box& box, std::span<const Candidate> others, float limit) {
@@ -183,7 +184,7 @@ struct NmsDetection2d : Kernel<schema::NmsDetection2d> {
 
   // Ranks one image's rows by column `first`, and zeroes `width` scores from there on in each that gives way.
   void suppress_by(float* rows, const Shape& shape, int64_t first, int64_t width) const {
-    std::vector<Candidate> candidates, stronger;
+    ScratchVector<Candidate> candidates, stronger;
     for (int64_t i = 0; i < shape[1]; ++i) {
       const float* const row = rows + i * shape[2];
       if (row[first] > 0) candidates.push_back({i, row[first], Box::from_centre(row)});
@@ -237,7 +238,7 @@ struct ONNXNonMaxSuppression : ValueShaped<schema::ONNXNonMaxSuppression> {
     std::vector<std::vector<Candidate>> picks(count > 0 ? scores.shape.count(0, 2) : 0);
     parallel_for(std::ssize(picks), 16 * count, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        std::vector<Candidate> candidates;
+        ScratchVector<Candidate> candidates;
         for (int64_t i = 0; i < count; ++i) {
           const float score = scores.data()[row * count + i];
           if (!(score >= static_cast<float>(score_threshold))) continue;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/loop_nest.hpp"
+#include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/random.hpp"
 #include "ops/base/expressions.hpp"
@@ -152,7 +153,7 @@ struct DrawIndices : Kernel<schema::DrawIndices> {
   }
 
   void draw_with_replacement(Dice& dice, std::span<const float> weights, float* indices) const {
-    std::vector<double> sums(weights.size());
+    ScratchVector<double> sums(weights.size());
     std::inclusive_scan(weights.begin(), weights.end(), sums.begin(), std::plus(), 0.0);
     for (int64_t i = 0; i < count; ++i) {
       indices[i] = std::ranges::lower_bound(sums, dice.uniform() * sums.back()) - sums.begin();
@@ -161,7 +162,7 @@ struct DrawIndices : Kernel<schema::DrawIndices> {
 
   // Each entry waits for an exponential time at the rate of its weight, and the first to arrive are drawn.
   void draw_without_replacement(Dice& dice, std::span<const float> weights, float* indices) const {
-    std::vector<std::pair<double, int64_t>> arrivals;
+    ScratchVector<std::pair<double, int64_t>> arrivals;
     for (int64_t i = 0; i < std::ssize(weights); ++i) {
       if (weights[i] > 0) arrivals.emplace_back(-std::log(dice.uniform()) / weights[i], i);
     }

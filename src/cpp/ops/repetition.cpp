@@ -6,7 +6,7 @@
 
 namespace nbla::ops {
 
-// Each axis gets one before it, along which x is broadcast; then the pairs are merged.
+// Each repeated axis gets one before it, along which x is broadcast; then the pairs are merged.
 struct Tile : Composite<schema::Tile> {
   Values expand(const Values& in) const override {
     const int rank = std::max(in[0].ndim(), reps.size());
@@ -15,8 +15,10 @@ struct Tile : Composite<schema::Tile> {
     Shape once, repeated, y;
     for (int axis = 0; axis < rank; ++axis) {
       NBLA_REQUIRE(counts[axis] >= 1, "reps must be at least 1, got {}", reps);
-      once.append(IntList{1, x[axis]});
-      repeated.append(IntList{counts[axis], x[axis]});
+      if (counts[axis] > 1) once.push_back(1);
+      if (counts[axis] > 1) repeated.push_back(counts[axis]);
+      once.push_back(x[axis]);
+      repeated.push_back(x[axis]);
     }
     repeated.validate();
     for (int axis = 0; axis < rank; ++axis) y.push_back(counts[axis] * x[axis]);

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
@@ -90,13 +91,15 @@ SparseMatrix oriented(const SparseMatrix& matrix, bool transposed, int64_t row_c
     int64_t row;
     Tap tap;
   };
-  std::vector<Entry> entries;
+  ScratchVector<Entry> entries;
   for (int64_t row = 0; row < matrix.row_count(); ++row) {
     for (const auto [column, weight] : matrix.row(row)) {
       entries.push_back({transposed ? column : row, {(transposed ? row : column) * stride, weight}});
     }
   }
-  if (transposed) std::ranges::stable_sort(entries, {}, &Entry::row);
+  if (transposed)
+    std::ranges::sort(entries, {},
+                      [](const Entry& e) { return std::tuple(e.row, e.tap.offset, e.tap.weight); });
   SparseMatrix result;
   auto next = entries.begin();
   for (int64_t row = 0; row < row_count; ++row, result.end_row()) {
@@ -164,7 +167,7 @@ struct Resample : Kernel<schema::Resample> {
     for (; !axes.contains(order.back()); order.erase(order.size() - 1)) width *= shape[order.back()];
     const SparseMatrix along = *matrix_of(order.back(), x);
     const int64_t line_in = x.shape[order.back()] * width, line_out = shape[order.back()] * width;
-    std::vector<OuterAxis> outer;
+    ScratchVector<OuterAxis> outer;
     for (int i = 0; i + 1 < order.size(); ++i) {
       outer.push_back({shape[order[i]], x.strides[order[i]], matrix_of(order[i], x)});
     }

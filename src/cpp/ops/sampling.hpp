@@ -2,8 +2,8 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
+#include "core/scratch_vector.hpp"
 #include "kernels/sampling.hpp"
 #include "ops/base/value.hpp"
 
@@ -37,8 +37,8 @@ class SparseMatrix {
   kernels::SparseRows rows() const { return {taps_.data(), starts_.data(), row_count()}; }
 
  private:
-  std::vector<Tap> taps_;
-  std::vector<int64_t> starts_{0};
+  ScratchVector<Tap> taps_;
+  ScratchVector<int64_t> starts_{0};
 };
 
 struct Sampling {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "ops/lines.hpp"
 #include "schema/gather.hpp"
@@ -82,7 +83,7 @@ class RowSorter {
   int64_t size_, count_;
   uint32_t flip_;
   bool few_;
-  std::vector<Key> memory_;
+  ScratchVector<Key> memory_;
 };
 
 // Rows of any rank, as Take and Put want them.

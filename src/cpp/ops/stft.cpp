@@ -1,5 +1,6 @@
 // The short-time Fourier transform and its inverse.
 #include "core/copy.hpp"
+#include "core/scratch_vector.hpp"
 #include "kernels/fourier.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
@@ -14,8 +15,8 @@ constexpr int64_t largest_frame = 1 << 16;
 constexpr double least_envelope = 1e-11;
 
 template <class Args>
-std::vector<double> window_values(const Args& args) {
-  std::vector<double> window(args.fft_size);
+ScratchVector<double> window_values(const Args& args) {
+  ScratchVector<double> window(args.fft_size);
   const UnitRoots roots(args.size);
   for (int64_t t = 0; t < args.size; ++t)
     window[(args.fft_size - args.size) / 2 + t] = args.level - (1 - args.level) * roots(t).re;
@@ -41,7 +42,7 @@ class Envelope {
     return position < 0 ? 0 : sums_[position];
   }
 
-  std::vector<double> sums_;
+  ScratchVector<double> sums_;
   int64_t stride_;
 };
 

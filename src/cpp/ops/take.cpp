@@ -1,7 +1,7 @@
 #include "ops/take.hpp"
+#include "core/scratch_vector.hpp"
 
 #include <cstring>
-#include <vector>
 
 #include "core/copy.hpp"
 #include "core/thread_pool.hpp"
@@ -234,7 +234,7 @@ struct KeepLast : Kernel<schema::KeepLast> {
   void run(const Call& call) const override {
     const int64_t* given = call.in[0].data<int64_t>();
     int64_t* kept = call.out[0].data<int64_t>();
-    std::vector<bool> seen(rows);
+    ScratchVector<bool> seen(rows);
     for (int64_t i = call.out[0].shape.count() - 1; i >= 0; --i) {
       const bool is_last = given[i] >= 0 && given[i] < rows && !seen[given[i]];
       if (is_last) seen[given[i]] = true;

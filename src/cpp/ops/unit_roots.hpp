@@ -4,7 +4,8 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
-#include <vector>
+
+#include "core/scratch_vector.hpp"
 
 namespace nbla::ops {
 
@@ -45,7 +46,7 @@ class UnitRoots {
  private:
   int64_t period_;
   int shift_;
-  std::vector<Root> coarse_, fine_;
+  core::ScratchVector<Root> coarse_, fine_;
 };
 
 }  // namespace nbla::ops

@@ -28,6 +28,7 @@ Runs the model in this program on a .npy file for each input, in the order that 
                       Without it, the outputs are printed
   --info              show the inputs, the outputs and the memory
   --bench             time the model, on zeros if no inputs are given
+  --runs COUNT        for --bench; by default it takes about a second
   -b, --batch-size N  for --info and --bench without inputs
 
 NAME=FILE gives an input, or picks an output, by its name. NBLA_NUM_THREADS limits the threads.
@@ -36,7 +37,7 @@ NAME=FILE gives an input, or picks an output, by its name. NBLA_NUM_THREADS limi
 struct Request {
   Words inputs, outputs;
   bool help = false, info = false, bench = false;
-  int64_t batch_size = 0;
+  int64_t batch_size = 0, runs = 0;
 };
 
 struct UsageError {
@@ -49,12 +50,13 @@ void require_usage(bool condition, const std::string& message) {
 
 void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
 
-int64_t parse_batch_size(const std::string& text) {
-  int64_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  require_usage(error == std::errc() && !*end && size >= 1,
-                format("the batch size must be a whole number of at least 1, got '{}'", text));
-  return size;
+int64_t parse_count(const std::string& text, const std::string& flag) {
+  constexpr int64_t most = 100'000'000;
+  int64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  require_usage(error == std::errc() && !*end && count >= 1 && count <= most,
+                format("{} must be a whole number from 1 to {}, got '{}'", flag, most, text));
+  return count;
 }
 
 Request parse(const Words& words) {
@@ -79,7 +81,9 @@ Request parse(const Words& words) {
     } else if (flag == "-o" || flag == "--output") {
       request.outputs.push_back(value());
     } else if (flag == "-b" || flag == "--batch-size" || flag == "--batch_size") {
-      request.batch_size = parse_batch_size(value());
+      request.batch_size = parse_count(value(), flag);
+    } else if (flag == "--runs") {
+      request.runs = parse_count(value(), flag);
     } else {
       require_usage(!word->starts_with('-'), format("there is no option {}", *word));
       request.inputs.push_back(*word);
@@ -87,6 +91,7 @@ Request parse(const Words& words) {
   }
   require_usage(request.batch_size == 0 || (request.inputs.empty() && (request.info || request.bench)),
                 "--batch-size is for --info and --bench without inputs; otherwise the inputs decide it");
+  require_usage(request.runs == 0 || request.bench, "--runs is for --bench");
   return request;
 }
 
@@ -153,22 +158,22 @@ double megabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e6; }
 void print_info(Session& session, int64_t batch_size) {
   const Description& model = session.description();
   const Session::Memory memory = session.memory_for(batch_size);
-  for (const Port& port : model.inputs) print(format("input    {}: {}\n", port.name, to_text(port, "N")));
-  for (const Port& port : model.outputs) print(format("output   {}: {}\n", port.name, to_text(port, "?")));
+  for (const Port& port : model.inputs) print(format("input    {}: {}\n", port.name, port));
+  for (const Port& port : model.outputs) print(format("output   {}: {}\n", port.name, port));
   print(format("batch    {}\n", model.has_batch_axis() ? "N is " + model.batch_sizes() : "fixed"));
   std::printf("memory   %.3f MB of weights, %.3f MB to work in", megabytes(memory.weights),
               megabytes(memory.working));
   print(model.has_batch_axis() ? format(" at N = {}\n", batch_size) : "\n");
-  print(format("kernels  {}, {} threads\n", active_isa_name(), thread_count()));
+  print(format("kernels  {}\nthreads  {}\n", active_isa_name(), thread_count()));
 }
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-void bench(Session& session, std::span<const View> inputs, Clock::time_point started) {
+void bench(Session& session, std::span<const View> inputs, size_t runs, Clock::time_point started) {
   constexpr double least_milliseconds = 1000;
-  constexpr size_t least_runs = 5, most_runs = 10'000;
+  const size_t least_runs = runs ? runs : 5, most_runs = runs ? runs : 100'000;
   session.run(inputs);
   const double first = milliseconds_since(started);
   std::vector<double> times;
@@ -217,7 +222,7 @@ void serve(const char* program, const Request& request) {
   const std::vector<View> inputs(arrays.begin(), arrays.end());
 
   if (request.info) print_info(session, session.batch_size_of(inputs));
-  if (request.bench) bench(session, inputs, started);
+  if (request.bench) bench(session, inputs, request.runs, started);
   if (request.outputs.empty() && (request.info || request.bench)) return;
   const std::span<const View> results = session.run(inputs);
   for (size_t i = 0; i < results.size(); ++i) {

@@ -102,7 +102,7 @@ struct Registers {
 
   Registers(const Chain& chain, const Tiling& tiling)
       : of_value(chain.inputs + chain.instructions.size(), in_array) {
-    SmallVector<int, 32> last_use(of_value.size(), 0);
+    SmallVector<int, 64> last_use(of_value.size(), 0);
     for (int i = 0; i < chain.instructions.size(); ++i) {
       for (const int operand : chain.instructions[i].operands) last_use[operand] = i;
     }
@@ -134,8 +134,8 @@ struct Registers {
     }
   }
 
-  SmallVector<int, 32> of_value, array_of_value;
-  SmallVector<int, 4> of_total;  // the running total of each reduced output
+  SmallVector<int, 64> of_value, array_of_value;
+  SmallVector<int, 16> of_total;  // the running total of each reduced output
   int count = 0;
 };
 
@@ -274,8 +274,8 @@ class Worker {
   const kernels::TileKernels tiles_ = kernels::tile_kernels();
   Scratch scratch_;
   SmallVector<float*, 16> arrays_;
-  SmallVector<float*, 32> values_;
-  SmallVector<kernels::FormulaLoop, 16> loops_;  // null for those that `centered_sums_` stands in for
+  SmallVector<float*, 64> values_;
+  SmallVector<kernels::FormulaLoop, 48> loops_;  // null for those that `centered_sums_` stands in for
   const Chain::CenteredSums* centered_sums_ = nullptr;
   SmallVector<const float*, 16> gathered_;
 };

@@ -1,0 +1,149 @@
+"""The size, start-up time and peak memory of compiled executables. Exits with 1 if one misses its target.
+
+Needs the packages onnx and onnxruntime. Weights are random, and each answer is checked: LeNet's against
+ONNX Runtime's, and ResNet-50's against that of the graph that was compiled.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import nbla as nn
+from nbla import cli, deploy
+
+sys.path.insert(0, str(Path(__file__).parent / "speed"))
+from layers import NnablaLayers
+from workers import in_turns
+from workloads import resnet50
+
+MEGABYTE = 1e6
+MOST_OVERHEAD, MOST_START_SHARE, MOST_PEAK_RATIO = 6 * MEGABYTE, 0.1, 1.5
+
+PEER_SCRIPT = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+numpy.save(sys.argv[3], session.run(None, {"x": numpy.load(sys.argv[2])})[0])
+"""
+
+# A child's peak starts from that of its parent, so the parent is a Python that has imported nothing.
+PEAK_SCRIPT = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], {}), 0)
+print(1024 * usage.ru_maxrss)
+sys.exit(status != 0)
+"""
+
+
+def lenet() -> onnx.ModelProto:
+    rng = np.random.default_rng(0)
+    layers = [("Conv", (20, 1, 5, 5)), ("Conv", (50, 20, 5, 5)), ("Gemm", (500, 800)), ("Gemm", (10, 500))]
+    weights, nodes = [], []
+
+    def add(kind: str, *operands: str, **attributes: object) -> None:
+        source = nodes[-1].output[0] if nodes else "x"
+        nodes.append(helper.make_node(kind, [source, *operands], [f"h{len(nodes)}"], **attributes))
+
+    for index, (kind, shape) in enumerate(layers):
+        for name, sizes in ((f"w{index}", shape), (f"b{index}", shape[:1])):
+            weights.append(numpy_helper.from_array(rng.standard_normal(sizes, np.float32) / 16, name))
+        if kind == "Conv":
+            add(kind, f"w{index}", f"b{index}")
+            add("MaxPool", kernel_shape=[2, 2], strides=[2, 2])
+        else:
+            add("Flatten")
+            add(kind, f"w{index}", f"b{index}", transB=1)
+        if index < len(layers) - 1:
+            add("Relu")
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["batch", 1, 28, 28])
+    y = helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, ["batch", 10])
+    graph = helper.make_graph(nodes, "lenet", [x], [y], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def seconds_of(*command: str | Path) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True)
+    return time.perf_counter() - start
+
+
+def check_size(name: str, program: Path, weight_bytes: int) -> bool:
+    overhead = program.stat().st_size - weight_bytes
+    print(
+        f"{name:10} executable: {weight_bytes / MEGABYTE:.2f} MB of weights "
+        f"and {overhead / MEGABYTE:.2f} MB more (target {MOST_OVERHEAD / MEGABYTE:.0f})"
+    )
+    return overhead <= MOST_OVERHEAD
+
+
+def check_start(folder: Path, rounds: int) -> bool:
+    model, source, program, x = lenet(), folder / "lenet.onnx", folder / "lenet", folder / "digit.npy"
+    onnx.save(model, source)
+    if cli.main(["compile", str(source), "-o", str(program)]) != 0:
+        return False
+    np.save(x, np.random.default_rng(1).random((1, 1, 28, 28), np.float32))
+    ours, theirs = folder / "ours.npy", folder / "theirs.npy"
+    timers = {
+        "ours": lambda: seconds_of(program, x, "-o", ours),
+        "theirs": lambda: seconds_of(sys.executable, "-c", PEER_SCRIPT, source, x, theirs),
+    }
+    in_turns(timers, 1)  # brings the files into the page cache
+    seconds = in_turns(timers, rounds)
+    np.testing.assert_allclose(np.load(ours), np.load(theirs), rtol=1e-4, atol=1e-5)
+    share = seconds["ours"] / seconds["theirs"]
+    small = check_size("LeNet", program, sum(len(weight.raw_data) for weight in model.graph.initializer))
+    print(
+        f"LeNet      start to answer: {1e3 * seconds['ours']:.1f} ms, against {1e3 * seconds['theirs']:.0f} ms "
+        f"for Python with ONNX Runtime: {share:.3f} of it (target {MOST_START_SHARE})"
+    )
+    return small and share <= MOST_START_SHARE
+
+
+def check_peak(folder: Path) -> bool:
+    layers = NnablaLayers(training=False)
+
+    def build(batch_size: int) -> tuple[dict[str, nn.Variable], dict[str, nn.Variable]]:
+        layers.restart()
+        image = nn.Variable((batch_size, 3, 224, 224))
+        return {"x": image}, {"y": resnet50(layers, image, None)}
+
+    inputs, outputs = build(1)
+    rng = np.random.default_rng(2)
+    # Equal statistics would be stored once, which no trained model gains from.
+    for weight in layers.weights:
+        weight.d = weight.d + 1e-4 * rng.random(weight.shape, np.float32)
+    program, x, y = folder / "resnet50", folder / "image.npy", folder / "scores.npy"
+    deploy.save(program, build)
+    inputs["x"].d = rng.standard_normal(inputs["x"].shape, np.float32)
+    np.save(x, inputs["x"].d)
+    peak = int(subprocess.check_output([sys.executable, "-S", "-c", PEAK_SCRIPT, program, x, "-o", y]))
+    outputs["y"].forward(clear_buffer=True)
+    np.testing.assert_allclose(
+        np.load(y), outputs["y"].d, atol=1e-4 * np.abs(outputs["y"].d).max(), equal_nan=False
+    )
+    weight_bytes = sum(4 * weight.size for weight in layers.weights)
+    small = check_size("ResNet-50", program, weight_bytes)
+    print(
+        f"ResNet-50  peak at batch 1: {peak / MEGABYTE:.0f} MB, {peak / weight_bytes:.2f} times the weights "
+        f"(target {MOST_PEAK_RATIO})"
+    )
+    return small and peak <= MOST_PEAK_RATIO * weight_bytes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15, help="starts of each program, in turns")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        met = [check_start(Path(folder), args.rounds), check_peak(Path(folder))]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
