@@ -16,7 +16,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 IN_PLACE := PYTHONPATH="$(CURDIR):$(CURDIR)/python"
 sources = $(shell find $(wildcard build_tools src include python tests examples benchmarks) -type f \( $(1) \))
-CPP_SOURCES = $(call sources,-name '*.[ch]pp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CPP_SOURCES = $(call sources,-name '*.[ch]pp' -o -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 CYTHON_SOURCES = $(call sources,-name '*.pyx' -o -name '*.px[di]')
 
 # $(call needs,NAME): the stamp that says the requirements of NAME are installed.

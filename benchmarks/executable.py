@@ -99,8 +99,9 @@ def check_start(folder: Path, rounds: int) -> bool:
     share = seconds["ours"] / seconds["theirs"]
     small = check_size("LeNet", program, sum(len(weight.raw_data) for weight in model.graph.initializer))
     print(
-        f"LeNet      start to answer: {1e3 * seconds['ours']:.1f} ms, against {1e3 * seconds['theirs']:.0f} ms "
-        f"for Python with ONNX Runtime: {share:.3f} of it (target {MOST_START_SHARE})"
+        f"LeNet      start to answer: {1e3 * seconds['ours']:.1f} ms, "
+        f"against {1e3 * seconds['theirs']:.0f} ms for Python with ONNX Runtime: "
+        f"{share:.3f} of it (target {MOST_START_SHARE})"
     )
     return small and share <= MOST_START_SHARE
 

@@ -177,7 +177,7 @@ def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> 
         shapes[name] = [size if isinstance(size, int) else None for size in shape]
     # Some exporters give each input's first axis a name of its own.
     leading = {size for axis, size in open_sizes if axis == 0}
-    inner = sorted({size for _, size in open_sizes} - leading)
+    inner = sorted(map(str, {size for _, size in open_sizes} - leading))
     if len(inner) + bool(leading) > 1:
         flags = " ".join(f"--size {shlex.quote(f'{size}=SIZE')}" for size in inner)
         raise ValueError(f"only one size can be left to each run; fix the others, as with {flags}")

@@ -75,11 +75,11 @@ def test_generated_inputs_become_part_of_the_model(cli):
 SEQUENCES = """
 <ir_version: 8, opset_import: ["" : 17]>
 sequences (int64[batch, length] ids, bool[batch, length] mask)
-    => (double[batch, 2] mean, int64[batch, length] next)
+    => (double[batch, 2] total, int64[batch, length] next)
 <double[3, 2] table = {1, 2, 3, 4, 5, 6.000000001}, int64[1] one = {1}, int64 big = {4000000000000000001}>
 {
     rows = Gather(table, ids)
-    mean = ReduceMean<axes = [1], keepdims = 0>(rows)
+    total = ReduceSum<keepdims = 0>(rows, one)
     shape = Shape(ids)
     filled = Expand(big, shape)
     raised = Add(ids, filled)
@@ -98,9 +98,9 @@ def test_an_onnx_model_with_symbolic_sizes_and_wide_types(cli, flags, shape):
     np.save("ids.npy", ids)
     np.save("mask.npy", mask)
     subprocess.run(
-        ["./program", "ids.npy", "mask.npy", "-o", "mean.npy", "-o", "next.npy"], env={}, check=True
+        ["./program", "ids.npy", "mask.npy", "-o", "total.npy", "-o", "next.npy"], env={}, check=True
     )
-    same(np.load("mean.npy"), np.array([[1, 2], [3, 4], [5, 6.000000001]])[ids].mean(1), rtol=1e-14, atol=0)
+    same(np.load("total.npy"), np.array([[1, 2], [3, 4], [5, 6.000000001]])[ids].sum(1), rtol=1e-14, atol=0)
     assert np.array_equal(np.load("next.npy"), ids + mask * 4000000000000000001)
 
 

@@ -59,7 +59,7 @@ def test_a_model_equals_its_graph_at_any_batch_size(name, tmp_path):
     model = compiled(tmp_path, function, (None, 3, 4))
     for size in (1, 2, 3, 12, 300):
         x = noise(size, 3, 4, seed=size)
-        same(model(x), value(function(var(x))), atol=1e-5)
+        same(model(x), value(F.identity(function(var(x)))), atol=1e-5)
 
 
 @pytest.mark.parametrize(

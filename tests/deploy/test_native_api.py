@@ -1,0 +1,63 @@
+"""C and C++ programs that load .nbla models, built against an installed copy of the package."""
+
+import ctypes
+from pathlib import Path
+
+import numpy as np
+
+import nbla
+from deployed_models import build_pair, builder
+from nbla import deploy
+from shortcuts import noise, same
+
+HERE = Path(__file__).parent
+
+
+def test_a_c_program(installed, tmp_path):
+    deploy.save(tmp_path / "pair.nbla", build_pair)
+    program = installed.compile(HERE / "run_pair.c", tmp_path, "-std=c99", "-pedantic")
+    assert installed.run(program, "pair.nbla", cwd=tmp_path).splitlines() == [
+        "cannot read 'absent.nbla': No such file or directory",
+        "cannot load the model: it has 8 bytes, too few for a .nbla model",
+        "x float32 -1 3",
+        "shift other -1",
+        "scores float32 -1 2",
+        "total float32 -1 1",
+        "12,18,39,54,",
+        "11,14,",
+        "the model takes 2 inputs, got 1",
+        "model, inputs and outputs must not be null",
+        "inputs[1].data is null",
+        "the input 'shift' must be int32 (N,), got shape (2, 3); the input 'x' has N = 2",
+        "inputs[0].dtype is no nbla_dtype: 99",
+    ]
+
+
+def test_a_cpp_program_with_threads_and_state(installed, tmp_path):
+    deploy.save(tmp_path / "swap.nbla", builder(lambda a, b: (b, a + b), (None,), (None,)))
+    program = installed.compile(HERE / "run_swap.cpp", tmp_path, "-pthread")
+    assert installed.run(program, tmp_path / "swap.nbla").splitlines() == [
+        "6765 10946 17711",
+        "x1 y0",
+        "the input 'x1' must be float32 (N,), got shape (2,); the input 'x0' has N = 3",
+    ]
+
+
+class Array(ctypes.Structure):
+    _fields_ = (
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("data", ctypes.POINTER(ctypes.c_float)),
+    )
+
+
+def test_the_c_api_from_a_python_thread_that_has_let_go_of_the_gil(tmp_path):
+    deploy.save(tmp_path / "m.nbla", builder(lambda x: x * 2, (None,)))
+    library = ctypes.CDLL(str(next(Path(nbla.__file__).parent.glob("libnbla.*"))))
+    model, outputs, x = ctypes.c_void_p(), ctypes.POINTER(Array)(), noise(100_000)
+    assert library.nbla_model_open(bytes(tmp_path / "m.nbla"), ctypes.byref(model)) == 0
+    given = Array(10, 1, (ctypes.c_int64 * 1)(x.size), np.ctypeslib.as_ctypes(x))
+    assert library.nbla_model_run(model, ctypes.byref(given), 1, ctypes.byref(outputs)) == 0
+    same(np.ctypeslib.as_array(outputs[0].data, x.shape), 2 * x)
+    library.nbla_model_close(model)
