@@ -182,6 +182,41 @@ std::vector<const solvers::RuleInfo*> solvers::schema_rules() {
                           {"rules", joined(rules, ",\n")}});
 }
 
+std::string defaults_header(const std::vector<Family>& families) {
+  Texts rows;
+  for (const Family& family : families) {
+    for (const Entry& entry : family.entries) {
+      for (const Argument& argument : entry.arguments) {
+        const std::string value = cpp_default(argument);
+        if (value.empty()) continue;
+        rows.push_back(filled(R"({"@Name@", "@field@", @value@})",
+                              {{"Name", entry.class_name},
+                               {"field", argument.name},
+                               {"value", argument.type == "string" ? "{}, " + value : "{" + value + "}"}}));
+      }
+    }
+  }
+  return notice + filled(R"(#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+namespace nbla::schema {
+
+struct Default {
+  std::string_view owner, argument;
+  std::initializer_list<double> numbers;
+  std::string_view text = {};
+};
+
+inline const Default defaults[] = {
+@rows@};
+
+}
+)",
+                         {{"rows", joined(rows, ",\n")}});
+}
+
 std::string loops_source(const Family& family) {
   const std::string prefix = holds_solvers(family) ? "solver" : "formula";
   std::string text = notice + "#include \"kernels/" + prefix + "_loops.hpp\"\n" + loop_declarations(family);

@@ -14,6 +14,8 @@ std::string cpp_default(const Argument& argument);
 std::string schema_header(const Family& family);
 // The run-time description of every op and solver.
 std::string schema_tables(const std::vector<Family>& families);
+// A table of the defaults that are plain values, for readers of files.
+std::string defaults_header(const std::vector<Family>& families);
 // For a family with formulas or solver rules: their SIMD loops, and the ops or rules that use them.
 std::string loops_source(const Family& family);
 std::string definitions_source(const Family& family);

@@ -19,7 +19,7 @@ def run_python(*arguments):
 
 
 def test_every_module_has_one_copy_under_both_names():
-    not_importable = ("libnbla", "models")
+    not_importable = ("libnbla", "libnbla_utils", "models")
     names = [
         module.name for module in pkgutil.iter_modules(nbla.__path__) if module.name not in not_importable
     ]

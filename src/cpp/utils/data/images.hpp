@@ -1,0 +1,13 @@
+// PNG and JPEG, where their libraries were found.
+#pragma once
+
+#include <string_view>
+
+#include "core/tensor.hpp"
+
+namespace nbla::utils {
+
+// The pixels that Pillow gives, as (channels, height, width): uint8, or uint16 for 16-bit grey.
+core::Tensor read_image(std::string_view bytes);
+
+}  // namespace nbla::utils

@@ -1,0 +1,70 @@
+#include "nbla_utils/parameters.hpp"
+
+#include "core/host.hpp"
+#include "utils/files/model.hpp"
+#include "utils/network/weights.hpp"
+
+namespace nbla::utils {
+namespace {
+
+bool load(ParameterDirectory& directory, const StoredParameters& stored, const std::string& source) {
+  if (stored.empty()) core::warn(source + " holds no parameters");
+  for (const auto& [name, parameter] : stored) {
+    const CgVariablePtr existing = directory.get_parameter(Weights::canonical(name));
+    NBLA_REQUIRE(!existing || existing->shape() == parameter.values.shape,
+                 "cannot load {}: parameter '{}' has shape {} in the file, but {} in the model", source, name,
+                 parameter.values.shape, existing->shape());
+  }
+  for (const auto& [name, parameter] : stored) {
+    const auto fresh = std::make_shared<CgVariable>(std::make_shared<Variable>(parameter.values.shape));
+    const CgVariablePtr variable = directory.get_parameter_or_create(Weights::canonical(name), fresh);
+    variable->variable()->data()->assign(parameter.values);
+    variable->set_need_grad(parameter.need_grad);
+  }
+  return true;
+}
+
+Model model_of(const ParameterDirectory& directory) {
+  Model model;
+  for (const auto& [name, variable] : directory.variables())
+    model.parameters[name] = {variable->variable()->data()->read(), variable->need_grad()};
+  return model;
+}
+
+bool copy_out(const std::string& bytes, void* buffer, unsigned int& size) {
+  const size_t room = buffer ? size : UINT_MAX;
+  NBLA_REQUIRE(bytes.size() <= room, "the parameters take {} bytes, but there is room for {}", bytes.size(),
+               room);
+  size = bytes.size();
+  if (buffer) bytes.copy(static_cast<char*>(buffer), size);
+  return true;
+}
+
+}  // namespace
+
+bool load_parameters(ParameterDirectory parameters, const std::string& filename) {
+  return load(parameters, Model::from_file(filename).parameters, "'" + filename + "'");
+}
+
+bool load_parameters_h5(ParameterDirectory parameters, const void* buffer, size_t size) {
+  return load(parameters, Model::from_memory(buffer, size).parameters, "the buffer");
+}
+
+bool load_parameters_pb(ParameterDirectory parameters, const void* buffer, size_t size) {
+  return load_parameters_h5(parameters, buffer, size);  // The bytes tell their format.
+}
+
+bool save_parameters(ParameterDirectory parameters, const std::string& filename) {
+  model_of(parameters).save(filename);
+  return true;
+}
+
+bool save_parameters_h5(ParameterDirectory parameters, void* buffer, unsigned int& size) {
+  return copy_out(model_of(parameters).encoded(".h5"), buffer, size);
+}
+
+bool save_parameters_pb(ParameterDirectory parameters, void* buffer, unsigned int& size) {
+  return copy_out(model_of(parameters).encoded(".protobuf"), buffer, size);
+}
+
+}  // namespace nbla::utils
