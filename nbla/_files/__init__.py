@@ -81,6 +81,10 @@ def atomic_write(target: Target) -> Iterator[IO[bytes]]:
         yield buffer
         target.write(buffer.getvalue())
         return
+    if os.path.exists(target) and not os.path.isfile(target):  # A pipe or a device must not be replaced.
+        with open(target, "wb") as device, atomic_write(device) as buffered:
+            yield buffered
+        return
 
     destination = os.path.realpath(target)  # A symbolic link stays one.
     temporary = os.path.join(os.path.dirname(destination), f".nbla-{os.urandom(8).hex()}.tmp")

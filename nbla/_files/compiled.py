@@ -20,5 +20,6 @@ def write_compiled(path: str | os.PathLike[str], pieces: Sequence[memoryview]) -
         stream.writelines(pieces)
         if is_program:
             stream.write(_core.model_trailer(sum(piece.nbytes for piece in pieces)))
-            mode = os.fstat(stream.fileno()).st_mode
-            os.fchmod(stream.fileno(), mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
+    if is_program and os.path.isfile(path):
+        mode = os.stat(path).st_mode
+        os.chmod(path, mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.

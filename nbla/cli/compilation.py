@@ -218,7 +218,9 @@ def _convert(source: _Source, args: argparse.Namespace) -> None:
         return [x.shape for x in source.build(size)[0].values()]
 
     for size in args.batch_size or ():
-        if size != source.own_batch_size and shapes_for(size) == shapes_for(source.own_batch_size):
+        shapes = shapes_for(size)
+        is_own = size == source.own_batch_size or any(shape[:1] == (size,) for shape in shapes)
+        if not is_own and shapes == shapes_for(source.own_batch_size):
             raise ValueError(f"the model's batch size is fixed, so it cannot be {size}")
     try:
         deploy.save(args.output, source.build, args.batch_size)

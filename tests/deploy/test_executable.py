@@ -77,7 +77,7 @@ def test_ways_to_name_the_files(program):
     check_outputs(count(2, 3), [5, -1], ["out_0.npy", "out_1.npy"])
     piped = run(program, "/dev/stdin shift.npy -o total=/dev/stdout", input=Path("x.npy").read_bytes())
     same(np.load(io.BytesIO(piped.stdout)), [[11], [14]])
-    printed = "scores: float32 (2, 2)\n12 18\n39 54\ntotal: float32 (2, 1)\n11\n14\n"
+    printed = "scores: float32 (2, 2)\n12 21\n39 60\ntotal: float32 (2, 1)\n11\n14\n"
     assert succeeds(program, "x.npy shift.npy") == printed
 
 

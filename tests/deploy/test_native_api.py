@@ -23,7 +23,7 @@ def test_a_c_program(installed, tmp_path):
         "shift other -1",
         "scores float32 -1 2",
         "total float32 -1 1",
-        "12,18,39,54,",
+        "12,21,39,60,",
         "11,14,",
         "the model takes 2 inputs, got 1",
         "model, inputs and outputs must not be null",

@@ -1,6 +1,7 @@
 """From graphs to models that take any batch size, and running those from Python."""
 
 import io
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -41,6 +42,9 @@ MORE_GRAPHS = {
     ),
     "repeated-constant": lambda x: x + var(np.tile(count(3, 4), (x.shape[0], 1, 1))),
     "range-of-the-batch": lambda x: x + F.reshape(F.arange(0, x.shape[0]), (-1, 1, 1)),
+    "counting-constant": lambda x: x + var(count(x.shape[0], 3, 1) - count(4) * x.shape[0]),
+    "batch-as-a-constant": lambda x: x / var([[[x.shape[0]]]]),
+    "minus-zero": lambda x: 1 / (F.abs(x) * var([-0.0, 1, 2, 3])),
     "times-the-batch": lambda x: x * x.shape[0],
     "another-graph-for-one": lambda x: x + 1 if x.shape[0] == 1 else x * 2,
     "pairs": lambda x: F.batch_matmul(F.reshape(x, (1, -1, 12)), F.reshape(x, (1, -1, 12)), transpose_b=True),
@@ -69,7 +73,7 @@ def test_a_model_equals_its_graph_at_any_batch_size(name, tmp_path):
         (lambda x: x[: x.shape[0] // 2 + 1], "arguments of slice"),
         (lambda x: x * max(x.shape[0], 6), "arguments of mul_scalar"),
         (lambda x: x / x.shape[0], "arguments of mul_scalar"),
-        (lambda x: x + var(count(x.shape[0], 2)), "a constant of shape"),
+        (lambda x: x + var(count(x.shape[0], 2) ** 2), "a constant of shape"),
         (lambda x: F.add_n(*F.split(x, 0)), "other functions"),
         (lambda x: x + var(count(4, 2)), "add2"),
     ],
@@ -211,3 +215,12 @@ def test_a_build_must_give_two_dictionaries(tmp_path):
         deploy.save(tmp_path / "m.nbla", lambda size: F.relu(nn.Variable((size, 2))))
     with pytest.raises(ValueError, match="positive"):
         deploy.save(tmp_path / "m.nbla", builder(F.relu, (None, 2)), 0)
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    pipe = tmp_path / "pipe.nbla"
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        deploy.save(pipe, build_pair)
+        assert deploy.load(reader).inputs[0].name == "x"
+    assert pipe.is_fifo()

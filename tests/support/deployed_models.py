@@ -5,7 +5,8 @@ import numpy as np
 import nbla as nn
 import nbla.functions as F
 from nbla import deploy
-from shortcuts import count
+
+WEIGHTS = np.array([[1, 2], [3, 4], [5, 7]], np.float32)
 
 
 def builder(function, *shapes, dtype=np.float32):
@@ -28,14 +29,14 @@ def compiled(folder, function, *shapes, dtype=np.float32, batch_size=None):
 
 
 def build_pair(batch_size):
-    """scores = relu(x W - 10) with W = 1...6, and total = the sum of each row of x, plus that row's shift."""
+    """scores = relu(x W - 10), and total = the sum of each row of x, plus that row's shift."""
     x, shift = nn.Variable((batch_size, 3)), nn.Variable((batch_size,))
     shift.data.cast(np.int32)
-    scores = F.relu(F.affine(x, nn.Variable.from_numpy_array(count(3, 2))) - 10)
+    scores = F.relu(F.affine(x, nn.Variable.from_numpy_array(WEIGHTS)) - 10)
     total = F.reshape(F.sum(x, 1) + shift, (batch_size, 1))
     return {"x": x, "shift": shift}, {"scores": scores, "total": total}
 
 
 def pair(x, shift):
     """What that model gives."""
-    return np.maximum(x @ count(3, 2) - 10, 0), (x.sum(1) + shift)[:, None]
+    return np.maximum(x @ WEIGHTS - 10, 0), (x.sum(1) + shift)[:, None]

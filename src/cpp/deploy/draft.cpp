@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "deploy/constants.hpp"
 #include "deploy/format.hpp"
 #include "graph/walk.hpp"
 #include "io/checksum.hpp"
@@ -12,27 +13,8 @@
 #include "schema/shape.hpp"
 
 namespace nbla::deploy {
-namespace {
 
 using io::bytes_of;
-
-// Each axis along which the values merely repeat is cut to size 1. That makes a constant such as
-// zeros((batch_size, 8)) the same array for every batch size.
-Tensor without_repeats(Tensor array) {
-  array = array.contiguous();
-  for (int axis = 0; axis < array.shape.ndim() && array.shape.count() > 0; ++axis) {
-    if (array.shape[axis] == 1) continue;
-    const int64_t step = array.shape.count(axis + 1, array.shape.ndim()) * size_of(array.dtype);
-    const int64_t block = step * array.shape[axis];
-    std::string_view rest = bytes_of(array);
-    while (!rest.empty() && rest.substr(0, block - step) == rest.substr(step, block - step))
-      rest.remove_prefix(block);
-    if (rest.empty()) array = array.with(array.sliced(axis, 0, 1)).contiguous();
-  }
-  return array.stable();
-}
-
-}  // namespace
 
 // Follows a forward pass, and notes what each array holds.
 class Draft::Recorder {
@@ -188,8 +170,13 @@ class Draft::Recorder {
     NBLA_REQUIRE(buffer.zeroing() || !buffer.holds_nothing() || array.shape().count() == 0,
                  "a variable of shape {} has no values, and is not among the inputs", array.shape());
     stored_buffers_.insert(&buffer);
-    const int64_t index = draft_.add_array(without_repeats(array.read(dtype)));
-    return value = add({array_op, {index, IntList(array.shape())}}, {{array.shape(), dtype}});
+    const TensorType type{array.shape(), dtype};
+    const Tensor values = without_repeats(array.read(dtype));
+    if (std::optional<Ramp> ramp = Ramp::of(values)) {
+      ramp->type = type;
+      return value = add({ramp_op, ramp->arguments()}, {type});
+    }
+    return value = add({array_op, {draft_.add_array(values), IntList(type.shape)}}, {type});
   }
 
   Draft& draft_;

@@ -1,12 +1,17 @@
 #include "deploy/graph.hpp"
 
 #include "core/error.hpp"
+#include "deploy/constants.hpp"
 
 namespace nbla::deploy {
 namespace {
 
 constexpr ArgumentInfo index_and_shape[] = {{"index", ArgumentType::integer, 0, nullptr},
                                             {"shape", ArgumentType::integers, 0, nullptr}};
+constexpr ArgumentInfo ramp_arguments[] = {{"dtype", ArgumentType::integer, 0, nullptr},
+                                           {"shape", ArgumentType::integers, 0, nullptr},
+                                           {"start", ArgumentType::integer, 0, nullptr},
+                                           {"steps", ArgumentType::integers, 0, nullptr}};
 constexpr ArgumentInfo seed_alone[] = {{"seed", ArgumentType::integer, 0, nullptr}};
 
 // Calls visit(number, other) on the numbers in the same places of two lists of arguments of one op.
@@ -54,14 +59,28 @@ bool are_same(Arguments arguments, Arguments others) {
   return same && arguments == others;
 }
 
+bool is_constant(const Node& node) { return node.op == &array_op || node.op == &ramp_op; }
+
+// A ramp takes no step along an axis of size 1.
+Arguments canonical_arguments(const Node& node, int64_t batch_size) {
+  Arguments arguments = node.arguments_at(batch_size);
+  if (node.op != &ramp_op) return arguments;
+  Ramp ramp = Ramp::from(arguments);
+  for (int axis = 0; axis < ramp.steps.size(); ++axis) {
+    if (ramp.type.shape[axis] == 1) ramp.steps[axis] = 0;
+  }
+  return ramp.arguments();
+}
+
 }  // namespace
 
 const OpInfo input_op{.class_name = "@Input", .function_name = "input", .arguments = {index_and_shape, 1}};
 const OpInfo array_op{.class_name = "@Array", .function_name = "array", .arguments = index_and_shape};
+const OpInfo ramp_op{.class_name = "@Ramp", .function_name = "ramp", .arguments = ramp_arguments};
 const OpInfo key_op{.class_name = "@Key", .function_name = "key", .arguments = seed_alone};
 
 const OpInfo& find_node_op(std::string_view class_name) {
-  for (const OpInfo* op : {&input_op, &array_op, &key_op}) {
+  for (const OpInfo* op : {&input_op, &array_op, &ramp_op, &key_op}) {
     if (class_name == op->class_name) return *op;
   }
   return find_op(class_name);
@@ -135,8 +154,8 @@ Graph line_through(const Graph& first, const Graph& second) {
     for_each_number(node.per_sample, second.nodes[i].base, [&](auto& number, auto other) {
       number = slope_between(number, other, second.batch_size - first.batch_size);
     });
-    // Which input or array a node stands for is no size.
-    if (node.op == &input_op || node.op == &array_op) node.per_sample[0] = int64_t{0};
+    // Which input or array a node stands for is no size, and nor is a dtype.
+    if (node.op == &input_op || is_constant(node)) node.per_sample[0] = int64_t{0};
     node.base = node.arguments_at(-first.batch_size);
   }
   return general;
@@ -146,10 +165,11 @@ std::string difference(const Graph& general, const Graph& exact) {
   constexpr const char* other_functions = "the graph has other functions";
   for (size_t i = 0; i < std::min(general.nodes.size(), exact.nodes.size()); ++i) {
     const Node &expected = general.nodes[i], &found = exact.nodes[i];
-    if (expected.op != found.op || expected.inputs != found.inputs) return other_functions;
-    if (are_same(expected.arguments_at(exact.batch_size), found.base)) continue;
-    if (found.op == &array_op)
+    const bool same_function = expected.op == found.op && expected.inputs == found.inputs;
+    if (same_function && are_same(canonical_arguments(expected, exact.batch_size), found.base)) continue;
+    if (is_constant(expected) && is_constant(found))
       return format("a constant of shape {} has other values", std::get<IntList>(found.base[1]));
+    if (!same_function) return other_functions;
     return format("the arguments of {} are out of proportion to it", found.op->function_name);
   }
   return general.nodes.size() == exact.nodes.size() && general.results == exact.results ? ""

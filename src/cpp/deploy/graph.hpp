@@ -19,12 +19,13 @@ struct Operand {
   bool operator==(const Operand&) const = default;
 };
 
-// Three ops exist only here. Their values come from outside the graph.
+// Four ops exist only here. Their values come from outside the graph.
 extern const OpInfo input_op;  // (index): one of the model's inputs
 extern const OpInfo array_op;  // (index, shape): one of its arrays, broadcast to the shape
+extern const OpInfo ramp_op;   // (dtype, shape, start, steps): see Ramp
 extern const OpInfo key_op;    // (seed): the key of a random draw, another at each run
 
-// One of those three, or a registered op.
+// One of those four, or a registered op.
 const OpInfo& find_node_op(std::string_view class_name);
 
 // Each number in an argument is `base + per_sample * batch_size`. Flags and texts have only a base.

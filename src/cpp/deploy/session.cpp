@@ -6,6 +6,7 @@
 #include "core/copy.hpp"
 #include "core/loop_nest.hpp"
 #include "core/random_stream.hpp"
+#include "deploy/constants.hpp"
 #include "exec/eager.hpp"
 
 namespace nbla::deploy {
@@ -73,16 +74,12 @@ class Lowering final : public Builder {
     int node;
     OpPtr op;
   };
-  struct Weights {
-    int64_t array;
-    Shape shape;
-  };
 
-  Lowering(const Description& model, const Graph& graph, int64_t batch_size)
-      : model_(model), batch_size_(batch_size), values_(graph.nodes.size()), is_late_(graph.nodes.size()) {
+  Lowering(const ModelFile& file, const Graph& graph, int64_t batch_size)
+      : file_(file), batch_size_(batch_size), values_(graph.nodes.size()), is_late_(graph.nodes.size()) {
     const Scope scope(*this);
     program.stages.emplace_back();
-    for (const Port& port : model.inputs)
+    for (const Port& port : file.description().inputs)
       inputs_.push_back(load({port.shape_at(batch_size), port.dtype}, false));
     for (int i = 0; i < std::ssize(graph.nodes); ++i) {
       recorder_.model.owner = graph.nodes[i].op->function_name;
@@ -94,9 +91,9 @@ class Lowering final : public Builder {
   Values apply(const OpPtr& op, const Values& inputs) override { return recorder_.record(op, inputs); }
 
   plan::Program program;
-  std::vector<int64_t> seeds;        // of the keys, whose slots follow those of the inputs
-  std::vector<Weights> weights;      // by slot
-  std::vector<Operand> handed_over;  // the program's results
+  std::vector<int64_t> seeds;                    // of the keys, whose slots follow those of the inputs
+  std::vector<std::function<Tensor()>> weights;  // by slot
+  std::vector<Operand> handed_over;              // the program's results
   std::vector<Late> late;
 
  private:
@@ -110,12 +107,15 @@ class Lowering final : public Builder {
   }
 
   Value load_array(int64_t index, const Shape& shape) {
-    const TensorType& stored = model_.arrays[index].type;
+    const TensorType& stored = file_.description().arrays[index].type;
     Shape stretched = shape;
     NBLA_REQUIRE(broadcast_into(stretched, stored.shape) && stretched == shape, "shape {} cannot become {}",
                  stored.shape, shape);
     const Value value = load({shape, stored.dtype}, true);
-    weights.push_back({index, shape});
+    weights.push_back([&file = file_, index, shape] {
+      const Tensor array = file.read_array(index);
+      return array.with(array.broadcast_to(shape)).contiguous();
+    });
     return value;
   }
 
@@ -125,6 +125,11 @@ class Lowering final : public Builder {
     if (node.op == &input_op) return outputs.push_back(inputs_[std::get<int64_t>(arguments[0])]);
     if (node.op == &array_op)
       return outputs.push_back(load_array(std::get<int64_t>(arguments[0]), std::get<IntList>(arguments[1])));
+    if (node.op == &ramp_op) {
+      const Ramp ramp = Ramp::from(arguments);
+      outputs.push_back(load(ramp.type, true));
+      return weights.push_back([ramp] { return ramp.values(); });
+    }
     if (node.op == &key_op) {
       outputs.push_back(load({{2}, DType::int64}, false));
       return seeds.push_back(std::get<int64_t>(arguments[0]));
@@ -149,7 +154,7 @@ class Lowering final : public Builder {
     handed_over.push_back(operand);
   }
 
-  const Description& model_;
+  const ModelFile& file_;
   int64_t batch_size_;
   plan::StepRecorder recorder_{program, program.steps};
   Values inputs_;
@@ -163,7 +168,7 @@ class Lowering final : public Builder {
 class Session::Instance {
  public:
   Instance(const ModelFile& file, int64_t size, plan::WeightPool& pool)
-      : Instance(file, size, pool, {file.description(), file.description().graph_for(size), size}) {}
+      : Instance(file, size, pool, {file, file.description().graph_for(size), size}) {}
 
   void run(char* arena, std::vector<View>& results) {
     plan.run(arena);
@@ -182,12 +187,7 @@ class Session::Instance {
         seeds(std::move(lowered.seeds)),
         plan(
             std::move(lowered.program), static_cast<int>(file.description().inputs.size() + seeds.size()),
-            {.isa = isa},
-            [&](int slot) {
-              const Tensor stored = file.read_array(lowered.weights[slot].array);
-              return stored.with(stored.broadcast_to(lowered.weights[slot].shape)).contiguous();
-            },
-            pool),
+            {.isa = isa}, [&](int slot) { return lowered.weights[slot](); }, pool),
         graph_(file.description().graph_for(size)),
         handed_over_(std::move(lowered.handed_over)),
         late_(std::move(lowered.late)) {}

@@ -1,0 +1,26 @@
+// Constants in forms that stay the same when their shape grows with the batch size.
+#pragma once
+
+#include "deploy/graph.hpp"
+
+namespace nbla::deploy {
+
+// Cuts to size 1 each axis along which the values merely repeat, as the first of zeros((batch_size, 8)).
+Tensor without_repeats(Tensor array);
+
+// Whole numbers that rise evenly along each axis, as in arange(batch_size)[:, None] * 16 + arange(16).
+struct Ramp {
+  // None if the contiguous array is no ramp.
+  static std::optional<Ramp> of(const Tensor& array);
+  // From the arguments of `ramp_op`, which are checked.
+  static Ramp from(const Arguments& arguments);
+
+  Arguments arguments() const;
+  Tensor values() const;
+
+  TensorType type;
+  int64_t start;
+  IntList steps;  // for each axis
+};
+
+}  // namespace nbla::deploy
