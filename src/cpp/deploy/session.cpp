@@ -255,6 +255,7 @@ Session::Instance& Session::instance_for(int64_t batch_size) {
   if (instances_.size() == most_instances) instances_.pop_back();
   instances_.push_front(std::make_unique<Instance>(file_, batch_size, weights_));
   weights_.drop_unused();
+  clear_memory_cache();  // It is full of the originals of packed weights, which no run will want.
   return *instances_.front();
 }
 
