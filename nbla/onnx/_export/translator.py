@@ -97,6 +97,7 @@ class Translator(Builder):
         """Whether the sizes of the current function's inputs are only examples."""
         self.seed = -1
         """That of the current function."""
+        self._failures = 0
         self._folded: dict[object, list[Tensor]] = {}
 
     @property
@@ -144,6 +145,7 @@ class Translator(Builder):
                 kind, inputs, arguments, types
             )
         except Unsupported as problem:
+            self._failures += 1
             return self.failure(problem, inputs, types)
         for result, (shape, _) in zip(results, types, strict=False):
             if result is not None and result.known_shape is None:
@@ -195,7 +197,8 @@ class Translator(Builder):
         if self.sized_by_values and not is_formula(op_type(kind), _in_order(kind, arguments)):
             raise problem or Unsupported("the size of its input depends on values")
         if converter is None or not converter.sized_by_values:
+            failures = self._failures
             unfolded = self.unfold(kind, inputs, arguments)
-            if unfolded is not None:
+            if unfolded is not None and (problem is None or self._failures == failures):
                 return unfolded
         raise problem or Unsupported(f"ONNX has nothing like {kind}")

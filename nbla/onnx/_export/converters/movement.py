@@ -87,7 +87,8 @@ def split(g: Translator, x: Tensor, axis: int) -> list[Tensor]:
 
 def _sources(size: int, offset: int, length: int, border: str) -> NDArray[Any]:
     """The element that each place of an extended line shows."""
-    return evaluate("Extend", np.arange(size), offsets=[offset], shape=[length], border=border, value=0)[0]
+    [places] = evaluate("Extend", np.arange(size), offsets=[offset], shape=[length], border=border, value=0)
+    return places.astype(np.int64)
 
 
 @converts("Extend")
