@@ -39,7 +39,16 @@ MOST_PER_TOPIC = 200
 TOPICS = {
     "concurrency": ("asyncio", "concurrent", "multiprocessing", "queue.py", "threading.py"),
     "mail": ("email", "imaplib.py", "mailbox.py", "poplib.py", "smtplib.py"),
-    "files": ("gzip.py", "os.py", "pathlib.py", "pathlib", "shutil.py", "tarfile.py", "tempfile.py", "_pyio.py"),
+    "files": (
+        "gzip.py",
+        "os.py",
+        "pathlib.py",
+        "pathlib",
+        "shutil.py",
+        "tarfile.py",
+        "tempfile.py",
+        "_pyio.py",
+    ),
     "numbers": ("fractions.py", "numbers.py", "random.py", "statistics.py", "_pydecimal.py"),
     "introspection": ("bdb.py", "dis.py", "inspect.py", "pdb.py", "pydoc.py", "traceback.py"),
 }
@@ -138,7 +147,8 @@ def first_lines(path: Path) -> Iterator[str]:
 
 
 def docstrings(rng: np.random.RandomState) -> dict[str, str]:
-    library, rows = Path(sysconfig.get_path("stdlib")), {}
+    library = Path(sysconfig.get_path("stdlib"))
+    rows: dict[str, str] = {}
     for topic, modules in TOPICS.items():
         lines = sorted({line for module in modules for line in first_lines(library / module)})
         rows |= {lines[index]: topic for index in rng.permutation(len(lines))[:MOST_PER_TOPIC]}
@@ -149,7 +159,9 @@ def read_rows(path: Path) -> dict[str, str]:
     with path.open(encoding="utf-8-sig", newline="") as stream:
         rows = [row for row in csv.reader(stream) if row]
     if len(rows) < 2 * BATCH_SIZE or any(len(row) != 2 for row in rows):
-        sys.exit(f"{path} must have at least {2 * BATCH_SIZE} rows, each of a text and a label, and no header")
+        sys.exit(
+            f"{path} must have at least {2 * BATCH_SIZE} rows, each of a text and a label, and no header"
+        )
     return {text: label.strip() for text, label in rows}
 
 
@@ -171,7 +183,9 @@ def download(name: str) -> str:
 
 
 def main(arguments: list[str] | None = None) -> Result:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--model", help="an encoder with BERT's inputs, whose token 0 is padding")
     parser.add_argument("--tokenizer", help="its tokenizer.json")
     parser.add_argument("--data", type=Path, help="a CSV file of text and label, without a header")
@@ -187,7 +201,7 @@ def main(arguments: list[str] | None = None) -> Result:
     rows = read_rows(options.data) if options.data else docstrings(rng)
     topics = sorted(set(rows.values()))
     training, held_out = split(rows, tokenizer, rng)
-    print(f"{len(training.labels)} texts to train on and {len(held_out.labels)} held out, about {', '.join(topics)}")
+    print(f"{len(training.labels)} texts to train on, {len(held_out.labels)} held out: {', '.join(topics)}")
 
     def accuracy(scores: NDArray[Any]) -> float:
         return float(np.mean(scores.argmax(axis=1) == held_out.labels))

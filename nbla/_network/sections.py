@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nbla._files import Message
+import nbla.functions as F
+from nbla._core import Variable
+from nbla._files import FormatError, Message
 from nbla._network import PARAMETER
 from nbla._network.draft import Draft
 from nbla._network.functions import set_arguments
@@ -117,3 +120,19 @@ def add_executor(proto: Message, description: Description) -> None:
         use.entry.output_variable.add(variable_name=name, data_name=renamed.get(name, name))
     for name in use.parameters:
         use.entry.parameter_variable.add(variable_name=name)
+
+
+def generated(generator: Message, shape: Sequence[int]) -> Variable:
+    """What a ``generator_variable`` stands for, as part of the graph."""
+    makers = {
+        "Normal": lambda: F.randn(shape=shape),
+        "Uniform": lambda: F.rand(-1, 1, shape=shape),
+        "Range": lambda: F.reshape(F.arange(0, math.prod(shape)), shape),
+        "Constant": lambda: F.constant(1, shape),
+    }
+    if generator.type not in makers:
+        raise FormatError(
+            f"there is no type of generator named {generator.type!r}; the choice is {[*makers]}"
+        )
+    values: Variable = makers[generator.type]() * generator.multiplier
+    return values

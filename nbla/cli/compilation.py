@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import shlex
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import nbla.functions as F
 from nbla import deploy
 from nbla._core import Variable
 from nbla._files import Message
@@ -19,12 +17,12 @@ from nbla._files.compiled import write_compiled
 from nbla._files.model import Model
 from nbla._network.batch import free_batch_size
 from nbla._network.draft import Draft
-from nbla._network.sections import named
+from nbla._network.sections import generated, named
 from nbla.cli import _options
 from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
 from nbla.logger import logger
-from nbla.utils import load, nnabla_pb2
+from nbla.utils import nnabla_pb2
 
 if TYPE_CHECKING:
     from nbla.onnx import Signature
@@ -116,18 +114,6 @@ def _executor(model: Model, args: argparse.Namespace) -> Message:
     )
 
 
-def _generated(generator: Message, shape: tuple[int, ...]) -> Variable:
-    """What `load.make_generator` makes, as part of the graph."""
-    makers = {
-        "Normal": lambda: F.randn(shape=shape),
-        "Uniform": lambda: F.rand(-1, 1, shape=shape),
-        "Range": lambda: F.reshape(F.arange(0, math.prod(shape)), shape),
-        "Constant": lambda: F.constant(1, shape),
-    }
-    values: Variable = load.find(makers, generator.type, "type of generator")() * generator.multiplier
-    return values
-
-
 @contextmanager
 def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     refuse_foreign([args.model])
@@ -147,7 +133,7 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
         for generator in executor.generator_variable:
             if generator.variable_name in graph.needed:
                 variable = graph.variables[generator.variable_name]
-                variable.rewire_on(_generated(generator, variable.shape))
+                variable.rewire_on(generated(generator, variable.shape))
         names = [entry.variable_name for entry in executor.output_variable]
         return {x.name: x for _, x in graph.inputs}, dict(zip(names, graph.outputs, strict=True))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from nbla._files import Message
 from nbla._files.model import Model, write_model
 from nbla._files.parameters import ARRAY_FORMATS
+from nbla._files.protobuf import MAX_MESSAGE_BYTES
 from nbla._network import PARAMETER
 from nbla._network.draft import Draft
 from nbla.cli import _options
@@ -115,7 +116,8 @@ def _write(path: Path, model: Model, args: argparse.Namespace) -> None:
         network.batch_size = args.batch_size or network.batch_size
     if args.nnp_parameter_nntxt and path.suffix.lower() == ".nnp":
         model.proto, model.parameters = Model(model.proto, model.parameters).to_message(), {}
-    write_model(path, None, model, ".h5" if args.nnp_parameter_h5 else ".protobuf")
+    is_large = 4 * sum(parameter.values.size for parameter in model.parameters.values()) > MAX_MESSAGE_BYTES
+    write_model(path, None, model, ".h5" if args.nnp_parameter_h5 or is_large else ".protobuf")
 
 
 def convert_arguments(parser: argparse.ArgumentParser) -> None:

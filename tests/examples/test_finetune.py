@@ -9,7 +9,8 @@ import finetune
 from shortcuts import noise
 
 ENCODER = """<ir_version: 8, opset_import: ["": 17]>
-encoder (int64[batch, steps] input_ids, int64[batch, steps] attention_mask) => (float[batch, steps, 4] states) {
+encoder (int64[batch, steps] input_ids, int64[batch, steps] attention_mask)
+    => (float[batch, steps, 4] states) {
     words = Gather(table, input_ids)
     axes = Constant<value_ints = [2]>()
     present = Cast<to = 1>(attention_mask)

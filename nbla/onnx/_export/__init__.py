@@ -7,24 +7,22 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 
-import nbla.functions as F
 from nbla._core import Variable
-from nbla._files import FormatError, Message, Target
+from nbla._files import Message, Target
 from nbla._files.model import Model
 from nbla._network import BUFFER
 from nbla._network.batch import free_axes, free_batch_size, resolve_shape
 from nbla._network.draft import Draft, blaming
 from nbla._network.export import export_network
 from nbla._network.parameters import provide
-from nbla._network.sections import named
+from nbla._network.sections import generated, named
 from nbla.auto_forward import auto_forward
 from nbla.logger import logger
 from nbla.onnx._export.batch import FixedBatch, with_any_batch
@@ -95,19 +93,6 @@ def _write(graph: Graph, target: Target, name: str, ir_version: int | None, exte
     write(graph, target, name, ir_version or max(least, 4), external_data)
 
 
-def _generated(entry: Message, shape: Sequence[int]) -> Any:
-    """What an executor's ``generator_variable`` stands for."""
-    if entry.type == "Normal":
-        return F.randn(shape=shape) * entry.multiplier
-    if entry.type == "Uniform":
-        return F.rand(-1, 1, shape) * entry.multiplier
-    if entry.type == "Range":
-        return F.reshape(F.arange(0, math.prod(shape)), shape) * entry.multiplier
-    if entry.type == "Constant":
-        return F.constant(entry.multiplier, shape)
-    raise FormatError(f"the generator of {entry.variable_name!r} has the unknown type {entry.type!r}")
-
-
 def _build(
     network: Message, executor: Message, parameters: Mapping[str, Variable], batch_size: int | None
 ) -> Variables:
@@ -123,7 +108,7 @@ def _build(
         for entry in executor.generator_variable:
             value = find(draft.values, entry.variable_name, "variable")
             shape = resolve_shape(value.proto.shape.dim, batch_size or max(network.batch_size, 1))
-            value.variable, value.batch_axes = _generated(entry, shape), []
+            value.variable, value.batch_axes = generated(entry, shape), []
     built = draft.build(parameters, batch_size)
     return Variables(
         {value.name: built[value.name] for value in inputs if value.name in built},
