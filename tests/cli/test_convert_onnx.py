@@ -39,7 +39,7 @@ def test_there_and_back_for_any_batch_size(cli, saved):
     same(run_file("m.onnx", 3, x=x), want)
     back = read_model(["back.nnp"])
     assert {function.type for function in back.proto.network[0].function} <= portable_ops().keys()
-    assert len(back.parameters) == len(nn.get_parameters(grad_only=False))
+    assert back.parameters.keys() == nn.get_parameters(grad_only=False).keys()
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,12 @@ def test_indices_are_integers():
     assert exported(*built(text, 2)).dtypes == {"x": np.int32, "y": np.float32}
 
 
+def test_constant_indices_stay_integers():
+    x, indices = var(noise(2, 3)), np.array([[2, 0], [1, 1]])
+    runtime = exported({"x": x}, [F.gather(x, var(indices), axis=1, batch_dims=1)])
+    same(runtime(x=x.d)[0], np.take_along_axis(x.d, indices, 1))
+
+
 def test_a_graph_for_one_batch_size_says_so(caplog):
     x = var(noise(3, 4))
     y = F.stack(*reversed(F.split(x)))

@@ -175,7 +175,9 @@ class Translator(Builder):
             )
             name = next((x.name for x in given if x.name), "")
             self._folded[key] = [self.constant(array, name=name) for array in arrays]
-        return self._folded[key]
+        results = self._folded[key]
+        # Called by itself, an op that only moves integers gives floats.
+        return results if results[0].dtype == types[0][1] else None
 
     def _convert(
         self, kind: str, inputs: Inputs, arguments: Mapping[str, Any], types: Sequence[Type]
