@@ -1,8 +1,8 @@
 """Generate handwritten digits with a diffusion model.
 
-A U-Net learns to tell which noise was added to an image (Ho, Jain and Abbeel, "Denoising Diffusion
-Probabilistic Models", 2020), under the cosine schedule of Nichol and Dhariwal (2021). Sampling removes the
-noise in a few long strides (Song, Meng and Ermon, "Denoising Diffusion Implicit Models", 2021).
+A U-Net learns to undo the noise that was added to an image (Ho, Jain and Abbeel, "Denoising Diffusion
+Probabilistic Models", 2020), with the cosine schedule and the long sampling strides of Nichol and Dhariwal
+(2021). It predicts the velocity of Salimans and Ho (2022), which gives both the image and the noise.
 """
 
 import argparse
@@ -31,16 +31,16 @@ HEADS = 2
 BATCH_SIZE = 16
 LEARNING_RATE = 3e-3
 TIMES = 1000
-SAMPLING_STEPS = 25
-# The share of the image in the variance at each time. The rest is noise.
-SIGNAL = np.cos(np.linspace(0.02, 0.98, TIMES) * np.pi / 2) ** 2
+SAMPLING_STEPS = 40
+# At each time, a noisy image is cos(angle) image + sin(angle) noise.
+ANGLES = np.linspace(0.01, 0.99, TIMES).reshape(-1, 1, 1, 1) * np.pi / 2
 
 Array = NDArray[Any]
 
 
 class Result(NamedTuple):
     first_loss: float
-    score: float  # the mean squared error of the predicted noise
+    score: float  # the mean squared error of the predicted velocity
     baseline: float  # that of taking every image for the mean digit, give or take its variance
 
 
@@ -77,7 +77,7 @@ def attention(x: nn.Variable) -> nn.Variable:
     return x + PF.convolution(h, channels, (1, 1), name="projection")
 
 
-def predict_noise(images: nn.Variable, times: nn.Variable) -> nn.Variable:
+def predict_velocity(images: nn.Variable, times: nn.Variable) -> nn.Variable:
     time = embed_time(times)
     h = PF.convolution(images, WIDTHS[0], (3, 3), pad=(1, 1), name="input")
     skips = []
@@ -97,15 +97,15 @@ def predict_noise(images: nn.Variable, times: nn.Variable) -> nn.Variable:
 # ---------------------------------------------------------------- training and sampling
 
 
-def add_noise(images: Array, times: Array, noise: Array) -> Array:
-    signal = SIGNAL[times].reshape(-1, 1, 1, 1)
-    return np.sqrt(signal) * images + np.sqrt(1 - signal) * noise
+def rotate(first: Array, second: Array, angle: Array) -> tuple[Array, Array]:
+    """Turns an image and noise into a noisy image and its velocity. The opposite angle turns them back."""
+    return np.cos(angle) * first + np.sin(angle) * second, np.cos(angle) * second - np.sin(angle) * first
 
 
 def train(digits: Array, steps: int, rng: np.random.RandomState) -> list[float]:
     shape = (BATCH_SIZE, 1, SIDE, SIDE)
-    noisy, noise, times = nn.Variable(shape), nn.Variable(shape), nn.Variable((BATCH_SIZE,))
-    loss = F.mean(F.squared_error(predict_noise(noisy, times), noise))
+    noisy, velocity, times = nn.Variable(shape), nn.Variable(shape), nn.Variable((BATCH_SIZE,))
+    loss = F.mean(F.squared_error(predict_velocity(noisy, times), velocity))
     solver = S.Adam()
     solver.set_parameters(nn.get_parameters())
     schedule = LinearWarmupScheduler(CosineScheduler(LEARNING_RATE, steps), steps // 20 + 1)
@@ -113,9 +113,9 @@ def train(digits: Array, steps: int, rng: np.random.RandomState) -> list[float]:
     losses = []
     progress = tqdm(range(steps), unit="step", mininterval=0.2 if sys.stderr.isatty() else 10)
     for step in progress:
-        drawn_times, drawn_noise = rng.randint(TIMES, size=BATCH_SIZE), rng.randn(*shape)
-        noisy.d = add_noise(digits[rng.randint(len(digits), size=BATCH_SIZE)], drawn_times, drawn_noise)
-        times.d, noise.d = drawn_times, drawn_noise
+        images, drawn = digits[rng.randint(len(digits), size=BATCH_SIZE)], rng.randint(TIMES, size=BATCH_SIZE)
+        times.d = drawn
+        noisy.d, velocity.d = rotate(images, rng.randn(*shape), ANGLES[drawn])
 
         solver.set_learning_rate(schedule.get_learning_rate(step))
         solver.zero_grad()
@@ -130,29 +130,31 @@ def train(digits: Array, steps: int, rng: np.random.RandomState) -> list[float]:
 def sample(count: int, rng: np.random.RandomState) -> Array:
     """The images after each stride, from pure noise to digits."""
     images, times = nn.Variable((count, 1, SIDE, SIDE)), nn.Variable((count,))
-    noise = predict_noise(images, times)
+    velocity = predict_velocity(images, times)
     path = [rng.randn(*images.shape)]
     stops = np.linspace(TIMES - 1, 0, SAMPLING_STEPS + 1).astype(int)
     for now, then in itertools.pairwise(stops):
         images.d, times.d = path[-1], now
-        noise.forward(clear_buffer=True)
-        signal, spread = math.sqrt(SIGNAL[now]), math.sqrt(1 - SIGNAL[now])
-        clean = ((path[-1] - spread * noise.d) / signal).clip(-1, 1)
-        path.append(add_noise(clean, then, (path[-1] - signal * clean) / spread))
+        velocity.forward(clear_buffer=True)
+        clean, noise = rotate(path[-1], velocity.d, -ANGLES[now])
+        # Some of the noise is drawn anew, as in the true reverse process.
+        kept = np.tan(ANGLES[then]) / np.tan(ANGLES[now])
+        noise = kept * noise + np.sqrt(1 - kept**2) * rng.randn(*noise.shape)
+        path.append(rotate(clean.clip(-1, 1), noise, ANGLES[then])[0])
     return np.stack(path)
 
 
 def evaluate(training: Array, test: Array, rng: np.random.RandomState) -> tuple[float, float]:
     """The error of the model, and of the best guess if pixels were independent and normal."""
-    times, noise = np.linspace(0, TIMES - 1, len(test)).astype(int), rng.randn(*test.shape)
-    noisy = add_noise(test, times, noise)
-    predicted = predict_noise(nn.Variable.from_numpy_array(noisy), nn.Variable.from_numpy_array(times))
+    times = np.linspace(0, TIMES - 1, len(test)).astype(int)
+    noisy, velocity = rotate(test, rng.randn(*test.shape), ANGLES[times])
+    predicted = predict_velocity(nn.Variable.from_numpy_array(noisy), nn.Variable.from_numpy_array(times))
     predicted.forward(clear_buffer=True)
 
-    signal = SIGNAL[times].reshape(-1, 1, 1, 1)
-    deviation = noisy - np.sqrt(signal) * training.mean(axis=0)
-    guess = np.sqrt(1 - signal) * deviation / (signal * training.var(axis=0) + 1 - signal)
-    return float(np.mean((predicted.d - noise) ** 2)), float(np.mean((guess - noise) ** 2))
+    cos, sin = np.cos(ANGLES[times]), np.sin(ANGLES[times])
+    mean, variance = training.mean(axis=0), training.var(axis=0)
+    guess = cos * sin * (1 - variance) * (noisy - cos * mean) / (cos**2 * variance + sin**2) - sin * mean
+    return float(np.mean((predicted.d - velocity) ** 2)), float(np.mean((guess - velocity) ** 2))
 
 
 # ---------------------------------------------------------------- the data and the picture
@@ -204,7 +206,7 @@ def main(arguments: list[str] | None = None) -> Result:
     draw(options.output, sample(16, rng))
     result = Result(losses[0], *evaluate(training, test, rng))
     print(f"first loss: {result.first_loss:.4f}")
-    print(f"held-out noise error: {result.score:.4f} (baseline: {result.baseline:.4f}, independent pixels)")
+    print(f"held-out squared error: {result.score:.4f} (baseline: {result.baseline:.4f}, independent pixels)")
     return result
 
 
