@@ -43,13 +43,6 @@ def is_onnx(path: str, declared: str | None) -> bool:
     return declared == "ONNX" or path.lower().endswith(".onnx")
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"expected NAME=N, such as sequence_length=128, got {text!r}")
-    return name, _options.positive(size)
-
-
 def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None) -> Model:
     if not any(is_onnx(path, args.import_format) for path in paths):
         if args.size:
@@ -65,7 +58,7 @@ def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None
 def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-I", "--import-format", choices=FORMATS, metavar="NNP|ONNX", help="by default, the suffix tells")
-    add("--size", type=_size, action="append", metavar="NAME=N", help="fix a symbolic size of an ONNX model")
+    _options.add_size(parser)
     add("-E", "--nnp-import-executor-index", type=int, metavar="INDEX", help="take only this executor")
     add("--nnp-no-expand-network", action="store_true", help="leave loops as they are")
     _options.add_refused(parser, "nbla does not remove preprocessing", "--nnp-exclude-preprocess")

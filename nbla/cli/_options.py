@@ -28,6 +28,19 @@ def add_outdir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--outdir", required=True, help="the folder for the results; made if missing")
 
 
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected NAME=N, such as sequence_length=128, got {text!r}")
+    return name, positive(size)
+
+
+def add_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--size", type=_size, action="append", metavar="NAME=N", help="fix a symbolic size of an ONNX model"
+    )
+
+
 def add_refused(parser: argparse.ArgumentParser, reason: str, *flags: str) -> None:
     """A flag of nnabla's that nbla knows, so that it can say why it does not serve it."""
 

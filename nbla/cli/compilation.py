@@ -33,13 +33,6 @@ class _Source(NamedTuple):
     own_batch_size: int
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name:
-        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, got {text!r}")
-    return name, _options.positive(size)
-
-
 def _shape(text: str) -> tuple[str, list[int | None]]:
     """None stands for the batch size."""
     name, _, listed = text.rpartition("=")
@@ -70,14 +63,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="take only this batch size; may be repeated. By default any",
     )
-    add(
-        "--size",
-        type=_size,
-        action="append",
-        default=[],
-        metavar="NAME=SIZE",
-        help="fix a symbolic size of an ONNX model, such as sequence=128; may be repeated",
-    )
+    _options.add_size(parser)
     add(
         "--shape",
         type=_shape,
@@ -147,7 +133,7 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
 
 def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> dict[str, list[int | None]]:
     """With None for the batch size, which is the one symbolic size that the flags leave open."""
-    sizes, shapes = dict(args.size), dict(args.shape)
+    sizes, shapes = dict(args.size or ()), dict(args.shape)
     symbols = {size: None for x in inputs.values() for size in x.shape or () if isinstance(size, str)}
     for name in sizes:
         load.find(symbols, name, "symbolic size")

@@ -119,7 +119,7 @@ def test_an_onnx_model_with_symbolic_sizes_and_wide_types(cli, flags, shape):
         ("m.nnp -o p --size length=3", "for ONNX models"),
         ("m.onnx -o p", "fix the others, as with --size length=SIZE"),
         ("m.onnx -o p --size width=3", "the choice is ['batch', 'length']"),
-        ("m.onnx -o p --size length", "expected NAME=SIZE"),
+        ("m.onnx -o p --size length", "expected NAME="),
         ("m.onnx -o p --size length=3 --shape ids=N", "'ids' must have the shape"),
     ],
 )

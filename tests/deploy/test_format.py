@@ -61,13 +61,13 @@ def by_hand(op="Mul2", operands=((0, 0), (1, 0)), array=0, output=2):
     checksum = struct.pack("<Q", xxhash.xxh64_intdigest(weights))
     ops = [
         ("@Input", [("index", 1)]),
-        ("@Array", [("index", 1), ("shape", 3)]),
+        ("@Array", [("index", 1), ("shape", 3), ("dtype", 1)]),
         (op, [("inplace", 0)]),
         ("AddScalar", [("val", 2), ("inplace", 0)]),
     ]
     nodes = [
         (0, (0, 0), []),
-        (1, (array, 0), [(0, 1), (2, 0)], []),
+        (1, (array, 0), [(0, 1), (2, 0)], (10, 0), []),
         (2, 0, list(operands)),
         (3, (0.0, 0.5), 0, [(2, 0)]),
     ]
@@ -146,6 +146,17 @@ def test_weights_are_stored_as_they_are_with_their_xxh64(size, tmp_path):
     table, arrays = parts((tmp_path / "m.nbla").read_bytes())
     assert arrays == noise(size).tobytes()
     assert struct.pack("<Q", xxhash.xxh64_intdigest(arrays)) in table
+
+
+@pytest.mark.parametrize(
+    ("dtype", "last", "size"),
+    [("f2", 0.5, 2), ("i1", -128, 1), ("u1", 255, 1), ("f2", 0.1, 4), ("i1", -0.0, 2)],
+)
+def test_weights_take_fewer_bytes_where_that_loses_nothing(dtype, last, size, tmp_path):
+    weights = np.append(np.abs(20 * noise(99)).astype(dtype), np.float32(last))
+    deploy.save(tmp_path / "m.nbla", builder(lambda x: x * var(weights), (None, 100)))
+    assert len(parts((tmp_path / "m.nbla").read_bytes())[1]) == 100 * size
+    assert deploy.load(tmp_path / "m.nbla")(np.ones((1, 100))).tobytes() == weights.tobytes()
 
 
 def test_a_file_that_changes_while_in_use(tmp_path):

@@ -23,6 +23,21 @@ Tensor without_repeats(Tensor array) {
   return array.stable();
 }
 
+Tensor in_narrowest_dtype(const Tensor& array) {
+  const Tensor start = array.with(Layout::dense({std::min<int64_t>(array.shape.count(), 64)}));
+  for (const DType dtype : {DType::int8, DType::uint8, DType::float16}) {
+    const auto survives = [&](const Tensor& x) { return bytes_of(x.as(dtype).as(x.dtype)) == bytes_of(x); };
+    if (size_of(dtype) < size_of(array.dtype) && survives(start) && survives(array)) return array.as(dtype);
+  }
+  return array;
+}
+
+DType dtype_numbered(const Argument& number) {
+  const int64_t index = std::get<int64_t>(number);
+  NBLA_REQUIRE(index >= 0 && index < dtype_count, "there is no dtype with the number {}", index);
+  return static_cast<DType>(index);
+}
+
 std::optional<Ramp> Ramp::of(const Tensor& array) {
   if (array.shape.count() == 0) return std::nullopt;
   const auto element = [&](int64_t offset) {
@@ -42,12 +57,10 @@ std::optional<Ramp> Ramp::of(const Tensor& array) {
 }
 
 Ramp Ramp::from(const Arguments& arguments) {
-  const int64_t dtype = std::get<int64_t>(arguments[0]);
-  const Ramp ramp{{std::get<IntList>(arguments[1]), static_cast<DType>(dtype)},
+  const Ramp ramp{{std::get<IntList>(arguments[1]), dtype_numbered(arguments[0])},
                   std::get<int64_t>(arguments[2]),
                   std::get<IntList>(arguments[3])};
-  NBLA_REQUIRE(dtype >= 0 && dtype < dtype_count && ramp.steps.size() == ramp.type.shape.ndim(),
-               "it must have a dtype, and a step for each axis");
+  NBLA_REQUIRE(ramp.steps.size() == ramp.type.shape.ndim(), "it must have a step for each axis");
   return ramp;
 }
 

@@ -1,4 +1,4 @@
-// Constants in forms that stay the same when their shape grows with the batch size.
+// Constants in forms that are small, and stay the same when their shape grows with the batch size.
 #pragma once
 
 #include "deploy/graph.hpp"
@@ -7,6 +7,12 @@ namespace nbla::deploy {
 
 // Cuts to size 1 each axis along which the values merely repeat, as the first of zeros((batch_size, 8)).
 Tensor without_repeats(Tensor array);
+
+// A contiguous array in fewer bytes, if that loses no bit: weights that came as float16 stay that small.
+Tensor in_narrowest_dtype(const Tensor& array);
+
+// The dtype that an argument names by its number.
+DType dtype_numbered(const Argument& number);
 
 // Whole numbers that rise evenly along each axis, as in arange(batch_size)[:, None] * 16 + arange(16).
 struct Ramp {

@@ -176,7 +176,9 @@ class Draft::Recorder {
       ramp->type = type;
       return value = add({ramp_op, ramp->arguments()}, {type});
     }
-    return value = add({array_op, {draft_.add_array(values), IntList(type.shape)}}, {type});
+    return value =
+               add({array_op, {draft_.add_array(values), IntList(type.shape), static_cast<int64_t>(dtype)}},
+                   {type});
   }
 
   Draft& draft_;
@@ -255,7 +257,13 @@ void Draft::free_batch_size() {
 Draft::Contents Draft::contents() const {
   NBLA_REQUIRE(description_.graphs.size() == 1 || description_.has_batch_axis(),
                "the graph depends on the batch size, but no input has an axis of that size");
-  return {encode(description_), arrays_};
+  Description description = description_;
+  std::vector<Tensor> arrays;
+  for (StoredArray& stored : description.arrays) {
+    const Tensor& array = arrays.emplace_back(in_narrowest_dtype(arrays_[arrays.size()]));
+    stored = {{array.shape, array.dtype}, io::checksum(bytes_of(array))};
+  }
+  return {encode(description), arrays};
 }
 
 }  // namespace nbla::deploy

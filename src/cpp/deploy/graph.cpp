@@ -6,8 +6,9 @@
 namespace nbla::deploy {
 namespace {
 
-constexpr ArgumentInfo index_and_shape[] = {{"index", ArgumentType::integer, 0, nullptr},
-                                            {"shape", ArgumentType::integers, 0, nullptr}};
+constexpr ArgumentInfo array_arguments[] = {{"index", ArgumentType::integer, 0, nullptr},
+                                            {"shape", ArgumentType::integers, 0, nullptr},
+                                            {"dtype", ArgumentType::integer, 0, nullptr}};
 constexpr ArgumentInfo ramp_arguments[] = {{"dtype", ArgumentType::integer, 0, nullptr},
                                            {"shape", ArgumentType::integers, 0, nullptr},
                                            {"start", ArgumentType::integer, 0, nullptr},
@@ -74,8 +75,8 @@ Arguments canonical_arguments(const Node& node, int64_t batch_size) {
 
 }  // namespace
 
-const OpInfo input_op{.class_name = "@Input", .function_name = "input", .arguments = {index_and_shape, 1}};
-const OpInfo array_op{.class_name = "@Array", .function_name = "array", .arguments = index_and_shape};
+const OpInfo input_op{.class_name = "@Input", .function_name = "input", .arguments = {array_arguments, 1}};
+const OpInfo array_op{.class_name = "@Array", .function_name = "array", .arguments = array_arguments};
 const OpInfo ramp_op{.class_name = "@Ramp", .function_name = "ramp", .arguments = ramp_arguments};
 const OpInfo key_op{.class_name = "@Key", .function_name = "key", .arguments = seed_alone};
 

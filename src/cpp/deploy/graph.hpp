@@ -21,7 +21,7 @@ struct Operand {
 
 // Four ops exist only here. Their values come from outside the graph.
 extern const OpInfo input_op;  // (index): one of the model's inputs
-extern const OpInfo array_op;  // (index, shape): one of its arrays, broadcast to the shape
+extern const OpInfo array_op;  // (index, shape, dtype): one of its arrays, broadcast and converted
 extern const OpInfo ramp_op;   // (dtype, shape, start, steps): see Ramp
 extern const OpInfo key_op;    // (seed): the key of a random draw, another at each run
 

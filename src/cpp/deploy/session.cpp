@@ -106,14 +106,17 @@ class Lowering final : public Builder {
     return recorder_.value(value);
   }
 
-  Value load_array(int64_t index, const Shape& shape) {
+  Value load_array(const Arguments& arguments) {
+    const int64_t index = std::get<int64_t>(arguments[0]);
+    const Shape shape = std::get<IntList>(arguments[1]);
+    const DType dtype = dtype_numbered(arguments[2]);
     const TensorType& stored = file_.description().arrays[index].type;
     Shape stretched = shape;
     NBLA_REQUIRE(broadcast_into(stretched, stored.shape) && stretched == shape, "shape {} cannot become {}",
                  stored.shape, shape);
-    const Value value = load({shape, stored.dtype}, true);
-    weights.push_back([&file = file_, index, shape] {
-      const Tensor array = file.read_array(index);
+    const Value value = load({shape, dtype}, true);
+    weights.push_back([&file = file_, index, shape, dtype] {
+      const Tensor array = file.read_array(index).as(dtype);
       return array.with(array.broadcast_to(shape)).contiguous();
     });
     return value;
@@ -123,8 +126,7 @@ class Lowering final : public Builder {
     const Arguments arguments = node.arguments_at(batch_size_);
     Values& outputs = values_[number];
     if (node.op == &input_op) return outputs.push_back(inputs_[std::get<int64_t>(arguments[0])]);
-    if (node.op == &array_op)
-      return outputs.push_back(load_array(std::get<int64_t>(arguments[0]), std::get<IntList>(arguments[1])));
+    if (node.op == &array_op) return outputs.push_back(load_array(arguments));
     if (node.op == &ramp_op) {
       const Ramp ramp = Ramp::from(arguments);
       outputs.push_back(load(ramp.type, true));

@@ -1,7 +1,5 @@
 #include "exec/plan/frozen.hpp"
 
-#include <cstring>
-
 #include "core/copy.hpp"
 #include "core/host.hpp"
 
@@ -18,21 +16,18 @@ Tensor WeightPool::share(const Tensor& weights, const AxisOrder& order) {
   const int64_t bytes = weights.shape.count() * size_of(weights.dtype);
   const bool fits = weights.is_dense_in(order) && weights.offset == 0;
   const Storage storage = fits ? weights.storage : weights.copy(order, weights.dtype).storage;
-  const auto [first, last] = by_bytes_.equal_range(bytes);
-  auto found = std::find_if(first, last, [&](const auto& entry) {
-    return std::memcmp(entry.second.memory(), storage.memory(), bytes) == 0;
-  });
-  if (found == last) found = by_bytes_.emplace(bytes, storage);
-  return {Layout::dense(weights.shape, order), weights.dtype, found->second};
+  const std::string_view elements(static_cast<const char*>(storage.memory()), bytes);
+  return {Layout::dense(weights.shape, order), weights.dtype,
+          by_elements_.try_emplace(elements, storage).first->second};
 }
 
 void WeightPool::drop_unused() {
-  std::erase_if(by_bytes_, [](const auto& entry) { return !entry.second.shared(); });
+  std::erase_if(by_elements_, [](const auto& entry) { return !entry.second.shared(); });
 }
 
 int64_t WeightPool::bytes() const {
   int64_t total = 0;
-  for (const auto& [bytes, storage] : by_bytes_) total += bytes;
+  for (const auto& [elements, storage] : by_elements_) total += std::ssize(elements);
   return total;
 }
 

@@ -17,7 +17,7 @@ class WeightPool {
   int64_t bytes() const;
 
  private:
-  std::multimap<int64_t, Storage> by_bytes_;
+  std::map<std::string_view, Storage> by_elements_;  // ordered, since most comparisons end at the first bytes
 };
 
 class FrozenPlan {
