@@ -14,6 +14,7 @@ import nbla as nn
 from model_files import call, classifier, contents, declare, network_text, training_contents
 from native_utils import native, native_fails, native_infer, needs_utils
 from nbla.utils.save import save
+from onnx_models import from_text
 from shortcuts import noise, same
 
 pytestmark = needs_utils
@@ -159,6 +160,18 @@ def test_parameters_from_another_file_and_half_precision(cli, saved):
     compare(cli, (2, 3))
 
 
+def test_extensions_keep_large_integers(cli):
+    text = """m (int64[batch, 3] x) => (float[batch, 3] y) {
+        square = Mul(x, x) rest = Mod(square, prime) y = Cast<to=1>(rest) }"""
+    Path("m.onnx").write_bytes(from_text(text, prime=1009).SerializeToString())
+    cli("convert m.onnx m.nnp")
+    assert "TypedBinary" in native("dump -F m.nnp")
+    x = np.arange(2**30, 2**30 + 6, dtype=np.int32)
+    x.tofile("x.bin")
+    native("infer -c m.nnp -t int32 -b 2 -o y x.bin")
+    same(np.fromfile("y_0.bin", np.float32), x.astype(np.int64) ** 2 % 1009)
+
+
 def test_an_archive_as_macos_packs_it(cli, saved):
     with zipfile.ZipFile("m.nnp") as source, zipfile.ZipFile("b.NNP", "w", zipfile.ZIP_DEFLATED) as target:
         for name in source.namelist():
@@ -274,7 +287,8 @@ def test_wrong_files(cli, saved):
         "changed.nnp": (whole.replace(b"Convolution", b"Convolutiom", 1), "in network.nntxt: .*CRC"),
         "zip.h5": (whole, "not an HDF5 file"),
         "zip.protobuf": (whole, "not a protobuf file"),
-        "m.onnx": (whole, "the suffix must be one of"),
+        "m.zip": (whole, "the suffix must be one of"),
+        "m.onnx": (whole, "nbla convert makes an .nnp"),
         "m.safetensors": (whole, "only Python reads"),
         "few.nntxt": (
             b'parameter { variable_name: "w" shape { dim: 2 } data: 1 }',

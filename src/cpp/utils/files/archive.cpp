@@ -34,12 +34,21 @@ zip_t* open(const Source& source, int flags) {
 
 }  // namespace
 
-Archive::Archive(std::string_view bytes) {
-  NBLA_REQUIRE(!bytes.empty(), "the file is empty");
-  zip_ = {open(source_of(bytes), ZIP_RDONLY), zip_discard};
+Archive Archive::in_memory(std::string_view bytes) {
+  return {open(source_of(bytes), ZIP_RDONLY), bytes.size()};
+}
+
+Archive Archive::in_file(const std::string& path, uint64_t size) {
+  NBLA_REQUIRE(size > 0, "the file is empty");
+  const Source source(zip_source_file_create(path.c_str(), 0, size, nullptr), zip_source_free);
+  NBLA_REQUIRE(source, "it cannot be opened");
+  return {open(source, ZIP_RDONLY), size};
+}
+
+Archive::Archive(zip* archive, uint64_t file_size) : zip_(archive, zip_discard) {
   const int64_t count = zip_get_num_entries(zip_.get(), 0);
   NBLA_REQUIRE(count <= max_members, "it has {} members, and the limit is {}", count, max_members);
-  const uint64_t limit = free_bytes + max_expansion * bytes.size();
+  const uint64_t limit = free_bytes + max_expansion * file_size;
   uint64_t room = limit;
   for (int64_t index = 0; index < count; ++index) {
     zip_stat_t entry;

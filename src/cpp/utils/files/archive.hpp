@@ -1,4 +1,4 @@
-// Zip archives, as bytes in memory. The names of members never become paths.
+// Zip archives. The names of members never become paths.
 #pragma once
 
 #include <memory>
@@ -19,14 +19,17 @@ class Archive {
   static bool is_archive(std::string_view bytes) { return bytes.starts_with("PK\x03\x04"); }
   static std::string pack(const Named<std::string>& members);
 
-  // `bytes` must outlive it. Raises if the archive is past the limits of docs/files.md.
-  explicit Archive(std::string_view bytes);
+  // Both raise if the archive is past the limits of docs/files.md. `bytes` must outlive it.
+  static Archive in_memory(std::string_view bytes);
+  static Archive in_file(const std::string& path, uint64_t size);
 
   const std::vector<Member>& members() const { return members_; }
   // The content, which has passed its checksum.
   std::string unpack(const Member& member) const;
 
  private:
+  Archive(zip* archive, uint64_t file_size);
+
   std::shared_ptr<zip> zip_;
   std::vector<Member> members_;
 };

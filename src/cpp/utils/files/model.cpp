@@ -20,6 +20,7 @@ bool is_format(const std::string& suffix) {
 
 std::string format_of(const std::string& path) {
   const std::string suffix = suffix_of(path);
+  NBLA_REQUIRE(suffix != ".onnx", "only Python reads and writes .onnx; nbla convert makes an .nnp");
   NBLA_REQUIRE(is_format(suffix), "the suffix must be one of .nnp, .nntxt, .prototxt, .protobuf, .h5");
   return suffix;
 }
@@ -84,8 +85,7 @@ void read_states(const std::string& member, std::string_view bytes, Model& model
   }
 }
 
-Model read_nnp(std::string_view bytes) {
-  const Archive archive(bytes);
+Model read_nnp(const Archive& archive) {
   Model model;
   bool has_parts = false;
   for (const Archive::Member& member : archive.members()) {
@@ -131,15 +131,18 @@ std::string encode_nnp(const Model& model) {
 Model Model::from_file(const std::string& path) {
   const std::string culprit = "cannot load '" + path + "'";
   const std::string suffix = about(culprit, [&] { return format_of(path); });
+  // An archive is unpacked from the disk, which saves holding the weights a third time.
+  if (const auto size = io::InputFile(path).size(); size && suffix == ".nnp")
+    return about(culprit, [&] { return read_nnp(Archive::in_file(path, *size)); });
   const std::string bytes = read_file(path);
-  return about(culprit, [&] { return suffix == ".nnp" ? read_nnp(bytes) : read_part(bytes, suffix); });
+  return about(culprit, [&] { return read_part(bytes, suffix); });
 }
 
 Model Model::from_memory(const void* buffer, size_t size) {
   NBLA_REQUIRE(buffer || size == 0, "the buffer is null");
   const std::string_view bytes(static_cast<const char*>(buffer), size);
   return about("cannot load the buffer", [&] {
-    if (Archive::is_archive(bytes)) return read_nnp(bytes);
+    if (Archive::is_archive(bytes)) return read_nnp(Archive::in_memory(bytes));
     return read_part(bytes, h5::is_h5(bytes) ? ".h5" : looks_binary(bytes) ? ".protobuf" : ".nntxt");
   });
 }
