@@ -22,7 +22,7 @@ from nbla.cli import _options
 from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
 from nbla.logger import logger
-from nbla.utils import nnabla_pb2
+from nbla.utils import load, nnabla_pb2
 
 if TYPE_CHECKING:
     from nbla.onnx import Signature
