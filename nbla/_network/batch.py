@@ -96,6 +96,10 @@ class _Trial:
         axes = self.growing(function.input[0]) if function.input else []
         before = self.shapes[function.input[0]] if function.input else []
         after = self.shapes[output]
+        if function.type in ("GatherNd", "ScatterNd") and not self.growing(function.input[1]):
+            indexed = function.input[0] if function.type == "GatherNd" else function.input[-1]
+            if any(axis < self.shapes[function.input[1]][0] for axis in self.growing(indexed)):
+                raise ValueError("a fixed list of indices picks from the batch")  # As in x[:, 0] = 1.
         if function.type == "Slice":
             stops = arguments["stop"]
             first = len(before) - len(stops)  # The bounds are those of the last axes.

@@ -119,6 +119,10 @@ def _rule_for_inputs(function: Function, shapes: Sequence[tuple[int, ...]]) -> R
         return _product_of_two_matrices
     if kind in ("MaxPooling", "AveragePooling", "SumPooling") and len(function.arguments["kernel"]) == 1:
         return functools.partial(_pool_rows, kind)
+    if kind == "Tile" and function.inputs[0].parent is None and shapes[0] == (1, *result[1:]):
+        return lambda x, **_: F.broadcast(
+            x, result
+        )  # A copy for each sample, which can follow the batch size.
     if kind == "Concatenate" and len(shapes) == 1:
         return lambda x, **_: F.identity(x)
     if kind == "Split" and len(function.outputs) == 1:

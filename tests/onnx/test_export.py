@@ -146,6 +146,15 @@ def test_a_graph_for_one_batch_size_says_so(caplog):
     same(runtime(x=x.d)[0], x.d[::-1])
 
 
+def test_assigning_to_a_column_fixes_the_batch_size():
+    x = nn.Variable((2, 3))
+    y = F.identity(x)
+    y[:, 1] = 0
+    runtime = exported({"x": x}, [y])
+    assert runtime.shapes["x"] == [2, 3]
+    same(runtime(x=noise(2, 3))[0], noise(2, 3) * [1, 0, 1])
+
+
 def test_a_table_along_the_batch_axis_fixes_it():
     x = var(noise(4))
     runtime = exported({"x": x}, [F.pad(x, (2, 9), "reflect")])

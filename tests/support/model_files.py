@@ -28,6 +28,10 @@ def recurrent(x):
     return PF.gru(F.transpose(x, (1, 0, 2)), state)[0]
 
 
+def token():
+    return nn.parameter.get_parameter_or_create("token", (1, 1, 4), noise(1, 1, 4))
+
+
 # Each takes (batch, 3, 4).
 GRAPHS = {
     "slice": lambda x: x[:, 1:, ::2],
@@ -38,6 +42,7 @@ GRAPHS = {
     "attention": attention,
     "recurrent": recurrent,
     "pairs": lambda x: F.softmax(F.batch_matmul(x[:, 0], x[:, 1], transpose_b=True)),
+    "tiled-token": lambda x: F.concatenate(F.tile(token(), (x.shape[0], 1, 1)), x, axis=1),
     "constant": lambda x: F.concatenate(x, F.constant(2, (x.shape[0], 3, 1))),
     "broadcast": lambda x: F.broadcast(F.sum(x, 2, keepdims=True), x.shape),
     "unequal-ranks": lambda x: x * F.arange(0, 4),
