@@ -246,8 +246,8 @@ def counter(tmp_path_factory):
     return library
 
 
-def allocations(counter, runs):
-    environment = {"LD_PRELOAD": str(counter), "NBLA_NUM_THREADS": "1"}
+def allocations(counter, runs, threads=1):
+    environment = {"LD_PRELOAD": str(counter), "NBLA_NUM_THREADS": str(threads)}
     done = run("./model", f"--bench -b 3 --runs {runs}", env=environment, check=True)
     return int(done.stderr)
 
@@ -256,6 +256,12 @@ def allocations(counter, runs):
 def test_later_runs_allocate_nothing(name, counter):
     deploy.save("model", builder(*STEADY[name]))
     assert allocations(counter, 1) == allocations(counter, 20) > 0
+
+
+def test_nor_do_they_on_several_threads(counter):
+    deploy.save("model", builder(*STEADY["classifier"]))
+    # How often a worker's scratch memory grows at first depends on the tasks that it happens to get.
+    assert abs(allocations(counter, 500, threads=2) - allocations(counter, 1, threads=2)) < 20
 
 
 def test_the_count_does_see_allocations(counter):

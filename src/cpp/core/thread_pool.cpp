@@ -39,6 +39,45 @@ bool spin_until(const Ready& ready) {
   }
 }
 
+struct ScratchBlock {
+  struct Free {
+    void operator()(void* memory) const { ::operator delete(memory, std::align_val_t{64}); }
+  };
+
+  void grow(size_t size) {
+    *this = {};
+    memory.reset(::operator new(size, std::align_val_t{64}));
+    bytes = size;
+  }
+
+  std::unique_ptr<void, Free> memory;
+  size_t bytes = 0;
+};
+
+// One block for each level of nesting.
+struct ScratchStack {
+  std::vector<ScratchBlock> blocks;
+  size_t depth = 0;
+};
+thread_local ScratchStack scratch_stack;
+
+// The most that any thread has needed at each level, if that is no more than a cache's worth.
+constexpr size_t most_foreseen_scratch = 8 << 20;
+std::atomic<size_t> foreseen_scratch[8];
+
+// Any worker may be handed any task. So each takes in advance what the others have needed.
+// Pages that it never touches cost nothing.
+void foresee_scratch() try {
+  std::vector<ScratchBlock>& blocks = scratch_stack.blocks;
+  blocks.resize(std::max(blocks.size(), std::size(foreseen_scratch)));
+  for (size_t level = 0; level < std::size(foreseen_scratch); ++level) {
+    const size_t bytes = foreseen_scratch[level].load(std::memory_order_relaxed);
+    if (blocks[level].bytes < bytes) blocks[level].grow(bytes);
+  }
+} catch (const std::bad_alloc&) {
+  // A task that does need the memory will report this.
+}
+
 // The unclaimed tasks of one thread, as one word so that both ends can be claimed without a lock.
 class alignas(64) Share {
  public:
@@ -119,6 +158,7 @@ class Pool {
       seen = generation_;
       avoid_caller(next_move);
       drain(self);
+      foresee_scratch();
     }
   }
 
@@ -201,21 +241,6 @@ int default_thread_count() {
   return static_cast<int>(std::min<long>(count >= 1 ? count : usable_cores(), max_threads));
 }
 
-struct ScratchBlock {
-  struct Free {
-    void operator()(void* memory) const { ::operator delete(memory, std::align_val_t{64}); }
-  };
-  std::unique_ptr<void, Free> memory;
-  size_t bytes = 0;
-};
-
-// One block for each level of nesting.
-struct ScratchStack {
-  std::vector<ScratchBlock> blocks;
-  size_t depth = 0;
-};
-thread_local ScratchStack scratch_stack;
-
 }  // namespace
 
 int thread_count() {
@@ -263,9 +288,13 @@ Scratch::Scratch(size_t bytes) {
   if (stack.depth == stack.blocks.size()) stack.blocks.emplace_back();
   ScratchBlock& block = stack.blocks[stack.depth];
   if (block.bytes < bytes) {
-    block = {};
-    block.memory.reset(::operator new(bytes, std::align_val_t{64}));
-    block.bytes = bytes;
+    if (stack.depth < std::size(foreseen_scratch) && bytes <= most_foreseen_scratch) {
+      std::atomic<size_t>& foreseen = foreseen_scratch[stack.depth];
+      size_t known = foreseen;
+      while (known < bytes && !foreseen.compare_exchange_weak(known, bytes)) continue;
+      bytes = std::max(known, bytes);
+    }
+    block.grow(bytes);
   }
   memory_ = block.memory.get();
   ++stack.depth;
