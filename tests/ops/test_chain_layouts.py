@@ -108,7 +108,7 @@ def test_sums_of_several_parts(shape, backend):
         np.testing.assert_array_equal(F.sum(x, axes).data, values.sum(axes), f"sum over {axes}")
 
 
-@pytest.mark.parametrize("columns", range(1, 10))
+@pytest.mark.parametrize("columns", [*range(1, 10), 15, 16, 17, 49])
 @pytest.mark.parametrize("rows", [16, 37, 301])
 def test_narrow_rows_that_share_a_vector(rows, columns, backend):
     draw = whole_numbers(np.random.RandomState(0))
@@ -125,6 +125,23 @@ def test_narrow_rows_that_share_a_vector(rows, columns, backend):
         np.testing.assert_array_equal(
             reduce(nn.NdArray.from_numpy_array(values), 2).data, expected(values, 2)
         )
+
+
+@pytest.mark.parametrize("columns", [2, 3, 4, 7, 9, 16])
+def test_short_rows_whose_results_lie_apart(columns, backend):
+    """With few knots, a tile's rows run over the points."""
+    draw = whole_numbers(np.random.RandomState(0))
+    values = draw((2, 301, 5, columns)).astype(np.float32)
+    few_knots = nn.NdArray.from_numpy_array(values)[:, :, :3]
+    for reduce, expected in [(F.sum, np.sum), (F.max, np.max), (F.min, np.min)]:
+        np.testing.assert_array_equal(reduce(few_knots, 3).data, expected(values[:, :, :3], 3))
+
+    points, knots = draw((301, 1, columns)), draw((1, 3, columns))
+    a, b = (nn.Variable.from_numpy_array(x.astype(np.float32)) for x in (points, knots))
+    distances = F.sum((a - b) ** 2, 2)
+    nn.set_plan_mode("always")
+    distances.forward(clear_buffer=True)
+    np.testing.assert_allclose(distances.d, ((points - knots) ** 2).sum(2), rtol=1e-6)
 
 
 def test_kept_columns_that_lie_apart_in_the_result(backend):

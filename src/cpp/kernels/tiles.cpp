@@ -1,7 +1,7 @@
 #include "kernels/tiles.hpp"
 
 #include "core/thread_pool.hpp"
-#include "kernels/vec.hpp"
+#include "kernels/transpose.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
@@ -44,8 +44,20 @@ NBLA_INLINE int64_t gather_narrow_rows(Tile size, const float* from, TileStrides
   return row;
 }
 
+// Spreads one value along each row, from `row` on, for as long as whole vectors fit. Returns the next row.
+NBLA_INLINE int64_t spread_along_rows(Tile size, int64_t row, const float* from, int64_t step, float* tile) {
+  const int64_t written = ceil_div(size.columns, lanes) * lanes;
+  for (; row * size.columns + written <= size.rows * size.columns; ++row) {
+    const Vec value = from[row * step];
+    for (int64_t i = 0; i < written; i += lanes) value.store(tile + row * size.columns + i);
+  }
+  return row;
+}
+
 void gather(Tile size, const float* from, TileStrides strides, float* tile) {
-  for (int64_t row = gather_narrow_rows(size, from, strides, tile); row < size.rows; ++row) {
+  int64_t row = gather_narrow_rows(size, from, strides, tile);
+  if (strides.column == 0) row = spread_along_rows(size, row, from, strides.row, tile);
+  for (; row < size.rows; ++row) {
     copy_row(from + row * strides.row, strides.column, tile + row * size.columns, 1, size.columns);
   }
 }
@@ -78,10 +90,14 @@ NBLA_INLINE float fold_row(const float* row, int64_t count, Vec identity, Combin
   return fold_lanes(total, combine);
 }
 
-// Reduces each of several narrow rows in a lane of its own. Returns false if they are too wide.
+NBLA_INLINE void store_apart(Vec values, float* to, int64_t step, int64_t count) {
+  if (step == 1) return values.store(to, count);
+  for (int64_t lane = 0; lane < count; ++lane) to[lane * step] = values.raw[lane];
+}
+
+// Reduces each of the rows that share a vector in a lane of its own. The results are `step` apart.
 template <class Combine>
-NBLA_INLINE bool fold_narrow_rows(Tile size, const float* tile, float* to, Combine combine) {
-  if (size.columns * size.columns > lanes) return false;
+NBLA_INLINE void fold_narrow_rows(Tile size, const float* tile, float* to, int64_t step, Combine combine) {
   const int columns = static_cast<int>(size.columns), rows = lanes / columns;
   const Ints starts = lane_numbers() * columns;
   for (int64_t row = 0; row < size.rows; row += rows) {
@@ -89,9 +105,20 @@ NBLA_INLINE bool fold_narrow_rows(Tile size, const float* tile, float* to, Combi
     const Vec values = Vec::load(tile + row * columns, used * columns);
     Vec total = permute(values, starts);
     for (int column = 1; column < columns; ++column) total = combine(total, permute(values, starts + column));
-    total.store(to + row, used);
+    store_apart(total, to + row * step, step, used);
   }
-  return true;
+}
+
+// The same for rows of up to a vector each, such as 3x3 kernels or ten classes, which are transposed first.
+template <class Combine>
+NBLA_INLINE void fold_short_rows(Tile size, const float* tile, float* to, int64_t step, Combine combine) {
+  for_each_vector(size.rows, [&](int64_t row, int64_t used) {
+    Vec total = 0;
+    for_each_column(tile + row * size.columns, size.columns, used, size.columns,
+                    [&](int64_t column, Vec values)
+                        NBLA_INLINE_LAMBDA { total = column == 0 ? values : combine(total, values); });
+    store_apart(total, to + row * step, step, used);
+  });
 }
 
 // Reduces the rows of a tile, `stride` apart, into one whose elements are `step` apart.
@@ -102,8 +129,7 @@ NBLA_INLINE void fold_rows(Tile size, const float* tile, int64_t stride, float* 
     Vec total = Vec::load(tile + i, used);
     for (int64_t row = 1; row < size.rows; ++row)
       total = combine(total, Vec::load(tile + row * stride + i, used));
-    if (step == 1) return total.store(to + i, used);
-    for (int64_t lane = 0; lane < used; ++lane) to[(i + lane) * step] = total.raw[lane];
+    store_apart(total, to + i * step, step, used);
   });
 }
 
@@ -112,7 +138,10 @@ void fold(Reduction reduction, Tile size, const float* tile, float* to, TileStri
   if (!strides.row && !strides.column) size = {1, size.rows * size.columns};
   with_combiner(reduction, [&](auto combine) {
     if (strides.column) return fold_rows(size, tile, size.columns, to, strides.column, combine);
-    if (strides.row == 1 && fold_narrow_rows(size, tile, to, combine)) return;
+    if (strides.row && size.columns <= lanes) {
+      if (size.columns * size.columns <= lanes) return fold_narrow_rows(size, tile, to, strides.row, combine);
+      return fold_short_rows(size, tile, to, strides.row, combine);
+    }
     for (int64_t row = 0; row < size.rows; ++row) {
       to[row * strides.row] =
           fold_row(tile + row * size.columns, size.columns, identity_of(reduction), combine);
