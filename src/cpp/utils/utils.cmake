@@ -28,6 +28,32 @@ if(NOT (TARGET protobuf::libprotobuf AND TARGET protobuf::protoc AND HDF5_FOUND 
   return()
 endif()
 
+# Sets `result` if a program can be built on all of them. Where several installations meet, protoc may not be
+# that of libprotobuf, and the rest of nbla must build all the same.
+function(try_utils_libraries result)
+  set(folder ${PROJECT_BINARY_DIR}/utils_probe)
+  file(WRITE ${folder}/probe.proto "syntax = \"proto3\"; message Probe {}")
+  file(WRITE ${folder}/main.cpp [[
+    #include <hdf5.h>
+    #include <zip.h>
+    #include "probe.pb.cc"
+    int main() { return Probe().DebugString().size() + H5open() + *zip_libzip_version(); }
+  ]])
+  get_target_property(protoc protobuf::protoc LOCATION)
+  execute_process(COMMAND ${protoc} --cpp_out=. probe.proto WORKING_DIRECTORY ${folder} ERROR_QUIET)
+  try_compile(${result} ${folder}/build ${folder}/main.cpp
+              CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${HDF5_INCLUDE_DIRS};${LIBZIP_INCLUDE_DIR}"
+              LINK_LIBRARIES protobuf::libprotobuf ${HDF5_LIBRARIES} ${LIBZIP_LIBRARY} OUTPUT_VARIABLE log)
+  file(WRITE ${folder}/log.txt "${log}")
+endfunction()
+if(NOT NBLA_UTILS_LIBRARIES_WORK)
+  try_utils_libraries(NBLA_UTILS_LIBRARIES_WORK)
+endif()
+if(NOT NBLA_UTILS_LIBRARIES_WORK)
+  message(WARNING "nbla_utils is left out: its libraries do not fit together (see utils_probe/log.txt)")
+  return()
+endif()
+
 # The messages get a package, so that their names cannot clash with those of a program's own.
 set(messages_source ${PROJECT_SOURCE_DIR}/nbla/_files/nnabla.proto)
 set(messages_dir ${PROJECT_BINARY_DIR}/messages)
