@@ -15,6 +15,11 @@
 #include <sstream>
 #include <thread>
 
+// It is not among the installed headers.
+namespace nbla::exec::plan {
+int64_t plans_made();
+}
+
 using namespace nbla;
 using utils::nnp::Executor;
 using utils::nnp::Nnp;
@@ -128,6 +133,7 @@ void executors(const Words& words) {
   EXPECT(executor->get_data_variables()[0].variable == input.variable);
   const CgVariablePtr features = executor->get_network()->get_variable("features");
   for (int i = 0; i < 3; ++i) run(*executor);
+  EXPECT(exec::plan::plans_made() == 1);
   print("features", features);
 
   executor->set_batch_size(5);

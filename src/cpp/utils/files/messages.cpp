@@ -92,7 +92,7 @@ std::string as_binary(const Message& message) {
 
 std::string as_text(const Message& message) {
   std::string text;
-  protobuf::TextFormat::PrintToString(message, &text);
+  NBLA_REQUIRE(protobuf::TextFormat::PrintToString(message, &text), "it cannot be written as text");
   return text;
 }
 
