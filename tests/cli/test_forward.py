@@ -32,7 +32,10 @@ def test_the_manual_leads_from_images_to_predictions(cli):
             pixels = rng.randint(0, 150, (20 + index, 30, 3))
             pixels[..., label] += 100
             Image.fromarray(pixels.astype(np.uint8)).save(f"photos/{name}/{index}.jpg")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL))
+    found = re.findall(
+        r"```(\w+)\n(.*?)```", MANUAL.read_text("utf-8").split("## Without Python")[0], re.DOTALL
+    )
+    blocks = dict(found)
     Path("model.nntxt").write_text(blocks["protobuf"])
     commands = blocks["sh"].splitlines()
     assert len(commands) == 3

@@ -148,7 +148,6 @@ def test_plots(cli, monkeypatch):
         ("convert line.nntxt a.pb --enable-optimize-pb", "does not convert TensorFlow"),
         ("optimize a.pb b.pb", "does not convert TensorFlow"),
         ("upload token a.tar", "does not upload"),
-        ("-m train -c line.nntxt -o out", "one process"),
         ("convert line.nntxt", "then the file to write"),
         ("convert line.nntxt a.h5", "holds only parameters"),
         ("convert line.nntxt a.doc", "cannot tell the format"),

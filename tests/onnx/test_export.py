@@ -310,3 +310,11 @@ def test_a_deep_graph():
     for _ in range(1500):
         h = F.sin(h)
     same(exported({"x": x}, [h], dynamic_batch=False)(x=x.d)[0], value(h))
+
+
+@pytest.mark.parametrize("move", [F.identity, lambda x: x[:, :2], lambda x: F.reshape(x[:, 1:], (2, 2, 1))])
+def test_the_remainder_of_moved_integers_has_the_graphs_sign(move):
+    x = nn.Variable.from_numpy_array(np.array([[-7, 8, -9], [4, -5, 6]], np.int32))
+    moved = move(x)
+    y = F.mod2(moved, nn.Variable.from_numpy_array(np.full((1,) * moved.ndim, 4, np.int32)))
+    np.testing.assert_array_equal(exported({"x": x}, [y])(x=x.d)[0], value(y))

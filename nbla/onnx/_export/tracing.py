@@ -84,6 +84,8 @@ class _Tracer:
         g.seed = arguments.get("seed", -1)
         if kind == "VATNoise":  # An opaque op, of which the core has no outline.
             return g.translate(kind, inputs, arguments, [(function.outputs[0].shape, np.dtype(np.float32))])
+        if kind == "Mod2" and inputs[0] and self.was_moved(function.inputs[0]):
+            inputs = [g.number(inputs[0]), *inputs[1:]]
         results, updates = g.call(kind, inputs, arguments)
         if kind == "Dropout" and arguments["p"] > 0:
             self.training.append(g.origin)
@@ -94,6 +96,17 @@ class _Tracer:
                     self.training.append(g.origin)
                 self.tensors[target] = results[output]  # For the functions that follow.
         return results
+
+    def was_moved(self, x: Variable) -> bool:
+        """Integers that a slice or the like has moved stay integers here, but are floats in nbla's graph.
+
+        That shows only in the sign of a remainder.
+        """
+        while x.parent and x.parent.name in ("Reshape", "Identity", "Mod2") and x not in self.given:
+            x = x.parent.inputs[0]
+        if not x.parent or not x.parent.inputs or x in self.given or op_type(x.parent.name).internal:
+            return False
+        return any(self.read(source).dtype.kind == "i" for source in x.parent.inputs)
 
     def finish(self, result: Tensor, function: Function) -> Tensor:
         """Positions are uint64 in nbla, but few runtimes compute with that."""
