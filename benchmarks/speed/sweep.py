@@ -29,7 +29,7 @@ def measure(bench: Bench, workers: dict[str, Worker], case: Case) -> Times:
         timers = {
             e: functools.partial(w.call, "pass_seconds", name, ROUND_SECONDS) for e, w in workers.items()
         }
-        times[name] = in_turns(timers, min(bench.rounds, 3))
+        times[name] = in_turns(timers, bench.rounds)
     return times
 
 
