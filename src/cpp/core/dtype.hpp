@@ -6,6 +6,8 @@
 #include <string>
 #include <type_traits>
 
+#include "core/macros.hpp"
+
 namespace nbla::core {
 
 // IEEE binary16, for storage only.
@@ -13,7 +15,7 @@ class Half {
  public:
   Half() = default;
 
-  explicit Half(float value) {
+  NBLA_INLINE explicit Half(float value) {
     const uint32_t size = std::bit_cast<uint32_t>(value) & 0x7fffffff;
     uint32_t bits;
     if (size >= 0x47800000) {  // 65536 or more, or NaN
@@ -26,7 +28,7 @@ class Half {
     bits_ = static_cast<uint16_t>(bits | (std::bit_cast<uint32_t>(value) >> 16 & 0x8000));
   }
 
-  explicit operator float() const {
+  NBLA_INLINE explicit operator float() const {
     const uint32_t size = bits_ & 0x7fff;
     const uint32_t subnormal = std::bit_cast<uint32_t>(static_cast<float>(size) * 0x1p-24f);
     const uint32_t normal = (size << 13) + (size >= 0x7c00 ? 0x70000000 : 0x38000000);
@@ -83,7 +85,7 @@ inline bool is_floating(DType dtype) { return dtype >= DType::float16; }
 // As static_cast, but defined for every value: a float is truncated to 64 bits and then wraps, and one that
 // does not fit (or NaN) becomes the least int64, which every index check refuses.
 template <class To, class From>
-To convert(From value) {
+NBLA_INLINE To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
   } else if constexpr (std::is_same_v<From, Half> || std::is_same_v<To, Half>) {
