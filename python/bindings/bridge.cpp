@@ -181,7 +181,15 @@ void install_host() {
     if (!PyGILState_Check()) return print_warning(message);
     checked(PyErr_WarnEx(PyExc_RuntimeWarning, message, 1));
   };
-  set_host({unlock, lock, check_interrupt, warn});
+  constexpr auto log = [](const char* message) {
+    if (!PyGILState_Check()) return print_warning(message);
+    PyObject* const module = PyImport_ImportModule("nbla.logger");
+    PyObject* const logger = module ? PyObject_GetAttrString(module, "logger") : nullptr;
+    PyObject* const result = logger ? PyObject_CallMethod(logger, "warning", "s", message) : nullptr;
+    for (PyObject* const object : {result, logger, module}) Py_XDECREF(object);
+    checked(result ? 0 : -1);
+  };
+  set_host({unlock, lock, check_interrupt, warn, log});
 }
 
 PyObject* python_api_capsule(api::PythonApi& api) {

@@ -17,7 +17,7 @@ struct PythonError {};
 // Call inside a catch block. Sets the Python exception that matches the C++ one.
 void translate_exception();
 
-// Gives the core the GIL, Ctrl-C and warnings.
+// Gives the core the GIL, Ctrl-C, warnings and the log.
 void install_host();
 
 // Fills in the rest of `api`, which must live for good, and wraps it for other extension modules.

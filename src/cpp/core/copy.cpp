@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/device.hpp"
 #include "core/half_conversion.hpp"
 #include "core/integers.hpp"
 #include "core/loop_nest.hpp"
@@ -137,10 +138,7 @@ int row_loop(const LoopNest& nest, const LoopNest::Loop& columns) {
   return nest.loops.size() - 1;
 }
 
-}  // namespace
-
-void copy(const View& from, const View& to) {
-  if (to.shape.count() == 0) return;
+void copy_on_host(const View& from, const View& to) {
   const Layout* const arrays[] = {&from, &to};
   LoopNest nest(to.shape, to.order(), arrays, 2);
   const LoopNest::Loop columns = nest.take_innermost();
@@ -171,6 +169,45 @@ void copy(const View& from, const View& to) {
       copy_patch(patch, from.bytes() + offsets[0] * from_size, to.bytes() + offsets[1] * to_size);
     }
   });
+}
+
+// Whether the two hold the same bytes in the same places, with no gaps.
+bool are_alike(const View& a, const View& b) {
+  return a.dtype == b.dtype && a.shape == b.shape && a.is_dense() && b.is_dense_in(a.order());
+}
+
+// Between the host and a device, for views that are alike.
+void copy_bytes(const View& from, const View& to) {
+  const size_t bytes = to.shape.count() * size_of(to.dtype);
+  if (to.device) return to.device->upload(from.bytes(), to.bytes(), bytes);
+  from.device->download(from.bytes(), to.bytes(), bytes);
+}
+
+}  // namespace
+
+void copy(const View& from, const View& to) {
+  if (to.shape.count() == 0) return;
+  if (from.device == to.device) return to.device ? to.device->copy(from, to) : copy_on_host(from, to);
+  if ((!from.device || !to.device) && are_alike(from, to)) return copy_bytes(from, to);
+  copy(transferred(from, to.device), to);
+}
+
+Tensor transferred(const View& from, Device* device) {
+  if (from.device && device) return transferred(transferred(from, nullptr), device);
+  View distinct = from;
+  for (int axis = 0; axis < from.shape.ndim(); ++axis) {
+    if (from.strides[axis] == 0 && from.shape[axis] > 1) distinct.shape[axis] = 1;
+  }
+  const Layout dense = Layout::dense(distinct.shape, distinct.order());
+  const Tensor result = Tensor::empty(dense, from.dtype, device);
+  if (are_alike(distinct, result)) {
+    copy(distinct, result);
+  } else {
+    const Tensor gathered = Tensor::empty(dense, from.dtype, from.device);
+    copy(distinct, gathered);
+    copy(gathered, result);
+  }
+  return result.with(result.broadcast_to(from.shape));
 }
 
 void fill(const View& to, double value) {

@@ -20,6 +20,8 @@ void check_interrupt() {
 
 void warn(const std::string& message) { (host.warn ? host.warn : print_warning)(message.c_str()); }
 
+void log_warning(const std::string& message) { (host.log ? host.log : print_warning)(message.c_str()); }
+
 void print_warning(const char* message) { std::fprintf(stderr, "nbla: warning: %s\n", message); }
 
 KernelScope::KernelScope(int64_t elements) : caller_mode_(float_mode()) {

@@ -14,12 +14,14 @@ struct Host {
   void (*lock)(void* token) = nullptr;
   void (*check_interrupt)() = nullptr;          // throws if the user wants to stop
   void (*warn)(const char* message) = nullptr;  // may throw
+  void (*log)(const char* message) = nullptr;
 };
 void set_host(const Host& host);
 
 void check_interrupt();
 void warn(const std::string& message);
-void print_warning(const char* message);  // what `warn` does without a host
+void log_warning(const std::string& message);  // for what is slow rather than wrong
+void print_warning(const char* message);       // what both do without a host
 
 // The stretch in which kernels run. Subnormals are flushed to zero, since arithmetic on them is slow enough
 // to stall a converging model. The host's lock is released if the kernels touch many elements.

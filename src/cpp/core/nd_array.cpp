@@ -46,13 +46,14 @@ Tensor NdArray::window_of(const Tensor& whole) const {
 }
 
 // The rest of the buffer must keep its values, so its dtype changes only from integers to floats.
-Tensor NdArray::writable_window(DType written) {
-  return modify(is_floating(written) && !is_floating(dtype()) ? written : dtype());
+Tensor NdArray::writable_window(DType written, Device* device) {
+  return modify(is_floating(written) && !is_floating(dtype()) ? written : dtype(), true, device);
 }
 
-Tensor NdArray::read(DType dtype) const {
-  if (!is_window_) return buffer_->read(shape_, dtype);
-  return window_of(buffer_->read({buffer_->count()}, buffer_->dtype())).copy(iota(shape_.ndim()), dtype);
+Tensor NdArray::read(DType dtype, Device* device) const {
+  if (!is_window_) return buffer_->read(shape_, dtype, device);
+  const Tensor whole = buffer_->read({buffer_->count()}, buffer_->dtype(), buffer_->device());
+  return window_of(whole).copy(iota(shape_.ndim()), dtype).on(device);
 }
 
 void NdArray::assign(Tensor tensor) {
@@ -60,16 +61,16 @@ void NdArray::assign(Tensor tensor) {
   NBLA_REQUIRE(tensor.shape.count() == shape_.count(), "an array of shape {} cannot take shape {}", shape_,
                tensor.shape);
   const Tensor source = tensor.stable().reshaped(shape_);
-  copy(source, writable_window(source.dtype));
+  copy(source, writable_window(source.dtype, buffer_->exposed() ? nullptr : source.device));
 }
 
-Tensor NdArray::modify(DType dtype, bool contiguous) {
-  if (!is_window_) return buffer_->modify(shape_, dtype, contiguous);
-  return window_of(buffer_->modify({buffer_->count()}, dtype));
+Tensor NdArray::modify(DType dtype, bool contiguous, Device* device) {
+  if (!is_window_) return buffer_->modify(shape_, dtype, contiguous, device);
+  return window_of(buffer_->modify({buffer_->count()}, dtype, true, device));
 }
 
 Tensor NdArray::overwrite(DType dtype) {
-  return is_window_ ? writable_window(dtype) : buffer_->overwrite(shape_, dtype);
+  return is_window_ ? writable_window(dtype, nullptr) : buffer_->overwrite(shape_, dtype);
 }
 
 std::unique_ptr<Exposure> NdArray::expose(DType dtype) {
@@ -115,7 +116,9 @@ const Array* NdArray::get(dtypes dtype, const Context&) {
   return &array;
 }
 
-void NdArray::fill(double value) { is_window_ ? core::fill(modify(dtype()), value) : buffer_->fill(value); }
+void NdArray::fill(double value) {
+  is_window_ ? core::fill(modify(dtype(), true, buffer_->device()), value) : buffer_->fill(value);
+}
 
 void NdArray::zero() { is_window_ ? fill(0) : buffer_->zero(); }
 

@@ -35,9 +35,9 @@ class NdArray {
   NdArrayPtr narrow(int64_t axis, int64_t start, int64_t length) const;
 
   core::Tensor read() const { return read(dtype()); }
-  core::Tensor read(core::DType dtype) const;
+  core::Tensor read(core::DType dtype, core::Device* device = nullptr) const;
   void assign(core::Tensor tensor);
-  core::Tensor modify(core::DType dtype, bool contiguous = true);
+  core::Tensor modify(core::DType dtype, bool contiguous = true, core::Device* device = nullptr);
   core::Tensor overwrite(core::DType dtype);
   std::unique_ptr<core::Exposure> expose(core::DType dtype);
 
@@ -53,7 +53,7 @@ class NdArray {
 
  private:
   core::Tensor window_of(const core::Tensor& whole) const;
-  core::Tensor writable_window(core::DType written);
+  core::Tensor writable_window(core::DType written, core::Device* device);
   Array& raw_array(core::DType dtype);
 
   core::Shape shape_;

@@ -1,7 +1,9 @@
 #include "core/storage.hpp"
 
+#include <algorithm>
 #include <new>
 
+#include "core/device.hpp"
 #include "core/integers.hpp"
 
 namespace nbla::core {
@@ -10,8 +12,13 @@ Storage::Header* Storage::new_header(size_t trailing_bytes) {
   return new (::operator new(sizeof(Header) + trailing_bytes)) Header;
 }
 
-Storage::Storage(size_t bytes) {
-  if (bytes < least_cached_block) {
+Storage::Storage(size_t bytes, Device* device) {
+  if (device) {
+    void* const memory = device->allocate(std::max<size_t>(bytes, 1));
+    header_ = new_header(0);
+    header_->device = device;
+    header_->memory = memory;
+  } else if (bytes < least_cached_block) {
     header_ = new_header(bytes + memory_alignment);
     char* const behind = reinterpret_cast<char*>(header_ + 1);
     header_->memory = behind + -reinterpret_cast<uintptr_t>(behind) % memory_alignment;
@@ -32,6 +39,7 @@ Storage::Storage(void* memory, size_t bytes, std::function<void()> release) : he
 }
 
 void Storage::destroy() {
+  if (header_->device) header_->device->free(header_->memory);
   if (header_->block.memory) free_block(header_->block);
   if (header_->release) header_->release();
   header_->~Header();

@@ -8,14 +8,16 @@
 
 namespace nbla::core {
 
-// Shared ownership of raw memory.
+class Device;
+
+// Shared ownership of raw memory, the host's or a device's.
 //
 // Storage is written only by its sole owner, so whoever holds it can rely on its contents. The exception is
 // exposed storage, which code outside the library (a NumPy view, say) may look at or write at any time.
 class Storage {
  public:
   Storage() = default;
-  explicit Storage(size_t bytes);
+  explicit Storage(size_t bytes, Device* device = nullptr);
   // Somebody else's memory, exposed for good. `release` runs when the last owner lets go.
   Storage(void* memory, size_t bytes, std::function<void()> release);
 
@@ -35,6 +37,7 @@ class Storage {
   bool operator==(const Storage&) const = default;
   void* memory() const { return header_->memory; }
   size_t bytes() const { return header_->bytes; }
+  Device* device() const { return header_->device; }
 
   bool shared() const { return header_->owners.load(std::memory_order_acquire) > 1; }
   bool exposed() const { return header_ && header_->exposures > 0; }
@@ -53,7 +56,8 @@ class Storage {
     std::atomic<int> exposures{0};
     void* memory = nullptr;
     size_t bytes = 0;
-    Block block;  // where the memory is not right behind this header
+    Device* device = nullptr;
+    Block block;  // where the host's memory is not right behind this header
     std::function<void()> release;
   };
 

@@ -26,6 +26,11 @@ bool overlap(const Storage& a, const Storage& b) {
   return start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
 }
 
+// The narrower dtype is the one that crosses between devices.
+Tensor represented(const Tensor& tensor, DType dtype, Device* device) {
+  return size_of(dtype) < size_of(tensor.dtype) ? tensor.as(dtype).on(device) : tensor.on(device).as(dtype);
+}
+
 }  // namespace
 
 Moment core::now() { return write_clock.load(std::memory_order_relaxed); }
@@ -60,11 +65,12 @@ void SyncedArray::store(Tensor tensor) {
   tensor_ = std::move(tensor);
 }
 
-bool SyncedArray::writable_as(DType dtype) const {
-  return state_ == State::stored && dtype_ == dtype && (exposed() || !tensor_.storage.shared());
+bool SyncedArray::writable_as(DType dtype, Device* device) const {
+  return state_ == State::stored && dtype_ == dtype && tensor_.device == device &&
+         (exposed() || !tensor_.storage.shared());
 }
 
-Tensor SyncedArray::read(const Shape& shape, DType dtype) {
+Tensor SyncedArray::read(const Shape& shape, DType dtype, Device* device) {
   NBLA_REQUIRE(shape.count() == count_, "an array of {} elements cannot be read with shape {}", count_,
                shape);
   if (state_ == State::deferred) std::shared_ptr(recipe_)->materialize();
@@ -77,19 +83,21 @@ Tensor SyncedArray::read(const Shape& shape, DType dtype) {
   if (state_ != State::stored) {
     const double value =
         visit_dtype(dtype_, [&]<class T>(T) { return convert<double>(convert<T>(fill_value_)); });
-    return Tensor::filled(shape, dtype, value);
+    return Tensor::filled(shape, dtype, value).on(device);
   }
-  if (dtype == dtype_) return tensor_.reshaped(shape);
+  if (dtype == dtype_ && device == tensor_.device) return tensor_.reshaped(shape);
   // Keeping a conversion would undo what float16 saves.
-  if (exposed() || dtype_ == DType::float16) return tensor_.as(dtype).reshaped(shape);
-  return converted(dtype).reshaped(shape);
+  if (exposed() || dtype_ == DType::float16) return represented(tensor_, dtype, device).reshaped(shape);
+  return converted(dtype, device).reshaped(shape);
 }
 
 // Several threads may be reading. None holds the lock while it converts.
-Tensor SyncedArray::converted(DType dtype) {
+Tensor SyncedArray::converted(DType dtype, Device* device) {
   static std::mutex mutex;
-  if (const std::lock_guard lock(mutex); converted_ && converted_->dtype == dtype) return *converted_;
-  Tensor result = tensor_.as(dtype);
+  if (const std::lock_guard lock(mutex);
+      converted_ && converted_->dtype == dtype && converted_->device == device)
+    return *converted_;
+  Tensor result = represented(tensor_, dtype, device);
   const std::lock_guard lock(mutex);
   converted_ = std::make_unique<Tensor>(result);
   return result;
@@ -115,11 +123,11 @@ void SyncedArray::assign(Tensor tensor) {
   touch();
 }
 
-Tensor SyncedArray::modify(const Shape& shape, DType dtype, bool contiguous) {
+Tensor SyncedArray::modify(const Shape& shape, DType dtype, bool contiguous, Device* device) {
   const bool usable =
-      writable_as(dtype) && (tensor_.is_contiguous() || (!contiguous && tensor_.shape == shape));
+      writable_as(dtype, device) && (tensor_.is_contiguous() || (!contiguous && tensor_.shape == shape));
   if (!usable) {
-    const Tensor old = read(shape, dtype_);
+    const Tensor old = read(shape, dtype_, device);
     store(old.copy(contiguous ? iota(shape.ndim()) : old.order(), dtype));
   }
   touch();

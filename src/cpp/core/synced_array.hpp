@@ -44,8 +44,9 @@ class Exposure {
 
 }  // namespace core
 
-// A buffer: a number of elements with one authoritative representation (dtype and layout), which writers
-// choose and readers never change. Aliases may see it under different shapes, so each access names its own.
+// A buffer: a number of elements with one authoritative representation (device, dtype and layout), which
+// writers choose and readers never change. Aliases may see it under different shapes, so each access names
+// its own.
 //
 // Tensors that were read stay as they are: writing to shared storage copies it first. Any number of
 // threads may read an array while none writes it.
@@ -55,14 +56,18 @@ class SyncedArray {
 
   int64_t count() const { return count_; }
   core::DType dtype() const { return dtype_; }
+  // Where the contents are. What is lazy or exposed is on the host.
+  core::Device* device() const { return state_ == State::stored ? tensor_.device : nullptr; }
 
   // In whatever layout the array has. An array that holds nothing reads as zeros; a cleared one warns, too.
-  core::Tensor read(const core::Shape& shape, core::DType dtype);
+  core::Tensor read(const core::Shape& shape, core::DType dtype, core::Device* device = nullptr);
 
   // Replaces the contents, without a copy if `tensor` is all of its storage.
   void assign(core::Tensor tensor);
-  // For writing in place: dense, of `dtype`, and in logical order if `contiguous`.
-  core::Tensor modify(const core::Shape& shape, core::DType dtype, bool contiguous = true);
+  // For writing in place: dense, of `dtype`, and in logical order if `contiguous`. Moving an exposed
+  // array to a device leaves its views behind.
+  core::Tensor modify(const core::Shape& shape, core::DType dtype, bool contiguous = true,
+                      core::Device* device = nullptr);
   // As `modify`, but the caller will write every element.
   core::Tensor overwrite(const core::Shape& shape, core::DType dtype);
   // The contents as they are, but in logical order and in memory that later writes go to. This is no write.
@@ -103,8 +108,8 @@ class SyncedArray {
 
   void become(State state);
   void store(core::Tensor tensor);
-  bool writable_as(core::DType dtype) const;
-  core::Tensor converted(core::DType dtype);
+  bool writable_as(core::DType dtype, core::Device* device = nullptr) const;
+  core::Tensor converted(core::DType dtype, core::Device* device);
 
   int64_t count_;
   State state_ = State::unwritten;
@@ -112,7 +117,7 @@ class SyncedArray {
   core::Moment written_at_ = 0;
   double fill_value_ = 0;
   core::Tensor tensor_;
-  std::unique_ptr<core::Tensor> converted_;  // the last conversion to another dtype
+  std::unique_ptr<core::Tensor> converted_;  // the last conversion to another dtype or device
   std::shared_ptr<core::Recipe> recipe_;
 };
 

@@ -4,8 +4,8 @@
 
 namespace nbla::core {
 
-Tensor Tensor::empty(Layout layout, DType dtype) {
-  Storage storage(layout.shape.count() * size_of(dtype));
+Tensor Tensor::empty(Layout layout, DType dtype, Device* device) {
+  Storage storage(layout.shape.count() * size_of(dtype), device);
   return {std::move(layout), dtype, std::move(storage)};
 }
 
@@ -16,10 +16,12 @@ Tensor Tensor::filled(const Shape& shape, DType dtype, double value) {
 }
 
 Tensor Tensor::copy(const AxisOrder& order, DType type) const {
-  Tensor result = empty(dense(shape, order), type);
+  Tensor result = empty(dense(shape, order), type, device);
   core::copy(*this, result);
   return result;
 }
+
+Tensor Tensor::on(Device* other) const { return other == device ? *this : transferred(*this, other); }
 
 Tensor Tensor::as(DType type) const { return type == dtype ? *this : copy(order(), type); }
 

@@ -18,9 +18,11 @@ struct TensorType {
 struct View : Layout {
   DType dtype = DType::float32;
   void* base = nullptr;
+  Device* device = nullptr;  // whose memory it is
 
   View() = default;
-  View(Layout layout, DType type, void* memory) : Layout(std::move(layout)), dtype(type), base(memory) {}
+  View(Layout layout, DType type, void* memory, Device* place = nullptr)
+      : Layout(std::move(layout)), dtype(type), base(memory), device(place) {}
 
   // The element at index (0, 0, ...).
   template <class T = float>
@@ -29,7 +31,7 @@ struct View : Layout {
   }
   char* bytes() const { return static_cast<char*>(base) + offset * size_of(dtype); }
 
-  View with(Layout layout) const { return {std::move(layout), dtype, base}; }
+  View with(Layout layout) const { return {std::move(layout), dtype, base, device}; }
 };
 
 // A view that keeps its memory alive. Copies share the elements; see Storage for who may write them.
@@ -38,17 +40,18 @@ struct Tensor : View {
 
   Tensor() = default;
   Tensor(Layout layout, DType type, Storage owner)
-      : View(std::move(layout), type, owner.memory()), storage(std::move(owner)) {}
+      : View(std::move(layout), type, owner.memory(), owner.device()), storage(std::move(owner)) {}
 
   // New memory, not yet written. `layout` must be dense.
-  static Tensor empty(Layout layout, DType dtype);
+  static Tensor empty(Layout layout, DType dtype, Device* device = nullptr);
   // One element, broadcast.
   static Tensor filled(const Shape& shape, DType dtype, double value);
 
   explicit operator bool() const { return static_cast<bool>(storage); }
   Tensor with(Layout layout) const { return {std::move(layout), dtype, storage}; }
 
-  // Each of these copies only if it must.
+  // Each of these copies only if it must. All but `on` stay on the tensor's device.
+  Tensor on(Device* other) const;
   Tensor as(DType type) const;
   Tensor contiguous() const;
   Tensor reshaped(const Shape& other) const;

@@ -9,12 +9,14 @@ namespace {
 
 class Interpreter final : public Machine {
  public:
-  Values apply(const OpPtr& op, const Values& inputs) override { return run_now(op, inputs); }
+  explicit Interpreter(const CgFunction& node) : target_(node.target()) {}
+
+  Values apply(const OpPtr& op, const Values& inputs) override { return run_now(op, inputs, target_); }
   bool eager() const override { return true; }
 
   Value load(ArrayOf array, std::optional<DType> dtype) override {
     const NdArrayPtr held = array.get();
-    return to_value(held->read(dtype.value_or(held->dtype())));
+    return to_value(held->read(dtype.value_or(held->dtype()), target_.device));
   }
   void store(ArrayOf array, const Value& value) override { array.get()->assign(to_tensor(value)); }
   void add(ArrayOf array, const Value& value, DType dtype) override {
@@ -23,6 +25,7 @@ class Interpreter final : public Machine {
   void zero(ArrayOf array) override { array.get()->zero(); }
 
  private:
+  Target target_;
   const Scope scope_{*this};
 };
 
@@ -108,7 +111,7 @@ void compute_again(const CgFunction& node) {
       "backward needs the result of {}, which was cleared and cannot be computed again as it was. Run "
       "forward first, with clear_no_need_grad=True rather than clear_buffer=True.",
       node.op()->label());
-  Interpreter machine;
+  Interpreter machine(node);
   const Values outputs = evaluate_node(node, machine);
   for (int i = 0; i < node.output_count(); ++i) {
     if (is_cleared(*node.output_slot(i)))
@@ -120,16 +123,17 @@ void compute_again(const CgFunction& node) {
 
 void add_to(NdArray& array, Tensor value, DType dtype) {
   if (array.buffer()->holds_nothing()) return array.assign(value.as(dtype));
-  EagerBuilder builder;
+  EagerBuilder builder({as_accelerator(value.device)});
   const Builder::Scope scope(builder);
-  array.assign(to_tensor(to_value(array.read(DType::float32)) + to_value(std::move(value))).as(dtype));
+  const Value held = to_value(array.read(DType::float32, value.device));
+  array.assign(to_tensor(held + to_value(std::move(value))).as(dtype));
 }
 
 void interpret_forward(CgFunction& node, bool repeat) {
   if (node.opaque()) return forward_opaque(node);
   blaming(node.op()->info().function_name, [&] {
     if (node.op()->kind() == Op::Kind::value_shaped) return node.compute_shaped();
-    Interpreter machine;
+    Interpreter machine(node);
     forward_node(node, machine, repeat);
   });
 }
@@ -137,7 +141,7 @@ void interpret_forward(CgFunction& node, bool repeat) {
 void interpret_backward(const Schedule& schedule, int task) {
   check_shapes(schedule, task);  // a hook or a host's op may have changed one
   if (schedule.node(task).opaque()) return backward_opaque(schedule, task);
-  Interpreter machine;
+  Interpreter machine(schedule.node(task));
   blaming(schedule.node(task).op()->info().function_name, [&] { backward_task(schedule, task, machine); });
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "graph/devices.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/seed.hpp"
 
@@ -88,7 +89,10 @@ bool CgFunction::take_over(const CgFunction& earlier) {
 }
 
 CgFunction::CgFunction(OpPtr op, Variables inputs, const NodeOptions& options)
-    : op_(std::move(op)), context_(options.context), derived_(options.derived) {
+    : op_(std::move(op)),
+      context_(options.context),
+      target_{device_for(*context_), context_->is_half()},
+      derived_(options.derived) {
   const OpInfo& info = op_->info();
   owns_key_ = info.random && !derived_;
   if (owns_key_) {
@@ -240,6 +244,7 @@ void CgFunction::set_output_shapes(const Types& types) {
 }
 
 void CgFunction::compute_shaped() {
+  if (target_.device) note_fallback(*op_, *target_.device);
   ValueShapedOp::Tensors inputs;
   for (int i = 0; i < input_count(); ++i) {
     const NdArray* x = input(i) ? input(i)->variable()->data().get() : nullptr;
@@ -247,7 +252,7 @@ void CgFunction::compute_shaped() {
   }
   ValueShapedOp::Tensors results = static_cast<const ValueShapedOp&>(*op_).compute(inputs);
   for (Tensor& result : results) {
-    if (context_->is_half() && result.dtype == DType::float32) result = result.as(DType::float16);
+    if (target_.half && result.dtype == DType::float32) result = result.as(DType::float16);
   }
   Types types;
   for (const Tensor& result : results) types.push_back({result.shape, result.dtype});
@@ -286,7 +291,7 @@ std::optional<DType> CgFunction::input_dtype(int index) const {
 
 Values CgFunction::evaluate(Values inputs) const {
   Values outputs = emit_all(op_, std::move(inputs));
-  for (int i = 0; i < visible_outputs_ && context_->is_half() && !op_->info().keeps_dtype; ++i) {
+  for (int i = 0; i < visible_outputs_ && target_.half && !op_->info().keeps_dtype; ++i) {
     if (outputs[i].dtype() == DType::float32) outputs[i] = cast(outputs[i], DType::float16);
   }
   return outputs;

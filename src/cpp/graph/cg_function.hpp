@@ -4,6 +4,7 @@
 #include "core/random_stream.hpp"
 #include "graph/cg_variable.hpp"
 #include "graph/opaque_op.hpp"
+#include "ops/base/accelerator.hpp"
 
 namespace nbla {
 
@@ -49,6 +50,7 @@ class CgFunction : public std::enable_shared_from_this<CgFunction> {
 
   const ops::OpPtr& op() const { return op_; }
   const ContextPtr& context() const { return context_; }
+  ops::Target target() const { return target_; }
   const graph::OpaqueOp* opaque() const;
 
   // These four are for C++ programs, and are defined with the rest of their API. What is made from a Function
@@ -91,9 +93,7 @@ class CgFunction : public std::enable_shared_from_this<CgFunction> {
 
   // The dtype that an input is converted to, if any.
   std::optional<core::DType> input_dtype(int index) const;
-  core::DType storage_dtype() const {
-    return context_->is_half() ? core::DType::float16 : core::DType::float32;
-  }
+  core::DType storage_dtype() const { return target_.half ? core::DType::float16 : core::DType::float32; }
   // Emits the op, and gives every output as it is to be stored.
   ops::Values evaluate(ops::Values inputs) const;
   // For a value-shaped op: runs it, and gives the outputs their shapes and values.
@@ -128,6 +128,7 @@ class CgFunction : public std::enable_shared_from_this<CgFunction> {
 
   ops::OpPtr op_;
   ContextPtr context_;
+  ops::Target target_;
   std::vector<graph::Use> uses_;
   ops::Flags inactive_;
   core::SmallVector<Output, 1> outputs_;

@@ -6,20 +6,22 @@ namespace {
 struct Pass {
   const char* name;
   void (*rewrite)(Program&);  // null for those that are part of making the calls
+  bool host_only = false;     // it makes steps that are shaped for the CPU's kernels and caches
 };
 
+constexpr bool host_only = true;
 constexpr Pass passes[] = {{"constants", fold_constants},
                            {"simplify", simplify},
                            {"activations", recognize_activations},
                            {"layer_normalization", recognize_layer_normalization},
-                           {"attention", fuse_attention},
+                           {"attention", fuse_attention, host_only},
                            {"weight_gradients", merge_weight_gradients},
-                           {"slice_gradients", merge_slice_gradients},
+                           {"slice_gradients", merge_slice_gradients, host_only},
                            {"sink_views", sink_views},
-                           {"fold_normalization", fold_normalization},
-                           {"epilogues", fuse_epilogues},
-                           {"pack_weights", pack_weights},
-                           {"separable", fuse_separable},
+                           {"fold_normalization", fold_normalization, host_only},
+                           {"epilogues", fuse_epilogues, host_only},
+                           {"pack_weights", pack_weights, host_only},
+                           {"separable", fuse_separable, host_only},
                            {"recompute", recompute_values},
                            {"chains", fuse_chains},
                            {"layouts", nullptr},
@@ -60,7 +62,7 @@ std::vector<std::string> pass_names() {
 void compile_program(Program& program, Plan& plan) {
   remove_dead_code(program);
   for (const Pass& pass : passes) {
-    if (!pass.rewrite || !is_enabled(pass.name, plan.options)) continue;
+    if (!pass.rewrite || !is_enabled(pass.name, plan.options) || (pass.host_only && program.device)) continue;
     pass.rewrite(program);
     remove_dead_code(program);
   }

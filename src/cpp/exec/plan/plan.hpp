@@ -54,6 +54,7 @@ struct Options {
 
 struct Plan {
   Options options;
+  Accelerator* device = nullptr;  // of all its buffers
   std::vector<Stage> stages;
   std::unordered_map<int, Operand> ports;  // where the values of loads and writes are
   std::vector<KernelCall> calls;

@@ -86,7 +86,7 @@ Rewriter::Rewriter(Program& program) : program_(program), renamed_(program.types
 }
 
 void Rewriter::stand_in_for(const Step& step) {
-  recorder_.model = {nullptr, {}, {}, step.stage, step.owner, step.recompute};
+  recorder_.model = {nullptr, {}, {}, step.stage, step.owner, step.recompute, step.half};
 }
 
 void Rewriter::keep(Step step) {
@@ -130,7 +130,7 @@ std::vector<Step> steps_for(const std::vector<Step>& steps, std::span<const int>
 }
 
 std::vector<Tensor> evaluate(const std::vector<Step>& steps, std::unordered_map<int, Tensor> known,
-                             std::span<const int> results) {
+                             std::span<const int> results, Accelerator* device) {
   std::unordered_map<int, int> reads_left;
   for (const Step& step : steps) {
     for (const int input : step.inputs) ++reads_left[input];
@@ -143,7 +143,7 @@ std::vector<Tensor> evaluate(const std::vector<Step>& steps, std::unordered_map<
       inputs.push_back(input == none ? Value() : to_value(known.at(input)));
       if (--reads_left[input] == 0) known.erase(input);
     }
-    const Values outputs = blaming(step.owner, [&] { return run_now(step.op, inputs); });
+    const Values outputs = blaming(step.owner, [&] { return run_now(step.op, inputs, {device, step.half}); });
     for (int i = 0; i < outputs.size(); ++i) known[step.outputs[i]] = to_tensor(outputs[i]);
   }
   std::vector<Tensor> tensors;

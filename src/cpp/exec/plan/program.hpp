@@ -18,6 +18,7 @@ struct Step {
   int stage = 0;
   const char* owner = "";  // the function that errors are blamed on
   bool recompute = false;  // the program asked for its results not to be kept
+  bool half = false;       // as in Target
 };
 
 struct Derivation;
@@ -66,6 +67,7 @@ struct Program {
   std::unordered_map<int, Tensor> constants;
   std::vector<Step> steps;  // in order, stage after stage
   std::vector<Stage> stages;
+  Accelerator* device = nullptr;  // where all the steps run
 
   int add_value(TensorType type) {
     types.push_back(std::move(type));
@@ -113,7 +115,7 @@ class StepRecorder {
   Value value(int id) const;
   static int id(const Value& value);
 
-  // New steps take their stage, owner and recompute flag from this.
+  // New steps take their stage, owner and flags from this.
   Step model;
 
  private:
@@ -156,6 +158,6 @@ std::vector<Step> steps_for(const std::vector<Step>& steps, std::span<const int>
 
 // Runs steps one by one, as the interpreter would. `known` holds their inputs; gives `results`.
 std::vector<Tensor> evaluate(const std::vector<Step>& steps, std::unordered_map<int, Tensor> known,
-                             std::span<const int> results);
+                             std::span<const int> results, Accelerator* device = nullptr);
 
 }  // namespace nbla::exec::plan

@@ -25,9 +25,10 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
 
 Report report(const CgVariablePtr& root, Clearing clearing, bool timed) {
   const Draft draft = draft_plan(root, clearing);
-  NBLA_REQUIRE(draft.plan,
-               "this graph is always interpreted: it has a shape that depends on values, a narrowed "
-               "array, or a PythonFunction whose result is passed on in its own dtype");
+  NBLA_REQUIRE(
+      draft.plan,
+      "this graph is always interpreted: it has a shape that depends on values, a narrowed "
+      "array, functions on several devices, or a PythonFunction whose result is passed on in its own dtype");
   const Plan& plan = *draft.plan;
   const auto measure = [&] {
     return Run(draft.plan).measure(&draft.forward, draft.backward ? &*draft.backward : nullptr);

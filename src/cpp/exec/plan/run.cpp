@@ -12,12 +12,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // A host's op may have changed anything since the schedule was made.
-Tensor read(const Load& load, const Schedule& schedule) {
+Tensor read(const Load& load, const Schedule& schedule, Device* device) {
   const NdArrayPtr array = schedule.array(load.place);
   NBLA_REQUIRE(array->shape() == load.type.shape,
                "a variable's shape changed from {} to {} while its graph ran", load.type.shape,
                array->shape());
-  return array->read(load.type.dtype);
+  return array->read(load.type.dtype, device);
 }
 
 // A plan's calls hold the pointers of the run that is using it.
@@ -49,7 +49,7 @@ Run::Run(std::shared_ptr<Plan> plan)
 }
 
 void Run::allocate_arena() {
-  arena_ = Storage(plan_->arena_bytes);
+  arena_ = Storage(plan_->arena_bytes, plan_->device);
   for (size_t i = 0; i < memory_.size(); ++i) {
     const Buffer& buffer = plan_->buffers[i];
     if (buffer.kind == Buffer::Kind::arena) memory_[i] = static_cast<char*>(arena_.memory()) + buffer.offset;
@@ -138,7 +138,7 @@ void Run::load(int stage, const Schedule& schedule) {
   }
   if (plan_->deferred.empty() || measuring_) return;
   for (const Load& load : plan_->replay_loads[stage])
-    replay_inputs_.emplace_back(load.value, read(load, schedule).stable());
+    replay_inputs_.emplace_back(load.value, read(load, schedule, plan_->device).stable());
 }
 
 Tensor Run::fetch(const Load& load, const Schedule& schedule) {
@@ -146,8 +146,8 @@ Tensor Run::fetch(const Load& load, const Schedule& schedule) {
   // A measurement stores nothing, so what its later stages read may not be there.
   const SyncedArray& buffer = *schedule.array(load.place)->buffer();
   if (measuring_ && (buffer.cleared() || buffer.recipe()))
-    return Tensor::filled(load.type.shape, load.type.dtype, 0);
-  return read(load, schedule);
+    return Tensor::filled(load.type.shape, load.type.dtype, 0).on(plan_->device);
+  return read(load, schedule, plan_->device);
 }
 
 Tensor Run::derive(const Load& load, const Schedule& schedule) {
@@ -164,7 +164,7 @@ Tensor Run::derive(const Load& load, const Schedule& schedule) {
   kept.result = nullptr;
   const auto compute = [&] {
     std::unordered_map<int, Tensor> known = derivation.constants;
-    for (const Load& source : derivation.sources) known[source.value] = read(source, schedule);
+    for (const Load& source : derivation.sources) known[source.value] = read(source, schedule, nullptr);
     return evaluate(derivation.steps, std::move(known), {&derivation.result, 1})[0].contiguous();
   };
   kept.result = trusted ? shared_result(derivation, kept.written_at, compute)
@@ -200,7 +200,7 @@ void KernelCall::run(std::span<char* const> memory) {
 void Run::run_call(KernelCall& call) {
   for (const int output : call.outputs) {
     if (plan_->buffers[output].kind != Buffer::Kind::separate) continue;
-    held_[output] = Storage(plan_->buffers[output].bytes);
+    held_[output] = Storage(plan_->buffers[output].bytes, plan_->device);
     memory_[output] = static_cast<char*>(held_[output].memory());
   }
   call.run(memory_);
@@ -254,7 +254,7 @@ void Run::materialize() {
   std::vector<int> results;
   for (const Deferred& array : plan_->deferred) results.push_back(array.value);
   const std::vector<Tensor> values =
-      evaluate(plan_->replay_steps, {replay_inputs_.begin(), replay_inputs_.end()}, results);
+      evaluate(plan_->replay_steps, {replay_inputs_.begin(), replay_inputs_.end()}, results, plan_->device);
   for (size_t i = 0; i < deferred_.size(); ++i) {
     const SyncedArrayPtr buffer = deferred_[i].lock();
     if (buffer && buffer->recipe().get() == this) buffer->restore(values[i]);
@@ -273,6 +273,7 @@ std::vector<Run::Measurement> Run::measure(const Schedule* forward, const Schedu
       AlgorithmLog log;
       const Clock::time_point start = Clock::now();
       run_call(plan_->calls[next_call_]);
+      if (plan_->device) plan_->device->synchronize();
       measurements.push_back({std::chrono::duration<double>(Clock::now() - start).count(), log.names});
     }
   }

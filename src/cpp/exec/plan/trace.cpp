@@ -155,10 +155,18 @@ class Tracer final : public Machine {
     const CgFunction& node = schedule_->node(task);
     if (node.op()->kind() == Op::Kind::value_shaped && !stage().backward) throw Unplannable();
     if (node.opaque()) return call_out(task);
+    if (!node.is_alias()) run_on(node.target());
     recorder_.model.owner = node.op()->info().function_name;
     recorder_.model.recompute = !stage().backward && schedule_->output(task, 0).recompute;
     blaming(recorder_.model.owner,
             [&] { stage().backward ? backward_task(*schedule_, task, *this) : forward_node(node, *this); });
+  }
+
+  // A plan has one arena, so all its steps run in one place.
+  void run_on(Target target) {
+    if (std::exchange(has_target_, true) && trace_.program.device != target.device) throw Unplannable();
+    trace_.program.device = target.device;
+    recorder_.model.half = target.half;
   }
 
   void call_out(int task) {
@@ -214,6 +222,7 @@ class Tracer final : public Machine {
   StepRecorder recorder_{trace_.program, trace_.program.steps};
   const Schedule* schedule_ = nullptr;
   int first_stage_ = 0;
+  bool has_target_ = false;
   PointerIndex numbers_;
   std::deque<Contents> buffers_;
   std::vector<int> touched_;

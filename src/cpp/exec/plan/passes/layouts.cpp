@@ -1,3 +1,4 @@
+#include "exec/plan/on_host.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "schema/shape.hpp"
 
@@ -13,8 +14,11 @@ class LayoutAssignment {
 
   void run() {
     plan_.stages = program_.stages;
-    for (const auto& [value, tensor] : program_.constants) {
-      operands_[value] = {plan_.add_buffer(Buffer::Kind::constant, 0), View(tensor, tensor.dtype, nullptr)};
+    plan_.device = program_.device;
+    for (const auto& [value, constant] : program_.constants) {
+      const Tensor tensor = constant.on(plan_.device);
+      operands_[value] = {plan_.add_buffer(Buffer::Kind::constant, 0),
+                          View(tensor, tensor.dtype, nullptr, plan_.device)};
       plan_.constants[operands_[value].buffer] = tensor;
     }
     auto step = program_.steps.begin();
@@ -34,7 +38,16 @@ class LayoutAssignment {
  private:
   Operand new_operand(Buffer::Kind kind, Layout layout, DType dtype) {
     const int64_t bytes = layout.shape.count() * size_of(dtype);
-    return {plan_.add_buffer(kind, bytes), View(std::move(layout), dtype, nullptr)};
+    return {plan_.add_buffer(kind, bytes), View(std::move(layout), dtype, nullptr, plan_.device)};
+  }
+
+  OpPtr kernel_for(const OpPtr& op, const Ids& inputs, bool half) const {
+    if (!plan_.device) return op;
+    Values types;
+    for (const int input : inputs)
+      types.push_back(input == none ? Value() : placeholder(program_.types[input]));
+    const OpPtr kernel = device_kernel(op, types, {plan_.device, half});
+    return kernel ? kernel : on_host(op);
   }
 
   void add_load(const Load& load) {
@@ -68,7 +81,8 @@ class LayoutAssignment {
     }
     const Operand& source = operands_[value];
     const Operand target = new_operand(Buffer::Kind::arena, layout, source.view.dtype);
-    add_call(schema::Cast{.dtype = static_cast<int64_t>(source.view.dtype)}.make(), {source}, {target});
+    const OpPtr copy = schema::Cast{.dtype = static_cast<int64_t>(source.view.dtype)}.make();
+    add_call(kernel_for(copy, {value}, false), {source}, {target});
     return copies.emplace_back(target);
   }
 
@@ -90,7 +104,8 @@ class LayoutAssignment {
     Types types;
     for (const int output : step.outputs) types.push_back(program_.types[output]);
     Arrangement arrangement(std::move(layouts), types);
-    static_cast<const KernelOp&>(*step.op).arrange(arrangement);
+    const OpPtr op = kernel_for(step.op, step.inputs, step.half);
+    static_cast<const KernelOp&>(*op).arrange(arrangement);
 
     SmallVector<Operand, 4> inputs, outputs;
     for (int i = 0; i < step.inputs.size(); ++i) {
@@ -104,7 +119,7 @@ class LayoutAssignment {
       outputs.push_back(operands_[step.outputs[i]] =
                             new_operand(Buffer::Kind::arena, arrangement.output(i), types[i].dtype));
     }
-    add_call(step.op, inputs, outputs);
+    add_call(op, inputs, outputs);
     for (const int output : step.outputs) {
       if (propagate_ || operands_[output].view.is_contiguous()) continue;
       operands_[output] = converted(output, Layout::dense(program_.shape(output)));

@@ -1,0 +1,44 @@
+// A device that has kernels for ops.
+#pragma once
+
+#include <map>
+
+#include "core/device.hpp"
+#include "ops/base/op.hpp"
+
+namespace nbla::ops {
+
+class Accelerator : public Device {
+ public:
+  // The table of kernels. Gives a KernelOp that computes what the KernelOp `op` does for inputs of these
+  // types, on this device's memory, or null if there is none. With `half`, products may round their operands
+  // to float16; they still add up in float32.
+  virtual OpPtr kernel_for(const OpPtr& op, const Values& inputs, bool half) = 0;
+
+ protected:
+  ~Accelerator() = default;
+};
+
+// Every device that holds a tensor is one.
+inline Accelerator* as_accelerator(Device* device) { return static_cast<Accelerator*>(device); }
+
+// Where ops run, as a context says it.
+struct Target {
+  Accelerator* device = nullptr;
+  bool half = false;
+};
+
+// The target's kernel for `op`. If it has none, this notes a fallback and gives null.
+OpPtr device_kernel(const OpPtr& op, const Values& inputs, Target target);
+
+// Counts an op that runs on the host in a device's place, and says so in the log the first time.
+void note_fallback(const Op& op, const Accelerator& device);
+
+// By class name: how often an op was given a device's kernel, and how often it fell back. A plan counts its
+// ops once, however often it runs.
+struct OpPlacements {
+  std::map<std::string, int64_t> on_device, on_host;
+};
+OpPlacements op_placements();
+
+}  // namespace nbla::ops
