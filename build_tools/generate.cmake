@@ -12,6 +12,7 @@ set(generated_python function_bases.py _function_factories.py _solver_factories.
 list(TRANSFORM generated_python PREPEND ${generated_dir}/)
 set(generated_headers ${generated_dir}/api/generated_functions.hpp ${generated_dir}/api/generated_solvers.hpp)
 set(generated_headers ${generated_dir}/schema/defaults.hpp)
+list(APPEND generated_headers ${generated_dir}/formula_list.hpp ${generated_dir}/solver_list.hpp)
 foreach(file IN LISTS schema_files)
   cmake_path(GET file STEM family)
   list(APPEND generated_headers ${generated_dir}/schema/${family}.hpp)

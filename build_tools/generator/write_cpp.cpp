@@ -217,6 +217,19 @@ inline const Default defaults[] = {
                          {{"rows", joined(rows, ",\n")}});
 }
 
+std::string list_header(const std::vector<Family>& families, const std::string& kind,
+                        const std::string& macro) {
+  std::string includes, calls;
+  for (const Family& family : families) {
+    const size_t before = calls.size();
+    for (const Entry& entry : family.entries) {
+      if (entry.kind == kind) calls += for_entry(entry, " \\\n  X(@Name@)");
+    }
+    if (calls.size() > before) includes += "#include \"formulas/" + family.name + ".hpp\"\n";
+  }
+  return notice + "#pragma once\n\n" + includes + "\n#define " + macro + "(X)" + calls + "\n";
+}
+
 std::string loops_source(const Family& family) {
   const std::string prefix = holds_solvers(family) ? "solver" : "formula";
   std::string text = notice + "#include \"kernels/" + prefix + "_loops.hpp\"\n" + loop_declarations(family);

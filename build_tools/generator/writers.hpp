@@ -16,6 +16,9 @@ std::string schema_header(const Family& family);
 std::string schema_tables(const std::vector<Family>& families);
 // A table of the defaults that are plain values, for readers of files.
 std::string defaults_header(const std::vector<Family>& families);
+// Includes every entry of a kind, and defines macro(X) as X(Name) for each. Devices make their kernels of it.
+std::string list_header(const std::vector<Family>& families, const std::string& kind,
+                        const std::string& macro);
 // For a family with formulas or solver rules: their SIMD loops, and the ops or rules that use them.
 std::string loops_source(const Family& family);
 std::string definitions_source(const Family& family);

@@ -4,11 +4,11 @@
 //
 // It may also have
 //
-//   void begin_step(const SolverStep&)        // works out what is the same for all elements
-//   std::optional<double> fused_decay() const // if it decays the weights itself: the rate unless one is
-//   given int used_states() const                   // if its arguments can make the last states needless V
-//   direction(V w, V g, V state...) const   // with the next: a first pass measures this and w void
-//   take_norms(double of_weights, double of_direction)
+//   void begin_step(const SolverStep&)          works out what is the same for all elements
+//   std::optional<double> fused_decay() const   if it decays the weights itself: the default rate
+//   int used_states() const                     if its arguments can make the last states needless
+//   V direction(V w, V g, V state...) const     a first pass measures this and w, and gives their norms to
+//   void take_norms(double of_weights, double of_direction)
 #pragma once
 
 #include <algorithm>
@@ -89,7 +89,7 @@ struct Lars : schema::Lars {
   void begin_step(const SolverStep& step) { decay = step.decay; }
 
   template <class V> NBLA_INLINE V direction(V, V g, V) const { return g; }
-  void take_norms(double of_weights, double of_gradient) {
+  NBLA_INLINE void take_norms(double of_weights, double of_gradient) {
     const double size = of_gradient + decay * of_weights;
     rate = of_weights < eps ? lr : lr * coefficient * of_weights / (size < eps ? size + eps : size);
   }
@@ -262,7 +262,7 @@ struct Lamb : schema::Lamb {
     move_moments(*this, g, mean, var);
     return unbias_mean * mean / (unbias_deviation * sqrt(var) + eps) + decay * w;
   }
-  void take_norms(double of_weights, double of_direction) {
+  NBLA_INLINE void take_norms(double of_weights, double of_direction) {
     const double length = std::min(std::max(of_weights, gamma_l), gamma_u);
     rate = of_direction > eps ? eta * length / of_direction : eta;
   }

@@ -24,8 +24,9 @@ RuleTraits traits_of(const ops::Arguments& arguments) {
   return traits;
 }
 
-template <class Rule, const auto& active_loops>
-void step_with(const ops::Arguments& arguments, const Steps& steps) {
+// One for each parameter, ready for its step.
+template <class Rule>
+std::vector<Rule> rules_for(const ops::Arguments& arguments, const Steps& steps) {
   std::vector<Rule> rules(steps.arrays.size(), rule_with<Rule>(arguments));
   if constexpr (requires { &Rule::begin_step; }) {
     for (size_t i = 0; i < rules.size(); ++i) {
@@ -36,6 +37,12 @@ void step_with(const ops::Arguments& arguments, const Steps& steps) {
       }
     }
   }
+  return rules;
+}
+
+template <class Rule, const auto& active_loops>
+void step_with(const ops::Arguments& arguments, const Steps& steps) {
+  std::vector<Rule> rules = rules_for<Rule>(arguments, steps);
   const kernels::SolverLoops loops = active_loops();
   const Pieces pieces(steps.arrays);
   if constexpr (requires { &Rule::take_norms; }) {

@@ -33,10 +33,14 @@ bool runs_across(const Layout& input, const AxisOrder& order) {
 
 class JoinedChain final : public ChainOp {
  public:
-  JoinedChain(Chain chain, std::vector<OpPtr> parts) : chain_(std::move(chain)), parts_(std::move(parts)) {}
+  JoinedChain(Chain plain, std::vector<OpPtr> parts)
+      : plain_(std::move(plain)), chain_(plain_), parts_(std::move(parts)) {
+    take_shortcuts(chain_);
+  }
 
   const OpInfo& info() const override { return description; }
   const Chain& chain() const override { return chain_; }
+  const Chain& plain_chain() const override { return plain_; }
   const std::vector<OpPtr>& parts() const { return parts_; }
 
   static constexpr InputInfo any_number[] = {{.name = "x", .variadic = true}};
@@ -47,7 +51,7 @@ class JoinedChain final : public ChainOp {
                                       .internal = true};
 
  private:
-  Chain chain_;
+  Chain plain_, chain_;
   std::vector<OpPtr> parts_;  // they own the formulas' arguments
 };
 
@@ -175,7 +179,7 @@ OpPtr ChainJoiner::finish(const Names& outputs) const {
 
   std::vector<OpPtr> owners;
   for (const Part& part : parts_) {
-    const Chain& chain = static_cast<const ChainOp&>(*part.op).chain();
+    const Chain& chain = static_cast<const ChainOp&>(*part.op).plain_chain();
     Names renumbered;
     for (const int name : part.inputs) renumbered.push_back(meaning(name).value);
     for (Chain::Instruction instruction : chain.instructions) {
@@ -190,7 +194,6 @@ OpPtr ChainJoiner::finish(const Names& outputs) const {
     for (OpPtr& owner : parts_of(part.op)) owners.push_back(std::move(owner));
   }
   for (const int name : outputs) joined.outputs.push_back(meaning(name));
-  take_shortcuts(joined);
   return std::make_shared<JoinedChain>(std::move(joined), std::move(owners));
 }
 

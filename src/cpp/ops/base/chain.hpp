@@ -19,6 +19,7 @@ struct Chain {
     int which;                                // index into FormulaLoops::loops, or CompoundFormulas::list
     const void* formula;
     SmallVector<int, 6> operands;
+    const OpInfo* info = nullptr;  // which formula it is; null for a compound one
 
     kernels::FormulaLoop loop() const {
       return loops ? loops[static_cast<int>(active_isa())]().loops[which]
@@ -49,6 +50,8 @@ struct Chain {
 class ChainOp : public KernelOp {
  public:
   virtual const Chain& chain() const = 0;
+  // The same without the CPU's shortcuts: no compound formulas and no centered sums.
+  virtual const Chain& plain_chain() const { return chain(); }
 
   Types infer(const Values& in) const override;
   void arrange(Arrangement& arrangement) const final;

@@ -3,11 +3,11 @@
 namespace nbla::ops {
 namespace {
 
-Chain chain_of_one(LoopsByIsa loops, int which, const void* formula, int inputs) {
+Chain chain_of_one(const OpInfo& info, LoopsByIsa loops, int which, const void* formula, int inputs) {
   Chain chain;
   chain.inputs = inputs;
   Chain::Instruction& instruction =
-      chain.instructions.emplace_back(Chain::Instruction{loops, which, formula, {}});
+      chain.instructions.emplace_back(Chain::Instruction{loops, which, formula, {}, &info});
   for (int i = 0; i < inputs; ++i) instruction.operands.push_back(i);
   chain.outputs.push_back({inputs});
   return chain;
@@ -23,7 +23,7 @@ class FormulaGradient final : public ChainOp {
  public:
   FormulaGradient(std::shared_ptr<const FormulaOp> op, int input, int operands) : op_(std::move(op)) {
     const Chain::Instruction& forward = op_->chain().instructions[0];
-    chain_ = chain_of_one(forward.loops, 1 + input, forward.formula, operands);
+    chain_ = chain_of_one(*forward.info, forward.loops, 1 + input, forward.formula, operands);
   }
 
   const OpInfo& info() const override { return description; }
@@ -43,8 +43,9 @@ class FormulaGradient final : public ChainOp {
 
 }  // namespace
 
-FormulaOp::FormulaOp(LoopsByIsa loops, const void* formula, int inputs, const Rules& rules)
-    : chain_(chain_of_one(loops, 0, formula, inputs)), rules_(rules) {}
+FormulaOp::FormulaOp(const OpInfo& info, LoopsByIsa loops, const void* formula, int inputs,
+                     const Rules& rules)
+    : chain_(chain_of_one(info, loops, 0, formula, inputs)), rules_(rules) {}
 
 Reads FormulaOp::grad_reads(const GradQuery& query) const {
   if (!has_rules()) return reads_through([&](const Values& in) { return Values{emit_value(in)}; }, query);

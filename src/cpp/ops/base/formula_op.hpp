@@ -28,7 +28,7 @@ class FormulaOp : public ChainOp, public std::enable_shared_from_this<FormulaOp>
   };
   using Rules = std::array<Rule, formulas::max_gradients>;
 
-  FormulaOp(LoopsByIsa loops, const void* formula, int inputs, const Rules& rules);
+  FormulaOp(const OpInfo& info, LoopsByIsa loops, const void* formula, int inputs, const Rules& rules);
 
   // One of the formula's gradients with V = Value.
   virtual Value emit_gradient(int input, const Values& operands) const = 0;
@@ -46,7 +46,7 @@ class FormulaOf final : public FormulaOp {
   using Args = typename Formula::Schema;
 
   FormulaOf(const Args& args, LoopsByIsa loops)
-      : FormulaOp(loops, &formula_, Args::input_count, rules), formula_{args} {}
+      : FormulaOp(Args::schema_info, loops, &formula_, Args::input_count, rules), formula_{args} {}
 
   const OpInfo& info() const override { return Args::schema_info; }
   const void* argument_struct() const override { return static_cast<const Args*>(&formula_); }
