@@ -1,10 +1,8 @@
 """Threads, forks, deep structures and shutdown. Each case has its own interpreter, which it could crash."""
 
-import os
-import subprocess
-import sys
-
 import pytest
+
+from own_process import runs_to_a_clean_exit
 
 PRELUDE = """
 import os, threading, time, warnings
@@ -82,7 +80,4 @@ for step in (lambda solver: solver.update(), lambda solver: solver.weight_decay(
 
 @pytest.mark.parametrize("name", CASES)
 def test_runs_to_a_clean_exit(name):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", PRELUDE + CASES[name]]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert result.returncode == 0, result.stderr
+    runs_to_a_clean_exit(PRELUDE + CASES[name])
