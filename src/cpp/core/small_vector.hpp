@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
@@ -50,10 +51,10 @@ class SmallVector {
   const T* begin() const { return items_; }
   T* end() { return items_ + size_; }
   const T* end() const { return items_ + size_; }
-  T& operator[](int64_t i) { return items_[i]; }
-  const T& operator[](int64_t i) const { return items_[i]; }
-  T& back() { return items_[size_ - 1]; }
-  const T& back() const { return items_[size_ - 1]; }
+  T& operator[](int64_t i) { return items_[checked(i)]; }
+  const T& operator[](int64_t i) const { return items_[checked(i)]; }
+  T& back() { return items_[checked(size_ - 1)]; }
+  const T& back() const { return items_[checked(size_ - 1)]; }
   bool contains(const T& item) const { return std::find(begin(), end(), item) != end(); }
 
   template <class... Args>
@@ -104,6 +105,12 @@ class SmallVector {
   }
 
  private:
+  // No sanitizer can see an index that misses the elements but stays inside the object.
+  [[gnu::always_inline]] int64_t checked(int64_t i) const {
+    assert(i >= 0 && i < size_);
+    return i;
+  }
+
   T* inline_items() { return reinterpret_cast<T*>(inline_); }
 
   void reserve(int capacity) {
