@@ -98,6 +98,13 @@ class Band {
     }
   }
 
+  // Rearranges the lanes of each pixel of the copy.
+  void shuffle(Ints indices) const {
+    Vec* pixel = copy_.as<Vec>();
+    for (int64_t left = z_.extent * y_.extent * x_.extent; left > 0; --left, ++pixel)
+      *pixel = permute(*pixel, indices);
+  }
+
   // In the copy: where a row's first tap starts, how far apart its positions are, and the offset of each tap.
   const float* source_row(int64_t row) const {
     return copy_.as<float>() + row * phase_.axes[1].stride * x_.extent * lanes;

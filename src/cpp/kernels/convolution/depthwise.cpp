@@ -2,7 +2,8 @@
 //
 // Each lane convolves its own source channel. A group with several channels takes several turns: in turn r,
 // input i weighs for output (r - i) mod turns, and the lanes are then shuffled to where those outputs lie. So
-// no lane ever multiplies another group's values.
+// no lane ever multiplies another group's values. Where the sources leave lanes free, those hold further
+// copies of them, and one round of multiplications does a turn for each copy.
 #include "kernels/convolution/algorithm.hpp"
 #include "kernels/convolution/bands.hpp"
 #include "kernels/convolution/depthwise_rows.hpp"
@@ -13,63 +14,107 @@ namespace {
 
 constexpr int taps_at_once = 9;
 
-// Which channels the vectors hold. A set is the groups of one vector.
-struct Lanes {
-  explicit Lanes(const Mapping& m)
+// The groups of one vector, and which lanes their channels take.
+struct Set {
+  Set(const Mapping& m, int64_t first_group, int64_t groups)
       : m(m),
+        first_group(first_group),
+        groups(groups),
         turns(greater(m.inputs, m.outputs)),
-        groups(lanes / turns),
-        sets(ceil_div(m.conv.groups, groups)) {}
+        copies(lesser(turns, lanes / sources())),
+        rounds(ceil_div(turns, copies)) {}
 
-  int64_t groups_in(int64_t set) const { return lesser(groups, m.conv.groups - set * groups); }
-  int64_t weight_floats() const { return sets * turns * m.taps * lanes; }
+  int64_t sources() const { return groups * m.inputs; }
+  int64_t targets() const { return groups * m.outputs; }
+  int64_t first_weight() const { return first_group * m.inputs * m.outputs * m.taps; }
 
   // Calls visit(source lane, target lane, offset in the user's weights of the set) for each pair of a turn.
   template <class Visit>
-  void for_each_pair(int64_t group_count, int64_t turn, Visit visit) const {
+  void for_each_pair(int64_t turn, Visit visit) const {
+    const int64_t first_lane = turn % copies * sources();
     for (int64_t input = 0; input < m.inputs; ++input) {
       const int64_t output = turn - input + (input > turn ? turns : 0);
-      for (int64_t group = 0; output < m.outputs && group < group_count; ++group) {
-        visit(group * m.inputs + input, group * m.outputs + output,
+      for (int64_t group = 0; output < m.outputs && group < groups; ++group) {
+        visit(first_lane + group * m.inputs + input, group * m.outputs + output,
               group * m.inputs * m.outputs * m.taps + input * m.input_stride + output * m.output_stride);
       }
     }
   }
-  int64_t first_weight(int64_t set) const { return set * groups * m.inputs * m.outputs * m.taps; }
 
-  // For each turn and each lane on one side, its partner on the other side, or -1.
-  void list_partners(bool of_targets, Ints* partners) const {
-    for (int64_t turn = 0; turn < turns; ++turn) {
-      partners[turn] = Ints{} - 1;
-      for_each_pair(groups, turn, [&](int64_t source, int64_t target, int64_t) {
-        partners[turn][of_targets ? target : source] = static_cast<int32_t>(of_targets ? source : target);
+  const Mapping& m;
+  int64_t first_group, groups, turns, copies, rounds;
+};
+
+// All sets but the last are full.
+struct Sets {
+  explicit Sets(const Mapping& m)
+      : m(m), groups(lanes / greater(m.inputs, m.outputs)), count(ceil_div(m.conv.groups, groups)) {}
+
+  Set operator[](int64_t index) const {
+    return {m, index * groups, lesser(groups, m.conv.groups - index * groups)};
+  }
+  int64_t most_rounds() const { return (*this)[0].rounds; }
+  int64_t all_rounds() const { return (count - 1) * most_rounds() + (*this)[count - 1].rounds; }
+  int64_t set_floats() const { return most_rounds() * m.taps * lanes; }
+
+  const Mapping& m;
+  int64_t groups, count;
+};
+
+// Where the lanes of a set take their values from; -1 is nowhere.
+struct Shuffles {
+  explicit Shuffles(const Set& set) {
+    if (set.turns == 1) return;
+    for (int lane = 0; lane < lanes; ++lane) copying[lane] = static_cast<int32_t>(lane % set.sources());
+    for (int64_t turn = 0; turn < set.turns; ++turn) to_targets[turn] = to_sources[turn] = Ints{} - 1;
+    for (int64_t turn = 0; turn < set.turns; ++turn) {
+      set.for_each_pair(turn, [&](int64_t source, int64_t target, int64_t) {
+        to_targets[turn][target] = static_cast<int32_t>(source);
+        to_sources[turn / set.copies][source] = static_cast<int32_t>(target);
       });
     }
   }
 
-  const Mapping& m;
-  int64_t turns, groups, sets;
+  Ints copying = {};
+  Ints to_targets[lanes] = {};  // in each turn
+  Ints to_sources[lanes] = {};  // in each round
+};
+
+struct AllShuffles {
+  explicit AllShuffles(const Sets& sets) : full(sets[0]), last(sets[sets.count - 1]), count(sets.count) {}
+
+  const Shuffles& operator[](int64_t index) const { return index + 1 < count ? full : last; }
+
+  Shuffles full, last;
+  int64_t count;
 };
 
 NBLA_INLINE Vec from_partners(Vec values, Ints partners) {
   return select(is_nonzero(partners + 1), permute(values, partners), 0);
 }
 
-// Weights are packed as (sets, turns, taps, lanes).
+void copy_sources(const Band& band, const Set& set, const Shuffles& shuffles, const float* source) {
+  band.copy(source + set.first_group * set.m.inputs, set.sources());
+  if (set.copies > 1) band.shuffle(shuffles.copying);
+}
+
+// Weights are packed as (sets, rounds, taps, lanes).
 void pack(const Mapping& m, const float* weights, float* packed) {
-  const Lanes layout(m);
-  parallel_for(layout.sets, 8 * layout.turns * m.taps * lanes, [&](int64_t begin, int64_t end) {
-    for (int64_t set = begin; set < end; ++set) {
-      const float* from = weights + layout.first_weight(set);
-      float* to = packed + set * layout.turns * m.taps * lanes;
-      if (layout.turns == 1) {
-        pack_panels(from, {1, m.taps}, m.taps, layout.groups_in(set), lanes, to);
+  const Sets sets(m);
+  parallel_for(sets.count, 8 * sets.set_floats(), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const Set set = sets[index];
+      const float* from = weights + set.first_weight();
+      float* to = packed + index * sets.set_floats();
+      if (set.turns == 1) {
+        pack_panels(from, {1, m.taps}, m.taps, set.groups, lanes, to);
         continue;
       }
-      __builtin_memset(to, 0, 4 * layout.turns * m.taps * lanes);
-      for (int64_t turn = 0; turn < layout.turns; ++turn, to += m.taps * lanes) {
-        layout.for_each_pair(layout.groups_in(set), turn, [&](int64_t lane, int64_t, int64_t weight) {
-          for (int64_t tap = 0; tap < m.taps; ++tap) to[tap * lanes + lane] = from[weight + tap];
+      __builtin_memset(to, 0, 4 * sets.set_floats());
+      for (int64_t turn = 0; turn < set.turns; ++turn) {
+        float* round = to + turn / set.copies * m.taps * lanes;
+        set.for_each_pair(turn, [&](int64_t lane, int64_t, int64_t weight) {
+          for (int64_t tap = 0; tap < m.taps; ++tap) round[tap * lanes + lane] = from[weight + tap];
         });
       }
     }
@@ -77,12 +122,12 @@ void pack(const Mapping& m, const float* weights, float* packed) {
 }
 
 // Fetches the first of the remaining bands during the work on another, if the task has whole pixels.
-Prefetcher prefetcher_for(const Lanes& layout, Range sets, const Bands& bands, Range remaining,
+Prefetcher prefetcher_for(const Sets& sets, Range chosen, const Bands& bands, Range remaining,
                           const float* source, const float* target) {
   Prefetcher prefetcher;
-  if (remaining.size() > 0 && sets.size() == layout.sets && layout.m.exceeds_cache()) {
+  if (remaining.size() > 0 && chosen.size() == sets.count && sets.m.exceeds_cache()) {
     Band::prefetch(bands, remaining.begin, source, target, prefetcher);
-    prefetcher.pace(bands.height * bands.width * layout.sets * layout.turns * layout.m.taps, 1);
+    prefetcher.pace(bands.height * bands.width * sets.all_rounds() * sets.m.taps, 1);
   }
   return prefetcher;
 }
@@ -91,7 +136,7 @@ Prefetcher prefetcher_for(const Lanes& layout, Range sets, const Bands& bands, R
 struct SetWeights {
   const float* data;
   const int64_t* tap_offsets;
-  int64_t taps, turns, turn_floats;
+  int64_t taps, turns, copies, round_floats;
   const Ints* partners;
 };
 
@@ -107,19 +152,23 @@ void convolve_band(const Band& band, const SetWeights weights, float* target, co
     const float* sources = band.source_row(row);
     int64_t offset = band.target_row(row);
     for (int64_t left = band.columns; left > 0; left -= pixels_at_once, sources += pixels_at_once * step) {
-      if (prefetches) prefetcher.advance(pixels_at_once * weights.turns * weights.taps);
       Vec totals[pixels_at_once] = {};
-      for (int64_t turn = 0; turn < (shuffles ? weights.turns : 1); ++turn) {
+      const float* round = weights.data;
+      for (int64_t turn = 0; turn < (shuffles ? weights.turns : 1); round += weights.round_floats) {
+        if (prefetches) prefetcher.advance(pixels_at_once * weights.taps);
         Vec sums[pixels_at_once] = {};
         for (int64_t tap = 0; tap < weights.taps; ++tap) {
-          const Vec weight = Vec::load(weights.data + turn * weights.turn_floats + weights.tap_offsets[tap]);
+          const Vec weight = Vec::load(round + weights.tap_offsets[tap]);
           const float* from = sources + tap_offsets[tap];
 #pragma GCC unroll 8
           for (int i = 0; i < pixels_at_once; ++i) sums[i] = fma(Vec::load(from + i * step), weight, sums[i]);
         }
+        for (const int64_t end = shuffles ? lesser(weights.turns, turn + weights.copies) : 1; turn < end;
+             ++turn) {
 #pragma GCC unroll 8
-        for (int i = 0; i < pixels_at_once; ++i) {
-          totals[i] = shuffles ? totals[i] + from_partners(sums[i], weights.partners[turn]) : sums[i];
+          for (int i = 0; i < pixels_at_once; ++i) {
+            totals[i] = shuffles ? totals[i] + from_partners(sums[i], weights.partners[turn]) : sums[i];
+          }
         }
       }
 #pragma GCC unroll 8
@@ -130,25 +179,31 @@ void convolve_band(const Band& band, const SetWeights weights, float* target, co
   }
 }
 
+auto band_loop(bool shuffles, int64_t source_step) {
+  if (source_step == lanes) return shuffles ? convolve_band<true, lanes> : convolve_band<false, lanes>;
+  return shuffles ? convolve_band<true, 0> : convolve_band<false, 0>;
+}
+
 Cost cost(const Mapping& m) {
   constexpr int64_t longest_stride = 8;
   for (const WindowAxis& axis : m.conv.axes) {
     if (axis.stride > longest_stride) return unsuitable;
   }
-  if (m.conv.groups == 1 || greater(m.inputs, m.outputs) > lanes) return unsuitable;
-  const Lanes layout(m);
+  const int64_t turns = greater(m.inputs, m.outputs);
+  if (turns > lanes) return unsuitable;
+  const Sets sets(m);
   const double pixels = static_cast<double>(m.conv.batch) * volume(m.conv, &WindowAxis::out);
-  return pixels * layout.sets * (layout.turns * (0.62 * m.taps + 1) + 3);
+  return pixels * (sets.all_rounds() * 0.62 * m.taps + sets.count * (turns + 3));
 }
 
 // Tasks are rectangles of bands and sets.
-Outputs rectangles(const Lanes& layout, int64_t count, int64_t rows, int64_t pixels_in_row) {
+Outputs rectangles(const Sets& sets, int64_t count, int64_t rows, int64_t pixels_in_row) {
   return {.count = count,
           .rows = rows,
-          .columns = layout.sets * lanes,
-          .depth = 2 * pixels_in_row * layout.turns * layout.m.taps,
+          .columns = sets.count * lanes,
+          .depth = 2 * pixels_in_row * sets.most_rounds() * sets.m.taps,
           .column_unit = lanes,
-          .most_columns = layout.sets * lanes,
+          .most_columns = sets.count * lanes,
           .extra_rows = 0};
 }
 
@@ -157,38 +212,34 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
   if (!weights.packed) pack(m, weights.data, workspace);
   const float* packed = weights.packed ? weights.data : workspace;
   if (suits_depthwise_rows(m)) return convolve_depthwise_rows(m, source, packed, target, epilogue);
-  const Lanes layout(m);
+  const Sets sets(m);
   const Bands bands(m);
-  Ints partners[lanes];
-  if (layout.turns > 1) layout.list_partners(true, partners);
+  const AllShuffles shuffles(sets);
 
-  for_each_rectangle(rectangles(layout, 1, bands.count, bands.height * bands.width), [&](int64_t,
-                                                                                         Range indices,
-                                                                                         Range columns) {
-    const Range sets{columns.begin / lanes, columns.end / lanes};
-    const int64_t first = sets.begin * layout.groups * m.outputs;
-    const int64_t channels = lesser(m.target_channels, sets.end * layout.groups * m.outputs) - first;
+  for_each_rectangle(rectangles(sets, 1, bands.count, bands.height * bands.width), [&](int64_t, Range indices,
+                                                                                       Range columns) {
+    const Range chosen{columns.begin / lanes, columns.end / lanes};
+    const int64_t first = chosen.begin * sets.groups * m.outputs;
+    const int64_t channels = lesser(m.target_channels, chosen.end * sets.groups * m.outputs) - first;
     const Scratch taps(8 * m.taps);
     const int64_t phases = m.phase_count();
     Prefetcher prefetcher;
     for (int64_t job = indices.begin * phases; job < indices.end * phases; ++job) {
       if (job % phases == 0)
-        prefetcher = prefetcher_for(layout, sets, bands, {job / phases + 1, indices.end}, source, target);
+        prefetcher = prefetcher_for(sets, chosen, bands, {job / phases + 1, indices.end}, source, target);
       const Phase phase = m.phase(job % phases);
       const Band band(bands, phase, job / phases);
       if (band.rows <= 0 || band.columns <= 0) continue;
       list_window_taps(m.conv, phase, lanes, taps.as<int64_t>());
-      const auto convolve = layout.turns > 1              ? convolve_band<true, 0>
-                            : band.source_step() == lanes ? convolve_band<false, lanes>
-                                                          : convolve_band<false, 0>;
-      for (int64_t set = sets.begin; set < sets.end; ++set) {
-        const int64_t group = set * layout.groups, channel = group * m.outputs;
-        band.copy(source + group * m.inputs, layout.groups_in(set) * m.inputs);
+      const auto convolve = band_loop(sets[0].turns > 1, band.source_step());
+      for (int64_t index = chosen.begin; index < chosen.end; ++index) {
+        const Set set = sets[index];
+        const int64_t channel = set.first_group * m.outputs;
+        copy_sources(band, set, shuffles[index], source);
         convolve(band,
-                 {packed + set * layout.turns * m.taps * lanes, taps.as<int64_t>(), phase.taps(),
-                  layout.turns, m.taps * lanes, partners},
-                 target + channel, moved(epilogue, channel, channel), layout.groups_in(set) * m.outputs,
-                 prefetcher);
+                 {packed + index * sets.set_floats(), taps.as<int64_t>(), phase.taps(), set.turns, set.copies,
+                  m.taps * lanes, shuffles[index].to_targets},
+                 target + channel, moved(epilogue, channel, channel), set.targets(), prefetcher);
       }
       for (int64_t row = 0; epilogue.activation && row < band.rows; ++row) {
         activate(epilogue, target + band.target_row(row) + first, band.columns, channels, band.target_step());
@@ -230,48 +281,52 @@ int64_t gradient_parts(const Mapping& m) {
 
 void run_gradient(const Mapping& m, const float* x, const float* dy, float* dw, float* workspace) {
   const PartialWeights partials(m, gradient_parts(m), dw, workspace);
-  const Lanes layout(m);
+  const Sets sets(m);
   const Bands bands(m);
   const Phase phase = m.phase(0);
-  Ints partners[lanes];
-  layout.list_partners(false, partners);
-  const auto correlate = layout.turns > 1 ? correlate_band<true> : correlate_band<false>;
+  const AllShuffles shuffles(sets);
+  const auto correlate = sets[0].turns > 1 ? correlate_band<true> : correlate_band<false>;
 
   const int64_t pixels = m.conv.batch * m.target_pixels / partials.count();
-  for_each_rectangle(
-      rectangles(layout, partials.count(), 1, pixels), [&](int64_t part, Range, Range columns) {
-        const Range sets{columns.begin / lanes, columns.end / lanes},
-            indices = piece(bands.count, partials.count(), part);
-        const int64_t bytes = sizeof(Vec) * sets.size() * layout.turns * m.taps;
-        const Scratch scratch(bytes);
-        __builtin_memset(scratch.as<char>(), 0, bytes);
-        for (int64_t index = indices.begin; index < indices.end; ++index) {
-          const Band band(bands, phase, index);
-          Prefetcher prefetcher = prefetcher_for(layout, sets, bands, {index + 1, indices.end}, x, dy);
-          Vec* totals = scratch.as<Vec>();
-          for (int64_t set = sets.begin; set < sets.end; ++set) {
-            const int64_t group = set * layout.groups;
-            band.copy(x + group * m.inputs, layout.groups_in(set) * m.inputs);
-            for (int64_t turn = 0; turn < layout.turns; ++turn, totals += m.taps) {
-              correlate(band, m.taps, dy + group * m.outputs, layout.groups_in(set) * m.outputs,
-                        partners[turn], totals, prefetcher);
-            }
-          }
+  for_each_rectangle(rectangles(sets, partials.count(), 1, pixels), [&](int64_t part, Range, Range columns) {
+    const Range chosen{columns.begin / lanes, columns.end / lanes};
+    const Range indices = piece(bands.count, partials.count(), part);
+    const int64_t bytes = 4 * chosen.size() * sets.set_floats();
+    const Scratch scratch(bytes);
+    __builtin_memset(scratch.as<char>(), 0, bytes);
+    const auto totals = [&](int64_t index, int64_t round) {
+      return scratch.as<Vec>() + ((index - chosen.begin) * sets.most_rounds() + round) * m.taps;
+    };
+    for (int64_t number = indices.begin; number < indices.end; ++number) {
+      const Band band(bands, phase, number);
+      Prefetcher prefetcher = prefetcher_for(sets, chosen, bands, {number + 1, indices.end}, x, dy);
+      for (int64_t index = chosen.begin; index < chosen.end; ++index) {
+        const Set set = sets[index];
+        copy_sources(band, set, shuffles[index], x);
+        for (int64_t round = 0; round < set.rounds; ++round) {
+          correlate(band, m.taps, dy + set.first_group * m.outputs, set.targets(),
+                    shuffles[index].to_sources[round], totals(index, round), prefetcher);
         }
-        const Vec* totals = scratch.as<Vec>();
-        for (int64_t set = sets.begin; set < sets.end; ++set) {
-          float* to = partials.of(part, 0) + layout.first_weight(set);
-          for (int64_t turn = 0; turn < layout.turns; ++turn, totals += m.taps) {
-            layout.for_each_pair(layout.groups_in(set), turn, [&](int64_t lane, int64_t, int64_t weight) {
-              for (int64_t tap = 0; tap < m.taps; ++tap) to[weight + tap] = totals[tap].raw[lane];
-            });
-          }
-        }
-      });
+      }
+    }
+    for (int64_t index = chosen.begin; index < chosen.end; ++index) {
+      const Set set = sets[index];
+      float* to = partials.of(part, 0) + set.first_weight();
+      for (int64_t turn = 0; turn < set.turns; ++turn) {
+        const Vec* sums = totals(index, turn / set.copies);
+        set.for_each_pair(turn, [&](int64_t lane, int64_t, int64_t weight) {
+          for (int64_t tap = 0; tap < m.taps; ++tap) to[weight + tap] = sums[tap].raw[lane];
+        });
+      }
+    }
+  });
   partials.add_up();
 }
 
-int64_t weight_floats(const Mapping& m) { return Lanes(m).weight_floats(); }
+int64_t weight_floats(const Mapping& m) {
+  const Sets sets(m);
+  return sets.count * sets.set_floats();
+}
 
 }  // namespace
 
