@@ -1,6 +1,5 @@
 """A deep learning library that runs programs written for nnabla 1.39. ``import nnabla`` gives it too."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from nbla import (
@@ -25,6 +24,7 @@ from nbla._core import (
 )
 from nbla._distributed.launcher import report_early_failure as _report_early_failure
 from nbla._explain import explain
+from nbla._lazy import on_demand as _on_demand
 from nbla._network.tracing import ProtoVariable
 from nbla.auto_forward import auto_forward, get_auto_forward, set_auto_forward
 from nbla.callback import (
@@ -67,14 +67,10 @@ from nbla.recompute import recompute, recompute_fn, set_global_recompute
 if TYPE_CHECKING:
     from nbla.core import graph_def as graph_def
 else:
-
-    def __getattr__(name):
-        if name == "graph_def":  # It loads protobuf, so it waits until it is used.
-            return importlib.import_module("nbla.core.graph_def")
-        if name == "onnx":  # It needs an extra.
-            return importlib.import_module("nbla.onnx")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
+    # These are slow to import, or need an extra.
+    __getattr__ = _on_demand(
+        __name__, "backward_function", "communicator", "config", "core.graph_def", "onnx"
+    )
 
 _report_early_failure()
 

@@ -1,4 +1,9 @@
-"""The formula behind folding a batch normalisation into the layer beside it."""
+"""The formula behind folding a batch normalisation into the layer beside it, in stored weights.
+
+The planner folds too (``passes/fold_normalization.cpp``), but cannot serve here. It emits float32 steps that
+follow weights as they change. These results are written to files and trained further, so they are computed
+once and in float64, in which ``scale bias + shift`` does not cancel away the digits of a large mean.
+"""
 
 from __future__ import annotations
 

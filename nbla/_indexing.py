@@ -13,14 +13,14 @@ import numpy as np
 import nbla.functions as F
 from nbla import function_bases as bases
 from nbla._core import NdArray, Variable
-from nbla._types import Tensor
+from nbla._types import Tensor, data_of
 from nbla.auto_forward import get_auto_forward
 
 _EXACT_IN_FLOAT32 = 2**24
 
 
 def _values(x: Tensor) -> Any:
-    return (x.data if isinstance(x, Variable) else x).get_data("r")
+    return data_of(x).get_data("r")
 
 
 def _as_variable(x: Any) -> Variable:
@@ -47,9 +47,7 @@ def _parsed(entry: Any) -> Any:
     if isinstance(entry, numbers.Integral):
         return int(entry)
     if isinstance(entry, Tensor):
-        return (
-            _values(entry) if (entry.data if isinstance(entry, Variable) else entry).dtype == bool else entry
-        )
+        return _values(entry) if data_of(entry).dtype == bool else entry
     array = np.asarray(entry)
     if array.ndim == 0 and array.dtype.kind in "iu":
         return int(array)
@@ -170,8 +168,8 @@ def get_item(x: Any, key: Any) -> Any:
             slices[axis] = slice(pick, pick + 1 or None)
         picks = {}
     if picks and any(isinstance(part, NdArray) for part in (x, *picks.values())):
-        x = x.data if isinstance(x, Variable) else x
-        picks = {axis: pick.data if isinstance(pick, Variable) else pick for axis, pick in picks.items()}
+        x = data_of(x)
+        picks = {axis: data_of(pick) if isinstance(pick, Tensor) else pick for axis, pick in picks.items()}
     if not picks or any(part != slice(None) for part in slices):
         x = F.slice(x, [s.start for s in slices], [s.stop for s in slices], [s.step for s in slices])
     if picks:

@@ -1,3 +1,5 @@
+"""Settings that hold for a ``with`` block."""
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar

@@ -11,3 +11,8 @@ Outputs = Sequence[NdArray | None] | None
 """Arrays that a function's results are to be written into."""
 
 Axes = int | Sequence[int]
+
+
+def data_of(x: Tensor) -> NdArray:
+    """A Variable's data, or the NdArray itself."""
+    return x.data if isinstance(x, Variable) else x

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbla._core import NdArray, Variable
 from nbla._extras import import_extra
 from nbla._files import FormatError, reading
+from nbla._types import Tensor, data_of
 from nbla.logger import logger
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -31,10 +31,8 @@ class Monitor:
         return self._save_path
 
 
-def _array(value: Variable | NdArray | ArrayLike) -> NDArray[Any]:
-    if isinstance(value, Variable):
-        value = value.data
-    return value.get_data("r") if isinstance(value, NdArray) else np.asarray(value)
+def _array(value: Tensor | ArrayLike) -> NDArray[Any]:
+    return data_of(value).get_data("r") if isinstance(value, Tensor) else np.asarray(value)
 
 
 def _path(monitor: Monitor, name: str) -> str:
@@ -74,7 +72,7 @@ class MonitorSeries(_Record):
         super().__init__(name, monitor, interval, verbose, ".series.txt")
         self._total, self._count = 0.0, 0
 
-    def add(self, index: int, value: Variable | NdArray | ArrayLike) -> None:
+    def add(self, index: int, value: Tensor | ArrayLike) -> None:
         values = _array(value)
         if values.dtype.kind not in "biuf":
             raise TypeError(f"MonitorSeries '{self.name}' takes numbers, got {value!r:.80}")
@@ -136,7 +134,7 @@ class MonitorImage:
         low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
         return np.asarray((x - low) / (high - low or 1))
 
-    def _images(self, var: Variable | NdArray | ArrayLike) -> NDArray[Any]:
+    def _images(self, var: Tensor | ArrayLike) -> NDArray[Any]:
         """The images as (count, channels, height, width), in [0, 1] or as uint8."""
         batch = _array(var)
         images = np.asarray(self.normalize_method(batch[: self.num_images].copy())) if batch.ndim else batch
@@ -163,7 +161,7 @@ class MonitorImage:
             imsave(f"{stem}-{number:03d}.png", image, channel_first=True)
         return f"are written to {stem}-*.png"
 
-    def add(self, index: int, var: Variable | NdArray | ArrayLike) -> None:
+    def add(self, index: int, var: Tensor | ArrayLike) -> None:
         if index == 0 or (index + 1) % self.interval == 0:
             where = self._save(os.path.join(self.save_dir, f"{int(index):06d}"), self._images(var))
             if self.verbose:

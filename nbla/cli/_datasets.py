@@ -9,10 +9,10 @@ from contextlib import ExitStack
 import numpy as np
 
 from nbla._files import Message
-from nbla._files.cache import INDEX
 from nbla._network.sections import named
 from nbla.cli import _ranks
 from nbla.cli._graphs import Batch
+from nbla.utils._cache import INDEX
 from nbla.utils.data_iterator import DataIterator, data_iterator
 from nbla.utils.data_source import Rng
 from nbla.utils.data_source_implements import CacheDataSource, CsvDataSource

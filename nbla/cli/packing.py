@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 from nbla._files import atomic_write
-from nbla._files.cache import INDEX, INFO
 from nbla.cli import _options
 from nbla.cli._output import made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
+from nbla.utils._cache import INDEX, INFO
 from nbla.utils.data_source import write_source
 from nbla.utils.data_source_implements import CacheDataSource, CsvDataSource
 from nbla.utils.data_source_loader import FileReader

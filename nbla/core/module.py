@@ -7,7 +7,7 @@ import inspect
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from nbla import parameter
@@ -16,22 +16,9 @@ from nbla._files import Target, describe
 from nbla._network.tracing import note_call
 from nbla.core._loading import overwrite, read_variables
 
-_running: list[Module] = []
 
-
-def running_modules() -> tuple[Module, ...]:
-    """The modules whose methods are under way, outermost first. Tracers name parameters by them."""
-    return tuple(_running)
-
-
-@contextmanager
-def _inside(module: Module) -> Iterator[None]:
-    _running.append(module)
-    try:
-        with parameter.parameter_scope("", module.parameter_scope):
-            yield
-    finally:
-        _running.pop()
+def _inside(module: Module) -> AbstractContextManager[parameter.Scope]:
+    return parameter.parameter_scope("", module.parameter_scope)
 
 
 def _scoped(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -171,7 +158,7 @@ class Module:
         seen = set() if memo is None else memo
         found = OrderedDict()
         for prefix, module in self._walk() if recursive else [("", self)]:
-            with parameter.parameter_scope("", module.parameter_scope):
+            with _inside(module):
                 own = parameter.get_parameters(grad_only=grad_only)
             for name, variable in own.items():
                 if variable not in seen:

@@ -1,4 +1,4 @@
-"""Names for the parts of a graph, taken from the parameters that they use."""
+"""The functions of a graph, and names for them, taken from the parameters that they use."""
 
 from collections.abc import Mapping
 
@@ -6,14 +6,14 @@ from nbla._core import Function, Variable
 from nbla.parameter import get_parameters
 
 
-def functions_of(root: Variable) -> list[Function]:
-    """All that ``root`` depends on, in the order of a forward pass."""
-    if not isinstance(root, Variable):
-        raise TypeError(f"expected the Variable that a graph ends in, got {type(root).__name__}")
-    functions: list[Function] = []
-    if root.parent is not None:
-        root.visit(functions.append)
-    return functions
+def functions_of(*roots: Variable) -> list[Function]:
+    """All that ``roots`` depend on, each once, in the order of a forward pass."""
+    found: dict[Function, None] = {}
+    for root in roots:
+        if not isinstance(root, Variable):
+            raise TypeError(f"expected the Variable that a graph ends in, got {type(root).__name__}")
+        root.visit(found.setdefault)
+    return list(found)
 
 
 def parameter_names(parameters: Mapping[str, Variable] | None = None) -> dict[Variable, str]:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla._files.cache import Arrays, Cache, write_cache
 from nbla.config import data_setting, nnabla_config, show_progress
+from nbla.utils._cache import Arrays, Cache, write_cache
 from nbla.utils.data_source_loader import FileReader
 
 if TYPE_CHECKING:

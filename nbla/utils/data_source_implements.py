@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla._files import FormatError, reading
-from nbla._files.cache import Cache
 from nbla._files.table import Table, decodings, is_comment, read_table
 from nbla.logger import logger
+from nbla.utils._cache import Cache
 from nbla.utils.data_source import DataSource, Folder, Rng, Sample, checked_size
 from nbla.utils.data_source_loader import FileReader, is_loadable, load
 

@@ -10,9 +10,10 @@ from typing import Any
 from nbla._core import Function, Variable
 from nbla._files import Target
 from nbla.experimental import graph_converters as GC
-from nbla.experimental.graph_converters.graph_converter import Replacement, as_list, functions_of
+from nbla.experimental.graph_converters.graph_converter import Replacement, as_list
 from nbla.logger import logger
 from nbla.parameter import get_parameters
+from nbla.utils._graph_names import functions_of
 from nbla.utils._qnn_config import PrecisionMode, QATConfig, QATTensorRTConfig
 from nbla.utils._qnn_recorders import (
     AbsMaxRecorder,
@@ -178,7 +179,7 @@ class QATScheduler:
 
     def _update_solver(self) -> None:
         """Hand over what folding made. Parameters that the caller left out of the solver stay out."""
-        trained = functions_of(graph.output for graph in self._graphs if graph.training)
+        trained = functions_of(*(graph.output for graph in self._graphs if graph.training))
         used = {x for f in trained for x in f.inputs}
         derived = {
             name: parameter

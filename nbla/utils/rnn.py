@@ -10,7 +10,7 @@ import numpy as np
 
 import nbla.functions as F
 from nbla._core import NdArray, Variable
-from nbla._types import Tensor
+from nbla._types import Tensor, data_of
 
 __all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
 
@@ -65,7 +65,7 @@ def pack_padded_sequence(
     """
     packed = PackedSequence()
     if not enforce_sorted:
-        counts = (lengths.data if isinstance(lengths, Variable) else lengths).get_data("r", np.int64)
+        counts = data_of(lengths).get_data("r", np.int64)
         batch_axis = 0 if batch_first else 1
         if counts.ndim != 1 or counts.shape != padded_sequence.shape[batch_axis : batch_axis + 1]:
             raise ValueError(

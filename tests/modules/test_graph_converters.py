@@ -8,8 +8,8 @@ import nbla.experimental.graph_converters as GC
 import nbla.functions as F
 import nbla.parametric_functions as PF
 import nbla.solvers as S
-from nbla.experimental.graph_converters.graph_converter import functions_of
 from nbla.utils import qnn
+from nbla.utils._graph_names import functions_of
 from nbla.utils.nnp_graph import NnpLoader
 
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -32,7 +32,7 @@ def value(y):
 
 
 def kinds(y):
-    return [f.name for f in functions_of([y])]
+    return [f.name for f in functions_of(y)]
 
 
 def convert(y, *modifiers):
@@ -211,7 +211,7 @@ def test_moving_the_channels(network, last):
     x.d = x.d**2
     moved.d = x.d.transpose(order)
     assert_close(value(z), value(y).transpose(order) if y.ndim == 4 else value(y))
-    assert {f.arguments.get("channel_last", not last) for f in functions_of([z])} == {not last}
+    assert {f.arguments.get("channel_last", not last) for f in functions_of(z)} == {not last}
     assert network is branches or "Transpose" not in kinds(z)
 
 
@@ -244,7 +244,7 @@ def test_a_copy_keeps_stopped_gradients_and_flags():
     x.grad.zero()
     z.backward()
     assert_close(x.g, np.full(3, 2))
-    copy = functions_of([z])[0].outputs[0]
+    copy = functions_of(z)[0].outputs[0]
     assert (copy.name, copy.persistent) == ("h", True)
 
 
@@ -380,7 +380,7 @@ def test_saving_a_quantised_network(tmp_path, deploy):
     assert_close(value(network.outputs["y0"]), value(test))
     assert kinds(network.outputs["y0"]).count("QuantizeLinear") == (3 if deploy else 4)
     # nnabla 1.39 gives wrong numbers for wider types.
-    assert {f.arguments.get("dtype", 1) for f in functions_of([network.outputs["y0"]])} == {1}
+    assert {f.arguments.get("dtype", 1) for f in functions_of(network.outputs["y0"])} == {1}
 
 
 def test_training_cannot_come_before_recording():

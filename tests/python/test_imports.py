@@ -57,6 +57,12 @@ def test_importing_loads_no_heavy_library():
     )
 
 
+def test_the_modules_that_nnabla_imports_itself_need_no_import():
+    names = ["backward_function", "communicator", "config", "core.graph_def", "utils.nnabla_pb2", "utils.rnn"]
+    program = "import nnabla\n" + "\n".join(f"print(nnabla.{name}.__name__)" for name in names)
+    assert run_python("-c", program).stdout.split() == [f"nbla.{name}" for name in names]
+
+
 def test_cpu_contexts():
     assert list_extensions() == ["cpu"]
     assert get_extension_context("cpu", device_id=3, unknown=1).backend == ["cpu:float"]

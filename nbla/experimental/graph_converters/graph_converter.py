@@ -13,21 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 from nbla._core import Function, OpType, Variable
 from nbla.auto_forward import auto_forward
 from nbla.context import context_scope
-from nbla.parameter import get_parameter, get_parameters, set_parameter
+from nbla.parameter import get_parameter, set_parameter
+from nbla.utils._graph_names import functions_of, parameter_names
 
 Replacement: TypeAlias = Variable | Sequence[Variable] | None
 
 
 def as_list(variables: Variable | Iterable[Variable]) -> list[Variable]:
     return [variables] if isinstance(variables, Variable) else list(variables)
-
-
-def functions_of(outputs: Iterable[Variable]) -> list[Function]:
-    """The functions that ``outputs`` depend on, each once, in the order of a forward pass."""
-    found: dict[Function, None] = {}
-    for output in outputs:
-        output.visit(found.setdefault)
-    return list(found)
 
 
 def values_of(variable: Variable) -> NDArray[np.float64]:
@@ -55,11 +48,11 @@ class _Copy:
     """What one pass over a graph knows."""
 
     def __init__(self, outputs: Sequence[Variable] = ()) -> None:
-        self.functions = functions_of(outputs)
+        self.functions = functions_of(*outputs)
         self.readers = Counter([*outputs, *(x for f in self.functions for x in f.inputs)])
         self.results: dict[Variable, Variable] = {}
         self.inputs: dict[Function, list[Variable]] = {}
-        self.names = {variable: name for name, variable in get_parameters(grad_only=False).items()}
+        self.names = parameter_names()
 
     def of(self, x: Variable) -> Variable:
         """What stands for ``x`` in the new graph."""

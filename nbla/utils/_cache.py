@@ -13,15 +13,13 @@ import ntpath
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbla._files import FormatError, atomic_write
-
-if TYPE_CHECKING:
-    from nbla.utils.data_source_loader import FileReader
+from nbla.utils.data_source_loader import FileReader
 
 INDEX, INFO = "cache_index.csv", "cache_info.csv"
 SUFFIXES = (".npy", ".h5")
