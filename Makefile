@@ -2,6 +2,7 @@
 # make test     run the tests (PYTEST_ARGS=... selects some)
 # make lint     check style and types; `make format` fixes what it can
 # make bench    time nbla beside PyTorch and ONNX Runtime (BENCH_ARGS=--help lists the choices)
+# make docs     write the API reference into build/api
 # make build    compile into build/ and put the extension into nbla/, for use with PYTHONPATH=.:python
 #
 # Each target makes .venv and installs what it needs there. With VENV=FOLDER it uses that
@@ -23,10 +24,11 @@ CYTHON_SOURCES = $(call sources,-name '*.pyx' -o -name '*.px[di]')
 needs = $(if $(filter .venv,$(VENV)),.venv/installed-$(1))
 GROUPS_demo := examples
 GROUPS_test := examples test mpi $(if $(shell command -v mpirun 2>/dev/null),,mpich)
+GROUPS_docs := docs onnx
 GROUPS_lint := lint
 GROUPS_bench := plot peers
 
-.PHONY: build demo test bench lint format clean
+.PHONY: build demo test bench docs lint format clean
 .NOTPARALLEL:
 
 build: $(call needs,build) $(BUILD)/build.ninja
@@ -41,6 +43,9 @@ test: $(call needs,test) build
 
 bench: $(call needs,bench) build
 	$(IN_PLACE) "$(BIN)/python" benchmarks/speed --output $(BUILD)/bench $(BENCH_ARGS)
+
+docs: $(call needs,docs) build
+	$(IN_PLACE) "$(BIN)/python" build_tools/api_reference.py $(BUILD)/api
 
 # mypy reads the generated modules, so the build comes first.
 lint: $(call needs,lint) build

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -44,9 +45,10 @@ sys.exit(status != 0)
 def lenet() -> onnx.ModelProto:
     rng = np.random.default_rng(0)
     layers = [("Conv", (20, 1, 5, 5)), ("Conv", (50, 20, 5, 5)), ("Gemm", (500, 800)), ("Gemm", (10, 500))]
-    weights, nodes = [], []
+    weights: list[onnx.TensorProto] = []
+    nodes: list[onnx.NodeProto] = []
 
-    def add(kind: str, *operands: str, **attributes: object) -> None:
+    def add(kind: str, *operands: str, **attributes: Any) -> None:
         source = nodes[-1].output[0] if nodes else "x"
         nodes.append(helper.make_node(kind, [source, *operands], [f"h{len(nodes)}"], **attributes))
 

@@ -361,7 +361,7 @@ def compare(pythons: dict[str, str], names: list[str], seconds: float) -> dict[s
     for _ in range(ATTEMPTS):
         for library, python in pythons.items():
             for name, row in run(python, library, names, seconds).items():
-                best: dict[str, Any] = table[name].setdefault(library, row)
+                best: Any = table[name].setdefault(library, row)
                 best |= {step: min(best[step], row[step]) for step in PASSES if step in best and step in row}
         names = [name for name in names if slow_passes(table[name])]
         if not names:

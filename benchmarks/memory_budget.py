@@ -13,46 +13,29 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import nbla as nn
-import nbla.functions as F
-import nbla.parametric_functions as PF
 import nbla.solvers as S
+
+sys.path.insert(0, str(Path(__file__).parent / "speed"))
+from layers import NnablaLayers, Tensor
+from machine import resident_bytes
+from workloads import Vocabulary, classify, conv_bn, resnet50
 
 MEGABYTE = 1e6
 
 
-def conv_bn(x: Any, maps: int, size: int, name: str, stride: int = 1) -> Any:
-    with nn.parameter_scope(name):
-        h = PF.convolution(x, maps, (size, size), (size // 2,) * 2, (stride,) * 2, with_bias=False)
-        return PF.batch_normalization(h)
-
-
-def resnet50(x: Any) -> Any:
-    h = F.max_pooling(F.relu(conv_bn(x, 64, 7, "stem", 2)), (3, 3), (2, 2), pad=(1, 1))
-    for stage, units in enumerate((3, 4, 6, 3)):
-        for unit in range(units):
-            stride = 2 if stage and not unit else 1
-            with nn.parameter_scope(f"stage{stage}/unit{unit}"):
-                y = F.relu(conv_bn(h, 64 << stage, 1, "reduce"))
-                y = F.relu(conv_bn(y, 64 << stage, 3, "convolve", stride))
-                y = conv_bn(y, 256 << stage, 1, "expand")
-                h = F.relu(y + (h if unit else conv_bn(h, 256 << stage, 1, "shortcut", stride)))
-    return h
-
-
-def plain100(h: Any) -> Any:
-    for layer in range(100):
-        h = F.relu(conv_bn(h, 64, 3, f"layer{layer}"))
-    return h
+def plain100(L: Vocabulary, h: Tensor, labels: Tensor) -> Tensor:
+    for _ in range(100):
+        h = L.relu(conv_bn(L, h, 64, 3))
+    return classify(L, L.global_pool(h), labels, 1000)
 
 
 @dataclass(frozen=True)
 class Case:
-    features: Callable[[Any], Any]
+    model: Callable[[Vocabulary, Tensor, Tensor], Tensor]
     shape: tuple[int, ...]
     share: float  # of the unconstrained arena
     most_slowdown: float
@@ -64,21 +47,16 @@ CASES = {
 }
 
 
-def resident_bytes(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
-
-
 def train(case: Case, budget: int, steps: int) -> dict[str, float]:
     nn.set_memory_budget(budget or None)
     rng = np.random.default_rng(0)
     images = rng.standard_normal(case.shape, np.float32)
     baseline = resident_bytes("VmRSS")
-    logits = PF.affine(F.global_average_pooling(case.features(nn.Variable.from_numpy_array(images))), 1000)
+    layers = NnablaLayers(training=True)
     labels = nn.Variable.from_numpy_array(rng.integers(0, 1000, (len(images), 1)))
-    loss = F.mean(F.softmax_cross_entropy(logits, labels))
+    loss = case.model(layers, nn.Variable.from_numpy_array(images), labels)
     solver = S.Momentum(1e-4)
-    solver.set_parameters(nn.get_parameters())
+    solver.set_parameters({str(i): w for i, w in enumerate(layers.weights) if w.need_grad})
     times = []
     for _ in range(1 + steps):
         start = time.perf_counter()

@@ -54,12 +54,15 @@ class Solver:
 
     @property
     def name(self) -> str:
+        """That of its rule, such as ``"Adam"``."""
         return self._core.name
 
     def learning_rate(self) -> float:
+        """The present learning rate, which some rules call ``alpha``."""
         return self._core.learning_rate
 
     def set_learning_rate(self, learning_rate: float) -> None:
+        """Use this rate from the next `update` on."""
         self._core.learning_rate = learning_rate
 
     def set_parameters(
@@ -84,14 +87,17 @@ class Solver:
         self.set_parameters(params)
 
     def get_parameters(self) -> OrderedDict[str, Variable]:
+        """The parameters by name, in the order in which they were given."""
         rows = self._core.parameters()
         return OrderedDict((name, variable.apply(need_grad=True)) for name, variable, _, _ in rows)
 
     def remove_parameters(self, keys: Iterable[str]) -> None:
+        """Forget the parameters of these names, and their states."""
         for name in keys:
             self._core.remove_parameter(name)
 
     def clear_parameters(self) -> None:
+        """Forget all parameters and their states."""
         self._core.clear_parameters()
 
     def get_states(self) -> OrderedDict[str, SolverState]:
@@ -169,6 +175,7 @@ class Solver:
         self.set_stored_states(state_files.states_from_message(optimizer_proto))
 
     def zero_grad(self) -> None:
+        """Zero the gradients. Each backward pass adds to them."""
         self._core.zero_grad()
 
     def update(self, update_pre_hook: Hook = None, update_post_hook: Hook = None) -> None:
@@ -188,6 +195,7 @@ class Solver:
         return self._core.weight_decay_is_fused
 
     def scale_grad(self, scale: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
+        """Multiply each gradient by ``scale``."""
         self._core.scale_grad(scale, pre_hook, post_hook)
 
     def clip_grad_by_norm(self, clip_norm: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
@@ -195,10 +203,13 @@ class Solver:
         self._core.clip_grad_by_norm(clip_norm, pre_hook, post_hook)
 
     def check_inf_grad(self, pre_hook: Hook = None, post_hook: Hook = None) -> bool:
+        """Whether any gradient holds an infinity."""
         return self._core.has_bad_grad(True, False, pre_hook, post_hook)
 
     def check_nan_grad(self, pre_hook: Hook = None, post_hook: Hook = None) -> bool:
+        """Whether any gradient holds a NaN."""
         return self._core.has_bad_grad(False, True, pre_hook, post_hook)
 
     def check_inf_or_nan_grad(self, pre_hook: Hook = None, post_hook: Hook = None) -> bool:
+        """Whether any gradient holds an infinity or a NaN."""
         return self._core.has_bad_grad(True, True, pre_hook, post_hook)

@@ -7,6 +7,7 @@ from nbla._scopes import temporarily
 
 
 def get_auto_forward() -> bool:
+    """Whether functions run as they are built."""
     return _core.get_auto_forward()
 
 

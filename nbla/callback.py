@@ -27,16 +27,20 @@ def set_solver_post_hook(key: str, solver_post_hook: Callable[[], object]) -> No
 
 
 def unset_function_pre_hook(key: str) -> None:
+    """Remove the hook that `set_function_pre_hook` was given under ``key``, if any."""
     _core.function_pre_hooks.pop(key, None)
 
 
 def unset_function_post_hook(key: str) -> None:
+    """Remove the hook that `set_function_post_hook` was given under ``key``, if any."""
     _core.function_post_hooks.pop(key, None)
 
 
 def unset_solver_pre_hook(key: str) -> None:
+    """Remove the hook that `set_solver_pre_hook` was given under ``key``, if any."""
     _core.solver_pre_hooks.pop(key, None)
 
 
 def unset_solver_post_hook(key: str) -> None:
+    """Remove the hook that `set_solver_post_hook` was given under ``key``, if any."""
     _core.solver_post_hooks.pop(key, None)

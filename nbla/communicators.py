@@ -61,6 +61,7 @@ class Communicator:
 
     @property
     def name(self) -> str:
+        """The name of its class in nnabla."""
         return "MultiProcessDataParallelCommunicator"
 
     @property
@@ -102,6 +103,7 @@ class Communicator:
         return list(self._ranks.get(group, ()))
 
     def list_groups(self) -> dict[str, list[int]]:
+        """The ranks of each group, by its name."""
         return {name: list(ranks) for name, ranks in self._ranks.items()}
 
     def _group(self, method: str, name: str) -> Group:
@@ -198,6 +200,7 @@ class Communicator:
         self._parameters.append(dict(parameters))
 
     def clear_context_parameters(self) -> None:
+        """Forget what `add_context_and_parameters` chose."""
         self._parameters.clear()
 
     def allreduce(self, division: bool = False, inplace: bool = False) -> None:

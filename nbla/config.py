@@ -32,4 +32,5 @@ def data_setting(name: str, minimum: int) -> int:
 
 
 def show_progress() -> bool:
+    """Whether downloads and caches show a progress bar."""
     return nnabla_config.getboolean("MISC", "misc_show_progress")

@@ -12,6 +12,7 @@ available_contexts = ["cpu"]
 
 
 def get_current_context() -> Context:
+    """The context that new functions are built under."""
     return current_ctx
 
 

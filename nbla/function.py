@@ -35,12 +35,14 @@ class PythonFunction:
 
     @property
     def name(self) -> str:
+        """Its type in graphs and messages; by default, the name of the class."""
         return type(self).__name__
 
     def __call__(self, *inputs: Tensor, n_outputs: int = -1, outputs: Outputs = None) -> Any:
         return _core.call_python_function(self, inputs, n_outputs, outputs, self._ctx)
 
     def min_outputs(self) -> int:
+        """The number of outputs, unless a call asks for more."""
         return 1
 
     def setup_impl(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:

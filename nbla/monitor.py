@@ -28,6 +28,7 @@ class Monitor:
 
     @property
     def save_path(self) -> str:
+        """The folder."""
         return self._save_path
 
 
@@ -73,6 +74,7 @@ class MonitorSeries(_Record):
         self._total, self._count = 0.0, 0
 
     def add(self, index: int, value: Tensor | ArrayLike) -> None:
+        """Take the value of step ``index``. Each element of an array counts as one value."""
         values = _array(value)
         if values.dtype.kind not in "biuf":
             raise TypeError(f"MonitorSeries '{self.name}' takes numbers, got {value!r:.80}")
@@ -94,6 +96,7 @@ class MonitorTimeElapsed(_Record):
         self._start = self._lap = time.perf_counter()
 
     def add(self, index: int) -> None:
+        """Note that step ``index`` has ended."""
         steps = index - self.flush_at
         if steps >= self.interval:
             now = time.perf_counter()
@@ -129,6 +132,7 @@ class MonitorImage:
         os.makedirs(self.save_dir, exist_ok=True)
 
     def default_normalize_method(self, x: NDArray[Any]) -> NDArray[Any]:
+        """Stretch the range of the finite values to [0, 1]."""
         x = x.astype(np.result_type(x.dtype if x.dtype.kind == "f" else float, np.float32))
         finite = x[np.isfinite(x)]
         low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
@@ -162,6 +166,7 @@ class MonitorImage:
         return f"are written to {stem}-*.png"
 
     def add(self, index: int, var: Tensor | ArrayLike) -> None:
+        """Save the images of ``var``, (batch, channels, height, width), if step ``index`` is due."""
         if index == 0 or (index + 1) % self.interval == 0:
             where = self._save(os.path.join(self.save_dir, f"{int(index):06d}"), self._images(var))
             if self.verbose:

@@ -17,6 +17,7 @@ _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d{0,20})?)\s*([kmgt]i?)?b?\s*", re.IGNORE
 
 
 def get_plan_mode() -> str:
+    """The mode of `set_plan_mode`."""
     return _core.get_plan_mode()
 
 

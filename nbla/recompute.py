@@ -13,6 +13,7 @@ R = TypeVar("R")
 
 
 def get_global_recompute() -> bool:
+    """Whether new results are marked to be computed again."""
     return _core.get_recompute()
 
 

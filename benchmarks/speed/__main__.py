@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import conditions
@@ -15,7 +16,7 @@ from report import HELD_TO_AVX2, Bench
 from shapes import FAMILIES
 from workloads import WORKLOADS
 
-PARTS = {
+PARTS: dict[str, tuple[Callable[[Bench], None], Collection[str]]] = {
     "models": (models.run, WORKLOADS),
     "sweep": (sweep.run, FAMILIES),
     "conditions": (conditions.run, conditions.CONDITIONS),

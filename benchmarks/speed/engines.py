@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from layers import NnablaLayers, TorchLayers
+from machine import resident_bytes
 from workers import median_seconds
 from workloads import WORKLOADS, Workload
 
@@ -33,7 +34,7 @@ def nnabla_engine(work: Workload, x: np.ndarray, labels: np.ndarray) -> Stages:
     solver = S.Adam(RATE) if work.solver == "adam" else S.Momentum(RATE, 0.9)
     solver.set_parameters({str(i): w for i, w in enumerate(L.weights) if w.need_grad})
 
-    def step(batch: np.ndarray) -> np.ndarray:
+    def step(batch: np.ndarray) -> Any:
         inputs[0].d = batch
         if work.mode == "infer":
             graph.forward(clear_buffer=True)
@@ -87,7 +88,7 @@ def torch_engine(
         else:
             solver = torch.optim.SGD(weights, RATE, 0.9, fused=True)
 
-    def step(batch: np.ndarray) -> np.ndarray:
+    def step(batch: np.ndarray) -> Any:
         if work.mode == "infer":
             with torch.no_grad():
                 return model(L.wrap(batch, False)).numpy()
@@ -133,8 +134,7 @@ ENGINES: dict[str, Callable[..., Stages]] = {
 
 
 def resident_megabytes(field: str) -> float:
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
+    return resident_bytes(field) / 2**20
 
 
 def inputs_of(work: Workload) -> tuple[list[np.ndarray], np.ndarray]:

@@ -92,8 +92,9 @@ class NnablaLayers(Layers):
 
     def batch_norm(self, x: Tensor) -> Tensor:
         shape = (1, x.shape[1], 1, 1)
-        weights = [*self.norm_weights(shape), *self.running_stats(shape)]
-        return self.F.batch_normalization(x, *weights, batch_stat=self.training)
+        beta, gamma = self.norm_weights(shape)
+        mean, variance = self.running_stats(shape)
+        return self.F.batch_normalization(x, beta, gamma, mean, variance, batch_stat=self.training)
 
     def group_norm(self, x: Tensor, groups: int) -> Tensor:
         return self.F.group_normalization(x, *self.norm_weights((1, x.shape[1], 1, 1)), groups)
@@ -122,7 +123,7 @@ class NnablaLayers(Layers):
     def concat(self, xs: list[Tensor], axis: int) -> Tensor:
         return self.F.concatenate(*xs, axis=axis)
 
-    def unstack(self, x: Tensor, axis: int) -> list[Tensor]:
+    def unstack(self, x: Tensor, axis: int) -> tuple[Tensor, ...]:
         return self.F.split(x, axis=axis)
 
     def clip(self, x: Tensor, low: float, high: float) -> Tensor:

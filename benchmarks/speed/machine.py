@@ -48,6 +48,12 @@ def processor() -> str:
     return names[0] if names else platform.machine()
 
 
+def resident_bytes(field: str) -> int:
+    """Of this process: now for "VmRSS", and at its peak for "VmHWM"."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
+
+
 @functools.cache
 def _loops(isa: str) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:

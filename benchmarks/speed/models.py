@@ -50,7 +50,7 @@ def old_seconds(bench: Bench, name: str) -> float | None:
         return None
     with bench.worker("nnabla 1.39", "engines") as worker:
         worker.call("start", name, "nnabla 1.39", 1)
-        return worker.call("step_seconds", ROUND_SECONDS, 1)
+        return float(worker.call("step_seconds", ROUND_SECONDS, 1))
 
 
 def measure(bench: Bench, name: str) -> Row:

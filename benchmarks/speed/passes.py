@@ -32,8 +32,9 @@ def nbla_passes(case: Case, x: np.ndarray, w: np.ndarray, dy: np.ndarray) -> Pas
     def apply(x: Any, w: Any) -> Any:
         if isinstance(case, Product):
             return F.batch_matmul(x, w) if case.batch > 1 else F.affine(x, w)
-        window = [(value,) * len(case.size) for value in (case.pad, case.stride, case.dilation)]
-        return (F.deconvolution if case.transposed else F.convolution)(x, w, None, 1, *window, case.groups)
+        pad, stride, dilation = ((n,) * len(case.size) for n in (case.pad, case.stride, case.dilation))
+        convolve = F.deconvolution if case.transposed else F.convolution
+        return convolve(x, w, None, 1, pad, stride, dilation, case.groups)
 
     images = isinstance(case, Convolution)
     operands, seed = (array(x, images), array(w, False)), array(dy, images)

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 LEAST_FLOPS, MOST_FLOPS, MOST_FLOATS = 2e6, 3e9, 1 << 23
 ROUND = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -100,8 +101,8 @@ class Draw(random.Random):
         height = self.between(low, high)
         return height, self.of(height, self.between(low, high))
 
-    def convolution(self, **fixed: object) -> Convolution:
-        drawn = {
+    def convolution(self, **fixed: Any) -> Convolution:
+        drawn: dict[str, Any] = {
             "batch": self.between(2, 64),
             "inputs": self.channels(),
             "outputs": self.channels(),
@@ -120,7 +121,7 @@ FAMILIES: dict[str, Callable[[Draw], Case]] = {
     "few-rows": lambda d: Product(d.between(1, 24), d.between(200, 4096), d.between(200, 4096)),
     "thin": lambda d: Product(d.between(500, 100_000), *d.sample([d.between(1, 20), d.between(8, 512)], 2)),
     "deep": lambda d: Product(d.between(2, 200), d.between(3000, 100_000), d.between(2, 200)),
-    "batched": lambda d: Product(*(d.between(3, 200) for _ in range(3)), batch=d.between(4, 512)),
+    "batched": lambda d: Product(d.between(3, 200), d.between(3, 200), d.between(3, 200), d.between(4, 512)),
     "round-channels": lambda d: d.convolution(inputs=d.of(*ROUND), outputs=d.of(*ROUND)),
     "odd-channels": lambda d: d.convolution(inputs=d.of(*ODD), outputs=d.of(*ODD)),
     "few-inputs": lambda d: d.convolution(inputs=d.of(1, 3), taps=d.of(3, 4, 5, 7), stride=d.of(1, 2)),
@@ -146,7 +147,8 @@ FAMILIES: dict[str, Callable[[Draw], Case]] = {
 
 
 def cases(family: str, count: int, seed: int) -> list[Case]:
-    draw, found = Draw(f"{family} {seed}"), []
+    draw = Draw(f"{family} {seed}")
+    found: list[Case] = []
     while len(found) < count:
         case = FAMILIES[family](draw)
         if LEAST_FLOPS <= case.flops <= MOST_FLOPS and max(map(math.prod, case.operands)) <= MOST_FLOATS:

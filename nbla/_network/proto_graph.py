@@ -109,6 +109,7 @@ class ProtoNetwork:
 
     @staticmethod
     def from_proto(owner: ProtoGraph, proto: Message) -> ProtoNetwork:
+        """The network of a ``Network`` message, over the parameters of ``owner``."""
         network = ProtoNetwork(owner)
         network._describe(proto)
         return network
@@ -134,6 +135,7 @@ class ProtoNetwork:
                 self._declared[name].parent = function.name
 
     def owner(self) -> ProtoGraph:
+        """The graph that holds its parameters."""
         return self._owner
 
     @property
@@ -143,6 +145,7 @@ class ProtoNetwork:
 
     @property
     def current_context(self) -> Context:
+        """That of its owner."""
         return self._owner.current_context
 
     @current_context.setter
@@ -236,6 +239,7 @@ class ProtoGraph:
         self._context: Context | None = None
 
     def add_exported(self, exported: Exported) -> ProtoNetwork:
+        """Add a network that was made from a graph of variables, with its parameters."""
         network = self.networks[exported.network.name] = ProtoNetwork.from_proto(self, exported.network)
         network._is_exported = True
         self.constants.update(exported.constants)
@@ -273,6 +277,7 @@ class ProtoGraph:
         self.networks[name] = network
 
     def get(self, key: str, value: ProtoNetwork | None = None) -> ProtoNetwork | None:
+        """The network named ``key``, or else ``value``."""
         return self.networks.get(key, value)
 
     def default_graph(self) -> ProtoNetwork:
@@ -291,6 +296,7 @@ class ProtoGraph:
         return self
 
     def get_parameters(self, grad_only: bool = False) -> OrderedDict[str, Variable]:
+        """The parameters by name. ``grad_only`` leaves out those that are not trained."""
         with registry.parameter_scope("", self.parameter_scope):
             return registry.get_parameters(grad_only=grad_only)
 
@@ -300,6 +306,7 @@ class ProtoGraph:
             registry.set_parameter(key, param)
 
     def set_parameters(self, params: Mapping[str, Variable]) -> None:
+        """`set_parameter` for each entry."""
         for key, param in params.items():
             self.set_parameter(key, param)
 

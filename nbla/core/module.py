@@ -107,6 +107,7 @@ class Module:
 
     @property
     def parent(self) -> Module | None:
+        """The module that holds this one, or None."""
         return self._parent
 
     @property
@@ -120,6 +121,7 @@ class Module:
             vars(module)["_training"] = training
 
     def is_root(self) -> bool:
+        """Whether no other module holds this one."""
         return self._parent is None
 
     def get_path_name(self) -> str:
@@ -205,6 +207,7 @@ class Module:
         self.set_parameters({key: value for key, value in outside.items() if key.startswith("@")})
 
     def zero_grad(self) -> None:
+        """Zero the gradients of its parameters, and of its submodules'."""
         for variable in self.get_parameters().values():
             variable.grad.zero()
 

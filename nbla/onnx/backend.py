@@ -14,6 +14,8 @@ from nbla.onnx._model import Model, load
 
 
 class BackendRep(base.BackendRep):
+    """A model that `Backend.prepare` has loaded."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self._result = base.namedtupledict("Outputs", list(model.outputs))
@@ -26,12 +28,16 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
+    """nbla as an ONNX backend. The functions of this module are its methods."""
+
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """True for ``"CPU"`` alone."""
         return device.partition(":")[0].upper() == "CPU"
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether nbla supports all that the model uses."""
         try:
             cls.prepare(model, device)
         except UnsupportedError:
@@ -40,6 +46,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Load a model, to run it many times."""
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device must be 'CPU', got {device!r}")
         return BackendRep(load(model))

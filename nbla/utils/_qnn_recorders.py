@@ -71,24 +71,26 @@ class _MovingRecorder(_Recorder):
 
 
 class AbsMaxRecorder(_Recorder):
+    """The function behind `abs_max_recorder`."""
+
     def _largest(self, x: NDArray[Any]) -> Any:
         return np.abs(x).max()
 
 
 class MaxMaxRecorder(_Recorder):
-    pass
+    """The function behind `max_max_recorder`."""
 
 
 class MinMaxMinMaxRecorder(_Recorder):
-    pass
+    """The function behind `minmax_minmax_recorder`."""
 
 
 class MaxMvaRecorder(_MovingRecorder):
-    pass
+    """The function behind `max_mva_recorder`."""
 
 
 class MinMaxMvaRecorder(_MovingRecorder):
-    pass
+    """The function behind `minmax_mva_recorder`."""
 
 
 def abs_max_recorder(x: Variable, M: Variable, training: bool = True) -> Any:
@@ -137,6 +139,7 @@ class _RecorderCallback:
     _records: ClassVar[tuple[str, ...]] = ("M",)
 
     def name(self) -> str:
+        """That of its recorder's class."""
         return self._recorder.__name__
 
     @classmethod
@@ -179,22 +182,32 @@ class _RecorderCallback:
 
 
 class AbsMaxRecorderCallback(_RecorderCallback):
+    """For a `QATConfig`: a scale from the largest magnitude."""
+
     _recorder = AbsMaxRecorder
 
 
 class MaxMaxRecorderCallback(_RecorderCallback):
+    """For a `QATConfig`: a scale from the largest value."""
+
     _recorder = MaxMaxRecorder
 
 
 class MaxMvaRecorderCallback(_RecorderCallback):
+    """For a `QATConfig`: a scale from the moving average of the maximum."""
+
     _recorder = MaxMvaRecorder
 
 
 class MinMaxMinMaxRecorderCallback(_RecorderCallback):
+    """For a `QATConfig`: a scale from the least and the largest value."""
+
     _recorder = MinMaxMinMaxRecorder
     _records = ("m", "M")
 
 
 class MinMaxMvaRecorderCallback(_RecorderCallback):
+    """For a `QATConfig`: a scale from the moving averages of the minimum and the maximum."""
+
     _recorder = MinMaxMvaRecorder
     _records = ("m", "M")

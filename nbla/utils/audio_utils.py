@@ -30,6 +30,7 @@ def _soundfile() -> Any:
 
 
 def get_available_backends() -> list[str]:
+    """``["soundfile"]`` if that library is installed, or else an empty list."""
     try:
         _soundfile()
     except ModuleNotFoundError:
@@ -38,6 +39,7 @@ def get_available_backends() -> list[str]:
 
 
 def get_backend() -> str:
+    """Always ``"soundfile"``."""
     return "soundfile"
 
 

@@ -38,6 +38,7 @@ def create_communicator(
 
 
 def current_communicator() -> Communicator | None:
+    """The one that `create_communicator` last made, or None."""
     return _current_communicator
 
 

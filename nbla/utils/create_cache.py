@@ -21,5 +21,6 @@ class CreateCache:
     def create(
         self, output_cache_dirname: Folder, normalize: bool = True, cache_file_name_prefix: str = "cache"
     ) -> None:
+        """Write the folder. ``normalize`` scales images to [0, 1]."""
         self._source._normalize = normalize
         write_source(self._source, os.fspath(output_cache_dirname), cache_file_name_prefix)

@@ -140,6 +140,7 @@ class DataIterator:
 
     @property
     def batch_size(self) -> int:
+        """The number of samples in a batch."""
         return self._batch_size
 
     @property
@@ -149,6 +150,7 @@ class DataIterator:
 
     @property
     def variables(self) -> Sequence[str]:
+        """The names of a batch's arrays."""
         return self._variables
 
     @property
@@ -162,9 +164,11 @@ class DataIterator:
         return self._position
 
     def register_epoch_begin_callback(self, callback: Callback) -> None:
+        """Add one to ``epoch_begin_callbacks``."""
         self._begin_callbacks.append(callback)
 
     def register_epoch_end_callback(self, callback: Callback) -> None:
+        """Add one to ``epoch_end_callbacks``."""
         self._end_callbacks.append(callback)
 
     def _prefetch(self) -> None:
@@ -180,6 +184,7 @@ class DataIterator:
         self._prefetch()
 
     def next(self) -> Batch:
+        """The next batch: a tuple with an array for each of `variables`."""
         with self._lock:
             return self._next()
 

@@ -50,18 +50,22 @@ class DataSource:
 
     @property
     def variables(self) -> Sequence[str]:
+        """The names of a sample's values."""
         return self._variables
 
     @property
     def size(self) -> int:
+        """The number of samples."""
         return self._size
 
     @property
     def position(self) -> int:
+        """How many samples of this epoch have been read."""
         return self._position
 
     @property
     def shuffle(self) -> bool:
+        """Whether each epoch has an order of its own."""
         return self._shuffle
 
     @shuffle.setter
@@ -78,6 +82,7 @@ class DataSource:
         self._order = order
 
     def next(self) -> Sample:
+        """The sample at `position`, which then moves on."""
         sample = self._get_data(self._position)
         self._position += 1
         return sample
@@ -106,6 +111,7 @@ class DataSource:
 
 
 def checked_size(source: DataSource) -> int:
+    """The size of a source. Raises if it is empty, or does not name its variables."""
     if not hasattr(source, "size") or not hasattr(source, "variables"):
         raise TypeError(f"expected a DataSource whose __init__ has run, got {type(source).__name__}")
     if source.size < 1:

@@ -52,6 +52,7 @@ class FileReader:
     def open(
         self, filename: str | None = None, textmode: bool = False, encoding: str = "utf-8-sig"
     ) -> Iterator[IO[Any]]:
+        """The file that `locate` finds, for a ``with`` block."""
         location = self.locate(filename)
         with _fetched(location) if self._remote else open(location, "rb") as stream:
             yield io.TextIOWrapper(stream, encoding, newline="") if textmode else stream
@@ -102,6 +103,7 @@ def load_csv(file: Target, shape: Shape = None, normalize: bool = False) -> NDAr
 
 
 def load_npy(path: Target, shape: Shape = None, normalize: bool = False) -> NDArray[Any]:
+    """The array as it was saved, reshaped to ``shape``. Pickled objects are refused."""
     with reading(path) as stream:
         try:
             array = np.lib.format.read_array(stream, allow_pickle=False)
@@ -134,4 +136,5 @@ def load(ext: str) -> Callable[..., NDArray[Any]]:
 
 
 def is_loadable(name: str) -> bool:
+    """Whether `load` knows the suffix of this file name."""
     return os.path.splitext(name)[1].lower() in _load_functions

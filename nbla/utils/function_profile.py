@@ -42,6 +42,7 @@ class FunctionProfile:
         atexit.register(self.print_stats)
 
     def reset_stats(self) -> None:
+        """Forget what has been measured."""
         self._profiler = self.profile_class()
         self.ncalls = 0
 
@@ -58,6 +59,7 @@ class FunctionProfile:
                 self.print_stats()
 
     def print_stats(self, reset: bool = True) -> None:
+        """Print what has been measured, and with ``reset`` start afresh."""
         if not self.ncalls:
             return
         print(f"{getattr(self.fn, '__qualname__', self.fn)}, called {self.ncalls} times")

@@ -39,11 +39,15 @@ _T = TypeVar("_T")
 
 @dataclass
 class GlobalConfig:
+    """A file's ``global_config``."""
+
     default_context: Context
 
 
 @dataclass
 class TrainingConfig:
+    """A file's ``training_config``."""
+
     max_epoch: int
     iter_per_epoch: int
     save_best: bool
@@ -53,6 +57,8 @@ class TrainingConfig:
 
 @dataclass
 class Dataset:
+    """A data set that a file names."""
+
     proto: Message
     uri: str
     """As the file gives it."""
@@ -77,6 +83,8 @@ class NetworkUse:
 
 @dataclass
 class Optimizer(NetworkUse):
+    """A network with its losses, its solver and the schedule of its learning rate."""
+
     data_iterators: dict[str, IteratorFactory | None]
     """By the name of the data set."""
     loss_variables: list[NetworkVariable]
@@ -100,6 +108,8 @@ class Optimizer(NetworkUse):
 
 @dataclass
 class Monitor(NetworkUse):
+    """A network whose ``monitor_variables`` are averaged over a data set during training."""
+
     data_iterators: dict[str, IteratorFactory | None]
     monitor_variables: list[NetworkVariable]
     target: Variable
@@ -107,6 +117,8 @@ class Monitor(NetworkUse):
 
 @dataclass
 class Executor(NetworkUse):
+    """A network with the inputs and outputs that inference uses."""
+
     output_assign: dict[NetworkVariable, list[str]]
     """The outputs, each with its type and the name of its column."""
     parameters: dict[NetworkVariable, str]
@@ -140,6 +152,7 @@ class ModelInfo:
 
 
 def find(entries: Mapping[str, _T], name: str, kind: str) -> _T:
+    """The entry ``name``, or else an error that lists the others. ``kind`` says what they are."""
     if name not in entries:
         raise FormatError(f"there is no {kind} named {name!r}; the choice is {list(entries)[:20]}")
     return entries[name]
@@ -190,6 +203,7 @@ def _open_dataset(proto: Message, folders: Sequence[str], batch_size: int | None
 
 
 def make_generator(proto: Message) -> Generator:
+    """The generator of a ``GeneratorVariable`` message."""
     scale = float(proto.multiplier)
     generators: dict[str, Generator] = {
         "Normal": lambda shape: np.random.standard_normal(tuple(shape)) * scale,
@@ -201,6 +215,7 @@ def make_generator(proto: Message) -> Generator:
 
 
 def make_solver(proto: Message) -> solvers.Solver:
+    """The solver of a ``Solver`` message, without parameters."""
     arguments, given = Arguments(proto), proto.WhichOneof("parameter")
     if arguments.message is None:
         raise FormatError(f"there is no solver of the type {proto.type!r}")
@@ -211,6 +226,7 @@ def make_solver(proto: Message) -> solvers.Solver:
 
 
 def make_scheduler(proto: Message, rate: float) -> schedulers.BaseLearningRateScheduler:
+    """The schedule of a ``Solver`` message, from the learning rate ``rate``."""
     polynomial, exponential = proto.polynomial_scheduler_param, proto.exponential_scheduler_param
     cosine, step = proto.cosine_scheduler_param, proto.step_scheduler_param
     makers: dict[str, Callable[[], schedulers.BaseLearningRateScheduler]] = {

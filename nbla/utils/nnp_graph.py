@@ -226,6 +226,7 @@ class NnpLoader:
         self.network_dict = self.g.networks
 
     def get_network_names(self) -> list[str]:
+        """The names that `get_network` takes, in the order of the file."""
         return list(self.network_dict)
 
     def get_network(

@@ -28,6 +28,8 @@ def convert_time_scale(sec: float, format: str = "m") -> float:
 
 
 class ProfileStat(NamedTuple):
+    """The time of one function, as text in the profiler's ``time_scale``."""
+
     parameter_scope: str | None
     inputs_shape: list[tuple[int, ...]]
     args_info: Any
@@ -189,6 +191,7 @@ class GraphProfiler:
         return self.result
 
     def print_result(self) -> None:
+        """Print what `get_result` gives."""
         result = self.get_result()
         print(f"time scale: {self.time_scale}")
         for phase in ("forward", "backward"):
@@ -204,6 +207,7 @@ class GraphProfilerCsvWriter:
         self.file = file
 
     def write(self) -> None:
+        """Write the settings, a row for each function, and the times of whole passes."""
         profiler, result = self.gb, self.gb.get_result()
         heading = "parameter_scope function_name inputs_shape args_info forward backward"
         rows: list[list[Any]] = [

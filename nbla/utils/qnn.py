@@ -64,6 +64,8 @@ _ONLY_FOR_TRAINING = ("ImageAugmentation", "Dropout")
 
 
 class QNNState(Enum):
+    """The stage that a `QATScheduler` has reached."""
+
     NON_QNN = 0
     RECORDING = 1
     TRAINING = 2

@@ -71,6 +71,7 @@ cdef class Function:
 
     @property
     def name(self):
+        """The class of its op, such as ``"Convolution"``."""
         return self.op.get().info().class_name
 
     @property
@@ -83,10 +84,12 @@ cdef class Function:
 
     @property
     def args(self):
+        """The same as `arguments`."""
         return self.arguments
 
     @property
     def info(self):
+        """Its type, arguments and tags, as an `Info`."""
         return Info(self.op.get().label(), self.arguments, self.tags)
 
     @property
@@ -105,6 +108,7 @@ cdef class Function:
 
     @property
     def context(self):
+        """The context that it was built under."""
         return from_context(self.built_under)
 
     @property
@@ -118,22 +122,27 @@ cdef class Function:
 
     @property
     def inputs(self):
+        """The Variables that it reads."""
         return [x for x in self.all_inputs if x is not None]
 
     @property
     def outputs(self):
+        """The Variables that it computes."""
         cdef cpp.CgFunction* node = self.connected()
         return [wrap_variable(node.output(i)) for i in range(node.visible_outputs())]
 
     @property
     def need_grad(self):
+        """Whether any of its inputs needs a gradient."""
         return self.connected().need_grad()
 
     @property
     def rank(self):
+        """The length of the longest path from a leaf to one of its inputs."""
         return self.connected().rank()
 
     def min_outputs(self):
+        """The number of its outputs; 1 until it has inputs."""
         return self.connected().visible_outputs() if self.node.get() or self.detached.get() else 1
 
     cdef cpp.Reads reads_for(self, int i) except *:

@@ -151,6 +151,7 @@ cdef class NdArray(Tensor):
 
     @property
     def dtype(self):
+        """The NumPy type of the elements."""
         return from_dtype(deref(self.array).dtype())
 
     @property
@@ -203,10 +204,12 @@ cdef class NdArray(Tensor):
 
     @property
     def zeroing(self):
+        """Whether it was zeroed, and has been neither written nor viewed since."""
         return deref(self.array).buffer().get().zeroing()
 
     @property
     def clear_called(self):
+        """Whether its values were dropped, by `clear` or by the flags of a pass."""
         return deref(self.array).buffer().get().cleared()
 
     @property

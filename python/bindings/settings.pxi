@@ -30,6 +30,7 @@ cdef class Context:
 
     @property
     def device_id(self):
+        """The number of the device, as text."""
         return self.device
 
     @device_id.setter

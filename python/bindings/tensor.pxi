@@ -38,14 +38,17 @@ cdef class Tensor:
 
     @property
     def shape(self):
+        """The size of each axis, as a tuple."""
         return tuple(from_integers(self.sizes()[0]))
 
     @property
     def ndim(self):
+        """The number of axes."""
         return self.sizes().size()
 
     @property
     def size(self):
+        """The number of elements."""
         return self.sizes().count()
 
     def size_from_axis(self, axis=-1):

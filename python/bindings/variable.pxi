@@ -161,6 +161,7 @@ cdef class Variable(Tensor):
 
     @property
     def name(self):
+        """What saved networks and pictures of the graph call it."""
         return deref(self.variable).name()
 
     @name.setter

@@ -23,6 +23,7 @@ class Evaluator:
         self._on_finish = eval_callback_on_finish
 
     def evaluate(self, e: int) -> None:
+        """Feed and run each batch."""
         self._on_start(e)
         for batch in range(self.val_iter):
             self._feed(e, batch)

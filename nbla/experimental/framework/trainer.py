@@ -12,6 +12,7 @@ class Trainer:
         self._worker = worker
 
     def train(self) -> None:
+        """Prepare the worker, and run all its epochs."""
         worker = self._worker
         worker.load_checkpoint()
         worker.training_prepare()

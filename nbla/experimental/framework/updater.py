@@ -61,6 +61,7 @@ class Updater:
         self._update = (solver_update_callback_on_start, solver_update, solver_update_callback_on_finish)
 
     def update(self, i: int, e: int) -> None:
+        """Zero the gradients, add up those of the batches, exchange them, and update."""
         self._zero_grad(i, e)
         for batch in range(self.accum_grad):
             for hook in self._each_batch:

@@ -56,9 +56,11 @@ class Worker:
         )
 
     def max_epoch(self) -> int:
+        """The number of epochs."""
         return self._max_epoch
 
     def iter_per_epoch(self) -> int:
+        """The number of iterations in an epoch."""
         return self._iter_per_epoch
 
     def _loopCallbackCondition(
@@ -72,6 +74,7 @@ class Worker:
         return toExecute(i, e, ag)
 
     def training_prepare(self) -> None:
+        """Run the ``_init`` hooks."""
         self._ctx_init()
         self._var_init()
         self._comm_init()
@@ -88,10 +91,12 @@ class Worker:
         )
 
     def update_in_iteration(self, i: int, e: int) -> None:
+        """Run the hooks of one training step."""
         if self._loopCallbackCondition(i=i, e=e):
             self._updater.update(i, e)
 
     def evaluate_at_epoch_start(self, e: int) -> None:
+        """Run the hooks of an evaluation, before epoch ``e``."""
         if self._loopCallbackCondition(e=e):
             self._evaluator.evaluate(e)
 
@@ -112,6 +117,7 @@ class Worker:
             self._solver.update()
 
     def evaluate_at_training_end(self) -> None:
+        """Run the hooks of an evaluation, after the last epoch."""
         self._evaluator.evaluate(self._max_epoch)
 
     # The remaining hooks do nothing unless a subclass defines them. They are in the order of their calls.

@@ -24,6 +24,7 @@ def as_list(variables: Variable | Iterable[Variable]) -> list[Variable]:
 
 
 def values_of(variable: Variable) -> NDArray[np.float64]:
+    """A copy in float64, in which derived parameters are computed."""
     return np.array(variable.data.get_data("r"), np.float64)
 
 

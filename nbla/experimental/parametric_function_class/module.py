@@ -45,6 +45,7 @@ class Module:
         return {name.lstrip("/"): value for name, value in self.get_parameters(grad_only).items()}
 
     def save_parameters(self, path: Target, grad_only: bool = False) -> None:
+        """Save what `get_parameters` lists, as `nbla.save_parameters` does."""
         save_parameters(path, self._by_stored_name(grad_only), ".h5")
 
     def load_parameters(self, path: Target) -> None:

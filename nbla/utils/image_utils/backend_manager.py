@@ -13,6 +13,7 @@ backend_manager = sys.modules[__name__]
 
 
 def get_available_backends() -> list[str]:
+    """Always ``["PilBackend"]``."""
     return ["PilBackend"]
 
 
@@ -22,6 +23,7 @@ def get_backend() -> str:
 
 
 def set_backend(backend: str) -> None:
+    """Accept the name of any of nnabla's backends, with a warning unless it is Pillow's."""
     global _chosen
     if backend in _OTHERS:
         logger.warning("Images are read and resized with Pillow, not with %s.", backend)

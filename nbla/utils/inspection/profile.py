@@ -64,10 +64,12 @@ class TimeProfiler:
 
     @property
     def pre_hook(self) -> Callable[..., None]:
+        """The hook to run before each function of a pass, or each parameter of a solver."""
         return self._before
 
     @property
     def post_hook(self) -> Callable[..., None]:
+        """The hook to run after it."""
         return self._after
 
     def calc_elapsed_time(self, names: str | Iterable[str] | None = None) -> None:

@@ -31,16 +31,19 @@ class NanInfTracer:
 
     @property
     def forward_post_hook(self) -> Callable[[Function], None]:
+        """For ``forward(function_post_hook=...)``: it looks at each function's outputs."""
         return lambda f: self._inspect(f, "output", {i: y.data for i, y in enumerate(f.outputs)})
 
     @property
     def backward_post_hook(self) -> Callable[[Function], None]:
+        """For ``backward(function_post_hook=...)``: it looks at the inputs' gradients."""
         return lambda f: self._inspect(
             f, "gradient of input", {i: x.grad for i, x in enumerate(f.inputs) if x.need_grad}
         )
 
     @property
     def pre_hook(self) -> NoReturn:
+        """Raises AttributeError: use `forward_post_hook` and `backward_post_hook`."""
         raise AttributeError("a NanInfTracer has forward_post_hook and backward_post_hook, and no other hook")
 
     post_hook = pre_hook
