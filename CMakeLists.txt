@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
-project(nbla VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(nbla VERSION ${version} LANGUAGES CXX)
 
 option(NBLA_PYTHON "Build the Python extension" OFF)
 option(NBLA_WERROR "Treat warnings as errors" OFF)

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
@@ -16,30 +17,33 @@ from setuptools.command.build_ext import build_ext
 SOURCE = Path(__file__).resolve().parent
 
 
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True)
+
+
 class CMakeBuild(build_ext):  # type: ignore[misc]
     def run(self) -> None:
+        if sys.platform == "win32":
+            raise SystemExit("nbla does not build on Windows itself; install it under WSL")
         cmake = shutil.which("cmake")
         if cmake is None:
             raise SystemExit("building nbla without pip's build isolation needs CMake: pip install cmake")
-        folder = Path(self.build_temp).resolve()
         prefix = SOURCE if self.inplace else Path(self.build_lib).resolve()
         options = [
-            "--fresh",  # A cache from an earlier build names tools in an environment that pip has deleted.
             *(["-G", "Ninja"] if shutil.which("ninja") else []),
             "-DCMAKE_BUILD_TYPE=Release",
             "-DNBLA_PYTHON=ON",
             f"-DPython_EXECUTABLE={sys.executable}",
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]
-        subprocess.run([cmake, "-S", SOURCE, "-B", folder, *options], check=True)
-        subprocess.run([cmake, "--build", folder], check=True)
-        subprocess.run(
-            [cmake, "--install", folder, "--component", "python", "--prefix", prefix, "--strip"], check=True
-        )
+        # A new folder, since an old one names tools in an environment that pip has deleted. It lies beside
+        # build/, so that the compiler sees the same relative paths, and ccache serves both and every Python.
+        with tempfile.TemporaryDirectory(prefix="build-", dir=SOURCE) as folder:
+            run(cmake, "-S", SOURCE, "-B", folder, *options)
+            run(cmake, "--build", folder)
+            run(cmake, "--install", folder, "--component", "python", "--prefix", prefix, "--strip")
         if not self.inplace:
-            subprocess.run(
-                [sys.executable, SOURCE / "build_tools/alias_stubs.py", prefix, prefix], check=True
-            )
+            run(sys.executable, SOURCE / "build_tools/alias_stubs.py", prefix, prefix)
 
 
 setup(

@@ -1,8 +1,10 @@
 """Print the requirements that pyproject.toml declares, so that pip can install them without the project.
 
 Building and running always count; the arguments name extras and dependency groups to add.
+With --oldest, each lower bound becomes a pin on that release and its patches.
 """
 
+import re
 import sys
 from pathlib import Path
 
@@ -19,5 +21,10 @@ def requirements(names: list[str]) -> list[str]:
     return [*settings["build-system"]["requires"], *settings["project"]["dependencies"], *added]
 
 
+def oldest(requirement: str) -> str:
+    return re.sub(r">=([0-9.]+)", r"==\1.*", requirement)
+
+
 if __name__ == "__main__":
-    print(*requirements(sys.argv[1:]), sep="\n")
+    lines = requirements([name for name in sys.argv[1:] if name != "--oldest"])
+    print(*map(oldest, lines) if "--oldest" in sys.argv else lines, sep="\n")

@@ -5,11 +5,10 @@ from typing import Any
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """Import ``module``, or say which extra of the project installs it."""
+    """Import ``module``, or say how to install it. Each of these libraries has its module's name in pip."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         library = module.partition(".")[0]
-        raise ModuleNotFoundError(
-            f"""{purpose} needs {library}: run pip install ".[{extra}]" in nbla's folder""", name=error.name
-        ) from error
+        remedy = f"""run pip install {library}, or pip install ".[{extra}]" in nbla's folder"""
+        raise ModuleNotFoundError(f"{purpose} needs {library}: {remedy}", name=error.name) from error

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from types import ModuleType
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nbla._extras import import_extra
 from nbla._files import FormatError
 from nbla._files.parameters import StoredParameter
 
@@ -19,12 +19,8 @@ _DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
 }
 
 
-def _library() -> ModuleType:
-    try:
-        import safetensors.numpy
-    except ImportError as error:
-        raise ImportError(".safetensors files need a package: pip install safetensors") from error
-    return safetensors
+def _library(module: str = "") -> Any:
+    return import_extra(f"safetensors{module}", "safetensors", "a .safetensors file")
 
 
 def _array(name: str, tensor: dict[str, Any]) -> NDArray[Any]:
@@ -66,4 +62,4 @@ def write_parameters(stream: IO[bytes], parameters: Sequence[StoredParameter]) -
         raise ValueError("safetensors cannot hold a parameter named '__metadata__'")
     flags = {name: need_grad for name, _, need_grad in parameters}
     metadata = {_METADATA_KEY: json.dumps(flags)} if flags else None  # Old releases garble it without arrays.
-    stream.write(_library().numpy.save(arrays, metadata=metadata))
+    stream.write(_library(".numpy").save(arrays, metadata=metadata))

@@ -2,10 +2,11 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 set(bindings_dir ${CMAKE_CURRENT_LIST_DIR})
 
+set(NBLA_CYTHON Python::Interpreter -m cython CACHE STRING "Cython's command; a cross build can name the host's")
 file(GLOB cython_sources CONFIGURE_DEPENDS ${bindings_dir}/*.pyx ${bindings_dir}/*.px[di])
 add_custom_command(
   OUTPUT ${PROJECT_BINARY_DIR}/_core.cpp
-  COMMAND Python::Interpreter -m cython --cplus --module-name nbla._core -I . _core.pyx
+  COMMAND ${NBLA_CYTHON} --cplus --module-name nbla._core -I . _core.pyx
           -o ${PROJECT_BINARY_DIR}/_core.cpp
   WORKING_DIRECTORY ${bindings_dir}
   DEPENDS ${cython_sources}

@@ -1,22 +1,66 @@
+// The system calls of Linux and macOS.
+#if !defined(_WIN32)
+
 #include "core/platform.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdio>
-#include <string>
+#include <cstdlib>
 #include <thread>
 
 #include "core/integers.hpp"
+#include "core/system_calls.hpp"
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
+#if defined(__APPLE__)
+#include <mach-o/dyld.h>
+#include <sys/sysctl.h>
+#else
+#include <sched.h>
+#include <sys/auxv.h>
 #endif
 
 namespace nbla::core {
+
+#if defined(__APPLE__)
+
+namespace {
+
+int64_t system_value(const char* name) {
+  int64_t value = 0;  // Some are only 32 bits wide, and fill its lower half.
+  size_t bytes = sizeof value;
+  return sysctlbyname(name, &value, &bytes, nullptr, 0) == 0 ? value : 0;
+}
+
+}  // namespace
+
+// Level 0 is the performance cores, several of which share a second cache.
+CacheSizes reported_cache_sizes() {
+  if (const int64_t sharers = system_value("hw.perflevel0.cpusperl2")) {
+    return {system_value("hw.perflevel0.l1dcachesize"), system_value("hw.perflevel0.l2cachesize") / sharers};
+  }
+  return {system_value("hw.l1dcachesize"), system_value("hw.l2cachesize")};
+}
+
+int usable_cores() { return static_cast<int>(std::max(1u, std::thread::hardware_concurrency())); }
+int current_core() { return -1; }
+void leave_core(int) {}
+
+std::optional<std::string> own_program() {
+  char path[PATH_MAX];
+  uint32_t bytes = sizeof path;
+  if (_NSGetExecutablePath(path, &bytes) == 0) return path;
+  return std::nullopt;
+}
+
+#else
+
 namespace {
 
 std::string first_line(const std::string& path) {
@@ -50,32 +94,26 @@ int capped_by_cgroups(int cores) {
   }
 }
 
-constexpr size_t huge_page = size_t{2} << 20;
-
 }  // namespace
+
+// sysconf knows the sizes only with glibc on x86-64. The kernel lists the caches as L1 data, L1 code, L2.
+CacheSizes reported_cache_sizes() {
+#if defined(__x86_64__) && defined(_SC_LEVEL1_DCACHE_SIZE)
+  return {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
+#else
+  const auto bytes = [](const std::string& index) {
+    return std::atol(first_line("/sys/devices/system/cpu/cpu0/cache/" + index + "/size").c_str()) * 1024;
+  };
+  return {bytes("index0"), bytes("index2")};
+#endif
+}
 
 int usable_cores() {
   int cores = static_cast<int>(std::thread::hardware_concurrency());
-#if defined(__linux__)
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-#endif
   return std::max(1, capped_by_cgroups(cores));
 }
-
-const CacheSizes& cache_sizes() {
-  static const CacheSizes sizes = [] {
-    CacheSizes found{.l1 = 32 << 10, .l2 = 512 << 10};
-#if defined(_SC_LEVEL1_DCACHE_SIZE)
-    if (const long l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE); l1 > 0) found.l1 = l1;
-    if (const long l2 = sysconf(_SC_LEVEL2_CACHE_SIZE); l2 > 0) found.l2 = l2;
-#endif
-    return found;
-  }();
-  return sizes;
-}
-
-#if defined(__linux__)
 
 int current_core() { return sched_getcpu(); }
 
@@ -87,14 +125,17 @@ void leave_core(int core) {
   if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
-#else
-
-int current_core() { return -1; }
-void leave_core(int) {}
+std::optional<std::string> own_program() {
+  // A bare container may have no /proc.
+  if (access("/proc/self/exe", F_OK) == 0) return "/proc/self/exe";
+  if (const auto path = getauxval(AT_EXECFN)) return reinterpret_cast<const char*>(path);
+  return std::nullopt;
+}
 
 #endif
 
 void* map_pages(size_t bytes) {
+  constexpr size_t huge_page = size_t{2} << 20;
   // Only aligned ranges can be backed by huge pages, so map more than needed and trim both ends.
   const size_t slack = bytes >= huge_page ? huge_page : 0;
   void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -116,36 +157,61 @@ bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
   return pthread_atfork(before, in_parent, in_child) == 0;
 }
 
-#if defined(__x86_64__)
+int process_id() { return getpid(); }
 
-bool cpu_has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-bool cpu_has_avx512() {
-  return cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-}
-void spin_pause() { _mm_pause(); }
-FloatMode float_mode() { return _mm_getcsr(); }
-void set_float_mode(FloatMode mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-FloatMode with_subnormals_flushed(FloatMode mode) {
-  constexpr FloatMode flush_results = 1 << 15, flush_operands = 1 << 6;
-  return mode | flush_results | flush_operands;
+int open_file(const std::string& path, OpenTo purpose) {
+  constexpr int flags[] = {O_RDONLY, O_WRONLY, O_WRONLY | O_CREAT | O_EXCL};
+  return open(path.c_str(), flags[static_cast<int>(purpose)] | O_CLOEXEC, 0666);
 }
 
-#elif defined(__aarch64__)
-
-bool cpu_has_avx2() { return false; }
-bool cpu_has_avx512() { return false; }
-void spin_pause() { asm volatile("yield"); }
-FloatMode float_mode() {
-  FloatMode mode;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
+int64_t read_some(int file, void* target, int bytes, std::optional<int64_t> offset) {
+  return offset ? pread(file, target, bytes, *offset) : read(file, target, bytes);
 }
-void set_float_mode(FloatMode mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-FloatMode with_subnormals_flushed(FloatMode mode) { return mode | 1 << 24; }
 
-#else
-#error "nbla runs on x86-64 and AArch64"
+int64_t write_some(int file, const void* source, int bytes) { return write(file, source, bytes); }
+
+bool flush_file(int file) {
+#if defined(F_FULLFSYNC)
+  if (fcntl(file, F_FULLFSYNC) == 0) return true;  // On macOS, fsync stops at the drive's own cache.
 #endif
+  return fsync(file) == 0;
+}
+
+bool close_file(int file) { return close(file) == 0; }
+
+namespace {
+
+FileStatus described(const struct stat& status) {
+  return {S_ISREG(status.st_mode), S_ISDIR(status.st_mode), status.st_size, status.st_mode & 0777u};
+}
+
+}  // namespace
+
+std::optional<FileStatus> status_of(int file) {
+  struct stat status;
+  return fstat(file, &status) == 0 ? std::optional(described(status)) : std::nullopt;
+}
+
+std::optional<FileStatus> status_of(const std::string& path) {
+  struct stat status;
+  return stat(path.c_str(), &status) == 0 ? std::optional(described(status)) : std::nullopt;
+}
+
+void set_permissions(int file, unsigned permissions) { fchmod(file, permissions); }
+
+std::string without_links(const std::string& path) {
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) ? resolved : path;
+}
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+bool replace_file(const std::string& from, const std::string& to) {
+  return rename(from.c_str(), to.c_str()) == 0;
+}
+
+void remove_file(const std::string& path) { unlink(path.c_str()); }
 
 }  // namespace nbla::core
+
+#endif

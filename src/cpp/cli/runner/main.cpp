@@ -1,17 +1,12 @@
 // The program that `nbla compile` joins a model to. It finds the model at the end of its own file.
-#include <unistd.h>
-
 #include <charconv>
 #include <chrono>
 #include <cstdio>
 
+#include "core/system_calls.hpp"
 #include "core/thread_pool.hpp"
 #include "deploy/session.hpp"
 #include "io/npy.hpp"
-
-#if defined(__linux__)
-#include <sys/auxv.h>
-#endif
 
 namespace nbla::deploy {
 namespace {
@@ -191,19 +186,10 @@ void bench(Session& session, std::span<const View> inputs, size_t runs, Clock::t
               times.front(), times.back());
 }
 
-std::string own_path(const char* called) {
-#if defined(__linux__)
-  // A bare container may have no /proc.
-  if (access("/proc/self/exe", F_OK) == 0) return "/proc/self/exe";
-  if (const auto path = getauxval(AT_EXECFN)) return reinterpret_cast<const char*>(path);
-#endif
-  return called;
-}
-
 void serve(const char* program, const Request& request) {
   if (request.help) return print(format(usage, program, program));
   const Clock::time_point started = Clock::now();
-  Session session(own_path(program), program);
+  Session session(own_program().value_or(program), program);
   const Description& model = session.description();
   const Words files = output_files(request.outputs, model.outputs);
 

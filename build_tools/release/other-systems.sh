@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Compiles the core against macOS's headers, and the system calls against Windows's. Zig's Clang brings both.
+# Nothing is linked or run.
+source "$(dirname "$0")/common.sh"
+need_packages g++
+need_tools
+install_into "$tools/.." ziglang
+
+generated=$work/other-systems/generated
+cmake -S "$root" -B other-systems -G Ninja -DNBLA_UTILS=OFF
+cmake --build other-systems --target generate
+
+# compile_for TARGET FILE...
+compile_for() {
+  say "$1: $(($# - 1)) files"
+  printf '%s\0' "${@:2}" | ZIG_GLOBAL_CACHE_DIR=$work/other-systems/cache xargs -0 -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" \
+    python -m ziglang c++ -target "$1" -std=gnu++20 -Wall -Wextra -Werror -c -o /dev/null -Xclang -fsyntax-only \
+    -DNBLA_ISA=baseline -I"$root/src/cpp" -I"$root/include" -I"$generated"
+}
+
+cd "$root/src/cpp"
+compile_for x86_64-windows-gnu core/{platform_windows,processor}.cpp io/file.cpp
+compile_for x86_64-macos.13.3 core/{platform,processor,half_conversion}.cpp
+mapfile -t sources < <(find core kernels ops graph exec solvers io deploy api cli/runner -name '*.cpp')
+compile_for aarch64-macos.13.3 "${sources[@]}"

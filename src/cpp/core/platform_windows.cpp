@@ -1,0 +1,154 @@
+// The system calls of Windows. Paths are UTF-8.
+#if defined(_WIN32)
+
+#define NOMINMAX
+#include <fcntl.h>
+#include <io.h>
+#include <sys/stat.h>
+#include <windows.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <thread>
+#include <vector>
+
+#include "core/platform.hpp"
+#include "core/system_calls.hpp"
+
+namespace nbla::core {
+namespace {
+
+constexpr DWORD longest_path = 32768;
+
+std::wstring widened(const std::string& text) {
+  std::wstring wide(text.size(), 0);
+  const int size = static_cast<int>(text.size());
+  wide.resize(MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), size));
+  return wide;
+}
+
+std::string narrowed(const wchar_t* wide, int size) {
+  std::string text(3 * size, 0);
+  text.resize(WideCharToMultiByte(CP_UTF8, 0, wide, size, text.data(), 3 * size, nullptr, nullptr));
+  return text;
+}
+
+void set_errno_from_last_error() {
+  const DWORD error = GetLastError();
+  errno = error == ERROR_ACCESS_DENIED || error == ERROR_SHARING_VIOLATION ? EACCES : EIO;
+}
+
+FileStatus described(const struct _stat64& status) {
+  const int kind = status.st_mode & _S_IFMT;
+  return {kind == _S_IFREG, kind == _S_IFDIR, status.st_size, status.st_mode & 0777u};
+}
+
+}  // namespace
+
+CacheSizes reported_cache_sizes() {
+  DWORD bytes = 0;
+  GetLogicalProcessorInformation(nullptr, &bytes);
+  std::vector<SYSTEM_LOGICAL_PROCESSOR_INFORMATION> parts(bytes /
+                                                          sizeof(SYSTEM_LOGICAL_PROCESSOR_INFORMATION));
+  CacheSizes sizes{};
+  if (!GetLogicalProcessorInformation(parts.data(), &bytes)) return sizes;
+  for (const auto& part : parts) {
+    if (part.Relationship != RelationCache || part.Cache.Type == CacheInstruction) continue;
+    if (part.Cache.Level == 1) sizes.l1 = part.Cache.Size;
+    if (part.Cache.Level == 2) sizes.l2 = part.Cache.Size;
+  }
+  return sizes;
+}
+
+int usable_cores() {
+  DWORD_PTR allowed = 0, all = 0;  // Both stay empty if the process spans several groups of 64 cores.
+  GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+  if (allowed != all) return std::popcount(allowed);
+  return static_cast<int>(std::max(1u, std::thread::hardware_concurrency()));
+}
+
+int current_core() { return -1; }
+void leave_core(int) {}
+
+std::optional<std::string> own_program() {
+  std::vector<wchar_t> path(longest_path);
+  if (const DWORD size = GetModuleFileNameW(nullptr, path.data(), longest_path))
+    return narrowed(path.data(), size);
+  return std::nullopt;
+}
+
+// Large pages need a privilege that programs seldom have.
+void* map_pages(size_t bytes) {
+  return VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+void unmap_pages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
+
+// Windows has no fork.
+bool on_fork(void (*)(), void (*)(), void (*)()) { return true; }
+
+int process_id() { return static_cast<int>(GetCurrentProcessId()); }
+
+int open_file(const std::string& path, OpenTo purpose) {
+  constexpr int flags[] = {_O_RDONLY, _O_WRONLY, _O_WRONLY | _O_CREAT | _O_EXCL};
+  return _wopen(widened(path).c_str(), flags[static_cast<int>(purpose)] | _O_BINARY | _O_NOINHERIT,
+                _S_IREAD | _S_IWRITE);
+}
+
+int64_t read_some(int file, void* target, int bytes, std::optional<int64_t> offset) {
+  if (!offset) return _read(file, target, bytes);
+  // Unlike pread, a read at an offset moves the file's position.
+  const int64_t position = _telli64(file);
+  OVERLAPPED place{};
+  place.Offset = static_cast<DWORD>(*offset);
+  place.OffsetHigh = static_cast<DWORD>(*offset >> 32);
+  DWORD done = 0;
+  const auto handle = reinterpret_cast<HANDLE>(_get_osfhandle(file));
+  if (!ReadFile(handle, target, bytes, &done, &place) && GetLastError() != ERROR_HANDLE_EOF) {
+    set_errno_from_last_error();
+    return -1;
+  }
+  _lseeki64(file, position, SEEK_SET);
+  return done;
+}
+
+int64_t write_some(int file, const void* source, int bytes) { return _write(file, source, bytes); }
+bool flush_file(int file) { return _commit(file) == 0; }
+bool close_file(int file) { return _close(file) == 0; }
+
+std::optional<FileStatus> status_of(int file) {
+  struct _stat64 status;
+  return _fstat64(file, &status) == 0 ? std::optional(described(status)) : std::nullopt;
+}
+
+std::optional<FileStatus> status_of(const std::string& path) {
+  struct _stat64 status;
+  return _wstat64(widened(path).c_str(), &status) == 0 ? std::optional(described(status)) : std::nullopt;
+}
+
+// A new file inherits its folder's.
+void set_permissions(int, unsigned) {}
+
+std::string without_links(const std::string& path) {
+  const HANDLE file = CreateFileW(widened(path).c_str(), 0, FILE_SHARE_READ | FILE_SHARE_WRITE, nullptr,
+                                  OPEN_EXISTING, 0, nullptr);
+  if (file == INVALID_HANDLE_VALUE) return path;
+  std::vector<wchar_t> resolved(longest_path);
+  const DWORD size = GetFinalPathNameByHandleW(file, resolved.data(), longest_path, 0);
+  CloseHandle(file);
+  return size > 0 && size < longest_path ? narrowed(resolved.data(), size) : path;
+}
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.find_last_of("/\\:") + 1); }
+
+bool replace_file(const std::string& from, const std::string& to) {
+  if (MoveFileExW(widened(from).c_str(), widened(to).c_str(), MOVEFILE_REPLACE_EXISTING)) return true;
+  set_errno_from_last_error();
+  return false;
+}
+
+void remove_file(const std::string& path) { _wunlink(widened(path).c_str()); }
+
+}  // namespace nbla::core
+
+#endif

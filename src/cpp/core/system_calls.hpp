@@ -1,0 +1,52 @@
+// The system calls that only a few files need; platform.hpp has the others.
+// platform.cpp makes them on Linux and macOS, and platform_windows.cpp on Windows.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/platform.hpp"
+
+namespace nbla::core {
+
+// Zero or less where the system does not say.
+CacheSizes reported_cache_sizes();
+
+int process_id();
+
+// A path that opens the running program's own file.
+std::optional<std::string> own_program();
+
+// Files are descriptors. A call that fails gives false, -1 or nothing, and leaves the reason in errno.
+
+enum class OpenTo { read, write_existing, write_new };
+int open_file(const std::string& path, OpenTo purpose);
+bool close_file(int file);
+
+// Both give the number of bytes moved. Without an offset, reading goes on where it stopped.
+int64_t read_some(int file, void* target, int bytes, std::optional<int64_t> offset);
+int64_t write_some(int file, const void* source, int bytes);
+
+// Returns when what was written would survive a loss of power.
+bool flush_file(int file);
+
+struct FileStatus {
+  bool is_regular, is_folder;
+  int64_t size;
+  unsigned permissions;
+};
+std::optional<FileStatus> status_of(int file);
+std::optional<FileStatus> status_of(const std::string& path);
+void set_permissions(int file, unsigned permissions);
+
+// Where symbolic links lead, or `path` itself if that cannot be told.
+std::string without_links(const std::string& path);
+// With its closing separator, or empty.
+std::string folder_of(const std::string& path);
+
+// In one step, also if `to` exists.
+bool replace_file(const std::string& from, const std::string& to);
+void remove_file(const std::string& path);
+
+}  // namespace nbla::core
