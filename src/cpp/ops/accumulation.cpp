@@ -1,6 +1,7 @@
 // Totals, products, and their running forms. No gradient here divides, so factors of zero are safe.
 #include "schema/accumulation.hpp"
 
+#include "ops/base/checks.hpp"
 #include "ops/lines.hpp"
 
 namespace nbla::ops {
@@ -18,6 +19,7 @@ struct Scanning : Kernel<Args> {
 
   Types infer(const Values& in) const override {
     in[0].shape().axis(this->axis);
+    if (in.size() > 1) check_shape("term", in[1], in[0].shape());
     return {in[0].type()};
   }
   void arrange(Arrangement& a) const override { follow_first_input(a); }

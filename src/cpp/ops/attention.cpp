@@ -1,6 +1,7 @@
-// Operands have up to two leading axes, the same for all, and are not empty.
+// Attention as one kernel, which the planner puts in place of its products and softmax.
 #include "kernels/attention.hpp"
 
+#include "ops/base/checks.hpp"
 #include "ops/base/op.hpp"
 #include "schema/attention.hpp"
 
@@ -37,6 +38,28 @@ Shape scores_shape(const Shape& queries, const Shape& all_keys) {
   return queries.with_dim(-1, all_keys.dim(-1));
 }
 
+// Operands have up to two leading axes, the same for all, and are not empty. Gives the result's shape.
+Shape check_operands(const Values& in) {
+  const Shape& queries = in[q].shape();
+  check_number("the rank of q", queries.ndim(), 2, 4);
+  for (const Input input : {q, keys, v}) {
+    NBLA_REQUIRE(in[input].ndim() == queries.ndim() && in[input].shape().count() > 0,
+                 "q, keys and v must have one rank and not be empty, got {}, {} and {}", queries,
+                 in[keys].shape(), in[v].shape());
+  }
+  const Shape batch = queries.slice(0, queries.ndim() - 2), scores = scores_shape(queries, in[keys].shape());
+  check_shape("keys", in[keys], batch + IntList{queries.dim(-1), scores.dim(-1)});
+  check_shape("v", in[v], batch + IntList{scores.dim(-1), in[v].dim(-1)});
+  scores.validate();
+  if (in[mask]) {
+    Shape masked = scores;
+    NBLA_REQUIRE(broadcast_into(masked, in[mask].shape()) && masked == scores && in[mask].ndim() > 0 &&
+                     in[mask].dim(-1) == scores.dim(-1),
+                 "mask must have whole rows and broadcast to {}, got {}", scores, in[mask].shape());
+  }
+  return queries.with_dim(-1, in[v].dim(-1));
+}
+
 kernels::Attention describe(const Call& call, double scale) {
   const Shape scores = scores_shape(call.in[q].shape, call.in[keys].shape);
   const Shape full = Shape(4 - scores.ndim(), 1) + scores;
@@ -65,7 +88,8 @@ double product_flops(const Call& call, int with_keys, int with_values) {
 
 struct Attention : Kernel<schema::Attention> {
   Types infer(const Values& in) const override {
-    return {{in[q].shape().with_dim(-1, in[v].dim(-1))}, {in[q].shape().with_dim(-1, 1)}};
+    const Shape y = check_operands(in);
+    return {{y}, {y.with_dim(-1, 1)}};
   }
   void arrange(Arrangement& a) const override {
     a.produce(0, arrange_input(a, q));
@@ -82,7 +106,12 @@ struct Attention : Kernel<schema::Attention> {
 NBLA_DEFINE_OP(Attention)
 
 struct AttentionGradient : Kernel<schema::AttentionGradient> {
-  Types infer(const Values& in) const override { return {in[q].type(), in[keys].type(), in[v].type()}; }
+  Types infer(const Values& in) const override {
+    const Shape y = check_operands(in);
+    check_shape("dy", in[dy], y);
+    check_shape("log_sums", in[log_sums], y.with_dim(-1, 1));
+    return {in[q].type(), in[keys].type(), in[v].type()};
+  }
   void arrange(Arrangement& a) const override {
     for (const Input input : {q, keys, v}) a.produce(input, arrange_input(a, input));
     arrange_input(a, dy);

@@ -5,6 +5,7 @@
 #include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/random.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/random.hpp"
 #include "ops/sampling.hpp"
@@ -124,7 +125,24 @@ double random_factor(Dice& dice, double low, double high) {
 }  // namespace
 
 struct MoveAtRandom : Kernel<schema::MoveAtRandom> {
-  Types infer(const Values&) const override { return {{shape}}; }
+  Types infer(const Values& in) const override {
+    const Shape &x = in[0].shape(), y = shape;
+    const Shape &source = transposed ? y : x, &target = transposed ? x : y;
+    y.validate();
+    check_number("the rank of x", x.ndim(), 1, Shape::max_rank);
+    check_length("shape", shape, x.ndim());
+    check_length("amounts", amounts, x.ndim());
+    check_shape("key", in[1], {2});
+    check_enumerator("motion", motion, Motion::shift_filling);
+    check_number("base_axis", base_axis, 0, x.ndim());
+    const bool crops = static_cast<Motion>(motion) == Motion::crop;
+    if (!crops) check_window_argument("amounts", amounts, x.ndim(), 0);
+    for (int axis = 0; axis < x.ndim(); ++axis) {
+      NBLA_REQUIRE(amounts[axis] >= 0 && source[axis] - target[axis] == (crops ? amounts[axis] : 0),
+                   "amounts {} do not lead from shape {} to {}", amounts, source, target);
+    }
+    return {{y}};
+  }
   void run(const Call& call) const override {
     const View &source = transposed ? call.out[0] : call.in[0],
                &target = transposed ? call.in[0] : call.out[0];

@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "core/copy.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/labels.hpp"
 #include "ops/lines.hpp"
 #include "schema/extremes.hpp"
@@ -45,12 +46,16 @@ struct TopNError : Composite<schema::TopNError> {
 NBLA_DEFINE_OP(TopNError)
 
 struct CountPairs : Kernel<schema::CountPairs> {
-  Types infer(const Values&) const override { return {{{classes, classes}, DType::int32}}; }
+  Types infer(const Values& in) const override {
+    check_shape("target", in[1], in[0].shape());
+    return {{{classes, classes}, DType::int32}};
+  }
   void run(const Call& call) const override {
     const int64_t *const predictions = call.in[0].data<int64_t>(), *const labels = call.in[1].data<int64_t>();
     int32_t* const counts = call.out[0].data<int32_t>();
     fill(call.out[0], 0);
     for_each_label(call.in[1], classes, [&](int64_t sample, int64_t) {
+      check_number("a prediction", predictions[sample], 0, classes - 1);
       ++counts[labels[sample] * classes + predictions[sample]];
     });
   }

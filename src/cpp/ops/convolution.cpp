@@ -1,5 +1,6 @@
 #include "schema/convolution.hpp"
 
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/product_op.hpp"
 #include "ops/convolution.hpp"
@@ -22,6 +23,29 @@ Value bias_gradient(const Value& dy) {
   return reshape(sum(dy, axes), {dy.dim(1)});
 }
 
+// The shapes that the three passes of one convolution share. x may be larger than y needs.
+template <class Args>
+void check_pass(const Args& args, const Shape& x, const Shape& weight, const Shape& y) {
+  const int rank = x.ndim() - 2;
+  check_number("the number of spatial axes", rank, 1, kernels::window_rank);
+  for (const Shape* shape : {&x, &weight, &y}) {
+    shape->validate();
+    NBLA_REQUIRE(shape->ndim() == x.ndim() && shape->count() > 0,
+                 "x, weight and y must have one rank and not be empty, got {}, {} and {}", x, weight, y);
+  }
+  check_window_argument("pad", args.pad, rank, 0);
+  check_window_argument("stride", args.stride, rank, 1);
+  check_window_argument("dilation", args.dilation, rank, 1);
+  check_window_argument("the kernel", weight.slice(2, rank + 2), rank, 1);
+  bool fits = x[0] == y[0] && x[1] % weight[1] == 0 && x[1] / weight[1] == args.group && y[1] == weight[0] &&
+              y[1] % args.group == 0;
+  for (int i = 0; i < rank; ++i) {
+    const int64_t room = x[2 + i] + 2 * args.pad[i] - args.dilation[i] * (weight[2 + i] - 1) - 1;
+    fits = fits && room >= 0 && y[2 + i] <= room / args.stride[i] + 1;
+  }
+  NBLA_REQUIRE(fits, "these arguments and weight {} do not lead from x {} to y {}", weight, x, y);
+}
+
 // The two passes that make an image from an image and the weights.
 template <class Args, ConvPass which>
 struct ImagePass : Product<Args> {
@@ -32,7 +56,12 @@ struct ImagePass : Product<Args> {
     return describe_conv(*this, forward ? in : out, call.in[1].shape, forward ? out : in);
   }
 
-  Types infer(const Values&) const override { return {{this->shape}}; }
+  Types infer(const Values& in) const override {
+    const Shape &given = in[0].shape(), result = this->shape;
+    check_pass(*this, forward ? given : result, in[1].shape(), forward ? result : given);
+    check_shape("bias", in[2], {result[1]});
+    return {{result}};
+  }
   void arrange(Arrangement& a) const override {
     a.require(0, with_axis_last(this->shape.size(), 1));
     a.produce(0, with_axis_last(this->shape.size(), 1));
@@ -148,7 +177,10 @@ struct ConvWeightGradient : Kernel<schema::ConvWeightGradient> {
     return describe_conv(*this, call.in[0].shape, shape, call.in[1].shape);
   }
 
-  Types infer(const Values&) const override { return {{shape}}; }
+  Types infer(const Values& in) const override {
+    check_pass(*this, in[0].shape(), shape, in[1].shape());
+    return {{shape}};
+  }
   void arrange(Arrangement& a) const override {
     for (int i = 0; i < 2; ++i) a.require(i, with_axis_last(shape.size(), 1));
   }

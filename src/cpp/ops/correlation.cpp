@@ -4,6 +4,7 @@
 #include "core/copy.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/correlation.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/window.hpp"
@@ -31,7 +32,24 @@ Value padded_planes(const Value& images, const IntList& margins) {
 struct LocalProduct : Kernel<schema::LocalProduct> {
   enum Input { near, far, weights, input_total };
 
-  Types infer(const Values&) const override { return {{shape}}; }
+  Types infer(const Values& in) const override {
+    NBLA_REQUIRE(!in[near] + !in[far] + !in[weights] == 1, "two of near, far and weights must be given");
+    const auto shape_of = [&](Input input) { return in[input] ? in[input].shape() : Shape(shape); };
+    const Shape own = shape_of(near), shifted = shape_of(far), factors = shape_of(weights);
+    for (const Shape* array : {&own, &shifted, &factors}) check_rank("each array", *array, 4);
+    Shape(shape).validate();
+    check_length("taps", taps, 2);
+    check_window_argument("step", step, 2, 1);
+    bool fits = shifted.slice(0, 2) == own.slice(0, 2);
+    for (int i = 0; i < 2; ++i) {
+      check_number("each of taps", taps[i], 1, INT32_MAX);
+      fits = fits && shifted[2 + i] >= own[2 + i] + (taps[i] - 1) * step[i];
+    }
+    NBLA_REQUIRE(fits && factors == own.with_dim(1, taps[0] * taps[1]),
+                 "near {}, far {} and weights {} do not fit taps {} and step {}", own, shifted, factors, taps,
+                 step);
+    return {{shape}};
+  }
 
   void run(const Call& call) const override {
     const Input result = !call.has(near) ? near : !call.has(far) ? far : weights;

@@ -6,6 +6,7 @@
 #include "core/copy.hpp"
 #include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/sampling.hpp"
@@ -60,7 +61,19 @@ bool overlaps_any(const Box& box, std::span<const Candidate> others, float limit
 struct PoolBoxes : Kernel<schema::PoolBoxes> {
   static constexpr int box_fields = 5;
 
-  Types infer(const Values&) const override { return {{shape}}; }
+  Types infer(const Values& in) const override {
+    const Shape &x = in[0].shape(), y = shape;
+    const Shape &images = transposed ? y : x, &bins = transposed ? x : y;
+    y.validate();
+    NBLA_REQUIRE(images.ndim() == 4 && bins.ndim() == 4 && images.count(1, 4) > 0 && bins.count(1, 4) > 0 &&
+                     images[1] == bins[1],
+                 "images {} and bins {} must have the same channels, and rows and columns", images, bins);
+    check_shape("boxes", in[1], {bins[0], box_fields});
+    NBLA_REQUIRE(spatial_scale.size() == 2 && std::isfinite(spatial_scale[0] * spatial_scale[1]),
+                 "spatial_scale must be 2 finite numbers, the vertical and the horizontal");
+    NBLA_REQUIRE(sampling_ratio <= 4096, "sampling_ratio may be at most 4096, got {}", sampling_ratio);
+    return {{y}};
+  }
   void arrange(Arrangement& a) const override {
     a.require(0, with_axis_last(4, 1));
     a.produce(0, with_axis_last(4, 1));
@@ -162,9 +175,6 @@ struct RoiAlign : Composite<schema::RoiAlign> {
     NBLA_REQUIRE(boxes.ndim() == 2 && boxes.dim(1) == PoolBoxes::box_fields,
                  "boxes must have shape (count, 5), got {}", boxes.shape());
     check_window_argument("output_size", output_size, 2, 1);
-    NBLA_REQUIRE(spatial_scale.size() == 2 && std::isfinite(spatial_scale[0] * spatial_scale[1]),
-                 "spatial_scale must be 2 finite numbers, the vertical and the horizontal");
-    NBLA_REQUIRE(sampling_ratio <= 4096, "sampling_ratio may be at most 4096, got {}", sampling_ratio);
     const Value x = channel_last ? move_axis(in[0], -1, 1) : in[0];
     const Shape shape = Shape{boxes.dim(0), x.dim(1)} + output_size;
     const Value y = emit(schema::PoolBoxes{spatial_scale, sampling_ratio, false, shape}, x, boxes);

@@ -3,6 +3,7 @@
 
 #include "core/thread_pool.hpp"
 #include "kernels/fourier.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/unit_roots.hpp"
@@ -68,6 +69,10 @@ Value transform(const Value& x, bool inverse, double scale) {
   return in_two_steps(x, rows, inverse, scale);
 }
 
+void check_signals(const Shape& x) {
+  NBLA_REQUIRE(x.ndim() == 4 && x[3] == 2, "x must have shape (outer, length, inner, 2), got {}", x);
+}
+
 template <class Args, bool inverse>
 struct Transform : Composite<Args> {
   int first_axis(const Shape& x) const { return x.ndim() - 1 - static_cast<int>(this->signal_ndim); }
@@ -121,7 +126,12 @@ NBLA_DEFINE_OP(IFFT)
 
 struct ShortTransform : Kernel<schema::ShortTransform> {
   Types infer(const Values& in) const override {
-    return {{in[1] ? in[0].shape().permuted({0, 2, 1, 3}) : in[0].shape()}};
+    const Shape& x = in[0].shape();
+    check_signals(x);
+    check_number("the length", x[1], 1, longest_short_transform);
+    check_shape("twiddles", in[1], {x[2], x[1], 2});
+    NBLA_REQUIRE(!in[1] || x[2] > 1, "twiddles need several signals side by side, got x {}", x);
+    return {{in[1] ? x.permuted({0, 2, 1, 3}) : x}};
   }
   int64_t workspace(const Call& call) const override { return round_up(8 * call.in[0].shape[1], 64); }
   void run(const Call& call) const override {
@@ -149,7 +159,10 @@ struct Twiddles : Kernel<schema::Twiddles> {
 NBLA_DEFINE_OP(Twiddles)
 
 struct Chirp : Kernel<schema::Chirp> {
-  Types infer(const Values&) const override { return {{{size, 2}}}; }
+  Types infer(const Values&) const override {
+    check_number("length", length, 1, size);
+    return {{{size, 2}}};
+  }
   void run(const Call& call) const override {
     const UnitRoots roots(2 * length, inverse);
     float* y = call.out[0].data();
@@ -165,7 +178,11 @@ struct Chirp : Kernel<schema::Chirp> {
 NBLA_DEFINE_OP(Chirp)
 
 struct ComplexScale : Kernel<schema::ComplexScale> {
-  Types infer(const Values& in) const override { return {in[0].type()}; }
+  Types infer(const Values& in) const override {
+    check_signals(in[0].shape());
+    check_count("factors", in[1], 2 * in[0].dim(1));
+    return {in[0].type()};
+  }
   void run(const Call& call) const override {
     const Shape& x = call.in[0].shape;
     kernels::complex_scale(x[0], x[1], x[2], call.in[0].data(), call.in[1].data(), call.out[0].data());

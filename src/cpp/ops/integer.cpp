@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ops/base/checks.hpp"
 #include "ops/typed.hpp"
 
 namespace nbla::ops {
@@ -30,10 +31,24 @@ T integer_remainder(T a, T b, bool sign_of_dividend) {
   return a % b;
 }
 
+// The dtypes that Remainder has loops for.
+DType remainder_dtype(DType dtype) {
+  if (is_floating(dtype)) return std::max(dtype, DType::float32);
+  return dtype == DType::uint64 ? dtype : DType::int64;
+}
+
+// For `for_each_pair`.
+TensorType pair_type(const Values& in, DType dtype) {
+  check_shape("the second input", in[1], in[0].shape());
+  NBLA_REQUIRE(in[0].dtype() == dtype && in[1].dtype() == dtype, "both inputs must be {}, got {} and {}",
+               dtype, in[0].dtype(), in[1].dtype());
+  return in[0].type();
+}
+
 }  // namespace
 
 struct Remainder : Kernel<schema::Remainder> {
-  Types infer(const Values& in) const override { return {in[0].type()}; }
+  Types infer(const Values& in) const override { return {pair_type(in, remainder_dtype(in[0].dtype()))}; }
   void run(const Call& call) const override {
     const auto of_integers = [&](auto a, auto b) { return integer_remainder(a, b, fmod); };
     switch (call.out[0].dtype) {
@@ -50,10 +65,7 @@ NBLA_DEFINE_OP(Remainder)
 // As in nnabla, floats ignore `fmod`.
 struct Mod2 : Composite<schema::Mod2> {
   Values expand(const Values& in) const override {
-    const DType dtype = in[0].dtype();
-    const DType wide = is_floating(dtype)       ? std::max(dtype, DType::float32)
-                       : dtype == DType::uint64 ? dtype
-                                                : DType::int64;
+    const DType dtype = in[0].dtype(), wide = remainder_dtype(dtype);
     const Values operands = broadcast_together({cast(in[0], wide), cast(in[1], wide)});
     return {cast(emit_all(schema::Remainder{fmod}, operands)[0], dtype)};
   }
@@ -71,7 +83,10 @@ NBLA_DEFINE_OP(Mod2)
 // `given_dtype` is the dtype of the caller's array. It is checked only now, since a variable has none until
 // it is written.
 struct ShiftBits : Kernel<schema::ShiftBits> {
-  Types infer(const Values& in) const override { return {in[0].type()}; }
+  Types infer(const Values& in) const override {
+    check_number("given_dtype", given_dtype, 0, dtype_count - 1);
+    return {pair_type(in, DType::uint64)};
+  }
   void run(const Call& call) const override {
     const DType given = static_cast<DType>(given_dtype);
     NBLA_REQUIRE(is_unsigned(given), "x must hold unsigned integers, got {}", given);

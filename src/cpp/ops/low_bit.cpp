@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/random.hpp"
 #include "ops/reduction.hpp"
@@ -104,6 +105,7 @@ struct FreezeWeights : Kernel<schema::FreezeWeights> {
 
   Types infer(const Values& in) const override {
     NBLA_REQUIRE(num_bits >= 2 && num_bits <= 32, "num_bits must be from 2 to 32, got {}", num_bits);
+    check_shape("indicator", in[1], in[0].shape());
     return {in[0].type(), in[0].type()};
   }
 

@@ -2,6 +2,7 @@
 
 #include "core/loop_nest.hpp"
 #include "kernels/gemm.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/product_op.hpp"
 
@@ -9,6 +10,11 @@ namespace nbla::ops {
 namespace {
 
 Value swap_last_axes(const Value& x) { return move_axis(x, -1, -2); }
+
+void check_matrices(const Shape& a, const Shape& b) {
+  NBLA_REQUIRE(a.ndim() >= 2 && b.ndim() >= 2, "a and b must have shapes (..., rows, columns), got {} and {}",
+               a, b);
+}
 
 Shape batch_of(const Shape& matrices) { return matrices.slice(0, matrices.ndim() - 2); }
 
@@ -49,8 +55,10 @@ struct Products {
 struct MatMul : Product<schema::MatMul> {
   Types infer(const Values& in) const override {
     const Shape &a = in[0].shape(), &b = in[1].shape();
+    check_matrices(a, b);
     NBLA_REQUIRE(a.dim(-1) == b.dim(-2), "a {} has {} columns, but b {} has {} rows, after any transposition",
                  a, a.dim(-1), b, b.dim(-2));
+    check_shape("bias", in[2], {b.dim(-1)});
     Shape batch = batch_of(a);
     NBLA_REQUIRE(broadcast_into(batch, batch_of(b)),
                  "the leading axes of a {} and b {} must have equal sizes, or size 1 to broadcast", a, b);
@@ -131,8 +139,7 @@ NBLA_DEFINE_OP(Affine)
 struct BatchMatmul : Composite<schema::BatchMatmul> {
   Values expand(const Values& in) const override {
     const Value &a = in[0], &b = in[1];
-    NBLA_REQUIRE(a.ndim() >= 2 && b.ndim() >= 2,
-                 "a and b must have shapes (..., rows, columns), got {} and {}", a.shape(), b.shape());
+    check_matrices(a.shape(), b.shape());
     return {emit(schema::MatMul{}, transpose_a ? swap_last_axes(a) : a, transpose_b ? swap_last_axes(b) : b)};
   }
 };

@@ -2,6 +2,7 @@
 
 #include "kernels/normalization.hpp"
 #include "ops/base/chain.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/reduction.hpp"
 #include "schema/normalization.hpp"
@@ -92,7 +93,12 @@ struct StandardizeRowsGradient : Kernel<schema::StandardizeRowsGradient> {
   }
 
   Types infer(const Values& in) const override {
-    const Shape &x = in[1].shape(), sums{ceil_div(x[0], Arrays::rows_per_part), x[1]};
+    const Shape& x = in[1].shape();
+    NBLA_REQUIRE(x.ndim() == 2 && suits(x[0], x[1]), "x {} is no matrix of a suitable size", x);
+    check_shape("dy", in[0], x);
+    for (const int i : {2, 3}) check_count(info().input(i).name, in[i], x[0]);
+    check_count("gamma", in[4], x[1]);
+    const Shape sums{ceil_div(x[0], Arrays::rows_per_part), x[1]};
     return {{x}, {sums}, {sums}};
   }
   void run(const Call& call) const override {
@@ -125,7 +131,17 @@ struct Standardizing : Composite<Args> {
 
   double count(const Shape& x) const { return static_cast<double>(x.permuted(axes).count()); }
 
+  void check(const Shape& x) const {
+    check_sorted_axes(x, axes);
+    if constexpr (grouped) {
+      check_number("channel_axis", this->channel_axis, 0, x.ndim() - 1);
+      NBLA_REQUIRE(this->group_size >= 1 && x[this->channel_axis] % this->group_size == 0,
+                   "groups of {} channels do not fit x {}", this->group_size, x);
+    }
+  }
+
   Types infer(const Values& in) const override {
+    check(in[0].shape());
     const Shape statistics = with_unit_axes(in[0].shape(), axes);
     return {{in[0].shape()}, {statistics}, {statistics}};
   }
@@ -143,6 +159,7 @@ struct Standardizing : Composite<Args> {
 
   Values expand(const Values& in) const override {
     const Value& x = in[0];
+    check(x.shape());
     if (has_short_rows(in)) return emit_all(schema::StandardizeRows{.eps = eps}, in);
     Values moments = moments_of(x, axes, eps);
     if (grouped) {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ops/base/checks.hpp"
 #include "ops/lines.hpp"
 #include "ops/normalization.hpp"
 #include "schema/extremes.hpp"
@@ -29,6 +30,7 @@ Value norm_over(const Value& x, double p, const IntList& axes) {
 struct NormOver : Composite<schema::NormOver> {
   Values expand(const Values& in) const override {
     const Value& x = in[0];
+    check_sorted_axes(x.shape(), axes);
     if (p == 2) return {sqrt(sum_of_products(x, x, axes))};
     if (p == 1) return in_one_pass([&] { return Values{sum(abs(x), axes)}; });
     // High powers leave the range of floats early, unless the largest element is scaled to 1.

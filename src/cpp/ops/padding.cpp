@@ -5,6 +5,7 @@
 #include "core/copy.hpp"
 #include "core/loop_nest.hpp"
 #include "core/thread_pool.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 
@@ -83,6 +84,7 @@ void check_extension(const Shape& source, const Shape& extended, const IntList& 
   NBLA_REQUIRE(source.ndim() == offsets.size() && extended.ndim() == offsets.size(),
                "shapes {} and {} must have an axis for each of the offsets {}", source, extended, offsets);
   for (int axis = 0; axis < offsets.size(); ++axis) {
+    check_number("each of offsets", offsets[axis], -largest_offset, largest_offset);
     NBLA_REQUIRE(source[axis] > 0 || extended[axis] == 0 || border == "constant",
                  "axis {} of x {} is empty, so only a constant can fill it", axis, source);
   }

@@ -2,6 +2,7 @@
 
 #include "core/copy.hpp"
 #include "kernels/pooling.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/window.hpp"
@@ -35,6 +36,12 @@ Shape pooled_shape(const Args& args, const Shape& x) {
         args.ignore_border ? room / args.stride[i] + 1 : ceil_div(size + args.pad[i], args.stride[i]);
   }
   return y;
+}
+
+void check_tap_count(const IntList& kernel) {
+  double taps = 1;  // they are numbered in float32
+  for (const int64_t size : kernel) taps *= static_cast<double>(size);
+  NBLA_REQUIRE(taps <= 0x1p24, "a window may have at most 2^24 elements, got kernel {}", kernel);
 }
 
 // The kernels want the channels innermost. Without channel_last, the axis before the pooled ones serves.
@@ -79,9 +86,7 @@ struct MaxPooling : Kernel<schema::MaxPooling> {
 
   Types infer(const Values& in) const override {
     const Shape y = pooled_shape(*this, in[0].shape());
-    double taps = 1;  // they are numbered in float32
-    for (const int64_t size : kernel) taps *= static_cast<double>(size);
-    NBLA_REQUIRE(taps <= 0x1p24, "a window may have at most 2^24 elements, got kernel {}", kernel);
+    check_tap_count(kernel);
     return {{y}, {y}};
   }
   // The taps stay in logical order if x is, and the gradient follows them, so that it comes out like x.
@@ -108,7 +113,21 @@ struct MaxPooling : Kernel<schema::MaxPooling> {
 NBLA_DEFINE_OP(MaxPooling)
 
 struct LinearPooling : Kernel<schema::LinearPooling> {
-  Types infer(const Values&) const override { return {{shape}}; }
+  Types infer(const Values& in) const override {
+    const Shape &given = in[0].shape(), result = shape;
+    const Shape &x = transposed ? result : given, &y = transposed ? given : result;
+    result.validate();
+    const auto pooled = [&](bool ignore_border) {
+      return pooled_shape(schema::SumPooling{kernel, stride, ignore_border, pad, channel_last}, x);
+    };
+    NBLA_REQUIRE(y == pooled(false) || y == pooled(true), "pooling shape {} does not give {}", x, y);
+    check_enumerator("weights", weights, PoolWeights::chosen_tap);
+    const bool chooses = static_cast<PoolWeights>(weights) == PoolWeights::chosen_tap;
+    NBLA_REQUIRE(static_cast<bool>(in[1]) == chooses, "taps must be given for a maximum, and only then");
+    check_shape("taps", in[1], y);
+    if (chooses) check_tap_count(kernel);
+    return {{result}};
+  }
   // The gradient of a maximum can also work plane by plane. Taps with one position fit either way.
   bool on_planes(const Layout& taps) const {
     return transposed && !channel_last && taps.is_contiguous() &&

@@ -7,6 +7,7 @@
 
 #include "core/integers.hpp"
 #include "ops/base/chain.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "schema/extremes.hpp"
 #include "schema/math.hpp"
@@ -146,7 +147,10 @@ struct MinMaxQuantize : Composite<schema::MinMaxQuantize> {
 NBLA_DEFINE_OP(MinMaxQuantize)
 
 struct RankedMagnitude : Kernel<schema::RankedMagnitude> {
-  Types infer(const Values&) const override { return {TensorType{}}; }
+  Types infer(const Values& in) const override {
+    check_number("rank", rank, 0, in[0].shape().count() - 1);
+    return {TensorType{}};
+  }
   int64_t workspace(const Call& call) const override { return round_up(4 * call.in[0].shape.count(), 64); }
   // Without its sign, a float's bits are in the order of its magnitude.
   void run(const Call& call) const override {

@@ -7,6 +7,7 @@
 #include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/random.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/random.hpp"
 #include "ops/sampling.hpp"
@@ -140,7 +141,11 @@ struct RandGamma : Kernel<schema::RandGamma> {
 NBLA_DEFINE_OP(RandGamma)
 
 struct DrawIndices : Kernel<schema::DrawIndices> {
-  Types infer(const Values& in) const override { return {{{in[0].dim(0), 1, count}}}; }
+  Types infer(const Values& in) const override {
+    check_rank("w", in[0].shape(), 2);
+    check_shape("key", in[1], {2});
+    return {{{in[0].dim(0), 1, count}}};
+  }
 
   void check_weights(std::span<const float> weights) const {
     int64_t positive = 0;

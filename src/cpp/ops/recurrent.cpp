@@ -5,6 +5,7 @@
 #include "core/copy.hpp"
 #include "formulas/cells.hpp"
 #include "kernels/cell_loop.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/base/tape.hpp"
@@ -45,6 +46,26 @@ kernels::CellLoop describe(const Args& args, const Shape& y, const View& weight,
           h.data(),
           c.data()};
 }
+
+// The shapes of a layer's arrays, which follow from a sequence (steps, batch, ...) and the first states.
+struct LayerShapes {
+  LayerShapes(int64_t cell_number, const Value& sequence, const Value& h, const Value& c) : state(h.shape()) {
+    check_enumerator("cell", cell_number, Cell::lstm);
+    const Cell cell = static_cast<Cell>(cell_number);
+    NBLA_REQUIRE(sequence.ndim() == 3 && sequence.dim(0) > 0 && h.ndim() == 2 && h.dim(0) == sequence.dim(1),
+                 "a sequence of shape {} does not fit a state of shape {}", sequence.shape(), state);
+    NBLA_REQUIRE(static_cast<bool>(c) == (cell == Cell::lstm), "c must be given for an LSTM, and only then");
+    check_shape("c", c, state);
+    const int64_t hidden = state[1];
+    memory = c ? state : Shape{0};
+    y = sequence.shape().with_dim(2, hidden);
+    gates = y.with_dim(2, gate_count(cell) * hidden);
+    saved = y.with_dim(2, kernels::saved_count(cell) * hidden);
+    weight = {gates[2], hidden};
+  }
+
+  Shape state, memory, y, gates, saved, weight;
+};
 
 // The inputs of a public op. Those that it lacks are null.
 struct Network {
@@ -137,10 +158,11 @@ struct CellLoop : Kernel<schema::CellLoop> {
   }
 
   Types infer(const Values& in) const override {
-    const int64_t hidden = in[1].dim(1);
-    const Shape y = in[0].shape().with_dim(2, hidden);
-    const Shape saved = y.with_dim(2, kernels::saved_count(static_cast<Cell>(cell)) * hidden);
-    return {{y}, in[1].type(), {in[2] ? in[2].shape() : Shape{0}}, {saved}};
+    const LayerShapes shapes(cell, in[0], in[1], in[2]);
+    check_shape("gates", in[0], shapes.gates);
+    check_shape("weight", in[3], shapes.weight);
+    check_shape("state_bias", in[4], {shapes.state[1]});
+    return {{shapes.y}, {shapes.state}, {shapes.memory}, {shapes.saved}};
   }
   void arrange(Arrangement& a) const override { a.accept_any(3); }
   int64_t workspace(const Call& call) const override {
@@ -173,8 +195,13 @@ struct CellLoopGradient : Kernel<schema::CellLoopGradient> {
   }
 
   Types infer(const Values& in) const override {
-    const Shape gates = in[0].shape().with_dim(2, in[3].dim(0));
-    return {{gates}, {is_gru() ? gates : Shape{0}}, in[1].type(), in[2].type()};
+    const LayerShapes shapes(cell, in[0], in[4], in[5]);
+    for (const int i : {0, 6}) check_shape(info().input(i).name, in[i], shapes.y);
+    check_shape("dh_n", in[1], shapes.state);
+    check_shape("dc_n", in[2], shapes.memory);
+    check_shape("weight", in[3], shapes.weight);
+    check_shape("saved", in[7], shapes.saved);
+    return {{shapes.gates}, {is_gru() ? shapes.gates : Shape{0}}, {shapes.state}, {shapes.memory}};
   }
   void arrange(Arrangement& a) const override {
     for (const int input : {1, 2, 3}) a.accept_any(input);
@@ -208,6 +235,8 @@ struct RecurrentLayer : Composite<schema::RecurrentLayer> {
   }
 
   Values expand(const Values& in) const override {
+    const Shape of_state = LayerShapes(cell, in[x], in[h], in[c]).weight;
+    check_shape("weight", in[weight], {of_state[0], in[x].dim(2) + of_state[1]});
     return emit_all(schema::CellLoop{cell, reverse},
                     {input_share(in), in[h], in[c], state_weight(in), in[state_bias]});
   }

@@ -5,6 +5,7 @@
 
 #include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/sampling.hpp"
@@ -136,7 +137,20 @@ int first_resized_axis(const Shape& x, const char* name, const IntList& list, bo
 }  // namespace
 
 struct Resample : Kernel<schema::Resample> {
-  Types infer(const Values&) const override { return {{shape}}; }
+  Types infer(const Values& in) const override {
+    const Shape &x = in[0].shape(), y = shape, &source = transposed ? y : x;
+    check_length("shape", shape, x.ndim());
+    check_number("the number of axes", axes.size(), 1, x.ndim());
+    check_sorted_axes(x, axes);
+    for (const FloatList* list : {&before, &times, &over, &after})
+      check_length("each map", *list, axes.size());
+    check_enumerator("filter", filter, Filter::cubic);
+    for (int axis = 0; axis < x.ndim(); ++axis) {
+      NBLA_REQUIRE(axes.contains(axis) ? source[axis] > 0 : x[axis] == y[axis],
+                   "resizing the axes {} cannot turn shape {} into {}", axes, x, y);
+    }
+    return {{y}};
+  }
 
   // Vectors run along what lies inside the last resized axis, so the axis before the resized ones should.
   int channel_axis() const {

@@ -109,14 +109,17 @@ Layout sliced(Layout layout, const IntList& starts, const IntList& stops, const 
   return layout;
 }
 
+static Shape sliced_shape(const Shape& x, const IntList& start, const IntList& stop, const IntList& step) {
+  NBLA_REQUIRE(start.size() == stop.size() && start.size() == step.size() && start.size() <= x.ndim(),
+               "start {}, stop {} and step {} must have one length, at most the rank of x {}", start, stop,
+               step, x);
+  NBLA_REQUIRE(!step.contains(0), "step must not hold 0, got {}", step);
+  return sliced(Layout::dense(x), start, stop, step).shape;
+}
+
 struct Slice : Viewing<schema::Slice> {
   Types infer(const Values& in) const override {
-    const Shape& x = in[0].shape();
-    NBLA_REQUIRE(start.size() == stop.size() && start.size() == step.size() && start.size() <= x.ndim(),
-                 "start {}, stop {} and step {} must have one length, at most the rank of x {}", start, stop,
-                 step, x);
-    NBLA_REQUIRE(!step.contains(0), "step must not hold 0, got {}", step);
-    return {{sliced(Layout::dense(x), start, stop, step).shape, in[0].dtype()}};
+    return {{sliced_shape(in[0].shape(), start, stop, step), in[0].dtype()}};
   }
   std::optional<Layout> view(const Layout& in, const Shape&) const override {
     return sliced(in, start, stop, step);
@@ -129,7 +132,8 @@ NBLA_DEFINE_OP(Slice)
 
 struct Unslice : Kernel<schema::Unslice> {
   Types infer(const Values& in) const override {
-    const Shape part = sliced(Layout::dense(shape), start, stop, step).shape;
+    Shape(shape).validate();
+    const Shape part = sliced_shape(shape, start, stop, step);
     NBLA_REQUIRE(in[0].shape() == part, "x must have the slice's shape {}, got {}", part, in[0].shape());
     return {{shape}};
   }

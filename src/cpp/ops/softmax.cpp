@@ -3,6 +3,7 @@
 #include "core/copy.hpp"
 #include "kernels/softmax.hpp"
 #include "ops/base/chain.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/labels.hpp"
 
@@ -68,7 +69,11 @@ struct PickLabel : Kernel<schema::PickLabel> {
 NBLA_DEFINE_OP(PickLabel)
 
 struct PlaceAtLabel : Kernel<schema::PlaceAtLabel> {
-  Types infer(const Values& in) const override { return {{in[0].shape().with_dim(axis, classes)}}; }
+  Types infer(const Values& in) const override {
+    check_target(in[0], in[1], axis);
+    check_shape("x", in[0], in[1].shape());
+    return {{in[0].shape().with_dim(axis, classes)}};
+  }
   void arrange(Arrangement& a) const override {
     a.produce(0, with_axis_last(a.input(0).shape.ndim(), a.input(0).shape.axis(axis)));
   }

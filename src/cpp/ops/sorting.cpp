@@ -5,6 +5,7 @@
 
 #include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/lines.hpp"
 #include "schema/gather.hpp"
 
@@ -118,7 +119,9 @@ Value only_at(const Value& rows, const Value& index) {
 
 struct ArgSort : Kernel<schema::ArgSort> {
   Types infer(const Values& in) const override {
+    check_number("the rank of x", in[0].ndim(), 1, Shape::max_rank);
     check_line_length(in[0].dim(-1));
+    check_number("count", count, 0, in[0].dim(-1));
     return {{in[0].shape().with_dim(-1, count), DType::int64}};
   }
   void run(const Call& call) const override {

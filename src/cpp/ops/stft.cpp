@@ -2,6 +2,7 @@
 #include "core/copy.hpp"
 #include "core/scratch_vector.hpp"
 #include "kernels/fourier.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/unit_roots.hpp"
@@ -13,6 +14,20 @@ namespace {
 
 constexpr int64_t largest_frame = 1 << 16;
 constexpr double least_envelope = 1e-11;
+
+void check_framing(int64_t size, int64_t fft_size, int64_t stride = 1) {
+  check_number("fft_size", fft_size, 1, largest_frame);
+  NBLA_REQUIRE(size >= 1 && size <= fft_size, "window_size must be from 1 to fft_size {}, got {}", fft_size,
+               size);
+  check_number("stride", stride, 1, INT32_MAX);
+}
+
+// The size of the frames that a window is for.
+int64_t checked_frame_size(const Value& window, int64_t stride) {
+  check_rank("window", window.shape(), 1);
+  check_framing(window.dim(0), window.dim(0), stride);
+  return window.dim(0);
+}
 
 template <class Args>
 ScratchVector<double> window_values(const Args& args) {
@@ -57,12 +72,7 @@ struct Framing {
         level(args.window_type == "hanning"   ? 0.5
               : args.window_type == "hamming" ? 0.54
                                               : 1) {
-    NBLA_REQUIRE(fft_size >= 1 && fft_size <= largest_frame, "fft_size must be from 1 to {}, got {}",
-                 largest_frame, fft_size);
-    NBLA_REQUIRE(size >= 1 && size <= fft_size, "window_size must be from 1 to fft_size {}, got {}", fft_size,
-                 size);
-    NBLA_REQUIRE(stride >= 1 && stride <= INT32_MAX, "stride must be from 1 to {}, got {}", INT32_MAX,
-                 stride);
+    check_framing(size, fft_size, stride);
   }
 
   int64_t span(int64_t frames) const { return (frames - 1) * stride + fft_size; }
@@ -101,13 +111,21 @@ int64_t bytes_of_roots(const View& window) { return round_up(8 * window.shape[0]
 }  // namespace
 
 struct CosineWindow : Kernel<schema::CosineWindow> {
-  Types infer(const Values&) const override { return {{{fft_size}}}; }
+  Types infer(const Values&) const override {
+    check_framing(size, fft_size);
+    return {{{fft_size}}};
+  }
   void run(const Call& call) const override { std::ranges::copy(window_values(*this), call.out[0].data()); }
 };
 NBLA_DEFINE_OP(CosineWindow)
 
 struct InverseEnvelope : Kernel<schema::InverseEnvelope> {
-  Types infer(const Values&) const override { return {{{length}}}; }
+  Types infer(const Values&) const override {
+    check_framing(size, fft_size, stride);
+    check_number("start", start, 0, fft_size);
+    Shape{frames, stride}.validate();
+    return {{{length}}};
+  }
   void run(const Call& call) const override {
     const Envelope envelope(*this);
     float* y = call.out[0].data();
@@ -125,7 +143,9 @@ NBLA_DEFINE_OP(InverseEnvelope)
 
 struct FrameSpectra : Kernel<schema::FrameSpectra> {
   Types infer(const Values& in) const override {
-    const int64_t size = in[1].dim(0);
+    const int64_t size = checked_frame_size(in[1], stride);
+    NBLA_REQUIRE(in[0].ndim() == 2 && in[0].dim(1) >= size, "x must have rows of at least {} samples, got {}",
+                 size, in[0].shape());
     const Shape y{in[0].dim(0), size / 2 + 1, (in[0].dim(1) - size) / stride + 1};
     return {{y}, {y}};
   }
@@ -142,7 +162,16 @@ struct FrameSpectra : Kernel<schema::FrameSpectra> {
 NBLA_DEFINE_OP(FrameSpectra)
 
 struct OverlapAdd : Kernel<schema::OverlapAdd> {
-  Types infer(const Values& in) const override { return {{{in[0].dim(0), length}}}; }
+  Types infer(const Values& in) const override {
+    const int64_t size = checked_frame_size(in[2], stride);
+    const Shape& y = in[0].shape();
+    check_rank("y_r", y, 3);
+    for (const int i : {0, 1}) check_shape(info().input(i).name, in[i], y.with_dim(1, size / 2 + 1));
+    NBLA_REQUIRE(y[2] > 0 && length >= size && y[2] - 1 <= (length - size) / stride,
+                 "{} frames of {} samples with stride {} do not fit in length {}", y[2], size, stride,
+                 length);
+    return {{{y[0], length}}};
+  }
   int64_t workspace(const Call& call) const override { return bytes_of_roots(call.in[2]); }
   void run(const Call& call) const override {
     fill(call.out[0], 0);

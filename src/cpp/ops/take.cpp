@@ -6,6 +6,7 @@
 #include "core/copy.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/tiles.hpp"
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "schema/gather.hpp"
 
@@ -230,7 +231,10 @@ struct Locate : Kernel<schema::Locate> {
 NBLA_DEFINE_OP(Locate)
 
 struct KeepLast : Kernel<schema::KeepLast> {
-  Types infer(const Values& in) const override { return {in[0].type()}; }
+  Types infer(const Values& in) const override {
+    Shape{rows}.validate();
+    return {in[0].type()};
+  }
   void run(const Call& call) const override {
     const int64_t* given = call.in[0].data<int64_t>();
     int64_t* kept = call.out[0].data<int64_t>();

@@ -1,6 +1,7 @@
 // Ops that read images at positions which are themselves arrays.
 #include "schema/warp.hpp"
 
+#include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/sampling.hpp"
@@ -29,10 +30,6 @@ Value plane_grid(const IntList& size, const IntList& step = {1, 1}, const IntLis
 }
 
 schema::SamplePoints sampler(const Shape& size, const Sampling& how) {
-  for (const int64_t length : size) {
-    NBLA_REQUIRE(length >= 1 && length <= 1 << 24 && size.count() <= INT32_MAX,
-                 "the image must have 1 to 2^24 pixels a side and under 2^31 in all, got {}", size);
-  }
   return {.size = size,
           .scales = how.scales.empty() ? FloatList(size.ndim(), 1) : how.scales,
           .shifts = how.shifts.empty() ? FloatList(size.ndim(), 0) : how.shifts,
@@ -54,7 +51,11 @@ Value unsample(const Value& values, const Value& positions, const Shape& size, c
 }
 
 struct PixelGrid : Kernel<schema::PixelGrid> {
-  Types infer(const Values&) const override { return {{Shape{size.size()} + size}}; }
+  Types infer(const Values&) const override {
+    check_length("starts", starts, size.size());
+    check_length("steps", steps, size.size());
+    return {{Shape{size.size()} + size}};
+  }
   void run(const Call& call) const override {
     const Shape space(size);
     float* y = call.out[0].data();
@@ -73,10 +74,29 @@ NBLA_DEFINE_OP(PixelGrid)
 struct SamplePoints : Kernel<schema::SamplePoints> {
   enum Input { positions, image, values };
 
+  void check_arguments() const {
+    const Shape space = size;
+    check_number("the number of spatial axes", space.ndim(), nearest ? 1 : 2, 3);
+    space.validate();
+    for (const int64_t length : space) {
+      NBLA_REQUIRE(length >= 1 && length <= 1 << 24 && space.count() <= INT32_MAX,
+                   "the image must have 1 to 2^24 pixels a side and under 2^31 in all, got {}", space);
+    }
+    check_length("scales", scales, space.ndim());
+    check_length("shifts", shifts, space.ndim());
+    check_enumerator("border", border, Border::mirror_at_edges);
+  }
   Types infer(const Values& in) const override {
-    const int64_t batch = in[positions].dim(0), count = in[positions].dim(2);
-    if (!in[image]) return {{Shape{batch, in[values].dim(1)} + size}};
-    return {{{batch, in[values] ? 1 : in[image].dim(1), count}}};
+    check_arguments();
+    const Value& data = in[image] ? in[image] : in[values];
+    NBLA_REQUIRE(data.ndim() >= 3, "image or values must be given, with a batch axis, channels and points");
+    check_rank("positions", in[positions].shape(), 3);
+    const int64_t batch = data.dim(0), channels = data.dim(1), count = in[positions].dim(2);
+    const Shape images = Shape{batch, channels} + size;
+    check_shape("positions", in[positions], {batch, size.size(), count});
+    check_shape("image", in[image], images);
+    check_shape("values", in[values], {batch, channels, count});
+    return {{in[image] ? Shape{batch, in[values] ? 1 : channels, count} : images}};
   }
   void arrange(Arrangement& a) const override {
     a.accept_any(positions);

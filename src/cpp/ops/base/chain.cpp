@@ -2,6 +2,7 @@
 
 #include "ops/base/chain_runner.hpp"
 #include "ops/base/chain_shortcuts.hpp"
+#include "ops/base/checks.hpp"
 
 namespace nbla::ops {
 namespace {
@@ -122,6 +123,7 @@ Types ChainOp::infer(const Values& in) const {
                  "{} {} and {} {} must have equal sizes on each axis, or size 1 to broadcast",
                  info().input(0).name, in[0].shape(), info().input(i).name, in[i].shape());
   }
+  if (chain().reduces()) check_sorted_axes(shape, chain().reduced_axes);
   Types types;
   for (const Chain::Output& output : chain().outputs) {
     types.push_back({shape});
