@@ -1,0 +1,69 @@
+// Builds and runs the networks of a model file with nbla_utils. An input is the file's message, in binary.
+#include "nbla_utils/nnp.hpp"
+
+#include "core/function_ref.hpp"
+#include "nbla/nnabla.pb.h"
+#include "nnp_mutator.hpp"
+
+namespace nbla::fuzz {
+namespace {
+
+constexpr int64_t most_elements = 1 << 14;
+
+void attempt(core::FunctionRef<void()> step) {
+  try {
+    step();
+  } catch (const Exception&) {
+  } catch (const std::bad_alloc&) {
+  }
+}
+
+void execute(utils::nnp::Executor& executor, int batch_size) {
+  executor.set_batch_size(batch_size);
+  for (const auto& input : executor.get_data_variables()) {
+    if (input.variable->variable()->size() > most_elements) return;
+    input.variable->variable()->data()->fill(1);
+  }
+  for (const auto& output : executor.get_output_variables()) {
+    if (output.variable->variable()->size() > most_elements) return;
+  }
+  executor.execute();
+}
+
+// The message must not choose which files are read, nor ask for a long run.
+void confine(proto::NNablaProtoBuf& message) {
+  for (proto::Dataset& dataset : *message.mutable_dataset()) {
+    dataset.set_uri("samples.csv");
+    dataset.clear_cache_dir();
+    dataset.set_batch_size(std::min<int64_t>(dataset.batch_size(), 100));
+  }
+  for (proto::Executor& executor : *message.mutable_executor())
+    executor.set_num_evaluations(std::min(executor.num_evaluations(), 3));
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  proto::NNablaProtoBuf message;
+  if (!message.ParseFromArray(data, static_cast<int>(size))) return -1;
+  confine(message);
+  const std::string bytes = message.SerializeAsString();
+  utils::nnp::Nnp nnp(Context{});
+  attempt([&] { nnp.add(bytes.data(), bytes.size()); });
+  for (const std::string& name : nnp.get_executor_names()) {
+    for (const int batch_size : {-1, 3}) attempt([&] { execute(*nnp.get_executor(name), batch_size); });
+  }
+  for (const std::string& name : nnp.get_optimizer_names()) attempt([&] { nnp.get_optimizer(name)->update(0); });
+  for (const std::string& name : nnp.get_monitor_names()) attempt([&] { nnp.get_monitor(name)->monitor_epoch(); });
+  return 0;
+}
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
+  proto::NNablaProtoBuf message;
+  message.ParseFromArray(data, static_cast<int>(size));
+  Dice dice(seed);
+  MessageMutator(message, dice).mutate();
+  return hand_over(message.SerializeAsString(), data, size, room);
+}
+
+}  // namespace nbla::fuzz
