@@ -9,53 +9,11 @@
 #include "kernels/random.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
+#include "ops/binomial.hpp"
 #include "ops/random.hpp"
 #include "ops/sampling.hpp"
 
 namespace nbla::ops {
-namespace {
-
-// The number of successes in n trials of probability p <= 1/2.
-class Binomial {
- public:
-  Binomial(double n, double p) : n_(n), p_(p), odds_(p / (1 - p)), none_(std::exp(n * std::log1p(-p))) {}
-
-  double draw(Dice& dice) const { return n_ * p_ < 30 ? by_inversion(dice) : by_rejection(dice); }
-
- private:
-  double by_inversion(Dice& dice) const {
-    double count = 0, mass = none_;
-    for (double left = dice.uniform(); left > mass && mass > 0 && count < n_; ++count) {
-      left -= mass;
-      mass *= odds_ * (n_ - count) / (count + 1);
-    }
-    return count;
-  }
-
-  // Hoermann's transformed rejection ("The generation of binomial random variates", 1993).
-  double by_rejection(Dice& dice) const {
-    const double deviation = std::sqrt(n_ * p_ * (1 - p_)), mode = std::floor((n_ + 1) * p_);
-    const double b = 1.15 + 2.53 * deviation, a = -0.0873 + 0.0248 * b + 0.01 * p_;
-    while (true) {
-      const double u = dice.uniform() - 0.5, v = dice.uniform(), margin = 0.5 - std::abs(u);
-      const double count = std::floor((2 * a / margin + b) * u + n_ * p_ + 0.5);
-      if (count < 0 || count > n_) continue;
-      if (margin >= 0.07 && v <= 0.92 - 4.2 / b) return count;
-      const double height = v * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b);
-      if (std::log(height) <= log_mass(count) - log_mass(mode)) return count;
-    }
-  }
-
-  // Up to a constant.
-  double log_mass(double count) const {
-    int sign;
-    return count * std::log(odds_) - ::lgamma_r(count + 1, &sign) - ::lgamma_r(n_ - count + 1, &sign);
-  }
-
-  double n_, p_, odds_, none_;
-};
-
-}  // namespace
 
 struct Rand : Kernel<schema::Rand> {
   Types infer(const Values&) const override {
@@ -102,14 +60,13 @@ struct RandBinomial : Kernel<schema::RandBinomial> {
     return {{shape}};
   }
   void run(const Call& call) const override {
-    const Binomial rarer(n, std::min(p, 1 - p));
+    const Binomial binomial(n, p);
     const kernels::Threefry generator = generator_of(call);
     float* const y = call.out[0].data();
     parallel_for(call.out[0].shape.count(), 100, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         Dice dice(generator, i);
-        const double count = rarer.draw(dice);
-        y[i] = p <= 0.5 ? count : n - count;
+        y[i] = binomial.draw(dice);
       }
     });
   }

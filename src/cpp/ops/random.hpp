@@ -16,26 +16,29 @@ inline void check_positive(const char* name, double number) {
                "{} must be positive and finite, got {}", name, number);
 }
 
-// The generator of this call, whose last input is the key.
-inline kernels::Threefry generator_of(const Call& call) {
-  const RandomKey& key = *call.in.back().data<RandomKey>();
+NBLA_INLINE kernels::Threefry generator_of(RandomKey key) {
   return kernels::Threefry{key.seed}.branch(key.draw);
 }
+
+// A call's last input is the key.
+inline const RandomKey* key_of(const Call& call) { return call.in.back().data<RandomKey>(); }
+inline kernels::Threefry generator_of(const Call& call) { return generator_of(*key_of(call)); }
 
 // As many numbers as one element, or one sample of a batch, needs.
 class Dice {
  public:
-  Dice(kernels::Threefry generator, int64_t element) : generator_(generator.branch(element)) {}
+  NBLA_INLINE Dice(kernels::Threefry generator, int64_t element) : generator_(generator.branch(element)) {}
 
   // From (0, 1), without either end.
-  double uniform() { return (static_cast<double>(bits() >> 12) + 0.5) * 0x1p-52; }
-  double uniform(double low, double high) { return low + (high - low) * uniform(); }
+  NBLA_INLINE double uniform() { return (static_cast<double>(bits() >> 12) + 0.5) * 0x1p-52; }
+  NBLA_INLINE double uniform(double low, double high) { return low + (high - low) * uniform(); }
   // From low to high, with both ends.
-  int64_t integer(int64_t low, int64_t high) { return low + bits() % (high - low + 1); }
-  bool coin() { return bits() & 1; }
+  NBLA_INLINE int64_t integer(int64_t low, int64_t high) { return low + bits() % (high - low + 1); }
+  NBLA_INLINE bool coin() { return bits() & 1; }
+  NBLA_INLINE void skip(int64_t numbers) { used_ += numbers; }
 
  private:
-  uint64_t bits() { return generator_(used_++); }
+  NBLA_INLINE uint64_t bits() { return generator_(used_++); }
 
   kernels::Threefry generator_;
   uint64_t used_ = 0;
