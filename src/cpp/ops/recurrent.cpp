@@ -1,13 +1,10 @@
 // Recurrent layers. All that does not depend on the previous step is one matrix product over the whole
 // sequence: the inputs' share of the gates, and the gradients of the inputs and the weights.
-#include "schema/recurrent.hpp"
+#include "ops/recurrent.hpp"
 
-#include "core/copy.hpp"
 #include "formulas/cells.hpp"
-#include "kernels/cell_loop.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
-#include "ops/base/op.hpp"
 #include "ops/base/tape.hpp"
 #include "schema/matmul.hpp"
 #include "schema/random.hpp"
@@ -152,11 +149,15 @@ Values expand_network(const Args& args, Cell cell, const Network& in) {
 
 }  // namespace
 
-struct CellLoop : Kernel<schema::CellLoop> {
-  kernels::CellLoop layer(const Call& call) const {
-    return describe(*this, call.out[0].shape, call.in[3], call.in[1], call.in[2]);
-  }
+kernels::CellLoop describe_layer(const schema::CellLoop& args, const Call& call) {
+  return describe(args, call.out[0].shape, call.in[3], call.in[1], call.in[2]);
+}
 
+kernels::CellLoop describe_layer(const schema::CellLoopGradient& args, const Call& call) {
+  return describe(args, call.in[0].shape, call.in[3], call.in[4], call.in[5]);
+}
+
+struct CellLoop : Kernel<schema::CellLoop> {
   Types infer(const Values& in) const override {
     const LayerShapes shapes(cell, in[0], in[1], in[2]);
     check_shape("gates", in[0], shapes.gates);
@@ -166,22 +167,9 @@ struct CellLoop : Kernel<schema::CellLoop> {
   }
   void arrange(Arrangement& a) const override { a.accept_any(3); }
   int64_t workspace(const Call& call) const override {
-    return kernels::cell_loop_workspace(layer(call), false);
+    return kernels::cell_loop_workspace(describe_layer(*this, call), false);
   }
-  void run(const Call& call) const override {
-    const View &y = call.out[0], &saved = call.out[3];
-    const float* state_bias = call.has(4) ? call.in[4].data() : nullptr;
-    kernels::cell_loop_forward(layer(call), {call.in[0].data(), state_bias, y.data(), saved.data()},
-                               call.workspace);
-    // Both last states are the last `hidden` values in each row of the last step.
-    const auto copy_last = [&](const View& sequence, const View& state) {
-      const int64_t hidden = state.shape[1];
-      const Layout step = sequence.sliced(0, reverse ? 0 : y.shape[0] - 1, 1);
-      copy(sequence.with(*step.sliced(2, step.shape[2] - hidden, hidden).reshaped(state.shape)), state);
-    };
-    copy_last(y, call.out[1]);
-    if (call.has(2)) copy_last(saved, call.out[2]);
-  }
+  void run(const Call& call) const override { run_cell_loop(*this, call, kernels::cell_loop_forward); }
   double flops(const Call& call) const override {
     return 2.0 * call.in[0].shape.count() * call.in[1].shape[1];
   }
@@ -190,9 +178,6 @@ NBLA_DEFINE_OP(CellLoop)
 
 struct CellLoopGradient : Kernel<schema::CellLoopGradient> {
   bool is_gru() const { return static_cast<Cell>(cell) == Cell::gru; }
-  kernels::CellLoop layer(const Call& call) const {
-    return describe(*this, call.in[0].shape, call.in[3], call.in[4], call.in[5]);
-  }
 
   Types infer(const Values& in) const override {
     const LayerShapes shapes(cell, in[0], in[4], in[5]);
@@ -207,17 +192,9 @@ struct CellLoopGradient : Kernel<schema::CellLoopGradient> {
     for (const int input : {1, 2, 3}) a.accept_any(input);
   }
   int64_t workspace(const Call& call) const override {
-    return kernels::cell_loop_workspace(layer(call), true);
+    return kernels::cell_loop_workspace(describe_layer(*this, call), true);
   }
-  void run(const Call& call) const override {
-    const View &dh = call.out[2], &dc = call.out[3];
-    copy(call.in[1], dh);
-    if (call.has(5)) copy(call.in[2], dc);
-    kernels::cell_loop_backward(layer(call),
-                                {call.in[0].data(), call.in[6].data(), call.in[7].data(), call.out[0].data(),
-                                 call.out[is_gru()].data(), dh.data(), dc.data()},
-                                call.workspace);
-  }
+  void run(const Call& call) const override { run_cell_loop(*this, call, kernels::cell_loop_backward); }
   double flops(const Call& call) const override {
     return 2.0 * call.in[0].shape.count() * call.in[3].shape[0];
   }
