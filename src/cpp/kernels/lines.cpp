@@ -64,9 +64,7 @@ template <bool has_factors, bool has_terms>
 void scan_all(Lines lines, Scan scan, float* y) {
   constexpr double start = has_terms ? 0 : 1;
   const auto advance = [=](double state, int64_t at) {
-    double next = state;
-    if constexpr (has_factors) next *= scan.factors[at];
-    if constexpr (has_terms) next += scan.terms[at];
+    const double next = scan.step<has_factors, has_terms>(state, at);
     y[at] = static_cast<float>(scan.exclusive ? state : next);
     return next;
   };

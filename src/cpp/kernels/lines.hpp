@@ -19,6 +19,13 @@ struct Scan {
   const float *factors, *terms;
   bool exclusive;  // y is the state before each step, rather than after it
   bool reverse;
+
+  template <bool has_factors, bool has_terms>
+  NBLA_INLINE double step(double state, int64_t at) const {
+    if constexpr (has_factors) state *= factors[at];
+    if constexpr (has_terms) state += terms[at];
+    return state;
+  }
 };
 NBLA_KERNEL(scan_lines, void(Lines lines, Scan scan, float* y));
 

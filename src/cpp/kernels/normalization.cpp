@@ -51,7 +51,6 @@ void standardize_together(const RowStandardization& a, Range rows) {
   }
 }
 
-// With n = (x - mean) r and h = gamma dy:  dx = r (h - mean(h) - n mean(h n)).
 // The second loop finds the row in the cache.
 template <bool first_of_part>
 NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, float* dgamma) {
@@ -71,7 +70,7 @@ NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, 
   for_each_vector(a.columns, [&](int64_t i, int64_t used) __attribute__((always_inline)) {
     const Vec h = Vec::load(dy + i, used) * Vec::load(gamma + i, used),
               n = (Vec::load(x + i, used) - mean) * r;
-    (r * (h - fma(n, mean_hn, mean_h))).store(dx + i, used);
+    RowNormalization::gradient(r, h, n, mean_h, mean_hn).store(dx + i, used);
   });
 }
 

@@ -24,6 +24,12 @@ struct RowNormalization {
   const float *dy, *x, *mean, *r, *gamma;
   float* dx;              // may be dy
   float *dbeta, *dgamma;  // a row of sums for each part
+
+  // With n = (x - mean) r and h = gamma dy:  dx = r (h - mean(h) - n mean(h n)).
+  template <class V>
+  static NBLA_INLINE V gradient(V r, V h, V n, V mean_h, V mean_hn) {
+    return r * (h - fma(n, mean_hn, mean_h));
+  }
 };
 NBLA_KERNEL(row_normalization_gradient, void(const RowNormalization& arrays));
 

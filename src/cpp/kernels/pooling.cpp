@@ -1,75 +1,13 @@
 #include "kernels/pooling.hpp"
 
 #include "core/thread_pool.hpp"
+#include "kernels/pool_windows.hpp"
 #include "kernels/vec.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-NBLA_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-NBLA_INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
-
-// Along one axis, the positions on the other side of the pooling that one position is linked to.
-struct Links {
-  int64_t begin, end;
-  int64_t tap, tap_step;  // of the first link, and from one to the next
-};
-
-NBLA_INLINE Links inputs_of(const WindowAxis& axis, int64_t out) {
-  const int64_t start = out * axis.stride - axis.pad, begin = most(start, 0);
-  return {begin, least(start + axis.taps, axis.in), begin - start, 1};
-}
-
-NBLA_INLINE Links outputs_of(const WindowAxis& axis, int64_t in) {
-  const int64_t padded = in + axis.pad,
-                begin = padded < axis.taps ? 0 : (padded - axis.taps) / axis.stride + 1;
-  return {begin, least(padded / axis.stride + 1, axis.out), padded - begin * axis.stride, -axis.stride};
-}
-
-// How many elements the mean of a window is over, along one axis.
-NBLA_INLINE int64_t divisor(const WindowAxis& axis, PoolWeights weights, int64_t out) {
-  const int64_t start = out * axis.stride - axis.pad, margin = weights == PoolWeights::mean ? 0 : axis.pad;
-  return most(least(start + axis.taps, axis.in + margin) - most(start, -margin), 1);
-}
-
-NBLA_INLINE float weight(const Pool& pool, PoolWeights weights, int64_t z, int64_t y, int64_t x) {
-  if (weights == PoolWeights::sum) return 1;
-  const auto& [depth, height, width] = pool.axes;
-  return 1.0f / static_cast<float>(divisor(depth, weights, z) * divisor(height, weights, y) *
-                                   divisor(width, weights, x));
-}
-
-// A pixel of the array being written, and the pixels of the other array that it is made from.
-template <bool transposed>
-struct Pixel {
-  static NBLA_INLINE int64_t own_size(const WindowAxis& axis) { return transposed ? axis.in : axis.out; }
-  static NBLA_INLINE int64_t other_size(const WindowAxis& axis) { return transposed ? axis.out : axis.in; }
-
-  NBLA_INLINE void move(int axis, int64_t position) {
-    at[axis] = position;
-    links[axis] = transposed ? outputs_of(pool.axes[axis], position) : inputs_of(pool.axes[axis], position);
-  }
-
-  // Calls visit(offset in the other array, tap number, z, y, x).
-  template <class Visit>
-  NBLA_INLINE void for_each_link(Visit visit) const {
-    const auto& [depth, height, width] = pool.axes;
-    for (int64_t z = links[0].begin, tz = links[0].tap; z < links[0].end; ++z, tz += links[0].tap_step) {
-      for (int64_t y = links[1].begin, ty = links[1].tap; y < links[1].end; ++y, ty += links[1].tap_step) {
-        const int64_t row = ((image * other_size(depth) + z) * other_size(height) + y) * other_size(width);
-        int64_t tap = (tz * height.taps + ty) * width.taps + links[2].tap;
-        for (int64_t x = links[2].begin; x < links[2].end; ++x, tap += links[2].tap_step) {
-          visit((row + x) * pool.channels, static_cast<float>(tap), z, y, x);
-        }
-      }
-    }
-  }
-
-  const Pool& pool;
-  int64_t image = 0, offset = 0;
-  int64_t at[window_rank] = {};
-  Links links[window_rank] = {};
-};
+using pool_windows::Pixel, pool_windows::weight;
 
 // Calls body(pixel, channel, count) for each vector of the array being written.
 template <bool transposed, class Body>

@@ -1,6 +1,7 @@
 #include "kernels/sampling.hpp"
 
 #include "core/thread_pool.hpp"
+#include "kernels/coordinates.hpp"
 #include "kernels/transpose.hpp"
 #include "kernels/vec_math.hpp"
 
@@ -59,23 +60,6 @@ NBLA_INLINE auto taps_of_row(const SparseRows& matrix, int64_t row) {
   };
 }
 
-// A coordinate in pixels, after the border has had its way, and its derivative with respect to the position.
-struct Coordinate {
-  Vec value, slope;
-};
-
-NBLA_INLINE Coordinate in_pixels(const Points::Axis& axis, Border border, Vec position) {
-  Coordinate c{fma(position, axis.scale, axis.shift), axis.scale};
-  const float last = axis.size - 1;
-  if (border == Border::zero) return {at_most(at_least(c.value, -2), last + 3), c.slope};
-  const float margin = border == Border::mirror_at_edges ? 0.5f : 0, period = 2 * (last + 2 * margin);
-  if (border != Border::repeat && period > 0) {
-    const Vec from_mirror = c.value + margin - period * rint((c.value + margin) / period);
-    c = {abs(from_mirror) - margin, select(from_mirror < 0, -c.slope, c.slope)};
-  }
-  return {at_most(at_least(c.value, 0), last), select(c.value < 0 || c.value >= last, 0, c.slope)};
-}
-
 // The taps of a vector of points: one for each corner of the cell that a point lies in.
 struct Corners {
   Ints pixels[8];  // negative where there is nothing to read
@@ -102,7 +86,7 @@ void find_corners(const Points& points, const float* positions, int64_t used, Co
   for (int a = 0; a < points.rank; pitch *= points.axes[a++].size) {
     const Points::Axis& axis = points.axes[a];
     const Vec position = load_strided(positions + a * points.axis_stride, points.point_stride, used);
-    const Coordinate c = in_pixels(axis, points.border, position);
+    const Coordinate<Vec> c = in_pixels(axis, points.border, position);
     // A NaN reads pixel 0 with a weight of NaN.
     const Mask lost = is_nan(c.value);
     const Vec value = select(lost, 0, c.value);
@@ -114,13 +98,12 @@ void find_corners(const Points& points, const float* positions, int64_t used, Co
         corners.weights[to + i] = corners.weights[i] * select(lost, c.value, weight).raw;
       }
     };
-    if (points.nearest) {  // halves round away from zero
-      const Vec whole = floor(abs(value));
-      extend(0, copysign(select(abs(value) - whole < 0.5f, whole, whole + 1), value), 1);
+    if (points.nearest) {
+      extend(0, nearest_pixel(value), 1);
     } else {
-      const Vec below = floor(value), fraction = value - below;
-      extend(count, below + 1, axis.slope ? c.slope : fraction);
-      extend(0, below, axis.slope ? -c.slope : 1 - fraction);
+      const Neighbours<Vec> pair = neighbours(axis, value, c.slope);
+      extend(count, pair.below + 1, pair.weight_above);
+      extend(0, pair.below, pair.weight_below);
       count *= 2;
     }
   }

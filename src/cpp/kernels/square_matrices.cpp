@@ -1,6 +1,7 @@
 #include "kernels/square_matrices.hpp"
 
 #include "core/thread_pool.hpp"
+#include "kernels/pivots.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
@@ -16,24 +17,6 @@ NBLA_INLINE void exchange(double& a, double& b) {
   b = first;
 }
 
-// A product with an exponent of its own, so that it cannot overflow on the way.
-struct Product {
-  double fraction = 1, exponent = 0;
-
-  void multiply(double factor) {
-    fraction *= factor;
-    for (; __builtin_fabs(fraction) > 0x1p300 && __builtin_isfinite(fraction); exponent += 300)
-      fraction *= 0x1p-300;
-    for (; __builtin_fabs(fraction) < 0x1p-300 && fraction != 0; exponent -= 300) fraction *= 0x1p300;
-  }
-  double value() const {
-    return exponent == 0 || fraction == 0 ? fraction : fraction * __builtin_exp2(exponent);
-  }
-  double log_of_size() const {
-    return __builtin_log(__builtin_fabs(fraction)) + exponent * __builtin_log(2.0);
-  }
-};
-
 // Gaussian elimination with row pivoting, in place.
 class Elimination {
  public:
@@ -45,8 +28,8 @@ class Elimination {
   }
   double at(int64_t i, int64_t j) const { return a_[i * n_ + j]; }
 
-  Product determinant() {
-    Product result;
+  PivotProduct determinant() {
+    PivotProduct result;
     for (int64_t k = 0; k < n_; ++k) {
       const double sign = raise_pivot(k), pivot = at(k, k);
       result.multiply(sign * pivot);
@@ -57,8 +40,8 @@ class Elimination {
   }
 
   // Gauss-Jordan. A pivot of zero is replaced by `stand_in`. Returns the determinant.
-  Product invert(double stand_in) {
-    Product result;
+  PivotProduct invert(double stand_in) {
+    PivotProduct result;
     for (int64_t k = 0; k < n_; ++k) {
       const double sign = raise_pivot(k), pivot = at(k, k) == 0 ? stand_in : at(k, k), scale = 1 / pivot;
       result.multiply(sign * pivot);
@@ -77,12 +60,11 @@ class Elimination {
     return result;
   }
 
-  // Far below what float32 can tell from zero, beside the matrix's elements.
   double negligible() const {
-    double largest = 0x1p-126;
+    double largest = 0;
     for (int64_t i = 0; i < n_ * n_; ++i)
       largest = __builtin_fabs(a_[i]) > largest ? __builtin_fabs(a_[i]) : largest;
-    return 0x1p-40 * largest;
+    return negligible_beside(largest);
   }
 
  private:

@@ -1,5 +1,5 @@
 // Random changes to training images.
-#include "schema/augmentation.hpp"
+#include "ops/augmentation.hpp"
 
 #include "core/copy.hpp"
 #include "core/scratch_vector.hpp"
@@ -7,14 +7,11 @@
 #include "kernels/random.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
-#include "ops/random.hpp"
 #include "ops/sampling.hpp"
 #include "ops/window.hpp"
 
 namespace nbla::ops {
 namespace {
-
-enum class Motion { crop, flip, shift_repeating, shift_mirroring, shift_filling };
 
 // Walks the arrays of a MoveAtRandom axis by axis, with a table of source indices for each. "Source" and
 // "target" are named for the forward direction; the transpose adds the target into the source.
@@ -65,28 +62,13 @@ class Mover {
     }
   }
 
-  // Negative where there is no source.
-  int64_t source_index(int64_t index, int64_t draw, int64_t size) const {
-    const int64_t moved = index + draw;
-    switch (static_cast<Motion>(args_.motion)) {
-      case Motion::crop: return moved;
-      case Motion::flip: return draw ? size - 1 - index : index;
-      case Motion::shift_repeating: return std::clamp<int64_t>(moved, 0, size - 1);
-      case Motion::shift_mirroring: {
-        const int64_t phase = (moved < 0 ? -1 - moved : moved) % (2 * size);
-        return std::min(phase, 2 * size - 1 - phase);
-      }
-      default: return moved < size ? moved : -1;
-    }
-  }
-
   void draw_table(int axis, int64_t sample) {
-    const int64_t most = args_.amounts[axis];
-    const bool shifts = static_cast<Motion>(args_.motion) >= Motion::shift_repeating;
-    const int64_t draw = most ? Dice(generator_.branch(axis), sample).integer(shifts ? -most : 0, most) : 0;
+    const auto motion = static_cast<Motion>(args_.motion);
+    const int64_t draw = draw_move(motion, generator_, axis, sample, args_.amounts[axis]);
     ScratchVector<int64_t>& table = tables_[axis];
     table.resize(target_.shape[axis]);
-    for (int64_t i = 0; i < std::ssize(table); ++i) table[i] = source_index(i, draw, source_.shape[axis]);
+    for (int64_t i = 0; i < std::ssize(table); ++i)
+      table[i] = source_index(motion, i, draw, source_.shape[axis]);
   }
 
   const schema::MoveAtRandom& args_;
@@ -115,11 +97,6 @@ void check_range(const char* name, const FloatList& range) {
   NBLA_REQUIRE(range.size() == 2, "{} must be a pair (low, high), got {} numbers", name, range.size());
   NBLA_REQUIRE(fits_float32(range[0]) && fits_float32(range[1]) && range[0] <= range[1],
                "{} must be finite, with the lower first, got ({}, {})", name, range[0], range[1]);
-}
-
-// Uniform in its logarithm.
-double random_factor(Dice& dice, double low, double high) {
-  return low * std::pow(high / low, dice.uniform());
 }
 
 }  // namespace
@@ -211,51 +188,24 @@ struct RandomErase : Kernel<schema::RandomErase> {
     return {in[0].type()};
   }
 
-  struct Rectangle {
-    int64_t top, left, bottom, right;  // the last two are just outside
-  };
-
-  // As in nnabla, a rectangle also takes the row below it and the column to its right.
-  Rectangle draw_rectangle(Dice& dice, int64_t height, int64_t width) const {
-    const double area = dice.uniform(area_ratios[0], area_ratios[1]) * height * width;
-    const double aspect = dice.uniform(aspect_ratios[0], aspect_ratios[1]);
-    const int64_t rows = std::min<double>(std::sqrt(area * aspect), height);
-    const int64_t columns = std::min<double>(std::sqrt(area / aspect), width);
-    const int64_t top = dice.integer(0, height - rows), left = dice.integer(0, width - columns);
-    return {top, left, std::min(top + rows + 1, height), std::min(left + columns + 1, width)};
-  }
-
-  void erase(const Rectangle& area, kernels::Threefry noise, float* plane, int64_t width,
-             int64_t step) const {
-    const int64_t columns = area.right - area.left, count = (area.bottom - area.top) * columns;
+  void erase(const Eraser::Rectangle& area, float* y) const {
+    const int64_t count = area.rows * area.columns;
     const Scratch scratch(count * sizeof(float));
     const float* next = scratch.as<float>();
-    kernels::draw_uniform(noise, replacements[0], replacements[1], scratch.as<float>(), count);
-    for (int64_t row = area.top; row < area.bottom; ++row) {
-      for (int64_t column = area.left; column < area.right; ++column)
-        plane[(row * width + column) * step] = *next++;
+    kernels::draw_uniform(area.noise, replacements[0], replacements[1], scratch.as<float>(), count);
+    for (int64_t row = 0; row < area.rows; ++row) {
+      for (int64_t column = 0; column < area.columns; ++column) y[area.offset(row, column)] = *next++;
     }
   }
 
   void run(const Call& call) const override {
     const View& y = call.out[0];
     if (call.in[0].data() != y.data()) copy(call.in[0], y);
-    const int64_t channels = y.shape.dim(channel_last ? -1 : -3);
-    const int64_t height = y.shape.dim(-2 - channel_last), width = y.shape.dim(-1 - channel_last);
-    const int64_t pixels = height * width;
-    const kernels::Threefry places = generator_of(call).branch(0), noise = generator_of(call).branch(1);
-    parallel_for(y.shape.count() / pixels, n * pixels, [&](int64_t begin, int64_t end) {
-      for (int64_t plane = begin; plane < end; ++plane) {
-        const int64_t image = plane / channels;
-        float* const first =
-            y.data() + (channel_last ? image * channels * pixels + plane % channels : plane * pixels);
-        Dice dice(places, share ? image : plane);
-        for (int64_t i = 0; i < n; ++i) {
-          if (dice.uniform() >= prob) continue;
-          erase(draw_rectangle(dice, height, width), noise.branch(plane).branch(i), first, width,
-                channel_last ? channels : 1);
-        }
-      }
+    const Eraser eraser(*this, y.shape);
+    const kernels::Threefry generator = generator_of(call);
+    parallel_for(y.shape.count() / eraser.pixels(), n * eraser.pixels(), [&](int64_t begin, int64_t end) {
+      for (int64_t plane = begin; plane < end; ++plane)
+        eraser.for_each_rectangle(generator, plane, [&](const auto& area) { erase(area, y.data()); });
     });
   }
   bool can_overwrite(int input, int) const override { return input == 0; }
@@ -294,58 +244,34 @@ struct ImageAugmentation : Kernel<schema::ImageAugmentation> {
     if (ndim >= 3) a.require(0, with_axis_last(ndim, ndim - 3));
   }
 
-  // One axis of the way from the result to x, before the turn.
-  struct Axis {
-    Axis(Dice& dice, int64_t in, int64_t out, int64_t pad, double scale, bool may_flip)
-        : half(out / 2.f), per_half(1 / half), step((may_flip && dice.coin() ? -1 : 1) / scale) {
-      centre = (dice.uniform() * ((in + 2 * pad) * scale - out) + (out - 1) / 2.0) / scale - pad;
-    }
-    // From -1 to 1 across the result.
-    float unit(float index) const { return (index - half) * per_half; }
-    // From `centre`, in pixels of x, where the lens stretches by 1 + `extra`.
-    float distance(float index, float extra) const { return ((index - half) * (1 + extra) + 0.5f) * step; }
-
-    float half, per_half, step, centre;
-  };
-
   // Writes where each pixel of the result lies in x: a plane of x coordinates, then one of y coordinates.
-  void draw_positions(Dice& dice, const Shape& in, const Shape& out, float* positions) const {
-    const double scale = random_factor(dice, min_scale, max_scale);
-    const double stretch = std::sqrt(random_factor(dice, 1 / aspect_ratio, aspect_ratio));
-    const Axis x(dice, in.dim(-1), out.dim(-1), pad[1], scale * stretch, flip_lr);
-    const Axis y(dice, in.dim(-2), out.dim(-2), pad[0], scale / stretch, flip_ud);
-    const float turn = dice.uniform(-angle, angle), cosine = std::cos(turn), sine = std::sin(turn);
-    const float bulge = std::expm1(dice.uniform(-distortion, distortion));
-    const int64_t height = out.dim(-2), width = out.dim(-1);
+  static void write_positions(const Lens lens, int64_t height, int64_t width, float* positions) {
     for (int64_t row = 0; row < height; ++row) {
       for (int64_t column = 0; column < width; ++column, ++positions) {
-        const float u = x.unit(column), v = y.unit(row), extra = bulge * (1 - u * u - v * v);
-        const float across = x.distance(column, extra), down = y.distance(row, extra);
-        positions[0] = x.centre + cosine * across - sine * down;
-        positions[height * width] = y.centre + sine * across + cosine * down;
+        const auto [x, y] = lens(row, column);
+        positions[0] = x;
+        positions[height * width] = y;
       }
     }
   }
 
   // From channels-last pixels to the planes of the result.
-  void tint(Dice& dice, kernels::Threefry generator, const float* pixels, int64_t channels, int64_t count,
-            float* planes) const {
-    if (noise != 0) kernels::draw_normal(generator, 0, dice.uniform(0, noise), planes, channels * count);
-    double offset = 0, gain = 1;
+  void write_planes(const Augmenter::Draws& draws, std::span<const Tint> tints, const float* pixels,
+                    int64_t count, float* planes) const {
+    const int64_t channels = std::ssize(tints);
+    const bool noisy = noise != 0;
+    if (noisy) kernels::draw_normal(draws.grain, 0, draws.noise, planes, channels * count);
     for (int64_t c = 0; c < channels; ++c, planes += count) {
-      if (c == 0 || brightness_each) offset = dice.uniform(-brightness, brightness);
-      if (c == 0 || contrast_each) gain = random_factor(dice, 1 / contrast, contrast);
-      const float slope = gain, intercept = (offset - contrast_center) * gain + contrast_center;
-      const bool noisy = noise != 0;
-      for (int64_t i = 0; i < count; ++i)
-        planes[i] = pixels[i * channels + c] * slope + intercept + (noisy ? planes[i] : 0);
+      const Tint tint = tints[c];
+      for (int64_t i = 0; i < count; ++i) planes[i] = tint(pixels[i * channels + c]) + (noisy ? planes[i] : 0);
     }
   }
 
   void run(const Call& call) const override {
     const Shape &in = call.in[0].shape, &out = call.out[0].shape;
-    const int64_t channels = in.ndim() >= 3 ? in.dim(-3) : 1, count = out.dim(-2) * out.dim(-1);
-    const kernels::Threefry settings = generator_of(call).branch(0), grain = generator_of(call).branch(1);
+    const Augmenter augmenter(*this, in, out);
+    const int64_t channels = augmenter.channels(), count = out.dim(-2) * out.dim(-1);
+    const kernels::Threefry generator = generator_of(call);
     parallel_for(
         out.count() / (channels * count), 8 * (channels + 4) * count, [&](int64_t begin, int64_t end) {
           const Scratch scratch((2 + channels) * count * sizeof(float));
@@ -361,12 +287,13 @@ struct ImageAugmentation : Kernel<schema::ImageAugmentation> {
                                        .batch_stride = 0,
                                        .axis_stride = count,
                                        .point_stride = 1};
+          ScratchVector<Tint> tints(channels);
           for (int64_t image = begin; image < end; ++image) {
-            Dice dice(settings, image);
-            draw_positions(dice, in, out, positions);
+            const Augmenter::Draws draws = augmenter.draw(generator, image, tints.data());
+            write_positions(draws.lens, out.dim(-2), out.dim(-1), positions);
             kernels::gather_points(points, call.in[0].data() + image * channels * in.dim(-2) * in.dim(-1),
                                    pixels);
-            tint(dice, grain.branch(image), pixels, channels, count,
+            write_planes(draws, tints, pixels, count,
                  call.out[0].data() + image * channels * count);
           }
         });

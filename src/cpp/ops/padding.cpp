@@ -1,6 +1,6 @@
 // Arrays continued past their edges. Along an axis, the result falls into runs that each read the source with
 // one step. A choice of one run for each axis is a box, and a box is one strided copy, in any layout.
-#include "schema/padding.hpp"
+#include "ops/padding.hpp"
 
 #include "core/copy.hpp"
 #include "core/loop_nest.hpp"
@@ -104,6 +104,25 @@ void keep_layout(Arrangement& a) {
 
 }  // namespace
 
+void extend(const schema::Extend& args, const View& x, const View& y,
+            FunctionRef<void(const View&, double)> fill_box) {
+  for_each_box({x, y}, args.offsets, args.border, [&](const Box& box) {
+    box.outside ? fill_box(y.with(box.extended), args.value) : copy(x.with(box.source), y.with(box.extended));
+  });
+}
+
+void unextend(const schema::Unextend& args, const View& x, const View& y,
+              FunctionRef<void(const View&, const View&)> add_box) {
+  if (!holds_source(y.shape, x.shape, args.offsets)) fill(y, 0);
+  // The middle is most of the work, and can be a plain copy if it comes first.
+  for_each_box({y, x}, args.offsets, "constant", [&](const Box& box) {
+    if (box.middle) copy(x.with(box.extended), y.with(box.source));
+  });
+  for_each_box({y, x}, args.offsets, args.border, [&](const Box& box) {
+    if (!box.outside && !box.middle) add_box(x.with(box.extended), y.with(box.source));
+  });
+}
+
 struct Extend : Kernel<schema::Extend> {
   Types infer(const Values& in) const override {
     check_extension(in[0].shape(), shape, offsets, border);
@@ -111,10 +130,7 @@ struct Extend : Kernel<schema::Extend> {
   }
   void arrange(Arrangement& a) const override { keep_layout(a); }
   void run(const Call& call) const override {
-    const View &x = call.in[0], &y = call.out[0];
-    for_each_box({x, y}, offsets, border, [&](const Box& box) {
-      box.outside ? fill(y.with(box.extended), value) : copy(x.with(box.source), y.with(box.extended));
-    });
+    extend(*this, call.in[0], call.out[0], &fill);
   }
 
   Reads grad_reads(const GradQuery&) const override { return {}; }
@@ -136,15 +152,7 @@ struct Unextend : Kernel<schema::Unextend> {
   }
   void arrange(Arrangement& a) const override { keep_layout(a); }
   void run(const Call& call) const override {
-    const View &x = call.in[0], &y = call.out[0];
-    if (!holds_source(shape, x.shape, offsets)) fill(y, 0);
-    // The middle is most of the work, and can be a plain copy if it comes first.
-    for_each_box({y, x}, offsets, "constant", [&](const Box& box) {
-      if (box.middle) copy(x.with(box.extended), y.with(box.source));
-    });
-    for_each_box({y, x}, offsets, border, [&](const Box& box) {
-      if (!box.outside && !box.middle) add_into(x.with(box.extended), y.with(box.source));
-    });
+    unextend(*this, call.in[0], call.out[0], &add_into);
   }
   Reads grad_reads(const GradQuery&) const override { return {}; }
   void grad(Grad& g) const override {

@@ -1,21 +1,16 @@
-#include "schema/pooling.hpp"
+#include "ops/pooling.hpp"
 
 #include "core/copy.hpp"
-#include "kernels/pooling.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
 #include "ops/window.hpp"
+#include "schema/pooling.hpp"
 
 namespace nbla::ops {
 namespace {
 
 using kernels::PoolWeights;
-
-template <class Args>
-int first_pooled_axis(const Args& args, int ndim) {
-  return ndim - args.kernel.size() - args.channel_last;
-}
 
 template <class Args>
 Shape pooled_shape(const Args& args, const Shape& x) {
@@ -42,35 +37,6 @@ void check_tap_count(const IntList& kernel) {
   double taps = 1;  // they are numbered in float32
   for (const int64_t size : kernel) taps *= static_cast<double>(size);
   NBLA_REQUIRE(taps <= 0x1p24, "a window may have at most 2^24 elements, got kernel {}", kernel);
-}
-
-// The kernels want the channels innermost. Without channel_last, the axis before the pooled ones serves.
-template <class Args>
-std::optional<int> channel_axis(const Args& args, int ndim) {
-  const int axis = args.channel_last ? ndim - 1 : first_pooled_axis(args, ndim) - 1;
-  return axis < 0 ? std::nullopt : std::optional(axis);
-}
-
-template <class Args>
-void arrange_channels_last(const Args& args, Arrangement& a) {
-  const int ndim = a.input(0).shape.ndim();
-  const AxisOrder order = with_axis_last(ndim, channel_axis(args, ndim).value_or(ndim - 1));
-  for (int i = 0; i < a.input_count(); ++i) a.require(i, order);
-  for (int i = 0; i < a.output_count(); ++i) a.produce(i, order);
-}
-
-template <class Args>
-kernels::Pool describe(const Args& args, const Shape& x, const Shape& y) {
-  const int rank = args.kernel.size(), first = first_pooled_axis(args, x.ndim());
-  const std::optional<int> channels = channel_axis(args, x.ndim());
-  kernels::Pool pool{.batch = x.count(0, std::min(first, channels.value_or(0))),
-                     .channels = channels ? x[*channels] : 1,
-                     .axes = {}};
-  for (int i = 0; i < rank; ++i) {
-    pool.axes[kernels::window_rank - rank + i] = {
-        x[first + i], y[first + i], args.kernel[i], args.stride[i], 1, args.pad[i]};
-  }
-  return pool;
 }
 
 template <class Args>
@@ -101,7 +67,7 @@ struct MaxPooling : Kernel<schema::MaxPooling> {
   void run(const Call& call) const override {
     const View &y = call.out[0], &taps = call.out[taps_output];
     const View found = call.workspace ? View(Layout(y), DType::float32, call.workspace) : taps;
-    kernels::max_pool(describe(*this, call.in[0].shape, y.shape), call.in[0].data(), y.data(), found.data());
+    kernels::max_pool(describe_pool(*this, call.in[0].shape, y.shape), call.in[0].data(), y.data(), found.data());
     if (call.workspace) copy(found, taps);
   }
   Reads grad_reads(const GradQuery&) const override { return Reads::output(taps_output); }
@@ -138,7 +104,7 @@ struct LinearPooling : Kernel<schema::LinearPooling> {
   }
   void run(const Call& call) const override {
     const Shape& in = call.in[0].shape;
-    const kernels::Pool pool = transposed ? describe(*this, shape, in) : describe(*this, in, shape);
+    const kernels::Pool pool = transposed ? describe_pool(*this, shape, in) : describe_pool(*this, in, shape);
     if (call.has(1) && on_planes(call.in[1])) {
       return kernels::scatter_to_taps(pool, call.in[1].data(), call.in[0].data(), call.out[0].data());
     }

@@ -1,5 +1,5 @@
 // Resizing is one sparse matrix for each axis.
-#include "schema/resize.hpp"
+#include "ops/resize.hpp"
 
 #include <cmath>
 
@@ -8,7 +8,6 @@
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
-#include "ops/sampling.hpp"
 #include "ops/window.hpp"
 
 namespace nbla::ops {
@@ -136,6 +135,15 @@ int first_resized_axis(const Shape& x, const char* name, const IntList& list, bo
 
 }  // namespace
 
+std::optional<SparseMatrix> resampling_matrix(const schema::Resample& args, int axis, const Layout& x) {
+  const int which = std::ranges::find(args.axes, axis) - args.axes.begin();
+  if (which == args.axes.size()) return std::nullopt;
+  const int64_t from = x.shape[axis], to = args.shape[axis];
+  const SparseMatrix forward =
+      args.transposed ? axis_matrix(args, which, to, from) : axis_matrix(args, which, from, to);
+  return oriented(forward, args.transposed, to, x.strides[axis]);
+}
+
 struct Resample : Kernel<schema::Resample> {
   Types infer(const Values& in) const override {
     const Shape &x = in[0].shape(), y = shape, &source = transposed ? y : x;
@@ -163,14 +171,6 @@ struct Resample : Kernel<schema::Resample> {
     a.produce(0, channels_last());
   }
 
-  std::optional<SparseMatrix> matrix_of(int axis, const View& x) const {
-    const int which = std::ranges::find(axes, axis) - axes.begin();
-    if (which == axes.size()) return std::nullopt;
-    const int64_t from = x.shape[axis], to = shape[axis];
-    return oriented(axis_matrix(*this, which, transposed ? to : from, transposed ? from : to), transposed, to,
-                    x.strides[axis]);
-  }
-
   // A line spans the innermost resized axis and all inside it. The lines of x that an output line needs are
   // blended in cache, and the blend is resized.
   void run(const Call& call) const override {
@@ -179,11 +179,11 @@ struct Resample : Kernel<schema::Resample> {
     if (!x.is_dense_in(order) || !y.is_dense_in(order)) order = iota(shape.size());
     int64_t width = 1;
     for (; !axes.contains(order.back()); order.erase(order.size() - 1)) width *= shape[order.back()];
-    const SparseMatrix along = *matrix_of(order.back(), x);
+    const SparseMatrix along = *resampling_matrix(*this, order.back(), x);
     const int64_t line_in = x.shape[order.back()] * width, line_out = shape[order.back()] * width;
     ScratchVector<OuterAxis> outer;
     for (int i = 0; i + 1 < order.size(); ++i) {
-      outer.push_back({shape[order[i]], x.strides[order[i]], matrix_of(order[i], x)});
+      outer.push_back({shape[order[i]], x.strides[order[i]], resampling_matrix(*this, order[i], x)});
     }
 
     const int64_t line_count = y.shape.count() / line_out;

@@ -1,23 +1,15 @@
 // Ops that rest on the order of values.
 #include "schema/search.hpp"
 
-#include <bit>
-#include <cmath>
 #include <vector>
 
 #include "core/thread_pool.hpp"
 #include "ops/base/expressions.hpp"
+#include "ops/ranking.hpp"
 #include "ops/take.hpp"
 
 namespace nbla::ops {
 namespace {
-
-// An integer that sorts as the float does, with one zero, and one NaN above all else.
-uint32_t rank_of(float x) {
-  if (std::isnan(x)) return ~uint32_t{0};
-  const uint32_t bits = std::bit_cast<uint32_t>(x + 0.f);
-  return bits >> 31 ? ~bits : bits | 0x80000000;
-}
 
 // Slices with equal values.
 struct Group {
@@ -73,15 +65,7 @@ struct SearchSorted : Kernel<schema::SearchSorted> {
     parallel_for(call.out[0].shape.count(), 64, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const float* sequence = call.in[0].data() + i / queries * length;
-        const float value = call.in[1].data()[i];
-        const auto comes_before = [&](float x) {
-          return std::isnan(value) ? right || !std::isnan(x) : (right ? x <= value : x < value);
-        };
-        // Halving by arithmetic leaves no branch to mispredict.
-        int64_t place = 0;
-        for (int64_t left = length; left > 0; left /= 2)
-          place += (left - left / 2) * comes_before(sequence[place + left / 2]);
-        call.out[0].data()[i] = static_cast<float>(place);
+        call.out[0].data()[i] = static_cast<float>(sorted_place(sequence, length, call.in[1].data()[i], right));
       }
     });
   }

@@ -1,31 +1,21 @@
 #include "schema/sorting.hpp"
 
-#include <bit>
 #include <cmath>
 
 #include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/lines.hpp"
+#include "ops/ranking.hpp"
 #include "schema/gather.hpp"
 
 namespace nbla::ops {
 namespace {
 
-// An element's key is its rank in the upper half and its position in the lower. So no two keys are equal, and
-// equal elements keep their order.
-using Key = uint64_t;
-
-// An integer that rises with x. Both zeros are equal, and NaN comes after infinity.
-uint32_t rank_of(float x) {
-  const auto bits = std::bit_cast<int32_t>(x + 0.0f);
-  return std::isnan(x) ? UINT32_MAX : bits ^ ((bits >> 31) | INT32_MIN);
-}
-
 // A radix sort by rank, a byte at a time. Equal ranks must be in order of position already.
-void sort_by_rank(Key* keys, Key* spare, int64_t count) {
+void sort_by_rank(SortKey* keys, SortKey* spare, int64_t count) {
   uint32_t starts[4][256] = {};
-  const auto digit = [](Key key, int place) { return static_cast<uint8_t>(key >> (32 + 8 * place)); };
+  const auto digit = [](SortKey key, int place) { return static_cast<uint8_t>(key >> (32 + 8 * place)); };
   for (int64_t i = 0; i < count; ++i) {
     for (int place = 0; place < 4; ++place) ++starts[place][digit(keys[i], place)];
   }
@@ -43,31 +33,31 @@ class RowSorter {
   RowSorter(int64_t size, int64_t count, bool descending)
       : size_(size),
         count_(count),
-        flip_(descending ? UINT32_MAX : 0),
+        descending_(descending),
         few_(count * 16 <= size),
         memory_(2 * (few_ ? count + slack : size)) {}
 
   void sort(const float* x, int64_t* positions) {
-    Key* const keys = memory_.data();
+    SortKey* const keys = memory_.data();
     few_ ? select(x, keys) : sort_all(x, keys);
-    for (int64_t i = 0; i < count_; ++i) positions[i] = static_cast<uint32_t>(keys[i]);
+    for (int64_t i = 0; i < count_; ++i) positions[i] = position_of(keys[i]);
   }
 
  private:
   static constexpr int64_t slack = 4;
   static constexpr int64_t shortest_for_radix = 48;
 
-  Key key_of(const float* x, int64_t i) const { return Key{rank_of(x[i]) ^ flip_} << 32 | i; }
+  SortKey key_of(const float* x, int64_t i) const { return sort_key(x[i], i, descending_); }
 
-  void sort_all(const float* x, Key* keys) const {
+  void sort_all(const float* x, SortKey* keys) const {
     for (int64_t i = 0; i < size_; ++i) keys[i] = key_of(x, i);
     size_ < shortest_for_radix ? std::sort(keys, keys + size_) : sort_by_rank(keys, keys + size_, size_);
   }
 
   // Collects the elements that may still belong, and drops the worse half of them whenever room runs out.
-  void select(const float* x, Key* keys) const {
+  void select(const float* x, SortKey* keys) const {
     const int64_t room = 2 * (count_ + slack);
-    const float sign = flip_ ? -1 : 1;
+    const float sign = descending_ ? -1 : 1;
     int64_t held = 0;
     float bar = NAN;  // no comparison with it holds, so nothing is turned away at first
     for (int64_t i = 0; i < size_; ++i) {
@@ -75,16 +65,15 @@ class RowSorter {
       keys[held++] = key_of(x, i);
       if (held < room) continue;
       std::nth_element(keys, keys + count_ - 1, keys + held);
-      bar = sign * x[static_cast<uint32_t>(keys[count_ - 1])];
+      bar = sign * x[position_of(keys[count_ - 1])];
       held = count_;
     }
     std::sort(keys, keys + held);
   }
 
   int64_t size_, count_;
-  uint32_t flip_;
-  bool few_;
-  ScratchVector<Key> memory_;
+  bool descending_, few_;
+  ScratchVector<SortKey> memory_;
 };
 
 // Rows of any rank, as Take and Put want them.

@@ -1,15 +1,16 @@
 // Ops that read images at positions which are themselves arrays.
-#include "schema/warp.hpp"
+#include "ops/warp.hpp"
 
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
-#include "ops/sampling.hpp"
 #include "ops/window.hpp"
 #include "schema/matmul.hpp"
 
 namespace nbla::ops {
 namespace {
+
+using namespace sample_inputs;
 
 // The maps from [-1, 1] to the pixels of each axis.
 Sampling from_unit_range(const IntList& size, bool align_corners) {
@@ -50,6 +51,26 @@ Value unsample(const Value& values, const Value& positions, const Shape& size, c
   return emit(sampler(size, how), positions, Value(), values);
 }
 
+kernels::Points describe_points(const schema::SamplePoints& args, const Call& call) {
+    const View& at = call.in[positions];
+    kernels::Points points{.batch = at.shape[0],
+                           .channels = call.in[call.has(image) ? image : values].shape[1],
+                           .count = at.shape[2],
+                           .rank = args.size.size(),
+                           .axes = {},
+                           .border = static_cast<Border>(args.border),
+                           .nearest = args.nearest,
+                           .positions = at.data(),
+                           .batch_stride = at.strides[0],
+                           .axis_stride = at.strides[1],
+                           .point_stride = at.strides[2]};
+    for (int a = 0; a < points.rank; ++a) {
+      points.axes[a] = {args.size[points.rank - 1 - a], static_cast<float>(args.scales[a]),
+                        static_cast<float>(args.shifts[a]), (args.slopes >> a & 1) != 0};
+    }
+  return points;
+}
+
 struct PixelGrid : Kernel<schema::PixelGrid> {
   Types infer(const Values&) const override {
     check_length("starts", starts, size.size());
@@ -72,8 +93,6 @@ NBLA_DEFINE_OP(PixelGrid)
 // Its three forms are the derivatives of one sum, sum(values * image[positions]), so each gradient is
 // another.
 struct SamplePoints : Kernel<schema::SamplePoints> {
-  enum Input { positions, image, values };
-
   void check_arguments() const {
     const Shape space = size;
     check_number("the number of spatial axes", space.ndim(), nearest ? 1 : 2, 3);
@@ -105,22 +124,7 @@ struct SamplePoints : Kernel<schema::SamplePoints> {
     a.produce(0, with_axis_last(a.output_shape(0).ndim(), 1));
   }
   void run(const Call& call) const override {
-    const View& at = call.in[positions];
-    kernels::Points points{.batch = at.shape[0],
-                           .channels = call.in[call.has(image) ? image : values].shape[1],
-                           .count = at.shape[2],
-                           .rank = size.size(),
-                           .axes = {},
-                           .border = static_cast<Border>(border),
-                           .nearest = nearest,
-                           .positions = at.data(),
-                           .batch_stride = at.strides[0],
-                           .axis_stride = at.strides[1],
-                           .point_stride = at.strides[2]};
-    for (int a = 0; a < points.rank; ++a) {
-      points.axes[a] = {size[points.rank - 1 - a], static_cast<float>(scales[a]),
-                        static_cast<float>(shifts[a]), (slopes >> a & 1) != 0};
-    }
+    const kernels::Points points = describe_points(*this, call);
     float* const y = call.out[0].data();
     if (!call.has(values)) return kernels::gather_points(points, call.in[image].data(), y);
     if (!call.has(image)) return kernels::scatter_points(points, y, call.in[values].data());

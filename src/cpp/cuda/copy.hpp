@@ -1,0 +1,16 @@
+// Strided copies and fills within one device.
+#pragma once
+
+#include "core/tensor.hpp"
+
+namespace nbla::cuda {
+
+class Gpu;
+
+// As core::copy: any layouts and dtypes, `from` broadcasts, and the two must not overlap.
+void copy_on_device(Gpu& gpu, const core::View& from, const core::View& to);
+
+// As core::fill, in one launch and with nothing to upload.
+void fill_on_device(Gpu& gpu, const core::View& to, double value);
+
+}  // namespace nbla::cuda
