@@ -68,7 +68,7 @@ clean:
 # Ninja reruns CMake when its inputs change, so this is needed only once, or for new CMAKE_ARGS.
 $(BUILD)/build.ninja: $(if $(CMAKE_ARGS),reconfigure) | $(call needs,build)
 	"$(BIN)/cmake" -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release \
-		-DNBLA_PYTHON=ON -DPython_EXECUTABLE="$(BIN)/python" $(CMAKE_ARGS)
+		-DNBLA_PYTHON=ON -DNBLA_IN_PLACE=ON -DPython_EXECUTABLE="$(BIN)/python" $(CMAKE_ARGS)
 
 .PHONY: reconfigure
 reconfigure:

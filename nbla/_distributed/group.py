@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from nbla._distributed import gpus
 from nbla._distributed.channel import Channel
 
 _T = TypeVar("_T")
@@ -82,6 +83,14 @@ class Group:
         self.size = len(self.ranks)
         self.meetings = 0
         """How many there have been, which is the same on every rank."""
+        self._has_tried_gpus = False
+        self._gpus: gpus.GpuChannel | None = None
+
+    def between_gpus(self, gpu_name: str) -> gpus.GpuChannel | None:
+        """None if the ranks' GPUs cannot be connected. All must first ask for it at the same point."""
+        if not self._has_tried_gpus:
+            self._gpus, self._has_tried_gpus = gpus.connect(self.channel, gpu_name), True
+        return self._gpus
 
     def meet(self, call: Call, state: _T) -> list[_T]:
         """Wait for all ranks, and return the state of each. If their calls differ, all of them raise."""

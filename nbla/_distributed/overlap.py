@@ -18,11 +18,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nbla._core import NdArray
+from nbla._core import NdArray, uses_gpu
 from nbla._distributed.buckets import Bucket, DType, fill_buckets
 from nbla._distributed.channel import Buffer
 from nbla._distributed.collectives import (
     Contents,
+    all_reduce,
     call_on,
     common_dtypes,
     contents_of,
@@ -30,6 +31,7 @@ from nbla._distributed.collectives import (
     sum_over,
 )
 from nbla._distributed.group import Call, Group
+from nbla.context import get_current_context
 
 _Job: TypeAlias = tuple[Callable[[], Any], Future[Any]]
 
@@ -95,7 +97,6 @@ class _Reduction:
     """One use of a callback. Arrays are read and written on the caller's thread alone."""
 
     def __init__(self, callback: AllReduceCallback) -> None:
-        callback.group.meet(callback.call, None)
         self._callback, self._buckets = callback, callback.buckets
         self._group = callback.group.background
         self.arrays = [array for bucket in self._buckets for array in bucket.arrays]
@@ -152,6 +153,32 @@ class _Reduction:
                     array.cast(dtype)
 
 
+class _GpuReduction:
+    """The same for ranks that work on GPUs. Their collectives wait in line with the kernels, after the pass."""
+
+    arrays: Sequence[NdArray] = ()
+    on_final = None
+
+    def __init__(self, callback: AllReduceCallback) -> None:
+        self._callback = callback
+
+    def abandon(self) -> None:
+        """The other ranks learn of it when this one makes another call than theirs."""
+
+    def finish(self) -> None:
+        callback = self._callback
+        dtypes = [None if array.zeroing else array.dtype for array in callback.arrays]
+        all_reduce(callback.group, callback.arrays, callback.division, callback.scale)
+        for array, dtype in zip(callback.arrays, dtypes, strict=True):
+            if callback.keep_dtype and dtype is not None and dtype != array.dtype:
+                array.cast(dtype, get_current_context())
+
+
+def _begin(callback: AllReduceCallback) -> _Reduction | _GpuReduction:
+    on_gpus = all(callback.group.meet(callback.call, uses_gpu(get_current_context())))
+    return _GpuReduction(callback) if on_gpus else _Reduction(callback)
+
+
 def _listed(callbacks: Any) -> list[AllReduceCallback]:
     given = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
     listed = [callback for callback in given if callback is not None]
@@ -172,7 +199,7 @@ def reducing(callbacks: object) -> Iterator[tuple[Sequence[NdArray], Callable[[i
     """
     waiting = _listed(callbacks)
     if waiting and waiting[0].group.channel.allows_threads:
-        reduction = _Reduction(waiting.pop(0))
+        reduction = _begin(waiting.pop(0))
         try:
             yield reduction.arrays, reduction.on_final
         except BaseException:
@@ -182,4 +209,4 @@ def reducing(callbacks: object) -> Iterator[tuple[Sequence[NdArray], Callable[[i
     else:
         yield (), None
     for callback in waiting:
-        _Reduction(callback).finish()
+        _begin(callback).finish()

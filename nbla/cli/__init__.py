@@ -24,6 +24,7 @@ COMMANDS = {
     "function_info": ("inspection", "List the functions that a model uses, or that nbla has."),
     "config": ("building", "Print what a C or C++ program needs to build against nbla."),
     "version": ("inspection", "Print the version."),
+    "doctor": ("doctor", "Report on this machine's processor, GPUs and libraries, and what is missing."),
     "convert": ("conversion", "Convert between .nnp, .onnx, .nntxt, .protobuf, .h5 and .safetensors."),
     "optimize": ("optimization", "Simplify a model's executors for inference."),
     "compile": ("compilation", "Turn a model into one executable, or into a .nbla file."),

@@ -29,6 +29,7 @@ include "function.pxi"
 include "planner.pxi"
 include "deploy.pxi"
 include "solver.pxi"
+include "gpus.pxi"
 include "extensions.pxi"
 
 cpp.install_host()

@@ -3,6 +3,7 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libcpp cimport bool
+from libcpp.map cimport map
 from libcpp.memory cimport shared_ptr, unique_ptr
 from libcpp.string cimport string
 from libcpp.utility cimport pair
@@ -67,6 +68,11 @@ cdef extern from "core/allocator.hpp" namespace "nbla::core":
     void clear_memory_cache()
 
 
+cdef extern from "core/device.hpp" namespace "nbla::core":
+    cdef cppclass Device:
+        string name() except +translate
+
+
 cdef extern from "core/thread_pool.hpp" namespace "nbla::core":
     int thread_count() except +translate
     void set_thread_count(int) except +translate
@@ -105,6 +111,7 @@ cdef extern from "core/nd_array.hpp" namespace "nbla":
         bool zeroing()
         bool cleared()
         bool exposed()
+        Device* device()
         uint64_t written_at()
         void borrow(Tensor) except +translate
 
@@ -116,6 +123,7 @@ cdef extern from "core/nd_array.hpp" namespace "nbla":
         shared_ptr[NdArray] view(Shape) except +translate
         shared_ptr[NdArray] narrow(int64_t, int64_t, int64_t) except +translate
         Tensor read(DType) except +translate
+        Tensor read(DType, Device*) except +translate
         void assign(Tensor) except +translate
         Tensor modify(DType) except +translate
         Tensor overwrite(DType) except +translate
@@ -448,3 +456,38 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
     PyObject* python_function_of(const Op&)
     void push_argument[T](Arguments&, T) except +translate
     T argument_as[T](Argument&)
+
+
+cdef extern from "ops/base/accelerator.hpp" namespace "nbla::ops":
+    cdef cppclass Accelerator(Device):
+        string identity() except +translate
+        string new_group_ticket() except +translate
+
+    cdef cppclass OpPlacements:
+        map[string, int64_t] on_device, on_host
+
+    OpPlacements op_placements() except +translate
+
+
+cdef extern from "graph/devices.hpp" namespace "nbla::graph":
+    bool uses_gpu(const Context&) except +translate
+    Accelerator* device_for(const Context&) except +translate
+    int gpu_count() except +translate
+    vector[string] gpu_report() except +translate
+
+
+cdef extern from "gpus.hpp" namespace "nbla::python":
+    Accelerator& gpu_of(const Context&) except +translate
+    void synchronize(Device*) except +translate
+    void synchronize_devices() except +translate
+    void clear_device_caches() except +translate
+    MemoryUse device_memory_use(const Context&) except +translate
+    void move_array(NdArray&, DType, const Context&) except +translate
+
+    cdef cppclass GpuGroup:
+        GpuGroup(const Context&, string, int, int) except +translate
+        void all_reduce(NdArray&) except +translate
+        void reduce(NdArray&, int) except +translate
+        void broadcast(NdArray&, int) except +translate
+        void all_gather(NdArray&, NdArray&) except +translate
+        void reduce_scatter(NdArray&, NdArray&) except +translate

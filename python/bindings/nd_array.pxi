@@ -25,6 +25,7 @@ cdef class Memory:
 
 cdef object live_view(shared_ptr[cpp.NdArray] array, cpp.DType dtype):
     cdef Memory memory = Memory.__new__(Memory, UNFILLED)
+    cpp.synchronize(deref(array).buffer().get().device())
     memory.exposure = deref(array).expose(dtype)
     memory.tensor = deref(memory.exposure).tensor()
     return memory.as_numpy()
@@ -32,6 +33,7 @@ cdef object live_view(shared_ptr[cpp.NdArray] array, cpp.DType dtype):
 
 cdef object snapshot(shared_ptr[cpp.NdArray] array, cpp.DType dtype):
     cdef Memory memory = Memory.__new__(Memory, UNFILLED)
+    cpp.synchronize(deref(array).buffer().get().device())
     memory.tensor = deref(array).read(dtype)
     memory.tensor = memory.tensor.contiguous()
     memory.tensor = memory.tensor.stable()
@@ -175,12 +177,17 @@ cdef class NdArray(Tensor):
         return live_view(self.array, wanted)
 
     def cast(self, dtype, ctx=None):
-        """Convert the array for good. Without ``ctx``, return a live NumPy view of it."""
+        """Convert the array for good. With ``ctx``, move it to that device; without, return a live view."""
+        if isinstance(ctx, Context) and uses_gpu(ctx):
+            cpp.move_array(deref(self.array), to_dtype(dtype), deref(to_context(ctx).get()))
+            return None
         view = live_view(self.array, to_dtype(dtype))
         return view if ctx is None else None
 
     def data_ptr(self, dtype, ctx=None, write_only=False):
         """The address of the elements, as ``dtype``. It holds until the array is filled, cleared or cast."""
+        if isinstance(ctx, Context) and uses_gpu(ctx):
+            raise NotImplementedError("data_ptr: nbla gives out no addresses on a GPU. Pass a CPU context.")
         cdef unique_ptr[cpp.Exposure] exposure = deref(self.array).expose(to_dtype(dtype))
         return <size_t>deref(exposure).expose_for_good()
 
@@ -221,7 +228,8 @@ cdef class NdArray(Tensor):
         """Take the values and the dtype of ``arr``, which must have the same size. Returns self."""
         if arr.size != self.size:
             raise RuntimeError(f"copy_from: arr must have the size of shape {self.shape}, got {arr.shape}")
-        deref(self.array).assign(deref(arr.array).read(deref(arr.array).dtype()))
+        cdef cpp.Device* device = deref(arr.array).buffer().get().device()
+        deref(self.array).assign(deref(arr.array).read(deref(arr.array).dtype(), device))
         return self
 
     def view(self, shape):

@@ -11,7 +11,7 @@ add_dependencies(nbla generate)
 target_include_directories(nbla PUBLIC ${core_dir} ${generated_dir})
 set_source_files_properties(${core_dir}/deploy/c_api.cpp PROPERTIES INCLUDE_DIRECTORIES
                                                                     ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(nbla PRIVATE Threads::Threads)
+target_link_libraries(nbla PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(${core_dir}/core/copy.cpp ${core_dir}/core/half_conversion.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)

@@ -26,7 +26,8 @@ BATCH, STEPS, IMAGE = 3, 4, (2, 6, 6)
 
 
 def network(x, normalize):
-    h = F.relu(normalize(PF.convolution(x, 4, (3, 3), pad=(1, 1), with_bias=False, name="a"), "a"))
+    # With the kink of a ReLU, one rounding in a large image could change a gradient.
+    h = F.elu(normalize(PF.convolution(x, 4, (3, 3), pad=(1, 1), with_bias=False, name="a"), "a"))
     side = normalize(PF.convolution(h, 4, (1, 1), with_bias=False, name="b"), "b")
     h = F.tanh(normalize(PF.convolution(h, 4, (3, 3), pad=(1, 1), with_bias=False, name="c"), "c") + side)
     nn.parameter.get_parameter_or_create("unused", (3,), np.ones(3, np.float32))

@@ -19,15 +19,16 @@ class Dice {
 
   // Mostly a small number or a near one, since others are soon refused.
   int64_t changed(int64_t number) {
-    static constexpr int64_t edges[] = {15,      16,        17,        33,        64,        65,       255,
-                                        1 << 16, 1 << 24,   INT32_MAX, 1LL << 32, 1LL << 48, 1LL << 62,
-                                        INT32_MIN, INT64_MAX, INT64_MIN};
+    static constexpr int64_t edges[] = {15,        16,        17,        33,        64,        65,
+                                        255,       1 << 16,   1 << 24,   INT32_MAX, 1LL << 32, 1LL << 48,
+                                        1LL << 62, INT32_MIN, INT64_MAX, INT64_MIN};
     if (one_in(5)) return pick(edges);
     if (one_in(2)) return below(8) - 2;
     return static_cast<int64_t>(static_cast<uint64_t>(number) + (one_in(2) ? 1 : -1));
   }
   double changed(double number) {
-    static constexpr double edges[] = {0, 1, -1, 0.5, 2, 1e-40, 1e9, -1e9, 3e38, 1e300, INFINITY, -INFINITY, NAN};
+    static constexpr double edges[] = {0,    1,    -1,    0.5,      2,         1e-40, 1e9,
+                                       -1e9, 3e38, 1e300, INFINITY, -INFINITY, NAN};
     return one_in(4) ? number * 1.5 : pick(edges);
   }
 

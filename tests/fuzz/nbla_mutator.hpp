@@ -105,7 +105,8 @@ class ModelMutator {
     const OpInfo& op = *dice_.pick(ops);
     Arguments arguments;
     for (const ArgumentInfo& field : op.arguments) {
-      const Argument blanks[] = {dice_.one_in(2), int64_t{0}, 1.0, IntList(dice_.below(3), 1), FloatList(), std::string()};
+      const Argument blanks[] = {dice_.one_in(2), int64_t{0},   1.0, IntList(dice_.below(3), 1),
+                                 FloatList(),     std::string()};
       change(arguments.emplace_back(blanks[static_cast<int>(field.type)]), field);
     }
     std::vector<Operand> operands;

@@ -53,8 +53,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const std::string& name : nnp.get_executor_names()) {
     for (const int batch_size : {-1, 3}) attempt([&] { execute(*nnp.get_executor(name), batch_size); });
   }
-  for (const std::string& name : nnp.get_optimizer_names()) attempt([&] { nnp.get_optimizer(name)->update(0); });
-  for (const std::string& name : nnp.get_monitor_names()) attempt([&] { nnp.get_monitor(name)->monitor_epoch(); });
+  for (const std::string& name : nnp.get_optimizer_names())
+    attempt([&] { nnp.get_optimizer(name)->update(0); });
+  for (const std::string& name : nnp.get_monitor_names())
+    attempt([&] { nnp.get_monitor(name)->monitor_epoch(); });
   return 0;
 }
 

@@ -67,11 +67,16 @@ class MessageMutator {
     const auto& access = *message->GetReflection();
     if (dice_.one_in(8)) return access.ClearField(message, field);
     switch (field->cpp_type()) {
-      case Field::CPPTYPE_BOOL: return access.SetBool(message, field, changed(access.GetBool(*message, field)));
-      case Field::CPPTYPE_INT32: return access.SetInt32(message, field, changed(access.GetInt32(*message, field)));
-      case Field::CPPTYPE_INT64: return access.SetInt64(message, field, changed(access.GetInt64(*message, field)));
-      case Field::CPPTYPE_FLOAT: return access.SetFloat(message, field, changed(access.GetFloat(*message, field)));
-      case Field::CPPTYPE_STRING: return access.SetString(message, field, changed(access.GetString(*message, field)));
+      case Field::CPPTYPE_BOOL:
+        return access.SetBool(message, field, changed(access.GetBool(*message, field)));
+      case Field::CPPTYPE_INT32:
+        return access.SetInt32(message, field, changed(access.GetInt32(*message, field)));
+      case Field::CPPTYPE_INT64:
+        return access.SetInt64(message, field, changed(access.GetInt64(*message, field)));
+      case Field::CPPTYPE_FLOAT:
+        return access.SetFloat(message, field, changed(access.GetFloat(*message, field)));
+      case Field::CPPTYPE_STRING:
+        return access.SetString(message, field, changed(access.GetString(*message, field)));
       case Field::CPPTYPE_MESSAGE: return void(access.MutableMessage(message, field));
       default: return access.ClearField(message, field);
     }
@@ -79,7 +84,8 @@ class MessageMutator {
 
   template <class T>
   void change_entry(Place place) {
-    const auto list = place.message->GetReflection()->GetMutableRepeatedFieldRef<T>(place.message, place.field);
+    const auto list =
+        place.message->GetReflection()->GetMutableRepeatedFieldRef<T>(place.message, place.field);
     if (list.empty() || dice_.one_in(4)) return list.Add(changed(T{}));
     const int index = dice_.below(list.size());
     list.Set(index, changed(list.Get(index)));

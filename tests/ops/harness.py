@@ -393,6 +393,7 @@ def _check_rejects(case, plan):
         tensors = _tensors(values, mode)
         with pytest.raises(case.error, match=case.pattern):
             _run(case.function, tensors, mode)
+            _core.synchronize_gpu(None)
 
 
 def check_op(case, backend):

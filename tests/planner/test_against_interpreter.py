@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nbla as nn
+from gpu_runs import on_cpu
 from nbla import _core
 from random_programs import observe
 
@@ -14,7 +15,8 @@ from random_programs import observe
 def interpreted(seed, jitter=0):
     mode = nn.get_plan_mode()
     nn.set_plan_mode("off")
-    seen = observe(seed, jitter)
+    with on_cpu():
+        seen = observe(seed, jitter)
     nn.set_plan_mode(mode)
     return seen
 

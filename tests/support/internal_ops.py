@@ -106,7 +106,14 @@ RESIZING = {
     "exclude_outside": False,
     "zero_outside": False,
 }
-POINTS = {"size": (3, 4), "scales": (1.0, 1.0), "shifts": (0.0, 0.0), "border": 0, "nearest": False, "slopes": 0}
+POINTS = {
+    "size": (3, 4),
+    "scales": (1.0, 1.0),
+    "shifts": (0.0, 0.0),
+    "border": 0,
+    "nearest": False,
+    "slopes": 0,
+}
 GRU, LSTM = {"cell": 2, "reverse": False}, {"cell": 3, "reverse": True}
 STATE, SEQUENCE, STATISTIC = (2, 4), (3, 2, 4), (1, 3)
 
@@ -149,7 +156,9 @@ CALLS = [
     call("MoveAtRandom", (2, 5, 6), index(2), motion=0, amounts=(0, 2, 2), **MOVING, transposed=False),
     call("MoveAtRandom", (2, 3, 4), index(2), motion=3, amounts=(0, 2, 2), **MOVING, transposed=True),
     call("NormOver", (2, 3, 4), p=3.0, axes=(0, 2)),
-    call("NormalizeByMoments", (2, 3), *[STATISTIC] * 4, (3, 3), group="", axes=(1,), decay_rate=0.5, eps=0.5),
+    call(
+        "NormalizeByMoments", (2, 3), *[STATISTIC] * 4, (3, 3), group="", axes=(1,), decay_rate=0.5, eps=0.5
+    ),
     call("OverlapAdd", (2, 3, 4), (2, 3, 4), (4,), stride=2, inverting=False, length=10),
     call("PickLabel", (2, 3), index(2, 1), axis=1),
     call("PixelGrid", size=(3, 4), starts=(0.0, 0.0), steps=(1.0, 1.0)),

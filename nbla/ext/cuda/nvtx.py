@@ -1,4 +1,4 @@
-"""Annotations for NVIDIA's profilers. Work on the CPU does not appear there, so they record nothing."""
+"""Annotations for NVIDIA's profilers. They are accepted, and record nothing."""
 
 
 def mark(msg: str) -> None:

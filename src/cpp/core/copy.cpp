@@ -211,6 +211,7 @@ Tensor transferred(const View& from, Device* device) {
 }
 
 void fill(const View& to, double value) {
+  if (to.device && to.shape.count() > 0) return to.device->fill(to, value);
   visit_dtype(to.dtype, [&]<class T>(T) {
     T element = convert<T>(value);
     copy(View({}, to.dtype, &element), to);

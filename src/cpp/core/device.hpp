@@ -25,8 +25,9 @@ class Device {
   virtual void upload(const void* from, void* to, size_t bytes) = 0;
   // Synchronises.
   virtual void download(const void* from, void* to, size_t bytes) = 0;
-  // As core::copy, with both views on this device and neither empty.
+  // As core::copy and core::fill, with all views on this device and none empty.
   virtual void copy(const View& from, const View& to) = 0;
+  virtual void fill(const View& to, double value) = 0;
 
   // Waits for the queued work, and raises the first fault in it.
   virtual void synchronize() = 0;

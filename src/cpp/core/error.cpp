@@ -10,6 +10,21 @@ void Exception::blame(std::string_view name) {
 }
 
 namespace core {
+namespace {
+
+thread_local const char* blamed = nullptr;
+
+}  // namespace
+
+BlameScope::BlameScope(const char* name) : is_outermost_(!blamed) {
+  if (is_outermost_) blamed = name;
+}
+
+BlameScope::~BlameScope() {
+  if (is_outermost_) blamed = nullptr;
+}
+
+const char* BlameScope::name() { return blamed; }
 
 std::string to_text(double number) {
   char text[32];

@@ -53,9 +53,23 @@ template <class... Args>
   throw Exception(kind, core::format(pattern, args...));
 }
 
+// Remembers the name that an Exception thrown now would get, for faults that a device reports later.
+class BlameScope {
+ public:
+  explicit BlameScope(const char* name);
+  ~BlameScope();
+  BlameScope(const BlameScope&) = delete;
+
+  static const char* name();  // null outside any scope
+
+ private:
+  bool is_outermost_;
+};
+
 // Runs `body`, and puts `name` before the message of any Exception from it.
 template <class Body>
 decltype(auto) blaming(const char* name, const Body& body) {
+  const BlameScope scope(name);
   try {
     return body();
   } catch (Exception& error) {

@@ -1,6 +1,7 @@
 #include "core/host.hpp"
 
 #include <cstdio>
+#include <cstdlib>
 
 namespace nbla::core {
 namespace {
@@ -13,6 +14,11 @@ constexpr int64_t least_unlocked_elements = 1 << 14;
 }  // namespace
 
 void set_host(const Host& services) { host = services; }
+
+bool is_switched_on(const char* variable) {
+  const char* const value = std::getenv(variable);
+  return value && *value && std::string_view(value) != "0";
+}
 
 void check_interrupt() {
   if (host.check_interrupt) host.check_interrupt();

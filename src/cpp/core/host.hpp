@@ -18,6 +18,9 @@ struct Host {
 };
 void set_host(const Host& host);
 
+// Whether an environment variable is set, to anything but "" or "0".
+bool is_switched_on(const char* variable);
+
 void check_interrupt();
 void warn(const std::string& message);
 void log_warning(const std::string& message);  // for what is slow rather than wrong

@@ -3,6 +3,7 @@
 
 #include "core/platform.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -158,6 +159,19 @@ bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
 }
 
 int process_id() { return getpid(); }
+
+std::optional<std::string> own_library() {
+  Dl_info found;
+  if (dladdr(reinterpret_cast<void*>(&own_library), &found) && found.dli_fname) return found.dli_fname;
+  return std::nullopt;
+}
+
+void* load_function(const std::string& library, const char* name, std::string& reason) {
+  void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* const function = handle ? dlsym(handle, name) : nullptr;
+  if (const char* const error = function ? nullptr : dlerror()) reason = error;
+  return function;
+}
 
 int open_file(const std::string& path, OpenTo purpose) {
   constexpr int flags[] = {O_RDONLY, O_WRONLY, O_WRONLY | O_CREAT | O_EXCL};

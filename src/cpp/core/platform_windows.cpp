@@ -34,6 +34,14 @@ std::string narrowed(const wchar_t* wide, int size) {
   return text;
 }
 
+// Null stands for the program.
+std::optional<std::string> path_of(HMODULE module) {
+  std::vector<wchar_t> path(longest_path);
+  const DWORD size = GetModuleFileNameW(module, path.data(), longest_path);
+  if (size == 0 || size == longest_path) return std::nullopt;
+  return narrowed(path.data(), size);
+}
+
 void set_errno_from_last_error() {
   const DWORD error = GetLastError();
   errno = error == ERROR_ACCESS_DENIED || error == ERROR_SHARING_VIOLATION ? EACCES : EIO;
@@ -71,12 +79,7 @@ int usable_cores() {
 int current_core() { return -1; }
 void leave_core(int) {}
 
-std::optional<std::string> own_program() {
-  std::vector<wchar_t> path(longest_path);
-  if (const DWORD size = GetModuleFileNameW(nullptr, path.data(), longest_path))
-    return narrowed(path.data(), size);
-  return std::nullopt;
-}
+std::optional<std::string> own_program() { return path_of(nullptr); }
 
 // Large pages need a privilege that programs seldom have.
 void* map_pages(size_t bytes) {
@@ -88,6 +91,21 @@ void unmap_pages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
 bool on_fork(void (*)(), void (*)(), void (*)()) { return true; }
 
 int process_id() { return static_cast<int>(GetCurrentProcessId()); }
+
+std::optional<std::string> own_library() {
+  HMODULE module;
+  if (!GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, reinterpret_cast<LPCWSTR>(&own_library),
+                          &module))
+    return std::nullopt;
+  return path_of(module);
+}
+
+void* load_function(const std::string& library, const char* name, std::string& reason) {
+  const HMODULE module = LoadLibraryW(widened(library).c_str());
+  const FARPROC function = module ? GetProcAddress(module, name) : nullptr;
+  if (!function) reason = "Windows error " + std::to_string(GetLastError());
+  return reinterpret_cast<void*>(function);
+}
 
 int open_file(const std::string& path, OpenTo purpose) {
   constexpr int flags[] = {_O_RDONLY, _O_WRONLY, _O_WRONLY | _O_CREAT | _O_EXCL};

@@ -18,6 +18,12 @@ int process_id();
 // A path that opens the running program's own file.
 std::optional<std::string> own_program();
 
+// The file of the shared library that holds this code.
+std::optional<std::string> own_library();
+
+// Loads a shared library for good, and finds a function in it. Gives null, and the reason, if it cannot.
+void* load_function(const std::string& library, const char* name, std::string& reason);
+
 // Files are descriptors. A call that fails gives false, -1 or nothing, and leaves the reason in errno.
 
 enum class OpenTo { read, write_existing, write_new };

@@ -16,7 +16,8 @@ class Divisor {
     int64_t quotient, remainder;
   };
 
-  explicit Divisor(int64_t value = 1) : value_(value) {
+  Divisor() : Divisor(1) {}
+  explicit Divisor(int64_t value) : value_(value) {
     if (value <= 0 || value >> 31) return;
     shift_ = std::bit_width(static_cast<uint32_t>(value - 1));
     factor_ = static_cast<uint32_t>((((int64_t{1} << shift_) - value) << 32) / value + 1);

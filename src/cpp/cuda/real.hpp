@@ -7,11 +7,13 @@
 
 #include "core/macros.hpp"
 
-// For the long functions, which the kernel of chains would otherwise hold hundreds of copies of.
+// These keep the kernel of chains, which holds every formula, small.
 #if defined(__CUDACC__)
 #define NBLA_OUT_OF_LINE __host__ __device__ __noinline__ inline
+#define NBLA_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define NBLA_OUT_OF_LINE inline
+#define NBLA_KEEP_LOOP
 #endif
 
 // In a namespace of their own, the functions are found by their arguments and hide none of C's.

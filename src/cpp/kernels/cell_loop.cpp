@@ -8,17 +8,12 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-// The product of each step: the state times the transposed weight, or backward the gates' gradient times the
-// weight. The workspace holds the packed weight, the state's share of the gates and the product's own.
+// The workspace holds the packed weight, the state's share of the gates and the product's own.
 class StepProduct {
  public:
-  StepProduct(const CellLoop& layer, bool backward) {
-    const int64_t hidden = layer.hidden, width = gate_count(layer.cell) * hidden;
-    const int64_t row = layer.weight_row, column = layer.weight_column;
-    product_ = backward ? Gemm{layer.batch, hidden, width, {width, 1}, {row, column}, hidden}
-                        : Gemm{layer.batch, width, hidden, {hidden, 1}, {column, row}, width};
+  StepProduct(const CellLoop& layer, bool backward) : product_(step_product(layer, backward)) {
     share_offset_ = round_up(gemm_packed_floats(product_), 16);
-    rest_offset_ = share_offset_ + (backward ? 0 : round_up(layer.batch * width, 16));
+    rest_offset_ = share_offset_ + (backward ? 0 : round_up(product_.m * product_.n, 16));
   }
 
   int64_t workspace_bytes() const { return 4 * rest_offset_ + gemm_workspace(product_); }

@@ -7,8 +7,18 @@
 
 #include "formulas/cells.hpp"
 #include "kernels/cell_loop.hpp"
+#include "kernels/gemm.hpp"
 
 namespace nbla::kernels {
+
+// The product of each step: the state times the transposed weight, or backward the gates' gradient times the
+// weight.
+NBLA_INLINE Gemm step_product(const CellLoop& layer, bool backward) {
+  const int64_t hidden = layer.hidden, width = gate_count(layer.cell) * hidden;
+  const int64_t row = layer.weight_row, column = layer.weight_column;
+  return backward ? Gemm{layer.batch, hidden, width, {width, 1}, {row, column}, hidden}
+                  : Gemm{layer.batch, width, hidden, {hidden, 1}, {column, row}, width};
+}
 
 // Finds the arrays of step number `count`, in the order in which the forward pass takes them.
 struct CellStep {

@@ -221,7 +221,6 @@ bool is_paired(const Frames& f) { return f.size % 2 == 0; }
 Signals frame_signals(const Frames& f) {
   return is_paired(f) ? Signals(f.size / 2, {f.roots, 2}) : Signals(f.size, {f.roots, 1});
 }
-bool is_edge(const Frames& f, int64_t bin) { return bin == 0 || 2 * bin == f.size; }
 
 // With Z* = conj(Z[n / 2 - k]) and w the k-th root, X[k] = ((Z[k] + Z*) - i w (Z[k] - Z*)) / 2.
 void analyze(const Frames& f, Signals& signals, int64_t count, const float* x, float* real,
@@ -240,7 +239,7 @@ void analyze(const Frames& f, Signals& signals, int64_t count, const float* x, f
       const Complex mirror = conjugate(z[k ? half - k : 0]);
       bin = (bin + mirror - times_i((bin - mirror) * Roots{f.roots, 1}[k])) * 0.5f;
     }
-    bin = is_edge(f, k) ? Complex{bin.re * f.edge_weight, 0} : bin * f.weight;
+    bin = f.is_edge(k) ? Complex{bin.re * f.edge_weight, 0} : bin * f.weight;
     bin.re.store(real + k * f.frames, count);
     bin.im.store(imaginary + k * f.frames, count);
   }
@@ -254,7 +253,7 @@ void synthesize(const Frames& f, Signals& signals, int64_t count, const float* r
   const int64_t half = f.size / 2;
   const auto bin = [&](int64_t k) {
     const Vec re = Vec::load(real + k * f.frames, count), im = Vec::load(imaginary + k * f.frames, count);
-    return is_edge(f, k) ? Complex{re * f.edge_weight, 0} : Complex{re, -im} * (f.weight / 2);
+    return f.is_edge(k) ? Complex{re * f.edge_weight, 0} : Complex{re, -im} * (f.weight / 2);
   };
   Complex* z = signals.data();
   if (paired) {

@@ -29,6 +29,8 @@ struct Frames {
   float edge_weight, weight;  // of the bins that are their own mirror image, and of the others
   const float* window;
   const float* roots;  // (size, 2), as above
+
+  NBLA_INLINE bool is_edge(int64_t bin) const { return bin == 0 || 2 * bin == size; }
 };
 
 NBLA_KERNEL(frame_spectra, void(const Frames& frames, const float* x, float* real, float* imaginary));

@@ -68,4 +68,39 @@ struct Pixel {
   Links links[window_rank] = {};
 };
 
+// Below, V is a value type as in formulas/, and load(pointer) reads one from a pixel's place in an array.
+
+template <class V>
+struct Largest {
+  V value, tap;
+};
+
+template <class V, class Load>
+NBLA_INLINE Largest<V> largest(const Pixel<false>& pixel, const float* x, const Load& load) {
+  V best = -__builtin_inff(), chosen = -1;
+  pixel.for_each_link([&](int64_t offset, float tap, int64_t, int64_t, int64_t) {
+    const V value = load(x + offset);
+    const auto better = value > best || is_nan(value) || chosen < 0;
+    best = select(better, value, best);
+    chosen = select(better, tap, chosen);
+  });
+  return {best, chosen};
+}
+
+template <class V, bool chosen, bool transposed, class Load>
+NBLA_INLINE V weighted_sum(const Pixel<transposed>& pixel, PoolWeights weights, const float* taps,
+                           const float* from, const Load& load) {
+  V total = 0;
+  pixel.for_each_link([&](int64_t offset, float tap, int64_t z, int64_t y, int64_t x) {
+    const V value = load(from + offset);
+    if (chosen) {
+      total += select(load(taps + (transposed ? offset : pixel.offset)) == tap, value, 0);
+    } else {
+      total += transposed ? value * weight(pixel.pool, weights, z, y, x) : value;
+    }
+  });
+  if (!chosen && !transposed) total *= weight(pixel.pool, weights, pixel.at[0], pixel.at[1], pixel.at[2]);
+  return total;
+}
+
 }  // namespace nbla::kernels::pool_windows

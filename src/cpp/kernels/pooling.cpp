@@ -7,7 +7,11 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-using pool_windows::Pixel, pool_windows::weight;
+using pool_windows::Pixel;
+
+NBLA_INLINE auto loader(int64_t channel, int64_t used) {
+  return [=](const float* pixel) NBLA_INLINE_LAMBDA { return Vec::load(pixel + channel, used); };
+}
 
 // Calls body(pixel, channel, count) for each vector of the array being written.
 template <bool transposed, class Body>
@@ -39,18 +43,8 @@ template <bool transposed, bool chosen>
 void weighted_pool(const Pool& pool, PoolWeights weights, const float* taps, const float* from, float* to) {
   for_each_pixel<transposed>(
       pool, [=](const auto& pixel, int64_t channel, int64_t used) __attribute__((always_inline)) {
-        Vec total = 0;
-        pixel.for_each_link([&](int64_t offset, float tap, int64_t z, int64_t y, int64_t x) {
-          const Vec value = Vec::load(from + offset + channel, used);
-          if (chosen) {
-            total += select(Vec::load(taps + (transposed ? offset : pixel.offset) + channel, used) == tap,
-                            value, 0);
-          } else {
-            total += transposed ? value * weight(pixel.pool, weights, z, y, x) : value;
-          }
-        });
-        if (!chosen && !transposed)
-          total *= weight(pixel.pool, weights, pixel.at[0], pixel.at[1], pixel.at[2]);
+        const Vec total =
+            pool_windows::weighted_sum<Vec, chosen>(pixel, weights, taps, from, loader(channel, used));
         total.store(to + pixel.offset + channel, used);
       });
 }
@@ -93,18 +87,12 @@ void spread_to_taps(const Pool& pool, const float* taps, const float* y, float* 
 }  // namespace
 
 void max_pool(const Pool& pool, const float* x, float* y, float* taps) {
-  for_each_pixel<false>(pool,
-                        [=](const auto& pixel, int64_t channel, int64_t used) __attribute__((always_inline)) {
-                          Vec best = -__builtin_inff(), chosen = -1;
-                          pixel.for_each_link([&](int64_t offset, float tap, int64_t, int64_t, int64_t) {
-                            const Vec value = Vec::load(x + offset + channel, used);
-                            const Mask better = value > best || is_nan(value) || chosen < 0;
-                            best = select(better, value, best);
-                            chosen = select(better, tap, chosen);
-                          });
-                          best.store(y + pixel.offset + channel, used);
-                          chosen.store(taps + pixel.offset + channel, used);
-                        });
+  for_each_pixel<false>(
+      pool, [=](const auto& pixel, int64_t channel, int64_t used) __attribute__((always_inline)) {
+        const auto [best, chosen] = pool_windows::largest<Vec>(pixel, x, loader(channel, used));
+        best.store(y + pixel.offset + channel, used);
+        chosen.store(taps + pixel.offset + channel, used);
+      });
 }
 
 void linear_pool(const Pool& pool, PoolWeights weights, const float* taps, const float* x, float* y) {

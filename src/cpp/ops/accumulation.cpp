@@ -3,6 +3,7 @@
 
 #include "ops/base/checks.hpp"
 #include "ops/lines.hpp"
+#include "ops/scans.hpp"
 
 namespace nbla::ops {
 namespace {
@@ -15,8 +16,6 @@ Value product_so_far(const Value& x, int64_t axis, bool reverse) {
 // A kernel that gives one value for each element of its first input, by running along `axis`.
 template <class Args>
 struct Scanning : Kernel<Args> {
-  virtual kernels::Scan scan(const Call& call) const = 0;
-
   Types infer(const Values& in) const override {
     in[0].shape().axis(this->axis);
     if (in.size() > 1) check_shape("term", in[1], in[0].shape());
@@ -24,7 +23,7 @@ struct Scanning : Kernel<Args> {
   }
   void arrange(Arrangement& a) const override { follow_first_input(a); }
   void run(const Call& call) const override {
-    kernels::scan_lines(lines_along(call.in[0], this->axis), scan(call), call.out[0].data());
+    kernels::scan_lines(lines_along(call.in[0], this->axis), describe_scan(*this, call), call.out[0].data());
   }
 };
 
@@ -65,10 +64,6 @@ struct Prod : Composite<schema::Prod> {
 NBLA_DEFINE_OP(Prod)
 
 struct Recurrence : Scanning<schema::Recurrence> {
-  kernels::Scan scan(const Call& call) const override {
-    return {call.in[0].data(), call.has(1) ? call.in[1].data() : nullptr, true, reverse};
-  }
-
   Reads grad_reads(const GradQuery& q) const override {
     return Reads::input(0) | q.if_wanted(0, Reads::output(0));
   }
@@ -82,10 +77,6 @@ struct Recurrence : Scanning<schema::Recurrence> {
 NBLA_DEFINE_OP(Recurrence)
 
 struct CumSum : Scanning<schema::CumSum> {
-  kernels::Scan scan(const Call& call) const override {
-    return {nullptr, call.in[0].data(), exclusive, reverse};
-  }
-
   Reads grad_reads(const GradQuery&) const override { return {}; }
   void grad(Grad& g) const override {
     g.add(0, emit(schema::CumSum{.axis = axis, .exclusive = exclusive, .reverse = !reverse}, g.dy()));
@@ -94,10 +85,6 @@ struct CumSum : Scanning<schema::CumSum> {
 NBLA_DEFINE_OP(CumSum)
 
 struct CumProd : Scanning<schema::CumProd> {
-  kernels::Scan scan(const Call& call) const override {
-    return {call.in[0].data(), nullptr, exclusive, reverse};
-  }
-
   // dx[j] is the product before j, times the sum over later i of dy[i] and the product between j and i.
   void grad(Grad& g) const override {
     const Value &x = g.input(0), dy = g.dy(), before = product_so_far(x, axis, reverse);

@@ -263,7 +263,8 @@ struct ImageAugmentation : Kernel<schema::ImageAugmentation> {
     if (noisy) kernels::draw_normal(draws.grain, 0, draws.noise, planes, channels * count);
     for (int64_t c = 0; c < channels; ++c, planes += count) {
       const Tint tint = tints[c];
-      for (int64_t i = 0; i < count; ++i) planes[i] = tint(pixels[i * channels + c]) + (noisy ? planes[i] : 0);
+      for (int64_t i = 0; i < count; ++i)
+        planes[i] = tint(pixels[i * channels + c]) + (noisy ? planes[i] : 0);
     }
   }
 
@@ -272,31 +273,20 @@ struct ImageAugmentation : Kernel<schema::ImageAugmentation> {
     const Augmenter augmenter(*this, in, out);
     const int64_t channels = augmenter.channels(), count = out.dim(-2) * out.dim(-1);
     const kernels::Threefry generator = generator_of(call);
-    parallel_for(
-        out.count() / (channels * count), 8 * (channels + 4) * count, [&](int64_t begin, int64_t end) {
-          const Scratch scratch((2 + channels) * count * sizeof(float));
-          float *const positions = scratch.as<float>(), *const pixels = positions + 2 * count;
-          const kernels::Points points{.batch = 1,
-                                       .channels = channels,
-                                       .count = count,
-                                       .rank = 2,
-                                       .axes = {{in.dim(-1), 1, 0, false}, {in.dim(-2), 1, 0, false}},
-                                       .border = Border::repeat,
-                                       .nearest = false,
-                                       .positions = positions,
-                                       .batch_stride = 0,
-                                       .axis_stride = count,
-                                       .point_stride = 1};
-          ScratchVector<Tint> tints(channels);
-          for (int64_t image = begin; image < end; ++image) {
-            const Augmenter::Draws draws = augmenter.draw(generator, image, tints.data());
-            write_positions(draws.lens, out.dim(-2), out.dim(-1), positions);
-            kernels::gather_points(points, call.in[0].data() + image * channels * in.dim(-2) * in.dim(-1),
-                                   pixels);
-            write_planes(draws, tints, pixels, count,
-                 call.out[0].data() + image * channels * count);
-          }
-        });
+    parallel_for(out.count() / (channels * count), 8 * (channels + 4) * count,
+                 [&](int64_t begin, int64_t end) {
+                   const Scratch scratch((2 + channels) * count * sizeof(float));
+                   float *const positions = scratch.as<float>(), *const pixels = positions + 2 * count;
+                   const kernels::Points points = augmenter.points(count, positions);
+                   ScratchVector<Tint> tints(channels);
+                   for (int64_t image = begin; image < end; ++image) {
+                     const Augmenter::Draws draws = augmenter.draw(generator, image, tints.data());
+                     write_positions(draws.lens, out.dim(-2), out.dim(-1), positions);
+                     kernels::gather_points(
+                         points, call.in[0].data() + image * channels * in.dim(-2) * in.dim(-1), pixels);
+                     write_planes(draws, tints, pixels, count, call.out[0].data() + image * channels * count);
+                   }
+                 });
   }
 };
 NBLA_DEFINE_OP(ImageAugmentation)

@@ -1,6 +1,7 @@
 // What the random changes to training images draw, and what each draw means. The CPU and devices share this.
 #pragma once
 
+#include "kernels/sampling.hpp"
 #include "ops/random.hpp"
 #include "schema/augmentation.hpp"
 
@@ -142,6 +143,21 @@ class Augmenter {
 
   int64_t channels() const { return channels_; }
 
+  // How an image is read at `count` positions: all their x coordinates, and then all their y coordinates.
+  kernels::Points points(int64_t count, const float* positions) const {
+    return {.batch = 1,
+            .channels = channels_,
+            .count = count,
+            .rank = 2,
+            .axes = {{across_.in, 1, 0, false}, {down_.in, 1, 0, false}},
+            .border = kernels::Border::repeat,
+            .nearest = false,
+            .positions = positions,
+            .batch_stride = 0,
+            .axis_stride = count,
+            .point_stride = 1};
+  }
+
   // Also writes a tint for each channel.
   NBLA_INLINE Draws draw(kernels::Threefry generator, int64_t image, Tint* tints) const {
     Dice dice(generator.branch(0), image);
@@ -178,7 +194,8 @@ class Augmenter {
   NBLA_INLINE Lens draw_lens(Dice& dice) const {
     const double scale = random_factor(dice, min_scale_, max_scale_);
     const double stretch = std::sqrt(random_factor(dice, 1 / aspect_ratio_, aspect_ratio_));
-    const Lens::Axis x = draw_axis(dice, across_, scale * stretch), y = draw_axis(dice, down_, scale / stretch);
+    const Lens::Axis x = draw_axis(dice, across_, scale * stretch),
+                     y = draw_axis(dice, down_, scale / stretch);
     const float turn = dice.uniform(-angle_, angle_);
     const float bulge = std::expm1(dice.uniform(-distortion_, distortion_));
     return {x, y, std::cos(turn), std::sin(turn), bulge};

@@ -12,6 +12,9 @@ inline void check_target(const Value& x, const Value& target, int64_t axis) {
                x.shape(), axis, target.shape());
 }
 
+constexpr const char* label_is_no_number = "target must hold class numbers, got NaN or a huge number";
+constexpr const char* label_is_too_large = "target must hold class numbers below {}, got {}";
+
 // Calls visit(sample, position) for each label that is not negative, where the classes are the innermost
 // axis.
 template <class Visit>
@@ -19,8 +22,8 @@ void for_each_label(const View& target, int64_t classes, const Visit& visit) {
   const int64_t* const labels = target.data<int64_t>();
   for (int64_t sample = 0, count = target.shape.count(); sample < count; ++sample) {
     const int64_t label = labels[sample];
-    NBLA_REQUIRE(label != INT64_MIN, "target must hold class numbers, got NaN or a huge number");
-    NBLA_REQUIRE(label < classes, "target must hold class numbers below {}, got {}", classes, label);
+    NBLA_REQUIRE(label != INT64_MIN, label_is_no_number);
+    NBLA_REQUIRE(label < classes, label_is_too_large, classes, label);
     if (label >= 0) visit(sample, sample * classes + label);
   }
 }

@@ -1,10 +1,10 @@
 #include "ops/normalization.hpp"
 
-#include "kernels/normalization.hpp"
 #include "ops/base/chain.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/reduction.hpp"
+#include "ops/standardized_rows.hpp"
 #include "schema/normalization.hpp"
 
 namespace nbla::ops {
@@ -73,13 +73,7 @@ struct StandardizeRows : Kernel<schema::StandardizeRows> {
       check_parameter(info().input(i).name, in[i], with_unit_axes(x, iota(x.ndim() - 1)), in[0]);
     return {{x}, {x.with_dim(-1, 1)}, {x.with_dim(-1, 1)}};
   }
-  void run(const Call& call) const override {
-    const auto optional = [&](int input) { return call.has(input) ? call.in[input].data() : nullptr; };
-    const auto& out = call.out;
-    kernels::standardize_rows({out[1].shape.count(), out[0].shape.dim(-1), static_cast<float>(eps),
-                               call.in[0].data(), optional(1), optional(2), out[0].data(), out[1].data(),
-                               out[2].data()});
-  }
+  void run(const Call& call) const override { kernels::standardize_rows(describe_rows(*this, call)); }
   bool can_overwrite(int input, int output) const override { return input == 0 && output == 0; }
 };
 NBLA_DEFINE_OP(StandardizeRows)
@@ -102,11 +96,7 @@ struct StandardizeRowsGradient : Kernel<schema::StandardizeRowsGradient> {
     return {{x}, {sums}, {sums}};
   }
   void run(const Call& call) const override {
-    const auto& in = call.in;
-    const auto& out = call.out;
-    kernels::row_normalization_gradient({in[1].shape[0], in[1].shape[1], in[0].data(), in[1].data(),
-                                         in[2].data(), in[3].data(), in[4].data(), out[0].data(),
-                                         out[1].data(), out[2].data()});
+    kernels::row_normalization_gradient(describe_rows(*this, call));
   }
   bool can_overwrite(int input, int output) const override { return input == 0 && output == 0; }
 };

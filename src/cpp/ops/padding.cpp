@@ -104,13 +104,6 @@ void keep_layout(Arrangement& a) {
 
 }  // namespace
 
-void extend(const schema::Extend& args, const View& x, const View& y,
-            FunctionRef<void(const View&, double)> fill_box) {
-  for_each_box({x, y}, args.offsets, args.border, [&](const Box& box) {
-    box.outside ? fill_box(y.with(box.extended), args.value) : copy(x.with(box.source), y.with(box.extended));
-  });
-}
-
 void unextend(const schema::Unextend& args, const View& x, const View& y,
               FunctionRef<void(const View&, const View&)> add_box) {
   if (!holds_source(y.shape, x.shape, args.offsets)) fill(y, 0);
@@ -130,7 +123,10 @@ struct Extend : Kernel<schema::Extend> {
   }
   void arrange(Arrangement& a) const override { keep_layout(a); }
   void run(const Call& call) const override {
-    extend(*this, call.in[0], call.out[0], &fill);
+    const View &x = call.in[0], &y = call.out[0];
+    for_each_box({x, y}, offsets, border, [&](const Box& box) {
+      box.outside ? fill(y.with(box.extended), value) : copy(x.with(box.source), y.with(box.extended));
+    });
   }
 
   Reads grad_reads(const GradQuery&) const override { return {}; }
@@ -151,9 +147,7 @@ struct Unextend : Kernel<schema::Unextend> {
     return {{shape}};
   }
   void arrange(Arrangement& a) const override { keep_layout(a); }
-  void run(const Call& call) const override {
-    unextend(*this, call.in[0], call.out[0], &add_into);
-  }
+  void run(const Call& call) const override { unextend(*this, call.in[0], call.out[0], &add_into); }
   Reads grad_reads(const GradQuery&) const override { return {}; }
   void grad(Grad& g) const override {
     g.add(0, emit(schema::Extend{offsets, g.input_shape(0), border, 0}, g.dy()));

@@ -1,4 +1,4 @@
-// Extend and its transpose as strided copies of boxes, in the memory of the host or of a device.
+// The transpose of Extend as strided copies of boxes, in the memory of the host or of a device.
 #pragma once
 
 #include "core/function_ref.hpp"
@@ -6,9 +6,6 @@
 #include "schema/padding.hpp"
 
 namespace nbla::ops {
-
-void extend(const schema::Extend& args, const View& x, const View& y,
-            FunctionRef<void(const View& to, double value)> fill_box);
 
 // `add_box` does to += from, where `to` may show an element many times.
 void unextend(const schema::Unextend& args, const View& x, const View& y,

@@ -67,7 +67,8 @@ struct MaxPooling : Kernel<schema::MaxPooling> {
   void run(const Call& call) const override {
     const View &y = call.out[0], &taps = call.out[taps_output];
     const View found = call.workspace ? View(Layout(y), DType::float32, call.workspace) : taps;
-    kernels::max_pool(describe_pool(*this, call.in[0].shape, y.shape), call.in[0].data(), y.data(), found.data());
+    kernels::max_pool(describe_pool(*this, call.in[0].shape, y.shape), call.in[0].data(), y.data(),
+                      found.data());
     if (call.workspace) copy(found, taps);
   }
   Reads grad_reads(const GradQuery&) const override { return Reads::output(taps_output); }

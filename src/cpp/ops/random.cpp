@@ -107,11 +107,10 @@ struct DrawIndices : Kernel<schema::DrawIndices> {
   void check_weights(std::span<const float> weights) const {
     int64_t positive = 0;
     for (const float weight : weights) {
-      NBLA_REQUIRE(weight >= 0 && std::isfinite(weight), "w must be finite and not negative, got {}", weight);
+      NBLA_REQUIRE(weight >= 0 && std::isfinite(weight), bad_weight, weight);
       positive += weight > 0;
     }
-    NBLA_REQUIRE(positive >= (replace ? 1 : count),
-                 "each row of w needs at least {} positive weights, got {}", replace ? 1 : count, positive);
+    NBLA_REQUIRE(positive >= (replace ? 1 : count), too_few_weights, replace ? 1 : count, positive);
   }
 
   void draw_with_replacement(Dice& dice, std::span<const float> weights, float* indices) const {
@@ -126,7 +125,7 @@ struct DrawIndices : Kernel<schema::DrawIndices> {
   void draw_without_replacement(Dice& dice, std::span<const float> weights, float* indices) const {
     ScratchVector<std::pair<double, int64_t>> arrivals;
     for (int64_t i = 0; i < std::ssize(weights); ++i) {
-      if (weights[i] > 0) arrivals.emplace_back(-std::log(dice.uniform()) / weights[i], i);
+      if (weights[i] > 0) arrivals.emplace_back(dice.waiting_time(weights[i]), i);
     }
     std::ranges::partial_sort(arrivals, arrivals.begin() + count);
     for (int64_t i = 0; i < count; ++i) indices[i] = arrivals[i].second;

@@ -16,6 +16,10 @@ inline void check_positive(const char* name, double number) {
                "{} must be positive and finite, got {}", name, number);
 }
 
+// What DrawIndices refuses.
+constexpr const char* bad_weight = "w must be finite and not negative, got {}";
+constexpr const char* too_few_weights = "each row of w needs at least {} positive weights, got {}";
+
 NBLA_INLINE kernels::Threefry generator_of(RandomKey key) {
   return kernels::Threefry{key.seed}.branch(key.draw);
 }
@@ -34,6 +38,7 @@ class Dice {
   NBLA_INLINE double uniform(double low, double high) { return low + (high - low) * uniform(); }
   // From low to high, with both ends.
   NBLA_INLINE int64_t integer(int64_t low, int64_t high) { return low + bits() % (high - low + 1); }
+  NBLA_INLINE double waiting_time(double rate) { return -std::log(uniform()) / rate; }
   NBLA_INLINE bool coin() { return bits() & 1; }
   NBLA_INLINE void skip(int64_t numbers) { used_ += numbers; }
 

@@ -7,9 +7,6 @@
 
 namespace nbla::ops {
 
-// No position reads more pixels than this along one axis.
-constexpr int64_t most_resampling_taps = 4;
-
 // What Resample does along `axis`, if it changes that axis: a row for each index of the result, with offsets
 // into x.
 std::optional<SparseMatrix> resampling_matrix(const schema::Resample& args, int axis, const Layout& x);

@@ -65,7 +65,8 @@ struct SearchSorted : Kernel<schema::SearchSorted> {
     parallel_for(call.out[0].shape.count(), 64, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const float* sequence = call.in[0].data() + i / queries * length;
-        call.out[0].data()[i] = static_cast<float>(sorted_place(sequence, length, call.in[1].data()[i], right));
+        call.out[0].data()[i] =
+            static_cast<float>(sorted_place(sequence, length, call.in[1].data()[i], right));
       }
     });
   }

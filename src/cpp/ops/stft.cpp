@@ -1,7 +1,8 @@
 // The short-time Fourier transform and its inverse.
+#include "ops/stft.hpp"
+
 #include "core/copy.hpp"
 #include "core/scratch_vector.hpp"
-#include "kernels/fourier.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/op.hpp"
@@ -99,11 +100,7 @@ struct Framing {
 template <class Args>
 kernels::Frames describe(const Args& args, const Shape& x, const Shape& y, const View& window,
                          void* workspace) {
-  const int64_t size = window.shape[0];
-  const float edge_weight = args.inverting ? 1.0f / size : 1, weight = args.inverting ? 2.0f / size : 1;
-  return {x[0],        x[1],          size,
-          args.stride, y[2],          edge_weight,
-          weight,      window.data(), UnitRoots(size).tabulate(workspace)};
+  return describe_frames(args, x, y, window, UnitRoots(window.shape[0]).tabulate(workspace));
 }
 
 int64_t bytes_of_roots(const View& window) { return round_up(8 * window.shape[0], 64); }

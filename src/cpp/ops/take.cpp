@@ -1,46 +1,25 @@
 #include "ops/take.hpp"
-#include "core/scratch_vector.hpp"
 
 #include <cstring>
 
 #include "core/copy.hpp"
+#include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/tiles.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
+#include "ops/lookup.hpp"
 #include "schema/gather.hpp"
 
 namespace nbla::ops {
 namespace {
 
-// A table (outer, rows, inner), and the index that picks an (outer, count, inner) array from it.
-struct Lookup {
-  int64_t outer, rows, inner, count;
-  int64_t index_width, matrices_per_group;
-  const int64_t* index;
-  bool strict;
-
-  Lookup(const Shape& table, const View& indices, bool is_strict)
-      : outer(table[0]),
-        rows(table[1]),
-        inner(table[2]),
-        count(indices.shape[1]),
-        index_width(indices.shape[2]),
-        matrices_per_group(outer / indices.shape[0]),
-        index(indices.data<int64_t>()),
-        strict(is_strict) {}
-
-  bool by_element() const { return index_width == inner; }
-  const int64_t* index_of(int64_t matrix) const {
-    return index + matrix / matrices_per_group * count * index_width;
-  }
-  bool has(int64_t row) const {
-    if (static_cast<uint64_t>(row) < static_cast<uint64_t>(rows)) [[likely]]
-      return true;
-    NBLA_REQUIRE(!strict, "indices must be from 0 to {}, got {}", rows - 1, row);
-    return false;
-  }
-};
+bool has_row(const Lookup& lookup, int64_t row) {
+  if (lookup.has(row)) [[likely]]
+    return true;
+  NBLA_REQUIRE(!lookup.strict, Lookup::bad_row, lookup.rows - 1, row);
+  return false;
+}
 
 void check_lookup(const Shape& x, const Shape& index) {
   NBLA_REQUIRE(x.ndim() == 3 && index.ndim() == 3 && (index[2] == 1 || index[2] == x[2]) &&
@@ -54,15 +33,15 @@ void take_range(const Lookup& lookup, const int64_t* index, const Word* x, Word*
                 int64_t end) {
   const int64_t inner = lookup.inner;
   if (inner == 1) {
-    for (int64_t i = begin; i < end; ++i) y[i] = lookup.has(index[i]) ? x[index[i]] : 0;
+    for (int64_t i = begin; i < end; ++i) y[i] = has_row(lookup, index[i]) ? x[index[i]] : 0;
     return;
   }
   for (int64_t i = begin; i < end; ++i) {
     Word* to = y + i * inner;
     if (lookup.by_element()) {
       const int64_t* rows = index + i * inner;
-      for (int64_t j = 0; j < inner; ++j) to[j] = lookup.has(rows[j]) ? x[rows[j] * inner + j] : 0;
-    } else if (lookup.has(index[i])) {
+      for (int64_t j = 0; j < inner; ++j) to[j] = has_row(lookup, rows[j]) ? x[rows[j] * inner + j] : 0;
+    } else if (has_row(lookup, index[i])) {
       std::memcpy(to, x + index[i] * inner, inner * sizeof(Word));
     } else {
       std::fill_n(to, inner, 0);
@@ -103,14 +82,14 @@ void put_part(const Lookup& lookup, const int64_t* index, const float* x, Sum* y
   if (lookup.by_element()) {
     for (int64_t i = 0; i < lookup.count; ++i, index += inner, x += inner) {
       for (int64_t j = begin; j < end; ++j) {
-        if (lookup.has(index[j])) write(y[index[j] * inner + j], x[j]);
+        if (has_row(lookup, index[j])) write(y[index[j] * inner + j], x[j]);
       }
     }
     return;
   }
   const auto accumulate = kernels::tile_kernels().accumulate;
   for (int64_t i = 0; i < lookup.count; ++i, x += inner) {
-    if (!lookup.has(index[i]) || index[i] < begin || index[i] >= end) continue;
+    if (!has_row(lookup, index[i]) || index[i] < begin || index[i] >= end) continue;
     Sum* to = y + index[i] * inner;
     if constexpr (std::is_same_v<Sum, float>) {
       if (inner >= 8) {
@@ -173,11 +152,7 @@ struct Put : Kernel<schema::Put> {
     if (a.has_input(2)) a.accept_any(2);
   }
 
-  // Sums that may grow long are made in double, where its two more passes cost little beside them.
-  bool sums_in_double(const Call& call) const {
-    const int64_t count = call.in[0].shape[1];
-    return add && count > (1 << 15) && count / 16 >= rows;
-  }
+  bool sums_in_double(const Call& call) const { return add && has_long_sums(call.in[0].shape[1], rows); }
   int64_t workspace(const Call& call) const override {
     return sums_in_double(call) ? call.out[0].shape.count() * size_of(DType::float64) : 0;
   }
@@ -218,11 +193,8 @@ struct Locate : Kernel<schema::Locate> {
         const int64_t* given = call.in[0].data<int64_t>() + axis * count;
         const int64_t size = shape[axis];
         for (int64_t i = begin; i < end; ++i) {
-          const bool inside = given[i] >= -size && given[i] < size;
-          NBLA_REQUIRE(inside || !strict, "index {} is out of range for axis {}, which has size {}", given[i],
-                       axis, size);
-          const int64_t step = given[i] < 0 ? given[i] + size : given[i];
-          positions[i] = inside && positions[i] >= 0 ? positions[i] * size + step : -1;
+          NBLA_REQUIRE(!strict || is_on_axis(given[i], size), off_axis, given[i], axis, size);
+          positions[i] = position_with(positions[i], given[i], size);
         }
       }
     });

@@ -52,22 +52,22 @@ Value unsample(const Value& values, const Value& positions, const Shape& size, c
 }
 
 kernels::Points describe_points(const schema::SamplePoints& args, const Call& call) {
-    const View& at = call.in[positions];
-    kernels::Points points{.batch = at.shape[0],
-                           .channels = call.in[call.has(image) ? image : values].shape[1],
-                           .count = at.shape[2],
-                           .rank = args.size.size(),
-                           .axes = {},
-                           .border = static_cast<Border>(args.border),
-                           .nearest = args.nearest,
-                           .positions = at.data(),
-                           .batch_stride = at.strides[0],
-                           .axis_stride = at.strides[1],
-                           .point_stride = at.strides[2]};
-    for (int a = 0; a < points.rank; ++a) {
-      points.axes[a] = {args.size[points.rank - 1 - a], static_cast<float>(args.scales[a]),
-                        static_cast<float>(args.shifts[a]), (args.slopes >> a & 1) != 0};
-    }
+  const View& at = call.in[positions];
+  kernels::Points points{.batch = at.shape[0],
+                         .channels = call.in[call.has(image) ? image : values].shape[1],
+                         .count = at.shape[2],
+                         .rank = args.size.size(),
+                         .axes = {},
+                         .border = static_cast<Border>(args.border),
+                         .nearest = args.nearest,
+                         .positions = at.data(),
+                         .batch_stride = at.strides[0],
+                         .axis_stride = at.strides[1],
+                         .point_stride = at.strides[2]};
+  for (int a = 0; a < points.rank; ++a) {
+    points.axes[a] = {args.size[points.rank - 1 - a], static_cast<float>(args.scales[a]),
+                      static_cast<float>(args.shifts[a]), (args.slopes >> a & 1) != 0};
+  }
   return points;
 }
 

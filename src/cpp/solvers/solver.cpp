@@ -1,24 +1,42 @@
 #include "solvers/solver.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 
 #include "core/error.hpp"
 #include "core/host.hpp"
-#include "solvers/pieces.hpp"
+#include "solvers/engine.hpp"
 
 namespace nbla {
 
 using namespace ops;
-using Piece = solvers::Pieces::Piece;
+
+namespace {
+
+// A step is taken on the first device that has one of the parameter's arrays. Memory that the program can see
+// must stay on the host.
+Device* place_of(const Solver::Parameter& parameter) {
+  SmallVector<const NdArray*, 2 + kernels::SolverArrays::max_states> arrays{parameter.variable->grad().get(),
+                                                                            parameter.variable->data().get()};
+  for (const VariablePtr& state : parameter.states) arrays.push_back(state->data().get());
+  Device* device = nullptr;
+  for (const NdArray* const array : arrays) {
+    if (array->is_window() || array->buffer()->exposed()) return nullptr;
+    if (!device) device = array->buffer()->device();
+  }
+  return device;
+}
+
+}  // namespace
 
 // The arrays of parameters that are worked on in one parallel loop.
 class Solver::Batch {
  public:
   std::vector<kernels::SolverArrays> arrays;
   std::vector<int64_t> step_numbers;
+  Device* device = nullptr;  // of all the arrays
 
+  solvers::Engine& engine() const { return solvers::engine_of(device); }
   int64_t count() const { return count_; }
 
   // Converted copies of gradients live as long as the batch, so it must not grow with the model.
@@ -32,10 +50,11 @@ class Solver::Batch {
   }
 
   const float* read(NdArray& array) {
-    return held_.emplace_back(array.read(DType::float32).contiguous()).data();
+    return held_.emplace_back(array.read(DType::float32, device).contiguous()).data();
   }
   float* modify(NdArray& array) {
-    if (!array.is_window()) return held_.emplace_back(array.modify(DType::float32)).data();
+    if (!array.is_window()) return held_.emplace_back(array.modify(DType::float32, true, device)).data();
+    NBLA_REQUIRE(!device, "a parameter was narrowed in the middle of its step");
     // Holding a window would make the next write to its buffer, through another window, go to a copy.
     array.modify(DType::float32);
     return windows_.emplace_back(array.expose(DType::float32))->tensor().data();
@@ -140,7 +159,12 @@ void Solver::for_all_used(const Hooks& hooks, FunctionRef<void(Parameter&, Batch
     if (parameters_[i].variable->grad()->buffer()->zeroing()) continue;
     if (batch.is_full() || batch.has_written(parameters_[i])) flush();
     if (hooks.before) hooks.before();
-    if (i < parameters_.size()) gather(parameters_[i], batch);
+    if (i < parameters_.size()) {
+      Device* const device = place_of(parameters_[i]);
+      if (device != batch.device) flush();
+      batch.device = device;
+      gather(parameters_[i], batch);
+    }
     if (hooks.before || hooks.after) flush();
     if (hooks.after) hooks.after();
   }
@@ -183,7 +207,7 @@ void Solver::update(const Hooks& hooks) {
     // A solver made with a rate of zero has no first rate to compare with, so any other counts as the full
     // one.
     const double schedule = first_learning_rate_ != 0 ? rate / first_learning_rate_ : rate != 0;
-    rule_->methods.step(arguments, {batch.arrays, batch.step_numbers, decay, schedule});
+    batch.engine().step(*rule_, arguments, {batch.arrays, batch.step_numbers, decay, schedule});
   });
 }
 
@@ -197,20 +221,12 @@ void Solver::weight_decay(double rate, const Hooks& hooks) {
     const float* const weights = batch.read(*data);
     batch.add({data->shape().count(), batch.modify(*gradient), weights, {}});
   };
-  for_all_used(hooks, gather, [&](const Batch& batch) {
-    solvers::Pieces(batch.arrays).for_each([&](const Piece& piece) {
-      const kernels::SolverArrays& arrays = batch.arrays[piece.array];
-      kernels::add_multiple(arrays.weights + piece.begin, arrays.gradients + piece.begin, rate,
-                            piece.count());
-    });
-  });
+  for_all_used(hooks, gather, [&](const Batch& batch) { batch.engine().add_multiple(batch.arrays, rate); });
 }
 
 void Solver::scale_grad(double factor, const Hooks& hooks) {
   for_all_used(hooks, Batch::gather_gradient, [&](const Batch& batch) {
-    solvers::Pieces(batch.arrays).for_each([&](const Piece& piece) {
-      kernels::scale_in_place(batch.arrays[piece.array].weights + piece.begin, factor, piece.count());
-    });
+    batch.engine().scale(batch.arrays, std::vector(batch.arrays.size(), factor));
   });
 }
 
@@ -219,29 +235,21 @@ void Solver::clip_grad_by_norm(double limit, const Hooks& hooks) {
   NBLA_REQUIRE(limit > 0, "clip_grad_by_norm: clip_norm must be positive, or 0 for no clipping, got {}",
                limit);
   for_all_used(hooks, Batch::gather_gradient, [&](const Batch& batch) {
-    const auto start = [&](const Piece& piece) { return batch.arrays[piece.array].weights + piece.begin; };
-    const solvers::Pieces pieces(batch.arrays);
-    const auto sums = pieces.totals([&](const Piece& piece) {
-      return kernels::SumsOfSquares{.weights = kernels::sum_of_squares(start(piece), piece.count())};
-    });
-    pieces.for_each([&](const Piece& piece) {
-      const double norm = std::sqrt(sums[piece.array].weights);
-      if (norm > limit) kernels::scale_in_place(start(piece), limit / norm, piece.count());
-    });
+    std::vector<double> factors;
+    for (const double sum : batch.engine().sums_of_squares(batch.arrays))
+      factors.push_back(std::sqrt(sum) > limit ? limit / std::sqrt(sum) : 1);
+    batch.engine().scale(batch.arrays, factors);
   });
 }
 
 bool Solver::has_bad_grad(bool infinite, bool nan, const Hooks& hooks) {
-  std::atomic<bool> found = false;
+  bool found = false;
   const auto gather = [&](Parameter& parameter, Batch& batch) {
     const NdArrayPtr gradient = parameter.variable->grad();
     if (!found) batch.add({gradient->shape().count(), nullptr, batch.read(*gradient), {}});
   };
   for_all_used(hooks, gather, [&](const Batch& batch) {
-    solvers::Pieces(batch.arrays).for_each([&](const Piece& piece) {
-      const float* const start = batch.arrays[piece.array].gradients + piece.begin;
-      if (kernels::has_non_finite(start, piece.count(), infinite, nan)) found = true;
-    });
+    found = found || batch.engine().has_non_finite(batch.arrays, infinite, nan);
   });
   return found;
 }

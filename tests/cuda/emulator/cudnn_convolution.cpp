@@ -123,10 +123,11 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
   const size_t needed = request.workspace(algorithm);
   if (!alpha || !beta || buffers.workspace_bytes < needed) return CUDNN_STATUS_BAD_PARAM;
 
-  const std::pair<const void*, size_t> ranges[] = {{buffers.x, problem.x.extent() * sizeof(float)},
-                                                   {buffers.w, problem.w.as_tensor().extent() * sizeof(float)},
-                                                   {buffers.y, problem.y.extent() * sizeof(float)},
-                                                   {buffers.workspace, buffers.workspace_bytes}};
+  const std::pair<const void*, size_t> ranges[] = {
+      {buffers.x, problem.x.extent() * sizeof(float)},
+      {buffers.w, problem.w.as_tensor().extent() * sizeof(float)},
+      {buffers.y, problem.y.extent() * sizeof(float)},
+      {buffers.workspace, buffers.workspace_bytes}};
   for (const auto& [start, bytes] : ranges) {
     if (bytes == 0) continue;
     if (!start) return CUDNN_STATUS_BAD_PARAM;
@@ -159,61 +160,79 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
 }  // namespace
 
 cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc,
-    cudnnFilterDescriptor_t wDesc, cudnnConvolutionDescriptor_t convDesc, cudnnTensorDescriptor_t yDesc,
-    int wanted, int* count, cudnnConvolutionFwdAlgoPerf_t* results) {
+                                                     cudnnFilterDescriptor_t wDesc,
+                                                     cudnnConvolutionDescriptor_t convDesc,
+                                                     cudnnTensorDescriptor_t yDesc, int wanted, int* count,
+                                                     cudnnConvolutionFwdAlgoPerf_t* results) {
   return rank_algorithms({Pass::forward, handle, xDesc, wDesc, convDesc, yDesc}, wanted, count, results);
 }
 
 cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc,
-    cudnnFilterDescriptor_t wDesc, cudnnConvolutionDescriptor_t convDesc, cudnnTensorDescriptor_t yDesc,
-    cudnnConvolutionFwdAlgo_t algo, size_t* bytes) {
+                                                      cudnnFilterDescriptor_t wDesc,
+                                                      cudnnConvolutionDescriptor_t convDesc,
+                                                      cudnnTensorDescriptor_t yDesc,
+                                                      cudnnConvolutionFwdAlgo_t algo, size_t* bytes) {
   return workspace_size({Pass::forward, handle, xDesc, wDesc, convDesc, yDesc}, algo, bytes);
 }
 
 cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t xDesc,
-    const void* x, cudnnFilterDescriptor_t wDesc, const void* w, cudnnConvolutionDescriptor_t convDesc,
-    cudnnConvolutionFwdAlgo_t algo, void* workspace, size_t bytes, const void* beta,
-    cudnnTensorDescriptor_t yDesc, void* y) {
+                                      const void* x, cudnnFilterDescriptor_t wDesc, const void* w,
+                                      cudnnConvolutionDescriptor_t convDesc, cudnnConvolutionFwdAlgo_t algo,
+                                      void* workspace, size_t bytes, const void* beta,
+                                      cudnnTensorDescriptor_t yDesc, void* y) {
   return run({Pass::forward, handle, xDesc, wDesc, convDesc, yDesc}, algo, alpha, beta,
              {x, w, y, workspace, bytes});
 }
 
 cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t handle, cudnnFilterDescriptor_t wDesc,
-    cudnnTensorDescriptor_t dyDesc, cudnnConvolutionDescriptor_t convDesc, cudnnTensorDescriptor_t dxDesc,
-    int wanted, int* count, cudnnConvolutionBwdDataAlgoPerf_t* results) {
-  return rank_algorithms({Pass::backward_data, handle, dxDesc, wDesc, convDesc, dyDesc}, wanted, count, results);
+                                                          cudnnTensorDescriptor_t dyDesc,
+                                                          cudnnConvolutionDescriptor_t convDesc,
+                                                          cudnnTensorDescriptor_t dxDesc, int wanted,
+                                                          int* count,
+                                                          cudnnConvolutionBwdDataAlgoPerf_t* results) {
+  return rank_algorithms({Pass::backward_data, handle, dxDesc, wDesc, convDesc, dyDesc}, wanted, count,
+                         results);
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t handle, cudnnFilterDescriptor_t wDesc,
-    cudnnTensorDescriptor_t dyDesc, cudnnConvolutionDescriptor_t convDesc, cudnnTensorDescriptor_t dxDesc,
-    cudnnConvolutionBwdDataAlgo_t algo, size_t* bytes) {
+cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
+    cudnnHandle_t handle, cudnnFilterDescriptor_t wDesc, cudnnTensorDescriptor_t dyDesc,
+    cudnnConvolutionDescriptor_t convDesc, cudnnTensorDescriptor_t dxDesc, cudnnConvolutionBwdDataAlgo_t algo,
+    size_t* bytes) {
   return workspace_size({Pass::backward_data, handle, dxDesc, wDesc, convDesc, dyDesc}, algo, bytes);
 }
 
 cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha,
-    cudnnFilterDescriptor_t wDesc, const void* w, cudnnTensorDescriptor_t dyDesc, const void* dy,
-    cudnnConvolutionDescriptor_t convDesc, cudnnConvolutionBwdDataAlgo_t algo, void* workspace, size_t bytes,
-    const void* beta, cudnnTensorDescriptor_t dxDesc, void* dx) {
+                                           cudnnFilterDescriptor_t wDesc, const void* w,
+                                           cudnnTensorDescriptor_t dyDesc, const void* dy,
+                                           cudnnConvolutionDescriptor_t convDesc,
+                                           cudnnConvolutionBwdDataAlgo_t algo, void* workspace, size_t bytes,
+                                           const void* beta, cudnnTensorDescriptor_t dxDesc, void* dx) {
   return run({Pass::backward_data, handle, dxDesc, wDesc, convDesc, dyDesc}, algo, alpha, beta,
              {dx, w, dy, workspace, bytes});
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc,
-    cudnnTensorDescriptor_t dyDesc, cudnnConvolutionDescriptor_t convDesc, cudnnFilterDescriptor_t dwDesc,
-    int wanted, int* count, cudnnConvolutionBwdFilterAlgoPerf_t* results) {
-  return rank_algorithms({Pass::backward_filter, handle, xDesc, dwDesc, convDesc, dyDesc}, wanted, count, results);
+cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(
+    cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc, cudnnTensorDescriptor_t dyDesc,
+    cudnnConvolutionDescriptor_t convDesc, cudnnFilterDescriptor_t dwDesc, int wanted, int* count,
+    cudnnConvolutionBwdFilterAlgoPerf_t* results) {
+  return rank_algorithms({Pass::backward_filter, handle, xDesc, dwDesc, convDesc, dyDesc}, wanted, count,
+                         results);
 }
 
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc,
-    cudnnTensorDescriptor_t dyDesc, cudnnConvolutionDescriptor_t convDesc, cudnnFilterDescriptor_t dwDesc,
+cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
+    cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc, cudnnTensorDescriptor_t dyDesc,
+    cudnnConvolutionDescriptor_t convDesc, cudnnFilterDescriptor_t dwDesc,
     cudnnConvolutionBwdFilterAlgo_t algo, size_t* bytes) {
   return workspace_size({Pass::backward_filter, handle, xDesc, dwDesc, convDesc, dyDesc}, algo, bytes);
 }
 
 cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha,
-    cudnnTensorDescriptor_t xDesc, const void* x, cudnnTensorDescriptor_t dyDesc, const void* dy,
-    cudnnConvolutionDescriptor_t convDesc, cudnnConvolutionBwdFilterAlgo_t algo, void* workspace, size_t bytes,
-    const void* beta, cudnnFilterDescriptor_t dwDesc, void* dw) {
+                                             cudnnTensorDescriptor_t xDesc, const void* x,
+                                             cudnnTensorDescriptor_t dyDesc, const void* dy,
+                                             cudnnConvolutionDescriptor_t convDesc,
+                                             cudnnConvolutionBwdFilterAlgo_t algo, void* workspace,
+                                             size_t bytes, const void* beta, cudnnFilterDescriptor_t dwDesc,
+                                             void* dw) {
   return run({Pass::backward_filter, handle, xDesc, dwDesc, convDesc, dyDesc}, algo, alpha, beta,
              {x, dw, dy, workspace, bytes});
 }

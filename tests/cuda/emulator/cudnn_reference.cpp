@@ -70,7 +70,8 @@ void for_each_tap(const Convolution& problem, int64_t first_pixel, const Visit& 
         out_left /= axis->out;
         tap_left /= axis->taps;
       }
-      if (inside) visit(out_left * in_stride + in, conv.mode == CUDNN_CONVOLUTION ? taps - 1 - tap : tap, out);
+      if (inside)
+        visit(out_left * in_stride + in, conv.mode == CUDNN_CONVOLUTION ? taps - 1 - tap : tap, out);
     }
   }
 }
@@ -78,7 +79,8 @@ void for_each_tap(const Convolution& problem, int64_t first_pixel, const Visit& 
 }  // namespace
 
 void convolve(Pass pass, const Convolution& problem, const Arrays& arrays, const Arithmetic& arithmetic) {
-  // Images are (pixel, channel). Filters are (tap, c, k) for the forward pass, and (tap, k, c) for the others.
+  // Images are (pixel, channel). Filters are (tap, c, k) for the forward pass, and (tap, k, c) for the
+  // others.
   const bool forward = pass == Pass::forward;
   std::vector<int> image_order{0}, filter_order;
   for (int axis = 2; axis < problem.x.rank(); ++axis) {

@@ -2,6 +2,7 @@
 
 #include "core/host.hpp"
 #include "core/random_stream.hpp"
+#include "graph/devices.hpp"
 #include "utils/network/repeats.hpp"
 
 namespace nbla::native {
@@ -17,21 +18,24 @@ bool declares_any(const proto::NNablaProtoBuf& message, const StoredParameters& 
   });
 }
 
-// That of --context, or else the file's own. Without a GPU, all that counts is the precision.
+// That of --context, or else the file's own. Where there is no GPU, the CPU stands in.
 Context context_of(const proto::Context& saved, const std::optional<std::string>& wanted) {
   const std::string backend =
       !saved.backends().empty() ? saved.backends(0) : saved.backend().substr(saved.backend().rfind('|') + 1);
-  const std::string device = wanted.value_or(backend).substr(0, wanted.value_or(backend).find(':'));
+  const std::string given = wanted.value_or(backend), device = given.substr(0, given.find(':'));
   const bool is_gpu = device == "cuda" || device == "cudnn";
   NBLA_REQUIRE(!wanted || is_gpu || device == "cpu", "--context must be cpu or cudnn[:DEVICE], got '{}'",
                *wanted);
-  const std::string_view requirement = std::getenv("NBLA_REQUIRE_GPU") ? std::getenv("NBLA_REQUIRE_GPU") : "";
-  NBLA_REQUIRE(!wanted || !is_gpu || requirement.empty() || requirement == "0",
-               "a GPU context was asked for and NBLA_REQUIRE_GPU is set, but nbla has no GPU to use");
-  if (is_gpu) core::warn(core::format("there is no GPU for the context '{}', so the CPU is used", device));
-  Context context;
-  if (!wanted && backend.ends_with(":half")) context.backend = {"cpu:half", "cpu:float"};
-  return context;
+  const std::string precision = !wanted && backend.ends_with(":half") ? ":half" : ":float";
+  // A file's own context is a wish, so its device need not be there.
+  if (is_gpu && (wanted || graph::gpu_count() > 0)) {
+    const bool is_numbered = wanted && given.size() > device.size();
+    const Context on_gpu({device + precision}, "", is_numbered ? given.substr(device.size() + 1) : "0");
+    if (graph::uses_gpu(on_gpu)) return on_gpu;
+  } else if (is_gpu) {
+    core::warn(core::format("there is no GPU for the context '{}', so the CPU is used", device));
+  }
+  return Context({"cpu" + precision});
 }
 
 }  // namespace

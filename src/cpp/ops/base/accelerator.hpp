@@ -4,7 +4,12 @@
 #include <map>
 
 #include "core/device.hpp"
+#include "core/device_group.hpp"
 #include "ops/base/op.hpp"
+
+namespace nbla::solvers {
+class Engine;
+}
 
 namespace nbla::ops {
 
@@ -14,6 +19,14 @@ class Accelerator : public Device {
   // types, on this device's memory, or null if there is none. With `half`, products may round their operands
   // to float16; they still add up in float32.
   virtual OpPtr kernel_for(const OpPtr& op, const Values& inputs, bool half) = 0;
+
+  virtual solvers::Engine& solver_engine() = 0;
+
+  // The same in every process that uses this device, and different for every other device.
+  virtual std::string identity() const = 0;
+  // One member of a group makes a ticket, as text, and every member joins with it.
+  virtual std::string new_group_ticket() = 0;
+  virtual DeviceGroup& join_group(const std::string& ticket, int position, int size) = 0;
 
  protected:
   ~Accelerator() = default;

@@ -1,17 +1,15 @@
-#include "cuda/copy.hpp"
+#include "cuda/kernels/copy.hpp"
 
 #include <cstdlib>
 #include <cstring>
 
 #include "core/integers.hpp"
 #include "cuda/indexing.hpp"
+#include "cuda/kernels/words.hpp"
 #include "cuda/launch.hpp"
-#include "cuda/words.hpp"
 
 namespace nbla::cuda {
 namespace {
-
-using namespace core;
 
 // The arrays of a copy's LoopNest.
 enum Side { source, target };
@@ -52,14 +50,9 @@ struct ConvertThrough {
 // A thread for each element, in the target's order.
 template <class Move>
 struct InOrder {
-  Indexer<2> indexer;
-  Offsets<2> first;
   Move move;
 
-  NBLA_DEVICE void operator()(int64_t i) const {
-    const Offsets<2> at = indexer(i);
-    move(first[source] + at[source], first[target] + at[target]);
-  }
+  NBLA_DEVICE void operator()(Offsets<2> at) const { move(at[source], at[target]); }
 };
 
 // For transpositions, where the target runs along the rows and the source down the columns. Neighbouring
@@ -100,17 +93,14 @@ int tiled_loop(const LoopNest& nest) {
 template <class Move>
 void move_all(Gpu& gpu, LoopNest nest, const Move& move) {
   const int row_loop = tiled_loop(nest);
-  if (row_loop < 0) {
-    return for_each_slab<2>(nest, [&](const Indexer<2>& indexer, Offsets<2> first) {
-      for_each(gpu, indexer.count(), InOrder<Move>{indexer, first, move});
-    });
-  }
+  if (row_loop < 0) return for_each_iteration<2>(gpu, nest, InOrder<Move>{move});
   const LoopNest::Loop columns = nest.take_innermost(), rows = nest.take(row_loop);
   const int64_t across = ceil_div(columns.size, tile_columns), down = ceil_div(rows.size, tile_rows);
   for_each_slab<2>(nest, [&](const Indexer<2>& planes, Offsets<2> first) {
-    for_each(gpu, planes.count() * down * across * tile_rows * tile_columns,
-             InTiles<Move>{planes, first, rows.size, columns.size, columns.strides[source],
-                           rows.strides[target], columns.strides[target], Divisor(across), Divisor(down), move});
+    for_each(
+        gpu, planes.count() * down * across * tile_rows * tile_columns,
+        InTiles<Move>{planes, first, rows.size, columns.size, columns.strides[source], rows.strides[target],
+                      columns.strides[target], Divisor(across), Divisor(down), move});
   });
 }
 
@@ -135,24 +125,23 @@ int64_t widen(LoopNest& nest, int64_t element_size, uint64_t addresses) {
 
 template <class Word>
 struct FillWords {
-  Indexer<1> indexer;
   Word* to;
   Word value;
 
-  NBLA_DEVICE void operator()(int64_t i) const { to[indexer(i)[0]] = value; }
+  NBLA_DEVICE void operator()(Offsets<1> at) const { to[at[0]] = value; }
 };
 
 }  // namespace
 
 void copy_on_device(Gpu& gpu, const View& from, const View& to) {
-  if (to.shape.count() == 0) return;
   const Layout* const arrays[] = {&from, &to};
   LoopNest nest(to.shape, to.order(), arrays, 2);
   if (from.dtype == to.dtype) {
     const int64_t bytes = widen(nest, size_of(to.dtype), address_of(from.bytes()) | address_of(to.bytes()));
     return visit_word(bytes, [&]<class Word>(Word) {
-      move_all(gpu, nest,
-               MoveWord<Word>{reinterpret_cast<const Word*>(from.bytes()), reinterpret_cast<Word*>(to.bytes())});
+      move_all(
+          gpu, nest,
+          MoveWord<Word>{reinterpret_cast<const Word*>(from.bytes()), reinterpret_cast<Word*>(to.bytes())});
     });
   }
   const auto through = [&]<class Wide>(Wide) {
@@ -168,7 +157,6 @@ void copy_on_device(Gpu& gpu, const View& from, const View& to) {
 }
 
 void fill_on_device(Gpu& gpu, const View& to, double value) {
-  if (to.shape.count() == 0) return;
   char pattern[sizeof(WidestWord)];
   visit_dtype(to.dtype, [&]<class T>(T) {
     const T element = convert<T>(value);
@@ -179,10 +167,7 @@ void fill_on_device(Gpu& gpu, const View& to, double value) {
   LoopNest nest(to.shape, to.order(), arrays, 1);
   visit_word(widen(nest, size_of(to.dtype), address_of(to.bytes())), [&]<class Word>(Word word) {
     std::memcpy(&word, pattern, sizeof word);
-    for_each_slab<1>(nest, [&](const Indexer<1>& indexer, Offsets<1> first) {
-      for_each(gpu, indexer.count(),
-               FillWords<Word>{indexer, reinterpret_cast<Word*>(to.bytes()) + first[0], word});
-    });
+    for_each_iteration<1>(gpu, nest, FillWords<Word>{reinterpret_cast<Word*>(to.bytes()), word});
   });
 }
 

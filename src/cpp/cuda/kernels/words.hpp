@@ -12,7 +12,9 @@ struct alignas(16) WidestWord {
 };
 
 // The size of the widest word that divides all the addresses and byte counts which were or-ed into `bits`.
-inline int64_t widest_word(uint64_t bits) { return int64_t{1} << std::countr_zero(bits | sizeof(WidestWord)); }
+inline int64_t widest_word(uint64_t bits) {
+  return int64_t{1} << std::countr_zero(bits | sizeof(WidestWord));
+}
 
 inline uint64_t address_of(const void* memory) { return reinterpret_cast<uintptr_t>(memory); }
 

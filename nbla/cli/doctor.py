@@ -1,0 +1,29 @@
+"""The command that says what nbla finds on this machine."""
+
+import argparse
+import platform
+
+import numpy as np
+
+import nbla
+from nbla import _core
+from nbla.cli import inspection
+from nbla.ext import cuda
+
+
+def doctor_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def doctor(args: argparse.Namespace) -> None:
+    """Having no GPU is no fault. One that cannot be used ends the report with its error."""
+    inspection.version(args)
+    print(
+        f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.system()} {platform.machine()}"
+    )
+    print(f"Instruction set: {_core.active_isa()} (of {', '.join(_core.supported_isas())})")
+    print(f"Threads: {nbla.get_num_threads()} (usable cores: {_core.usable_cores()})")
+    print(*_core.gpu_report(), sep="\n", flush=True)
+    for device in cuda.get_devices():
+        cuda.synchronize(device)
+        print(f"GPU {device}: its self-check agrees with the CPU")

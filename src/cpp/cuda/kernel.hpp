@@ -1,0 +1,76 @@
+// The table of kernels. A device's kernel stands in for an op's `run`. It has the op's shape rule and, unless
+// it says otherwise, its layouts, and it must allow the same overwriting of inputs.
+#pragma once
+
+#include "cuda/gpu.hpp"
+#include "ops/base/chain.hpp"
+
+namespace nbla::cuda {
+
+struct Request {
+  Gpu& gpu;
+  const OpPtr& op;
+  const Values& inputs;
+  Precision precision;
+};
+
+class DeviceKernel : public KernelOp {
+ public:
+  explicit DeviceKernel(const Request& request) : gpu_(request.gpu), op_(request.op) {}
+
+  const OpInfo& info() const final { return op_->info(); }
+  const void* argument_struct() const final { return op_->argument_struct(); }
+  std::string label() const final {
+    std::string names;
+    for (const OpPtr& part : parts_of(op_)) names += (names.empty() ? "" : " + ") + part->label();
+    return names;
+  }
+  Types infer(const Values& in) const final { return op_->infer(in); }
+  bool can_overwrite(int input, int output) const final { return op().can_overwrite(input, output); }
+  double flops(const Call& call) const final { return op().flops(call); }
+  void arrange(Arrangement& arrangement) const override { op().arrange(arrangement); }
+
+ protected:
+  const KernelOp& op() const { return static_cast<const KernelOp&>(*op_); }
+
+  Gpu& gpu_;
+
+ private:
+  OpPtr op_;
+};
+
+// Gives null for a case that it has no kernel for.
+using KernelMaker = OpPtr (*)(const Request& request);
+
+OpPtr find_kernel(const Request& request);
+bool register_kernel(const OpInfo& info, KernelMaker make);
+
+// For every elementwise op and reduction.
+OpPtr make_chain_kernel(const Request& request);
+
+// A kernel that is one function: launch(gpu, arguments, call), with the precision last if it wants that.
+template <class Args, auto launch>
+class PlainKernel final : public DeviceKernel {
+ public:
+  explicit PlainKernel(const Request& request) : DeviceKernel(request), precision_(request.precision) {}
+
+  static OpPtr make(const Request& request) { return std::make_shared<PlainKernel>(request); }
+
+  void run(const Call& call) const override {
+    const Args& args = *op().template as<Args>();
+    if constexpr (std::is_invocable_v<decltype(launch), Gpu&, const Args&, const Call&>) {
+      launch(gpu_, args, call);
+    } else {
+      launch(gpu_, args, call, precision_);
+    }
+  }
+
+ private:
+  Precision precision_;
+};
+
+#define NBLA_KERNEL_MAKER(Name, ...) \
+  static const bool has_##Name = register_kernel(schema::Name::schema_info, __VA_ARGS__);
+#define NBLA_DEVICE_KERNEL(Name, ...) NBLA_KERNEL_MAKER(Name, PlainKernel<schema::Name, __VA_ARGS__>::make)
+
+}  // namespace nbla::cuda

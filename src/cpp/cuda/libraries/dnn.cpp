@@ -1,0 +1,265 @@
+#include "cuda/libraries/dnn.hpp"
+
+#include <cudnn.h>
+
+#include <climits>
+
+#include "cuda/libraries/library.hpp"
+
+namespace nbla::cuda {
+namespace {
+
+using kernels::ConvPass;
+
+struct Cudnn {
+  Library library{"cudnn", CUDNN_MAJOR};
+
+  NBLA_IMPORT(cudnnCreate);
+  NBLA_IMPORT(cudnnSetStream);
+  NBLA_IMPORT(cudnnGetVersion);
+  NBLA_IMPORT(cudnnGetErrorString);
+  NBLA_IMPORT(cudnnCreateTensorDescriptor);
+  NBLA_IMPORT(cudnnSetTensorNdDescriptor);
+  NBLA_IMPORT(cudnnDestroyTensorDescriptor);
+  NBLA_IMPORT(cudnnCreateFilterDescriptor);
+  NBLA_IMPORT(cudnnSetFilterNdDescriptor);
+  NBLA_IMPORT(cudnnDestroyFilterDescriptor);
+  NBLA_IMPORT(cudnnCreateConvolutionDescriptor);
+  NBLA_IMPORT(cudnnSetConvolutionNdDescriptor);
+  NBLA_IMPORT(cudnnSetConvolutionGroupCount);
+  NBLA_IMPORT(cudnnSetConvolutionMathType);
+  NBLA_IMPORT(cudnnDestroyConvolutionDescriptor);
+  NBLA_IMPORT(cudnnGetConvolutionForwardAlgorithm_v7);
+  NBLA_IMPORT(cudnnGetConvolutionForwardWorkspaceSize);
+  NBLA_IMPORT(cudnnConvolutionForward);
+  NBLA_IMPORT(cudnnGetConvolutionBackwardDataAlgorithm_v7);
+  NBLA_IMPORT(cudnnGetConvolutionBackwardDataWorkspaceSize);
+  NBLA_IMPORT(cudnnConvolutionBackwardData);
+  NBLA_IMPORT(cudnnGetConvolutionBackwardFilterAlgorithm_v7);
+  NBLA_IMPORT(cudnnGetConvolutionBackwardFilterWorkspaceSize);
+  NBLA_IMPORT(cudnnConvolutionBackwardFilter);
+};
+
+const Cudnn& cudnn() {
+  static const Cudnn& loaded = *new Cudnn;
+  return loaded;
+}
+
+// The last three digits of a status only tell its reasons apart.
+bool is_unsupported(cudnnStatus_t status) {
+  const bool lacks_library = status == CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
+  return status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000 && !lacks_library;
+}
+
+void check(cudnnStatus_t status, const char* doing) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  const bool lacks_memory = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+  fail(lacks_memory ? Exception::Kind::memory : Exception::Kind::runtime, "cuDNN failed while {}: {}", doing,
+       cudnn().cudnnGetErrorString(status));
+}
+
+template <class Struct>
+using Descriptor = std::unique_ptr<Struct, cudnnStatus_t (*)(Struct*)>;
+
+template <class Struct>
+Descriptor<Struct> new_descriptor(cudnnStatus_t (*create)(Struct**), cudnnStatus_t (*destroy)(Struct*)) {
+  Struct* made = nullptr;
+  check(create(&made), "making a descriptor");
+  return {made, destroy};
+}
+
+using Sizes = std::vector<int>;
+using Field = int64_t kernels::WindowAxis::*;
+
+// `leading`, and then a field of each spatial axis. cuDNN takes two or three of those.
+Sizes sizes_of(Sizes leading, const kernels::Conv& conv, Field field) {
+  const kernels::WindowAxis& depth = conv.axes[0];
+  const bool is_flat = depth.in == 1 && depth.out == 1 && depth.taps == 1 && depth.pad == 0;
+  for (int axis = is_flat; axis < kernels::window_rank; ++axis) leading.push_back(conv.axes[axis].*field);
+  return leading;
+}
+
+// The sizes are (batch, channels, ...) in any format. The strides say that the channels are innermost.
+Descriptor<cudnnTensorStruct> describe_image(const Sizes& sizes) {
+  Sizes strides(sizes.size(), 1);
+  int stride = sizes[1];
+  for (size_t axis = sizes.size() - 1; axis >= 2; stride *= sizes[axis--]) strides[axis] = stride;
+  strides[0] = stride;
+  auto image = new_descriptor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor);
+  check(cudnn().cudnnSetTensorNdDescriptor(image.get(), CUDNN_DATA_FLOAT, sizes.size(), sizes.data(),
+                                           strides.data()),
+        "describing an image");
+  return image;
+}
+
+Descriptor<cudnnFilterStruct> describe_weights(const kernels::Conv& conv) {
+  const Sizes sizes = sizes_of({int(conv.out_channels), int(conv.in_channels / conv.groups)}, conv,
+                               &kernels::WindowAxis::taps);
+  auto filter = new_descriptor(cudnn().cudnnCreateFilterDescriptor, cudnn().cudnnDestroyFilterDescriptor);
+  check(cudnn().cudnnSetFilterNdDescriptor(filter.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, sizes.size(),
+                                           sizes.data()),
+        "describing weights");
+  return filter;
+}
+
+// cuDNN's default allows TF32.
+cudnnMathType_t math_type(Precision precision) {
+  if (precision == Precision::float16) return CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
+  return precision == Precision::tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
+}
+
+Descriptor<cudnnConvolutionStruct> describe_window(const kernels::Conv& conv, Precision precision) {
+  const Sizes pad = sizes_of({}, conv, &kernels::WindowAxis::pad);
+  const Sizes stride = sizes_of({}, conv, &kernels::WindowAxis::stride);
+  const Sizes dilation = sizes_of({}, conv, &kernels::WindowAxis::dilation);
+  auto window =
+      new_descriptor(cudnn().cudnnCreateConvolutionDescriptor, cudnn().cudnnDestroyConvolutionDescriptor);
+  const char* const doing = "describing a convolution";
+  check(cudnn().cudnnSetConvolutionNdDescriptor(window.get(), pad.size(), pad.data(), stride.data(),
+                                                dilation.data(), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
+        doing);
+  check(cudnn().cudnnSetConvolutionGroupCount(window.get(), conv.groups), doing);
+  check(cudnn().cudnnSetConvolutionMathType(window.get(), math_type(precision)), doing);
+  return window;
+}
+
+// cuDNN counts in 32 bits, and wants y to have every position at which the window fits.
+bool can_describe(const kernels::Conv& conv) {
+  double x = conv.batch * conv.in_channels, y = conv.batch * conv.out_channels;
+  double weights = conv.out_channels * (conv.in_channels / conv.groups);
+  for (const kernels::WindowAxis& axis : conv.axes) {
+    const int64_t padded = axis.in + 2 * axis.pad, room = padded - axis.dilation * (axis.taps - 1) - 1;
+    if (axis.out != room / axis.stride + 1 || std::max({padded, axis.stride, axis.dilation}) > INT_MAX)
+      return false;
+    x *= axis.in;
+    y *= axis.out;
+    weights *= axis.taps;
+  }
+  return std::max({x, y, weights}) <= INT_MAX;
+}
+
+}  // namespace
+
+class Dnn::Convolution final : public DnnConvolution {
+ public:
+  Convolution(Dnn& dnn, const kernels::Conv& conv, ConvPass pass, Precision precision)
+      : dnn_(dnn),
+        pass_(pass),
+        x_(describe_image(
+            sizes_of({int(conv.batch), int(conv.in_channels)}, conv, &kernels::WindowAxis::in))),
+        y_(describe_image(
+            sizes_of({int(conv.batch), int(conv.out_channels)}, conv, &kernels::WindowAxis::out))),
+        weights_(describe_weights(conv)),
+        window_(describe_window(conv, precision)) {}
+
+  bool choose_algorithm() {
+    const Cudnn& api = cudnn();
+    switch (pass_) {
+      case ConvPass::forward:
+        return choose<cudnnConvolutionFwdAlgoPerf_t>(api.cudnnGetConvolutionForwardAlgorithm_v7,
+                                                     api.cudnnGetConvolutionForwardWorkspaceSize, x_,
+                                                     weights_, y_);
+      case ConvPass::data_gradient:
+        return choose<cudnnConvolutionBwdDataAlgoPerf_t>(api.cudnnGetConvolutionBackwardDataAlgorithm_v7,
+                                                         api.cudnnGetConvolutionBackwardDataWorkspaceSize,
+                                                         weights_, y_, x_);
+      default:
+        return choose<cudnnConvolutionBwdFilterAlgoPerf_t>(api.cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+                                                           api.cudnnGetConvolutionBackwardFilterWorkspaceSize,
+                                                           x_, y_, weights_);
+    }
+  }
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void run(float* x, float* weights, float* y, bool add, void* workspace) const override {
+    const float one = 1, kept = add;
+    const auto call = [&](auto function, auto algorithm, const auto& of_a, float* a, const auto& of_b,
+                          float* b, const auto& of_result, float* result) {
+      check(function(dnn_.handle_, &one, of_a.get(), a, of_b.get(), b, window_.get(), algorithm, workspace,
+                     workspace_bytes_, &kept, of_result.get(), result),
+            "convolving");
+    };
+    dnn_.gpu_.select();
+    const std::lock_guard lock(dnn_.mutex_);
+    switch (pass_) {
+      case ConvPass::forward:
+        return call(cudnn().cudnnConvolutionForward, cudnnConvolutionFwdAlgo_t(algorithm_), x_, x, weights_,
+                    weights, y_, y);
+      case ConvPass::data_gradient:
+        return call(cudnn().cudnnConvolutionBackwardData, cudnnConvolutionBwdDataAlgo_t(algorithm_), weights_,
+                    weights, y_, y, x_, x);
+      default:
+        return call(cudnn().cudnnConvolutionBackwardFilter, cudnnConvolutionBwdFilterAlgo_t(algorithm_), x_,
+                    x, y_, y, weights_, weights);
+    }
+  }
+
+ private:
+  // Takes the fastest algorithm that is deterministic and needs a modest workspace, or else the nearest to
+  // that. The math type that comes with it is not taken, since that may allow TF32.
+  template <class Estimate>
+  bool choose(auto rank, auto measure, const auto& a, const auto& b, const auto& result) {
+    constexpr size_t modest_workspace = 256 << 20;
+    Estimate estimates[32];
+    int count = 0, least_flaws = INT_MAX;
+    const cudnnStatus_t ranking = rank(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(),
+                                       std::size(estimates), &count, estimates);
+    if (is_unsupported(ranking)) return false;
+    check(ranking, "choosing an algorithm");
+    for (const Estimate& estimate : std::span(estimates, count)) {
+      if (estimate.status != CUDNN_STATUS_SUCCESS) continue;
+      size_t bytes = 0;
+      const cudnnStatus_t status =
+          measure(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), estimate.algo, &bytes);
+      if (is_unsupported(status)) continue;
+      check(status, "sizing its workspace");
+      const int flaws = 2 * (bytes > modest_workspace) + (estimate.determinism != CUDNN_DETERMINISTIC);
+      if (flaws >= least_flaws) continue;
+      least_flaws = flaws;
+      algorithm_ = estimate.algo;
+      workspace_bytes_ = bytes;
+    }
+    return least_flaws != INT_MAX;
+  }
+
+  Dnn& dnn_;
+  ConvPass pass_;
+  Descriptor<cudnnTensorStruct> x_, y_;
+  Descriptor<cudnnFilterStruct> weights_;
+  Descriptor<cudnnConvolutionStruct> window_;
+  int algorithm_ = 0;
+  size_t workspace_bytes_ = 0;
+};
+
+Dnn::Dnn(Gpu& gpu) : gpu_(gpu) {
+  const cudaStream_t stream = gpu.stream();
+  check(cudnn().cudnnCreate(&handle_), "starting");
+  check(cudnn().cudnnSetStream(handle_, stream), "starting");
+}
+
+std::shared_ptr<const DnnConvolution> Dnn::prepare(const kernels::Conv& conv, ConvPass pass,
+                                                   Precision precision) {
+  if (!can_describe(conv)) return nullptr;
+  std::vector<int64_t> key{int(pass),   int(precision),   conv.batch,
+                           conv.groups, conv.in_channels, conv.out_channels};
+  for (const kernels::WindowAxis& axis : conv.axes)
+    key.insert(key.end(), {axis.in, axis.taps, axis.stride, axis.dilation, axis.pad});
+
+  gpu_.select();
+  const std::lock_guard lock(mutex_);
+  if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
+  constexpr size_t most_kept = 4096;
+  if (prepared_.size() >= most_kept) prepared_.clear();
+  auto convolution = std::make_shared<Convolution>(*this, conv, pass, precision);
+  if (!convolution->choose_algorithm()) convolution = nullptr;
+  return prepared_[key] = convolution;
+}
+
+std::string describe_cudnn() {
+  const size_t version = cudnn().cudnnGetVersion();
+  return format("{}.{}.{}, from {}", version / 10000, version / 100 % 100, version % 100,
+                cudnn().library.path());
+}
+
+}  // namespace nbla::cuda
