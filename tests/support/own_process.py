@@ -18,8 +18,15 @@ def runs_to_a_clean_exit(program):
     assert result.returncode == 0, result.stderr
 
 
+def _bytes_in_statm(field):
+    return int(Path("/proc/self/statm").read_text().split()[field]) * resource.getpagesize()
+
+
+def resident_bytes():
+    return _bytes_in_statm(1)
+
+
 def limit_memory(spare):
     """Lets this process take only ``spare`` more bytes of address space; None lifts the limit."""
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
-    taken = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (hard if spare is None else taken + spare, hard))
+    resource.setrlimit(resource.RLIMIT_AS, (hard if spare is None else _bytes_in_statm(0) + spare, hard))

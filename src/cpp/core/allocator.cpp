@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/integers.hpp"
 #include "core/platform.hpp"
+#include "core/poison.hpp"
 
 namespace nbla::core {
 namespace {
@@ -44,6 +45,7 @@ class BlockCache {
       std::erase_if(shelves_, [](const auto& shelf) { return shelf.second.empty(); });
       auto& [size, shelf] =
           *std::ranges::min_element(shelves_, {}, [](const auto& s) { return s.second[0].freed_at; });
+      unpoison(shelf[0].memory, size);
       unmap_pages(shelf[0].memory, size);
       shelf.erase(shelf.begin());
       use.cached -= size;
@@ -116,9 +118,17 @@ void unlock_cache() { cache().mutex.unlock(); }
 
 }  // namespace
 
-Block allocate_block(size_t bytes) { return cache().allocate(bytes); }
+Block allocate_block(size_t bytes) {
+  const Block block = cache().allocate(bytes);
+  poison(block.memory, block.bytes);
+  unpoison(block.memory, bytes);
+  return block;
+}
 
-void free_block(Block block) { cache().free(block); }
+void free_block(Block block) {
+  poison(block.memory, block.bytes);
+  cache().free(block);
+}
 
 void clear_memory_cache() {
   const std::lock_guard lock(cache().mutex);

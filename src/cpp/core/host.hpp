@@ -1,6 +1,7 @@
 // What the library asks of the program that it runs in, such as a Python interpreter.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -30,13 +31,26 @@ void print_warning(const char* message);       // what both do without a host
 // to stall a converging model. The host's lock is released if the kernels touch many elements.
 class KernelScope {
  public:
-  explicit KernelScope(int64_t elements);
+  // Only work whose results are thrown away if it fails may be interrupted.
+  enum Interrupts { wait, may_stop_it };
+
+  explicit KernelScope(int64_t elements, Interrupts interrupts = wait);
   ~KernelScope();
   KernelScope(const KernelScope&) = delete;
 
+  // For the pauses within a kernel. Now and then it takes the host's lock back, and throws if the user wants
+  // to stop.
+  static void poll();
+
  private:
+  using Clock = std::chrono::steady_clock;
+
+  void check_under_lock();
+
   FloatMode caller_mode_;
   void* lock_token_ = nullptr;
+  KernelScope* outer_;  // the one that was polled before
+  Clock::time_point next_poll_;
 };
 
 }  // namespace nbla::core

@@ -5,6 +5,7 @@
 
 #include "core/device.hpp"
 #include "core/integers.hpp"
+#include "core/poison.hpp"
 
 namespace nbla::core {
 
@@ -22,6 +23,8 @@ Storage::Storage(size_t bytes, Device* device) {
     header_ = new_header(bytes + memory_alignment);
     char* const behind = reinterpret_cast<char*>(header_ + 1);
     header_->memory = behind + -reinterpret_cast<uintptr_t>(behind) % memory_alignment;
+    poison(behind, bytes + memory_alignment);
+    unpoison(header_->memory, bytes);
   } else {
     const Block block = allocate_block(bytes);
     header_ = new_header(0);

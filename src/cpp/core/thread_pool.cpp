@@ -15,8 +15,10 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "core/integers.hpp"
 #include "core/platform.hpp"
+#include "core/poison.hpp"
 
 namespace nbla::core {
 namespace {
@@ -124,6 +126,7 @@ class Pool {
     task_ = &task;
     float_mode_ = float_mode();
     caller_core_.store(current_core(), std::memory_order_relaxed);
+    failed_task_.store(INT64_MAX, std::memory_order_relaxed);
     unfinished_.store(count, std::memory_order_relaxed);
     for (int i = 0; i < size(); ++i) {
       shares_[i].reset(ceil_div(count * i, size()), ceil_div(count * (i + 1), size()));
@@ -180,20 +183,25 @@ class Pool {
       Share& share = shares_[(self + offset) % size()];
       for (int64_t index; (index = share.claim(offset == 0)) != Share::none; ++done) {
         if (done == 0 && self != 0) set_float_mode(float_mode_);
-        run_task(index);
+        run_task(index, self == 0);
       }
     }
     if (done) unfinished_.fetch_sub(done, std::memory_order_release);
   }
 
-  void run_task(int64_t index) {
+  // Tasks after one that failed are skipped. An interrupt counts as coming before all.
+  void run_task(int64_t index, bool is_caller) {
+    if (index > failed_task_.load(std::memory_order_relaxed)) return;
+    int64_t culprit = -1;
     try {
+      if (is_caller) KernelScope::poll();
+      culprit = index;
       (*task_)(index);
     } catch (...) {
       const std::lock_guard lock(mutex_);
-      if (error_ && failed_task_ < index) return;
+      if (failed_task_ < culprit) return;
       error_ = std::current_exception();
-      failed_task_ = index;
+      failed_task_ = culprit;
     }
   }
 
@@ -203,6 +211,7 @@ class Pool {
   alignas(64) std::atomic<uint64_t> generation_{0};
   const FunctionRef<void(int64_t)>* task_ = nullptr;
   FloatMode float_mode_ = 0;
+  std::atomic<int64_t> failed_task_{0};
   std::atomic<int> caller_core_{-1};
   std::atomic<bool> stopping_{false};
 
@@ -212,7 +221,6 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::exception_ptr error_;
-  int64_t failed_task_ = 0;
 };
 
 // Whoever sets `pool_taken` owns `pool`. The last pool is never destroyed: its threads end with the process.
@@ -258,7 +266,10 @@ void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
   const int threads = thread_count();
   if (count <= 1 || count > INT32_MAX || threads == 1 ||
       pool_taken.exchange(true, std::memory_order_acquire)) {
-    for (int64_t index = 0; index < count; ++index) task(index);
+    for (int64_t index = 0; index < count; ++index) {
+      if (index > 0) KernelScope::poll();
+      task(index);
+    }
     return;
   }
   struct Release {
@@ -278,8 +289,12 @@ void parallel_for(int64_t count, int64_t item_cost, FunctionRef<void(int64_t, in
   // Several tasks for each thread, so that the others can make up for a slow one.
   constexpr int64_t tasks_per_thread = 8;
   const int64_t least_items = ceil_div(least_task_cost, std::max<int64_t>(item_cost, 1));
-  const int64_t tasks = std::min(count / least_items, tasks_per_thread * thread_count());
-  if (tasks <= 1 || thread_count() == 1) return body(0, count);
+  const int64_t for_threads = thread_count() == 1 ? 1 : tasks_per_thread * thread_count();
+  // An interrupt is noticed between tasks.
+  constexpr int64_t most_task_cost = 1 << 26;
+  const int64_t for_interrupts = count / ceil_div(most_task_cost, std::max<int64_t>(item_cost, 1));
+  const int64_t tasks = std::min(count / least_items, std::max(for_threads, for_interrupts));
+  if (tasks <= 1) return body(0, count);
   parallel_tasks(tasks, [&](int64_t task) { body(count * task / tasks, count * (task + 1) / tasks); });
 }
 
@@ -287,6 +302,7 @@ Scratch::Scratch(size_t bytes) {
   ScratchStack& stack = scratch_stack;
   if (stack.depth == stack.blocks.size()) stack.blocks.emplace_back();
   ScratchBlock& block = stack.blocks[stack.depth];
+  const size_t asked = bytes;
   if (block.bytes < bytes) {
     if (stack.depth < std::size(foreseen_scratch) && bytes <= most_foreseen_scratch) {
       std::atomic<size_t>& foreseen = foreseen_scratch[stack.depth];
@@ -297,6 +313,8 @@ Scratch::Scratch(size_t bytes) {
     block.grow(bytes);
   }
   memory_ = block.memory.get();
+  poison(memory_, block.bytes);
+  unpoison(memory_, asked);
   ++stack.depth;
 }
 

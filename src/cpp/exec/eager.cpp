@@ -50,7 +50,7 @@ Values call_kernel(const KernelOp& op, const Values& inputs, const Types& types,
   }
   if (const int64_t bytes = op.workspace(call))
     call.workspace = temporaries.emplace_back(bytes, device).memory();
-  const KernelScope kernels(call.elements());
+  const KernelScope kernels(call.elements(), KernelScope::may_stop_it);
   op.run(call);
   return outputs;
 }

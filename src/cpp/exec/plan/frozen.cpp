@@ -2,6 +2,7 @@
 
 #include "core/copy.hpp"
 #include "core/host.hpp"
+#include "core/poison.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -108,8 +109,9 @@ void FrozenPlan::run(char* arena) {
   for (size_t i = 0; i < memory_.size(); ++i) {
     if (plan_.buffers[i].kind == Buffer::Kind::arena) memory_[i] = arena + plan_.buffers[i].offset;
   }
-  const KernelScope kernels((arena_bytes() + own_bytes_) / sizeof(float));
-  for (KernelCall& call : plan_.calls) call.run(memory_);
+  const KernelScope kernels((arena_bytes() + own_bytes_) / sizeof(float), KernelScope::may_stop_it);
+  poison(arena, arena_bytes());
+  for (KernelCall& call : plan_.calls) call.run(plan_, memory_);
   for (const Result& result : results_) {
     if (result.copied_from) copy(*result.copied_from, result.tensor);
   }

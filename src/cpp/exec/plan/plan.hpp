@@ -26,6 +26,8 @@ struct Operand {
   View view = {};
 };
 
+struct Plan;
+
 struct KernelCall {
   OpPtr op;
   Call call;  // its pointers are filled in at each run
@@ -40,8 +42,8 @@ struct KernelCall {
   bool is_empty() const {
     return std::ranges::all_of(call.out, [](const View& view) { return view.shape.count() == 0; });
   }
-  // `memory` says where each buffer is.
-  void run(std::span<char* const> memory);
+  // `memory` says where each buffer is. Under AddressSanitizer, the call can reach no others in the arena.
+  void run(const Plan& plan, std::span<char* const> memory);
 };
 
 struct Options {

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "core/host.hpp"
+#include "core/poison.hpp"
 #include "exec/interpreter.hpp"
 #include "exec/plan/derived.hpp"
 
@@ -50,6 +51,7 @@ Run::Run(std::shared_ptr<Plan> plan)
 
 void Run::allocate_arena() {
   arena_ = Storage(plan_->arena_bytes, plan_->device);
+  if (!plan_->device) poison(arena_.memory(), arena_.bytes());
   for (size_t i = 0; i < memory_.size(); ++i) {
     const Buffer& buffer = plan_->buffers[i];
     if (buffer.kind == Buffer::Kind::arena) memory_[i] = static_cast<char*>(arena_.memory()) + buffer.offset;
@@ -180,7 +182,8 @@ void Run::run_calls(int stage, size_t end) {
   };
   while (has_more()) {
     check_interrupt();
-    const KernelScope kernels(plan_->arena_bytes / sizeof(float) + plan_->calls[next_call_].call.elements());
+    const KernelScope kernels(plan_->arena_bytes / sizeof(float) + plan_->calls[next_call_].call.elements(),
+                              KernelScope::may_stop_it);
     const Clock::time_point deadline = Clock::now() + stretch;
     do {
       run_call(plan_->calls[next_call_++]);
@@ -188,13 +191,24 @@ void Run::run_calls(int stage, size_t end) {
   }
 }
 
-void KernelCall::run(std::span<char* const> memory) {
+void KernelCall::run(const Plan& plan, std::span<char* const> memory) {
   for (int i = 0; i < inputs.size(); ++i) {
     if (inputs[i] != none) call.in[i].base = memory[inputs[i]];
   }
   for (int i = 0; i < outputs.size(); ++i) call.out[i].base = memory[outputs[i]];
   if (workspace != none) call.workspace = memory[workspace];
+  const auto mark_own_buffers = [&](void (*mark)(const void*, size_t)) {
+    if (!poisons || plan.device) return;
+    for (const Ids& buffers : {inputs, outputs, Ids{workspace}}) {
+      for (const int buffer : buffers) {
+        if (buffer != none && plan.buffers[buffer].kind == Buffer::Kind::arena)
+          mark(memory[buffer], plan.buffers[buffer].bytes);
+      }
+    }
+  };
+  mark_own_buffers(unpoison);
   if (!is_empty()) blaming(owner, [&] { kernel().run(call); });
+  mark_own_buffers(poison);
 }
 
 void Run::run_call(KernelCall& call) {
@@ -203,7 +217,7 @@ void Run::run_call(KernelCall& call) {
     held_[output] = Storage(plan_->buffers[output].bytes, plan_->device);
     memory_[output] = static_cast<char*>(held_[output].memory());
   }
-  call.run(memory_);
+  call.run(*plan_, memory_);
   for (const int buffer : call.releases) held_[buffer] = {};
 }
 

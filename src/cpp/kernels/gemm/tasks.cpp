@@ -6,6 +6,8 @@ namespace {
 // In vector multiply-adds: the least that is worth handing to another core, and the size from which a
 // thread's share is cut further, so that the others can make up for a slow one.
 constexpr double least_task = 1 << 14, ample_task = 1 << 21;
+// An interrupt is noticed between bundles of tasks, so they are about this long at most.
+constexpr double longest_bundle = 1 << 28;
 
 struct Grid {
   int64_t row_parts, column_parts;
@@ -45,6 +47,10 @@ void for_each_rectangle(const Outputs& outputs, FunctionRef<void(int64_t, Range,
     const int64_t rounds = bounded(static_cast<int64_t>(work / threads / ample_task), 1, 4);
     grid = best_grid(outputs, grid, rounds * threads, threads);
   }
+  const int64_t for_interrupts = static_cast<int64_t>(work / longest_bundle);
+  const int64_t for_each_array =
+      lesser(ceil_div(for_interrupts, outputs.count * grid.column_parts), outputs.rows / 512);
+  grid.row_parts = greater(grid.row_parts, for_each_array);
   const int64_t row_cut = outputs.rows >= 8 * row_unit * grid.row_parts ? row_unit : 1;
   const int64_t each = grid.row_parts * grid.column_parts, count = outputs.count * each;
   const auto run = [&](Range indices) {
@@ -53,8 +59,8 @@ void for_each_rectangle(const Outputs& outputs, FunctionRef<void(int64_t, Range,
            piece(outputs.columns, grid.column_parts, index % grid.column_parts, unit));
     }
   };
-  if (threads == 1) return run({0, count});
-  const int64_t bundles = lesser(count, 32 * threads);
+  const int64_t bundles = lesser(count, greater(threads == 1 ? 1 : 32 * threads, for_interrupts));
+  if (bundles == 1) return run({0, count});
   parallel_tasks(bundles, [&](int64_t bundle) { run(piece(count, bundles, bundle)); });
 }
 

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# The tests under AddressSanitizer and UBSan, and those with threads under ThreadSanitizer. The argument chooses
+# `address` or `thread`.
+source "$(dirname "$0")/sanitizers.sh"
+
+if [[ ${1:-} != thread ]]; then
+  say "AddressSanitizer and UBSan"
+  build_sanitized address asan -DNBLA_UTILS=ON
+  # Left out are the tests that start compilers or MPI, and those that measure or limit the process's memory.
+  PYTEST_ADDOPTS="--capture=sys -m 'not measures_memory'" run_tests "$python" "${kernel_tests[@]}" ops graph planner faults python \
+    files modules data onnx deploy/test_{save,format,internal_ops}.py cli
+fi
+
+if [[ ${1:-} != address ]]; then
+  say "ThreadSanitizer"
+  build_sanitized thread tsan
+  PYTEST_ADDOPTS=--capture=sys NBLA_NUM_THREADS=4 run_tests "$python" faults/test_threads.py \
+    planner/test_against_interpreter.py::test_the_number_of_threads_changes_no_bit
+fi
