@@ -22,6 +22,9 @@ endif()
 set(kernel_optimization -O3)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(cxx_options -Wall -Wextra $<$<BOOL:${NBLA_WERROR}>:-Werror> -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  list(APPEND cxx_options -Wno-deprecated-declarations)  # It finds them within GCC 12's std::stable_sort.
+endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
 find_program(CCACHE ccache)

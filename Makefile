@@ -1,9 +1,12 @@
-# make demo     train a small ResNet on handwritten digits
-# make test     run the tests (PYTEST_ARGS=... selects some)
-# make lint     check style and types; `make format` fixes what it can
-# make bench    time nbla beside PyTorch and ONNX Runtime (BENCH_ARGS=--help lists the choices)
-# make docs     write the API reference into build/api
-# make build    compile into build/ and put the extension into nbla/, for use with PYTHONPATH=.:python
+# make demo           train a small ResNet on handwritten digits
+# make test           run the tests (PYTEST_ARGS=... selects some)
+# make lint           check style and types; `make format` fixes what it can
+# make bench          time nbla beside PyTorch and ONNX Runtime (BENCH_ARGS=--help lists the choices)
+# make test-cuda      build the CUDA plugin, and test it on a GPU or else on an emulated device
+# make sanitize       run the tests under the sanitizers
+# make release-check  other Pythons, compilers and processors, the sanitizers and the fuzzers; it takes hours
+# make docs           write the API reference into build/api
+# make build          compile into build/ and put the extension into nbla/, for use with PYTHONPATH=.:python
 #
 # Each target makes .venv and installs what it needs there. With VENV=FOLDER it uses that
 # environment as it is, and installs nothing.
@@ -24,11 +27,16 @@ CYTHON_SOURCES = $(call sources,-name '*.pyx' -o -name '*.px[di]')
 needs = $(if $(filter .venv,$(VENV)),.venv/installed-$(1))
 GROUPS_demo := examples
 GROUPS_test := examples test mpi $(if $(shell command -v mpirun 2>/dev/null),,mpich)
+NVCC := $(shell command -v nvcc 2>/dev/null)
+GROUPS_cuda := cuda $(if $(NVCC),,cuda-headers)
 GROUPS_docs := docs onnx
 GROUPS_lint := lint
 GROUPS_bench := plot peers
 
-.PHONY: build demo test bench docs lint format clean
+CUDA_TESTS := tests/cuda tests/ops tests/test_solvers.py tests/planner/test_against_interpreter.py
+RELEASE_CHECKS := configuration wheels sources versions without-python cuda old-cpus clang other-systems aarch64 fuzz
+
+.PHONY: build demo test cuda test-cuda bench docs lint format clean sanitize check-huge release-check
 .NOTPARALLEL:
 
 build: $(call needs,build) $(BUILD)/build.ninja
@@ -40,6 +48,28 @@ demo: $(call needs,demo) build
 
 test: $(call needs,test) build
 	$(IN_PLACE) "$(BIN)/python" -m pytest $(PYTEST_ARGS)
+
+# From here on, `build` keeps the plugin up to date too. Without nvcc, there is only its emulated twin.
+cuda: $(call needs,cuda) $(BUILD)/build.ninja
+	"$(BIN)/cmake" -S . -B $(BUILD) -DNBLA_CUDA=$(if $(NVCC),ON,OFF) -DNBLA_CUDA_EMULATOR=ON
+	$(MAKE) build
+
+test-cuda: $(call needs,test) cuda
+	$(IN_PLACE) "$(BIN)/python" -m pytest --cuda $(or $(PYTEST_ARGS),$(CUDA_TESTS))
+	@if NBLA_CUDA_EMULATE= $(IN_PLACE) "$(BIN)/python" -c 'import nbla; exit(not nbla._core.gpu_count())'; then \
+		NBLA_CUDA_EMULATE= $(MAKE) bench BENCH_ARGS="--gpu $(BENCH_ARGS)"; \
+	else echo "There is no GPU, so nothing is timed."; fi
+
+# The scripts make their own environments and builds.
+check-%:
+	build_tools/release/$*.sh
+
+sanitize: check-sanitize
+
+check-huge: $(call needs,test) build
+	NBLA_TEST_HUGE=1 $(IN_PLACE) "$(BIN)/python" -m pytest tests/faults/test_endurance.py -k two_to_the_31
+
+release-check: $(RELEASE_CHECKS:%=check-%) sanitize check-huge
 
 bench: $(call needs,bench) build
 	$(IN_PLACE) "$(BIN)/python" benchmarks/speed --output $(BUILD)/bench $(BENCH_ARGS)
@@ -62,7 +92,7 @@ format: $(call needs,lint)
 	@"$(BIN)/clang-format" -i $(CPP_SOURCES)
 
 clean:
-	rm -rf $(BUILD) dist nbla/*.so nbla/*.dylib nbla/function_bases.py nbla/_*_factories.py
+	rm -rf $(BUILD) build-*/ dist nbla/*.so nbla/*.dylib nbla/function_bases.py nbla/_*_factories.py
 	rm -rf nbla/bin nbla/cmake nbla/include
 
 # Ninja reruns CMake when its inputs change, so this is needed only once, or for new CMAKE_ARGS.

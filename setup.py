@@ -1,9 +1,11 @@
 """Builds the C++ core and the bindings through CMake. The project's metadata is in pyproject.toml.
 
-CMAKE_ARGS in the environment adds options, and CMAKE_BUILD_PARALLEL_LEVEL limits the number of jobs.
+NBLA_CUDA=1 in the environment adds the CUDA plugin. CMAKE_ARGS adds options, and CMAKE_BUILD_PARALLEL_LEVEL limits the number of jobs.
 """
 
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,6 +17,14 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path(__file__).resolve().parent
+WITH_CUDA = os.environ.get("NBLA_CUDA", "") not in ("", "0")
+
+
+def cuda_requirements() -> list[str]:
+    """NVIDIA's wheels also hold the headers that the build needs."""
+    line = re.search(r"^cuda = (.+)$", (SOURCE / "pyproject.toml").read_text("utf-8"), re.MULTILINE)
+    assert line
+    return list(json.loads(line[1]))
 
 
 def run(*command: str | Path) -> None:
@@ -28,11 +38,14 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
         cmake = shutil.which("cmake")
         if cmake is None:
             raise SystemExit("building nbla without pip's build isolation needs CMake: pip install cmake")
+        if WITH_CUDA and not (shutil.which("nvcc") or os.environ.get("CUDACXX")):
+            raise SystemExit("the CUDA plugin needs nvcc, of CUDA 13: put it on the PATH, or name it in CUDACXX")
         prefix = SOURCE if self.inplace else Path(self.build_lib).resolve()
         options = [
             *(["-G", "Ninja"] if shutil.which("ninja") else []),
             "-DCMAKE_BUILD_TYPE=Release",
             "-DNBLA_PYTHON=ON",
+            f"-DNBLA_CUDA={'ON' if WITH_CUDA else 'OFF'}",
             f"-DPython_EXECUTABLE={sys.executable}",
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]
@@ -49,5 +62,6 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
 setup(
     packages=[*find_packages(include=["nbla", "nbla.*"]), "nnabla", "nnabla_ext"],
     ext_modules=[Extension("nbla._core", sources=[])],
+    setup_requires=cuda_requirements() if WITH_CUDA else [],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -36,7 +36,7 @@ jobs:
           - check-configuration check-wheels check-sources check-versions check-without-python check-old-cpus
           - check-clang check-other-systems
           - check-aarch64
-          - check-sanitizers
+          - sanitize check-fuzz
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*'

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 import conditions
+import gpu
 import machine
 import models
 import pretrained
@@ -33,6 +34,7 @@ def main() -> int:
     parser.add_argument("--nnabla-python", help="has nnabla 1.39, which is left out otherwise")
     parser.add_argument("--compile", action="store_true", help="add torch.compile, which is slow to start")
     parser.add_argument("--avx2", action="store_true", help="hold nbla and PyTorch to AVX2")
+    parser.add_argument("--gpu", action="store_true", help="time the models on a GPU, and nothing else")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0, help="of the sweep's shapes")
     parser.add_argument(
@@ -43,7 +45,7 @@ def main() -> int:
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(known)}.")
 
-    pythons = {"nbla": sys.executable, "peers": args.peer_python, "nnabla 1.39": args.nnabla_python}
+    pythons = {"nbla": sys.executable, gpu.OURS: sys.executable, "peers": args.peer_python, "nnabla 1.39": args.nnabla_python}
     bench = Bench(
         pythons={engine: python for engine, python in pythons.items() if python},
         isa="avx2" if args.avx2 else _core.active_isa(),
@@ -56,7 +58,7 @@ def main() -> int:
     )
     args.output.mkdir(parents=True, exist_ok=True)
     print(f"{machine.processor()}, {machine.cores()} cores, {bench.isa}")
-    for part, (run, cases) in PARTS.items():
+    for part, (run, cases) in ({"models": (gpu.run, WORKLOADS)} if args.gpu else PARTS).items():
         bench.names = [name for name in cases if not args.names or part in args.names or name in args.names]
         if bench.names:
             print(f"\n## {part.capitalize()}\n")

@@ -23,11 +23,14 @@ Step = Callable[[np.ndarray], np.ndarray]
 Stages = Iterator[Any]
 
 
-def nnabla_engine(work: Workload, x: np.ndarray, labels: np.ndarray) -> Stages:
+def nnabla_engine(work: Workload, x: np.ndarray, labels: np.ndarray, on_gpu: bool = False) -> Stages:
     """A program as nnabla's users write it; nothing in it is specific to nbla."""
     import nnabla.solvers as S
+    from nnabla.ext_utils import get_extension_context
 
     L = NnablaLayers(work.mode != "infer")
+    if on_gpu:
+        L.nn.set_default_context(get_extension_context("cudnn"))
     yield None
     inputs = L.nn.Variable(x.shape), L.nn.Variable.from_numpy_array(labels)
     graph = work.model(L, *inputs)
@@ -54,11 +57,11 @@ def nnabla_engine(work: Workload, x: np.ndarray, labels: np.ndarray) -> Stages:
     yield step
 
 
-def torch_module(work: Workload, x: np.ndarray, labels: np.ndarray, channels_last: bool) -> tuple[Any, Any]:
+def torch_module(work: Workload, x: np.ndarray, labels: np.ndarray, channels_last: bool, device: str = "cpu") -> tuple[Any, Any]:
     import torch
 
-    L = TorchLayers(work.mode != "infer", channels_last)
-    targets = torch.from_numpy(labels)
+    L = TorchLayers(work.mode != "infer", channels_last, device)
+    targets = torch.from_numpy(labels).to(device)
 
     class Model(torch.nn.Module):
         def forward(self, batch: Any) -> Any:
@@ -71,13 +74,14 @@ def torch_module(work: Workload, x: np.ndarray, labels: np.ndarray, channels_las
 
 
 def torch_engine(
-    work: Workload, x: np.ndarray, labels: np.ndarray, channels_last: bool = False, compiled: bool = False
+    work: Workload, x: np.ndarray, labels: np.ndarray, channels_last: bool = False, compiled: bool = False, device: str = "cpu"
 ) -> Stages:
     import torch
     import torch._dynamo  # the solvers import it
 
     yield None
-    L, model = torch_module(work, x, labels, channels_last)
+    torch.backends.cudnn.allow_tf32 = False  # as in nbla
+    L, model = torch_module(work, x, labels, channels_last, device)
     if compiled:
         torch._inductor.config.freezing = work.mode == "infer"
         model = torch.compile(model)
@@ -91,12 +95,12 @@ def torch_engine(
     def step(batch: np.ndarray) -> Any:
         if work.mode == "infer":
             with torch.no_grad():
-                return model(L.wrap(batch, False)).numpy()
+                return model(L.wrap(batch, False)).cpu().numpy()
         loss = model(L.wrap(batch, False))
         solver.zero_grad()
         loss.backward()
         solver.step()
-        return loss.detach().numpy()
+        return loss.detach().cpu().numpy()
 
     yield step
 
@@ -130,6 +134,9 @@ ENGINES: dict[str, Callable[..., Stages]] = {
     "PyTorch NHWC": functools.partial(torch_engine, channels_last=True),
     "torch.compile": functools.partial(torch_engine, channels_last=True, compiled=True),
     "ONNX Runtime": onnxruntime_engine,
+    "nbla GPU": functools.partial(nnabla_engine, on_gpu=True),
+    "PyTorch GPU": functools.partial(torch_engine, device="cuda"),
+    "PyTorch GPU NHWC": functools.partial(torch_engine, channels_last=True, device="cuda"),
 }
 
 

@@ -140,12 +140,12 @@ class NnablaLayers(Layers):
 
 
 class TorchLayers(Layers):
-    def __init__(self, training: bool, channels_last: bool = False) -> None:
+    def __init__(self, training: bool, channels_last: bool = False, device: str = "cpu") -> None:
         import torch
         import torch.nn.functional as F
 
         super().__init__(training)
-        self.torch, self.F, self.channels_last = torch, F, channels_last
+        self.torch, self.F, self.channels_last, self.device = torch, F, channels_last, device
         for name in ["relu", "sigmoid", "tanh", "exp", "log", "sin", "cos", "mean"]:
             setattr(self, name, getattr(torch, name))
         self.relu6, self.elu, self.swish, self.log_sigmoid = F.relu6, F.elu, F.silu, F.logsigmoid
@@ -154,7 +154,7 @@ class TorchLayers(Layers):
         self.attention = F.scaled_dot_product_attention
 
     def wrap(self, value: np.ndarray, trainable: bool) -> Tensor:
-        tensor = self.torch.from_numpy(value)
+        tensor = self.torch.from_numpy(value).to(self.device)
         if self.channels_last and tensor.ndim == 4:
             tensor = tensor.contiguous(memory_format=self.torch.channels_last)
         return tensor.requires_grad_(trainable)

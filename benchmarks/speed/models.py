@@ -22,7 +22,7 @@ class Row:
     seconds: dict[str, float]
     first_seconds: dict[str, float]
     megabytes: dict[str, float]
-    old_seconds: float | None  # on nnabla 1.39
+    old_seconds: float | None = None  # on nnabla 1.39
 
     @property
     def speedup(self) -> float:
@@ -53,20 +53,27 @@ def old_seconds(bench: Bench, name: str) -> float | None:
         return float(worker.call("step_seconds", ROUND_SECONDS, 1))
 
 
-def measure(bench: Bench, name: str) -> Row:
+def side_by_side(bench: Bench, name: str, engines: list[str]) -> Row:
+    """The first engine is ours, and its results must be those of the second."""
     with contextlib.ExitStack() as stack:
         workers, starts = {}, {}
-        for engine in ("nbla", *peers_of(bench, name)):
+        for engine in engines:
             workers[engine] = stack.enter_context(bench.worker(engine, "engines"))
             starts[engine] = workers[engine].call("start", name, engine, CHECKED_STEPS)
-        ours, theirs = starts["nbla"]["results"], starts["PyTorch"]["results"]
+        ours, theirs = (starts[engine]["results"] for engine in engines[:2])
         if not all(math.isclose(a, b, rel_tol=1e-2) for a, b in zip(ours, theirs, strict=True)):
             raise WorkerError(f"the results are {ours}, but PyTorch's are {theirs}")
         timers = {e: functools.partial(w.call, "step_seconds", ROUND_SECONDS, 2) for e, w in workers.items()}
         seconds = in_turns(timers, bench.rounds)
         megabytes = {engine: worker.call("peak_megabytes") for engine, worker in workers.items()}
     first_seconds = {engine: start["first_seconds"] for engine, start in starts.items()}
-    return Row(seconds, first_seconds, megabytes, old_seconds(bench, name))
+    return Row(seconds, first_seconds, megabytes)
+
+
+def measure(bench: Bench, name: str) -> Row:
+    row = side_by_side(bench, name, ["nbla", *peers_of(bench, name)])
+    row.old_seconds = old_seconds(bench, name)
+    return row
 
 
 def share_of_limit(bench: Bench, name: str, seconds: float, peaks: dict[str, float]) -> str:

@@ -91,7 +91,7 @@ build_package() {
   local folder=$work/$1 build=$root/build-$1
   cmake -S "$root" -B "$build" -G Ninja -DNBLA_PYTHON=ON -DNBLA_WERROR=ON -DNBLA_UTILS=OFF \
     -DPython_EXECUTABLE="$tools/python" "${@:2}"
-  cmake --build "$build"
+  cmake --build "$build" -- -k 0
   rm -rf "$folder/site"
   mkdir -p "$folder/site"
   cp -r "$root"/python/nnabla{,_ext} "$folder/site"

@@ -32,7 +32,7 @@ def output_of(*command: str | Path) -> str:
 def check_package() -> None:
     package = Path(nn.__file__).parent
     assert package.is_relative_to(sys.prefix), f"{package} is not in this environment"
-    assert not list(package.glob("*cuda*.so")), "the CUDA plugin is a package of its own"
+    assert not list(package.glob("*cuda*.so")), "the CPU package must not hold the CUDA plugin"
     assert nn.__version__ == "1.39.0"
     version = output_of(NBLA, "version")
     assert "1.39.0" in version and f"nbla {metadata.version('nbla')}" in version, version

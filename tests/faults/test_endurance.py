@@ -141,12 +141,14 @@ if __name__ == "__main__":
     assert run_python(str(tmp_path / "program.py")).stdout == "[1000.0, 200000.0]\n"
 
 
+huge = pytest.mark.skipif(not os.environ.get("NBLA_TEST_HUGE"), reason="needs 18 GB; make check-huge runs it")
 HUGE = """
 rows, columns = 32771, 65539
 assert rows * columns > 2**31
 """
 
 
+@huge
 def test_bytes_past_two_to_the_31():
     runs_to_a_clean_exit(f"""{PRELUDE}{HUGE}
 values = np.zeros((rows, columns), np.uint8)
@@ -158,7 +160,7 @@ same(F.transpose(big, (1, 0))[-2:, -1].data, [2, 3])
 """)
 
 
-@pytest.mark.skipif(not os.environ.get("NBLA_TEST_HUGE"), reason="needs 18 GB; make check-huge runs it")
+@huge
 def test_floats_past_two_to_the_31():
     runs_to_a_clean_exit(f"""{PRELUDE}{HUGE}
 big = nn.Variable((rows, columns))
@@ -167,9 +169,8 @@ big.d[-1, -3:] = 1, 5, -2
 big.d[0, 0] = 4
 def of(function, *arguments, **options):
     result = value(function(*arguments, **options), clear_buffer=True).copy()
-    nn.ext.cpu.clear_memory_cache()
+    nn._core.clear_memory_cache()
     return result
-import nbla.ext.cpu
 same(of(F.sum, big), 8)
 same(of(F.sum, big, 0)[[0, -2]], [4, 5])
 same(of(F.max, big, 1, only_index=True)[[0, -1]], [0, columns - 2])

@@ -70,7 +70,7 @@ def test_threads_infer_with_the_same_weights(mode):
 def test_threads_run_sessions_of_one_compiled_model(tmp_path):
     weights = new_weights()
     deploy.save(tmp_path / "model.nbla", builder(lambda x: network(x, weights), (None, 8, 16, 16)))
-    assert_same_on_threads(lambda seed: deploy.load(tmp_path / "model.nbla").run(x0=images(seed))["y0"])
+    assert_same_on_threads(lambda seed: deploy.load(tmp_path / "model.nbla")(images(seed)))
 
 
 def test_a_task_that_fails_leaves_the_pool_usable():

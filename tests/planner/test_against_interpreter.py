@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nbla as nn
-from gpu_runs import on_cpu
+from gpu_runs import needs_exact_repeats, on_cpu
 from nbla import _core
 from random_programs import observe
 
@@ -58,6 +58,7 @@ def test_each_pass_can_be_switched_off_and_can_run_alone(name):
 
 @pytest.mark.parametrize("seed", range(2000, 2020))
 def test_the_number_of_threads_changes_no_bit(seed):
+    needs_exact_repeats()
     nn.set_num_threads(1)
     want = observe(seed)
     for threads in (2, 5):
@@ -67,6 +68,7 @@ def test_the_number_of_threads_changes_no_bit(seed):
 
 @pytest.mark.parametrize("seed", range(3000, 3030))
 def test_a_budget_changes_no_bit(seed):
+    needs_exact_repeats()
     """The program runs again under the least budget that each of its plans can meet."""
     want, budget = observe(seed), 1
     while True:

@@ -87,7 +87,7 @@ clear_memory_cache()
 
 def test_a_gpu_program_runs_on_the_cpu_with_one_warning(monkeypatch):
     monkeypatch.delenv("NBLA_REQUIRE_GPU", raising=False)
-    result = run_python("-c", GPU_PROGRAM)
+    result = run_python("-c", GPU_PROGRAM, CUDA_VISIBLE_DEVICES="")
     assert result.stdout == "['cpu:float'] ['cpu:half', 'cpu:float']\n"
     assert result.stderr.count("[nnabla][WARNING]") == 1
 

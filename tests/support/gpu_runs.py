@@ -4,6 +4,8 @@ import os
 from collections import Counter
 from contextlib import contextmanager
 
+import pytest
+
 import nbla as nn
 from nbla import _core
 from nbla.ext_utils import get_extension_context
@@ -16,6 +18,11 @@ def context(**options):
 
 def is_emulated():
     return os.environ.get("NBLA_CUDA_EMULATE") == "1"
+
+
+def needs_exact_repeats():
+    if _core.uses_gpu(nn.get_current_context()) and not is_emulated():
+        pytest.skip("a GPU adds up scatters in no fixed order")
 
 
 def on_cpu():

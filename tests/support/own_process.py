@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 
-def run_python(*arguments, timeout=300):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+def run_python(*arguments, timeout=300, **variables):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
     command = [sys.executable, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
 

@@ -14,29 +14,14 @@ struct Request {
   Precision precision;
 };
 
-class DeviceKernel : public KernelOp {
+class DeviceKernel : public StandIn {
  public:
-  explicit DeviceKernel(const Request& request) : gpu_(request.gpu), op_(request.op) {}
+  explicit DeviceKernel(const Request& request) : StandIn(request.op), gpu_(request.gpu) {}
 
-  const OpInfo& info() const final { return op_->info(); }
-  const void* argument_struct() const final { return op_->argument_struct(); }
-  std::string label() const final {
-    std::string names;
-    for (const OpPtr& part : parts_of(op_)) names += (names.empty() ? "" : " + ") + part->label();
-    return names;
-  }
-  Types infer(const Values& in) const final { return op_->infer(in); }
   bool can_overwrite(int input, int output) const final { return op().can_overwrite(input, output); }
-  double flops(const Call& call) const final { return op().flops(call); }
-  void arrange(Arrangement& arrangement) const override { op().arrange(arrangement); }
 
  protected:
-  const KernelOp& op() const { return static_cast<const KernelOp&>(*op_); }
-
   Gpu& gpu_;
-
- private:
-  OpPtr op_;
 };
 
 // Gives null for a case that it has no kernel for.

@@ -17,7 +17,8 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
                  {shape.begin(), shape.end()},
                  measured.seconds,
                  call.kernel().flops(call.call)};
-  for (const OpPtr& part : parts_of(call.op)) row.parts.push_back(part->label());
+  const auto* const stand_in = dynamic_cast<const StandIn*>(call.op.get());
+  for (const OpPtr& part : parts_of(stand_in ? stand_in->original() : call.op)) row.parts.push_back(part->label());
   return row;
 }
 

@@ -32,6 +32,26 @@ class Accelerator : public Device {
   ~Accelerator() = default;
 };
 
+// A kernel that runs in another op's place.
+class StandIn : public KernelOp {
+ public:
+  explicit StandIn(OpPtr op) : op_(std::move(op)) {}
+
+  const OpPtr& original() const { return op_; }
+
+  const OpInfo& info() const final { return op_->info(); }
+  const void* argument_struct() const final { return op_->argument_struct(); }
+  Types infer(const Values& in) const final { return op_->infer(in); }
+  double flops(const Call& call) const final { return op().flops(call); }
+  void arrange(Arrangement& arrangement) const override { op().arrange(arrangement); }
+
+ protected:
+  const KernelOp& op() const { return static_cast<const KernelOp&>(*op_); }
+
+ private:
+  OpPtr op_;
+};
+
 // Every device that holds a tensor is one.
 inline Accelerator* as_accelerator(Device* device) { return static_cast<Accelerator*>(device); }
 
