@@ -39,7 +39,9 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
         if cmake is None:
             raise SystemExit("building nbla without pip's build isolation needs CMake: pip install cmake")
         if WITH_CUDA and not (shutil.which("nvcc") or os.environ.get("CUDACXX")):
-            raise SystemExit("the CUDA plugin needs nvcc, of CUDA 13: put it on the PATH, or name it in CUDACXX")
+            raise SystemExit(
+                "the CUDA plugin needs nvcc, of CUDA 13: put it on the PATH, or name it in CUDACXX"
+            )
         prefix = SOURCE if self.inplace else Path(self.build_lib).resolve()
         options = [
             *(["-G", "Ninja"] if shutil.which("ninja") else []),

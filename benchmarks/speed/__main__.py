@@ -45,7 +45,12 @@ def main() -> int:
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(known)}.")
 
-    pythons = {"nbla": sys.executable, gpu.OURS: sys.executable, "peers": args.peer_python, "nnabla 1.39": args.nnabla_python}
+    pythons = {
+        "nbla": sys.executable,
+        gpu.OURS: sys.executable,
+        "peers": args.peer_python,
+        "nnabla 1.39": args.nnabla_python,
+    }
     bench = Bench(
         pythons={engine: python for engine, python in pythons.items() if python},
         isa="avx2" if args.avx2 else _core.active_isa(),

@@ -57,7 +57,9 @@ def nnabla_engine(work: Workload, x: np.ndarray, labels: np.ndarray, on_gpu: boo
     yield step
 
 
-def torch_module(work: Workload, x: np.ndarray, labels: np.ndarray, channels_last: bool, device: str = "cpu") -> tuple[Any, Any]:
+def torch_module(
+    work: Workload, x: np.ndarray, labels: np.ndarray, channels_last: bool, device: str = "cpu"
+) -> tuple[Any, Any]:
     import torch
 
     L = TorchLayers(work.mode != "infer", channels_last, device)
@@ -74,7 +76,12 @@ def torch_module(work: Workload, x: np.ndarray, labels: np.ndarray, channels_las
 
 
 def torch_engine(
-    work: Workload, x: np.ndarray, labels: np.ndarray, channels_last: bool = False, compiled: bool = False, device: str = "cpu"
+    work: Workload,
+    x: np.ndarray,
+    labels: np.ndarray,
+    channels_last: bool = False,
+    compiled: bool = False,
+    device: str = "cpu",
 ) -> Stages:
     import torch
     import torch._dynamo  # the solvers import it

@@ -34,7 +34,9 @@ def main(folder, usage):
             failed.append(f"{name}: {dict(fell_back)}")
         if not groups:
             without_cases.append(name)
-    print(f"{len(chosen) - len(without_cases)} functions ran. These have no cases: {', '.join(without_cases)}")
+    print(
+        f"{len(chosen) - len(without_cases)} functions ran. These have no cases: {', '.join(without_cases)}"
+    )
     assert _core.op_placements()[0], "nothing ran on a GPU"
     return "These fell back:\n" + "\n".join(failed) if failed else None
 

@@ -74,10 +74,12 @@ def test_one_graph_can_span_the_cpu_and_several_devices(mode):
 
 BAD_INDICES = {
     "embed: indices must be from 0 to 2, got 3": lambda w: F.embed(ints([0, 3]), w),
-    "softmax_cross_entropy: target must hold class numbers below 2, got 1000000": lambda w: F.softmax_cross_entropy(
-        w, ints([[0], [10**6], [1]])
+    "softmax_cross_entropy: target must hold class numbers below 2, got 1000000": lambda w: (
+        F.softmax_cross_entropy(w, ints([[0], [10**6], [1]]))
     ),
-    "gather_nd: index -4 is out of range for axis 0, which has size 3": lambda w: F.gather_nd(w, ints([[-4]])),
+    "gather_nd: index -4 is out of range for axis 0, which has size 3": lambda w: F.gather_nd(
+        w, ints([[-4]])
+    ),
 }
 
 

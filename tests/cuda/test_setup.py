@@ -46,7 +46,9 @@ def test_without_a_gpu_the_cpu_stands_in_and_the_log_says_why_once(variable):
 
 
 def test_an_old_driver_is_an_error():
-    assert_raises(emulated(NBLA_EMULATOR_DRIVER="11040"), r"driver is too old: it supports CUDA 11\.4, .* needs 13")
+    assert_raises(
+        emulated(NBLA_EMULATOR_DRIVER="11040"), r"driver is too old: it supports CUDA 11\.4, .* needs 13"
+    )
 
 
 @pytest.mark.parametrize("device", ["2", "-1", "'gpu0'", "'0,1'"])
@@ -119,7 +121,9 @@ assert (F.convolution(ones(1, 2, 40, 40), ones(3, 2, 2, 2)).data == 8).all()
 @pytest.fixture
 def package(tmp_path):
     """Runs Python on a copy of the package, from which a test can take files away."""
-    shutil.copytree(PACKAGE, tmp_path / "nbla", ignore=shutil.ignore_patterns("bin", "include", "__pycache__"))
+    shutil.copytree(
+        PACKAGE, tmp_path / "nbla", ignore=shutil.ignore_patterns("bin", "include", "__pycache__")
+    )
     code = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
     return tmp_path / "nbla", lambda program, **variables: emulated(code + program, **variables)
 
@@ -146,7 +150,9 @@ def test_a_missing_library_is_named_with_its_remedy(package):
 def test_a_missing_or_damaged_plugin(package):
     folder, run = package
     (folder / "libnbla_cuda.so").write_bytes(b"no library")
-    assert_raises(run(PROGRAM, NBLA_CUDA_EMULATE=""), "the CUDA plugin .* cannot be loaded: .* Build it again")
+    assert_raises(
+        run(PROGRAM, NBLA_CUDA_EMULATE=""), "the CUDA plugin .* cannot be loaded: .* Build it again"
+    )
     (folder / "libnbla_cuda.so").unlink()
     result = run(PROGRAM, NBLA_CUDA_EMULATE="")
     assert "the CUDA plugin is not installed" in result.stdout + result.stderr and result.returncode == 0
@@ -168,7 +174,9 @@ def test_the_real_plugin_fails_cleanly_without_a_gpu():
 def test_the_real_plugin_finds_every_function_in_the_real_libraries():
     report = emulated(f"import sys\n{DOCTOR}", NBLA_CUDA_EMULATE="", CUDA_VISIBLE_DEVICES="")
     for name, major in (("cuBLAS", 13), ("cuDNN", 9), ("NCCL", 2)):
-        assert re.search(rf"{name}: {major}\.\d+\.\d+, from .*lib{name.lower()}\.so\.{major}\n", report.stdout)
+        assert re.search(
+            rf"{name}: {major}\.\d+\.\d+, from .*lib{name.lower()}\.so\.{major}\n", report.stdout
+        )
     assert report.returncode == 0
 
 

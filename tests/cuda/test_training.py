@@ -67,7 +67,9 @@ def test_a_network_learns_as_on_the_cpu(mode, precision, tolerance):
 def small(work):
     """The emulated device is slow, so batches and images are cut down, though not to statistics of two values."""
     shape = (2, *work.shape[1:])
-    return dataclasses.replace(work, shape=(*shape[:2], 64, 64) if len(shape) == 4 and shape[2] > 64 else shape)
+    return dataclasses.replace(
+        work, shape=(*shape[:2], 64, 64) if len(shape) == 4 and shape[2] > 64 else shape
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, work in WORKLOADS.items() if work.mode != "infer"])
@@ -96,7 +98,9 @@ DRAWS = {
     "random_crop": lambda: F.random_crop(var(IMAGES), (3, 4), seed=1),
     "random_shift": lambda: F.random_shift(var(IMAGES), (2, 3), "reflect", seed=1),
     "random_erase": lambda: F.random_erase(var(IMAGES), 1, n=2, seed=1),
-    "image_augmentation": lambda: F.image_augmentation(var(IMAGES), (4, 5), angle=1, noise=0.1, contrast=2, seed=1),
+    "image_augmentation": lambda: F.image_augmentation(
+        var(IMAGES), (4, 5), angle=1, noise=0.1, contrast=2, seed=1
+    ),
 }
 
 

@@ -18,7 +18,8 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
                  measured.seconds,
                  call.kernel().flops(call.call)};
   const auto* const stand_in = dynamic_cast<const StandIn*>(call.op.get());
-  for (const OpPtr& part : parts_of(stand_in ? stand_in->original() : call.op)) row.parts.push_back(part->label());
+  for (const OpPtr& part : parts_of(stand_in ? stand_in->original() : call.op))
+    row.parts.push_back(part->label());
   return row;
 }
 
