@@ -1,6 +1,7 @@
 """Builds the C++ core and the bindings through CMake. The project's metadata is in pyproject.toml.
 
-NBLA_CUDA=1 in the environment adds the CUDA plugin. CMAKE_ARGS adds options, and CMAKE_BUILD_PARALLEL_LEVEL limits the number of jobs.
+NBLA_CUDA=1 in the environment adds the CUDA plugin. CMAKE_ARGS adds options, and
+CMAKE_BUILD_PARALLEL_LEVEL limits the number of jobs.
 """
 
 import json

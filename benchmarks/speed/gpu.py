@@ -1,4 +1,4 @@
-"""Whole models on a GPU, beside PyTorch. Each step ends by reading its result, so it includes all the work."""
+"""Whole models on a GPU, beside PyTorch. Each step ends by reading its result, which waits for the GPU."""
 
 import statistics
 

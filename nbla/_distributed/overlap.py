@@ -154,7 +154,7 @@ class _Reduction:
 
 
 class _GpuReduction:
-    """The same for ranks that work on GPUs. Their collectives wait in line with the kernels, after the pass."""
+    """The same for ranks that work on GPUs. They reduce after the pass, in line with the kernels."""
 
     arrays: Sequence[NdArray] = ()
     on_final = None

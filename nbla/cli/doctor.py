@@ -18,9 +18,8 @@ def doctor_arguments(parser: argparse.ArgumentParser) -> None:
 def doctor(args: argparse.Namespace) -> None:
     """Having no GPU is no fault. One that cannot be used ends the report with its error."""
     inspection.version(args)
-    print(
-        f"Python {platform.python_version()}, NumPy {np.__version__}, {platform.system()} {platform.machine()}"
-    )
+    system = f"{platform.system()} {platform.machine()}"
+    print(f"Python {platform.python_version()}, NumPy {np.__version__}, {system}")
     print(f"Instruction set: {_core.active_isa()} (of {', '.join(_core.supported_isas())})")
     print(f"Threads: {nbla.get_num_threads()} (usable cores: {_core.usable_cores()})")
     print(*_core.gpu_report(), sep="\n", flush=True)

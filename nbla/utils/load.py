@@ -263,11 +263,17 @@ def _parameters(network: ProtoNetwork, written: ProtoNetwork, name: str) -> list
     return [network.parameters[copy.name] for copy in unroll(alone).variable]
 
 
+def _instance(variable: NetworkVariable) -> Variable:
+    if not hasattr(variable, "variable_instance"):
+        raise FormatError(f"it names {variable.name!r}, which no function reads or writes")
+    return variable.variable_instance
+
+
 def _target(variables: Sequence[NetworkVariable], field: str) -> Variable:
     """One variable whose forward and backward are those of ``variables``, which then stay readable."""
     if not variables:
         raise FormatError(f"it lists no {field}")
-    sink: Variable = F.sink(*(variable.variable_instance for variable in variables))
+    sink: Variable = F.sink(*map(_instance, variables))
     return sink
 
 
@@ -304,7 +310,7 @@ class _Sections:
     def optimizer(self, proto: Message, states: StoredStates) -> Optimizer:
         use, solver = self.use(proto), make_solver(proto.solver)
         losses, multipliers = _variables(use.network, proto.loss_variable), self.multipliers(use)
-        trained = {p.name: p.variable_instance for p, multiplier in multipliers.items() if multiplier > 0}
+        trained = {p.name: _instance(p) for p, multiplier in multipliers.items() if multiplier > 0}
         solver.set_parameters(trained)
         solver.set_stored_states({name: state for name, state in states.items() if name in trained})
         return Optimizer(

@@ -18,6 +18,10 @@ target_include_directories(_core PRIVATE ${bindings_dir})
 target_link_libraries(_core PRIVATE nbla)
 # Cython's own helpers compare unsigned enumerations with zero.
 set_source_files_properties(${PROJECT_BINARY_DIR}/_core.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-type-limits")
+if(NBLA_SANITIZE)
+  # Cython calls a subclass's methods through pointers of the base class's type.
+  set_property(SOURCE ${PROJECT_BINARY_DIR}/_core.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=function)
+endif()
 set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
                       INSTALL_RPATH ${origin})
 

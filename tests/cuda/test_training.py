@@ -65,7 +65,7 @@ def test_a_network_learns_as_on_the_cpu(mode, precision, tolerance):
 
 
 def small(work):
-    """The emulated device is slow, so batches and images are cut down, though not to statistics of two values."""
+    """The emulated device is slow. Smaller images would leave statistics of two values, which are chaotic."""
     shape = (2, *work.shape[1:])
     return dataclasses.replace(
         work, shape=(*shape[:2], 64, 64) if len(shape) == 4 and shape[2] > 64 else shape

@@ -1,4 +1,4 @@
-"""Long runs, exhausted memory, Ctrl-C and huge arrays. Each case has its own interpreter, which it measures."""
+"""Long runs, exhausted memory, Ctrl-C and huge arrays. Each case has an interpreter of its own."""
 
 import os
 
@@ -98,8 +98,15 @@ same(value(hungry, clear_buffer=True), (1 << 22) + 40)
 
 # Each would take many seconds.
 LONG_FORWARDS = {
-    "many-ops": "w = F.constant(0.001, (512, 512)) * x[0, 0]\ny = w\nfor _ in range(50_000): y = F.affine(y, w)",
-    "one-product": "a = F.constant(1, (8192, 8192)) * x[0, 0]\ny = F.batch_matmul(F.broadcast(a, (2, 8192, 8192)), a)",
+    "many-ops": """
+y = w = F.constant(0.001, (512, 512)) * x[0, 0]
+for _ in range(50_000):
+    y = F.affine(y, w)
+""",
+    "one-product": """
+a = F.constant(1, (8192, 8192)) * x[0, 0]
+y = F.batch_matmul(F.broadcast(a, (2, 8192, 8192)), a)
+""",
     "one-convolution": "y = PF.convolution(F.constant(1, (8, 256, 160, 160)), 256, (15, 15), stride=(1, 3))",
 }
 

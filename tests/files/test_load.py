@@ -110,6 +110,8 @@ UNSOUND = {
         'repeat_info { id: "r" times: 2 }', declare("x", more='repeat_id: "r"'), Y, RELU
     ),
     "no network named 'other'": GOOD + 'executor { name: "e" network_name: "other" }',
+    "'z', which no function reads or writes": network_text(X, Y, declare("z", 1), RELU)
+    + 'executor { name: "e" network_name: "net" output_variable { variable_name: "z" } }',
     "no solver of the type 'Solver'": GOOD + OPTIMIZER % 'type: "Solver"',
     "does not belong": GOOD + OPTIMIZER % 'type: "Adam" sgd_param { lr: 1 }',
     "no lr_scheduler_type named 'Custom'": GOOD + OPTIMIZER % 'type: "Sgd" lr_scheduler_type: "Custom"',
