@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla._core import Function, set_function_seed
+from nbla._core import Function, set_function_seed, synchronize_gpu
 from nbla._files.model import Model
 from nbla.cli import _options
 from nbla.cli._datasets import Datasets, next_batch
@@ -30,6 +30,7 @@ def _mean_times(step: Callable[[Callable[[str | None], None]], None]) -> dict[st
 
     def lap(name: str | None) -> None:
         nonlocal last
+        synchronize_gpu(None)
         if name is not None:
             totals[name] = totals.get(name, 0.0) + time.perf_counter() - last
         last = time.perf_counter()

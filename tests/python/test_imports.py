@@ -19,10 +19,8 @@ def run_python(*arguments):
 
 
 def test_every_module_has_one_copy_under_both_names():
-    not_importable = ("libnbla", "libnbla_utils", "models")
-    names = [
-        module.name for module in pkgutil.iter_modules(nbla.__path__) if module.name not in not_importable
-    ]
+    modules = (module.name for module in pkgutil.iter_modules(nbla.__path__))
+    names = [name for name in modules if name != "models" and not name.startswith("libnbla")]
     for name in [*names, "contrib.context", "utils.learning_rate_scheduler"]:
         module = importlib.import_module(f"nnabla.{name}")
         assert module is importlib.import_module(f"nbla.{name}")
@@ -64,7 +62,7 @@ def test_the_modules_that_nnabla_imports_itself_need_no_import():
 
 
 def test_cpu_contexts():
-    assert list_extensions() == ["cpu"]
+    assert list_extensions() == (["cpu", "cuda", "cudnn"] if nbla._core.gpu_count() else ["cpu"])
     assert get_extension_context("cpu", device_id=3, unknown=1).backend == ["cpu:float"]
     assert get_extension_context("cpu", type_config="half").backend == ["cpu:half", "cpu:float"]
     with pytest.raises(ValueError, match="got 'double'"):
@@ -87,15 +85,17 @@ clear_memory_cache()
 
 def test_a_gpu_program_runs_on_the_cpu_with_one_warning(monkeypatch):
     monkeypatch.delenv("NBLA_REQUIRE_GPU", raising=False)
-    result = run_python("-c", GPU_PROGRAM, CUDA_VISIBLE_DEVICES="")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    result = run_python("-c", GPU_PROGRAM)
     assert result.stdout == "['cpu:float'] ['cpu:half', 'cpu:float']\n"
     assert result.stderr.count("[nnabla][WARNING]") == 1
 
 
 def test_a_gpu_can_be_required(monkeypatch):
     monkeypatch.setenv("NBLA_REQUIRE_GPU", "1")
-    with pytest.raises(RuntimeError, match="no GPU"):
-        get_extension_context("cuda")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    result = subprocess.run([sys.executable, "-c", GPU_PROGRAM], capture_output=True, text=True, timeout=120)
+    assert "RuntimeError: a GPU context was asked for" in result.stderr and "no GPU" in result.stderr
 
 
 def test_a_program_that_sets_up_logging_sees_each_message_once():

@@ -32,16 +32,18 @@ Value rows(const Value& sequence) {
 template <class Args>
 kernels::CellLoop describe(const Args& args, const Shape& y, const View& weight, const View& h,
                            const View& c) {
+  // A call that is only asked for its workspace has no memory yet.
+  const auto start = [](const View& view) { return view.base ? view.data() : nullptr; };
   return {static_cast<Cell>(args.cell),
           args.reverse,
           y[0],
           y[1],
           y[2],
-          weight.data(),
+          start(weight),
           weight.strides[0],
           weight.strides[1],
-          h.data(),
-          c.data()};
+          start(h),
+          start(c)};
 }
 
 // The shapes of a layer's arrays, which follow from a sequence (steps, batch, ...) and the first states.
