@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import nbla.functions as F
+import nbla.function_bases as bases
 from nbla import _core
 from nbla._core import Context, NdArray
 from nbla._distributed.channel import Channel
@@ -25,7 +25,7 @@ class GpuChannel:
     def _pack(self, arrays: Sequence[NdArray], scale: float = 1) -> NdArray:
         with context_scope(self._context):
             parts: list[Any] = [array.view((array.size,)) for array in arrays]
-            message: NdArray = F.concatenate(*parts, axis=0)
+            message: NdArray = bases.concatenate(*parts, axis=0)
             return message if scale == 1 else message * scale
 
     def _unpack(self, message: NdArray, arrays: Sequence[NdArray], division: bool = False) -> None:
