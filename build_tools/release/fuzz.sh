@@ -13,13 +13,14 @@ mkdir -p fuzz
 cd fuzz
 [[ -e samples.csv ]] || "$python" "$root/tests/fuzz/seeds.py" .
 
-export NBLA_NUM_THREADS=1 ASAN_OPTIONS=$ASAN_OPTIONS:hard_rss_limit_mb=6000
+export NBLA_NUM_THREADS=1 ASAN_OPTIONS=$ASAN_OPTIONS:hard_rss_limit_mb=5000
 for reader in "${readers[@]}"; do
   say "Fuzzing $reader for $seconds s"
   if [[ $reader == python-* ]]; then
     "$python" "$root/tests/fuzz/python_readers.py" "${reader#python-}" "$seconds" "${FUZZ_SEED:-0}"
   else
-    "$root/build-address/fuzz-$reader" "$reader" -max_total_time="$seconds" -max_len=8192 -timeout=30 \
-      -rss_limit_mb=0 -malloc_limit_mb=1000000 -artifact_prefix="$reader-" -print_final_stats=1 -verbosity=0
+    env "$preload" "$root/build-address/fuzz-$reader" "$reader" -max_total_time="$seconds" -max_len=8192 \
+      -timeout=30 -rss_limit_mb=4000 -malloc_limit_mb=1000000 -artifact_prefix="$reader-" \
+      -print_final_stats=1 -verbosity=0
   fi
 done

@@ -11,11 +11,12 @@ export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:abort_on_error=1:
 export UBSAN_OPTIONS=print_stacktrace=1:abort_on_error=1
 export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modules=1
 
-# build_sanitized address|thread RUNTIME CMAKE_OPTION...: sets `python` to one that runs under that sanitizer.
+# build_sanitized address|thread RUNTIME CMAKE_OPTION...: sets `python` to one that runs under that sanitizer, and
+# `preload` to the setting that any other program needs for it.
 build_sanitized() {
   build_package "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DNBLA_SANITIZE="$1" "${@:3}"
-  python=$work/$1/python
   # The C++ library must be there when the sanitizer starts, or it cannot follow exceptions.
-  write_launcher "$python" env PYTHONPATH="$work/$1/site:$root/tests/support" \
-    LD_PRELOAD="$runtimes/libclang_rt.$2-$(uname -m).so libstdc++.so.6" "$tools/python"
+  preload="LD_PRELOAD=$runtimes/libclang_rt.$2-$(uname -m).so libstdc++.so.6"
+  python=$work/$1/python
+  write_launcher "$python" env PYTHONPATH="$work/$1/site:$root/tests/support" "$preload" "$tools/python"
 }

@@ -125,7 +125,6 @@ cdef extern from "core/nd_array.hpp" namespace "nbla":
         Tensor read(DType) except +translate
         Tensor read(DType, Device*) except +translate
         void assign(Tensor) except +translate
-        Tensor modify(DType) except +translate
         Tensor overwrite(DType) except +translate
         unique_ptr[Exposure] expose(DType) except +translate
         void fill(double) except +translate

@@ -52,8 +52,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view bytes = as_bytes(data, size);
   const uint64_t choices = io::checksum(bytes);
   const bool is_tame = choices % 4 != 0;
-  const std::vector<Isa> isas = supported_isas();
-  select_isa(isas[choices / 4 % isas.size()]);
+  const std::vector<std::string> isas = core::supported_isa_names();
+  core::select_isa(isas[choices / 4 % isas.size()]);
   try {
     bytes.find("NBLA") == bytes.npos ? run(file_around(bytes, is_tame), is_tame) : run(bytes, is_tame);
   } catch (const Exception&) {

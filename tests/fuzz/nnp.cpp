@@ -38,7 +38,7 @@ void confine(proto::NNablaProtoBuf& message) {
     dataset.set_batch_size(std::min<int64_t>(dataset.batch_size(), 100));
   }
   for (proto::Executor& executor : *message.mutable_executor())
-    executor.set_num_evaluations(std::min(executor.num_evaluations(), 3));
+    executor.set_num_evaluations(std::min<int64_t>(executor.num_evaluations(), 3));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace nbla::ops {
 // epilogue, and keeps their weights packed.
 class ProductOp : public KernelOp {
  public:
-  static constexpr int data_input = 0, weights_input = 1, bias_input = 2;
+  static constexpr int weights_input = 1, bias_input = 2;
 
   // The axis of the result that the bias runs along. It is the innermost in memory.
   virtual int channel_axis(int ndim) const = 0;
