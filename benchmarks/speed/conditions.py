@@ -22,9 +22,14 @@ def large_product(bench: Bench) -> None:
     for threads in sorted({1, machine.cores()}):
         with bench.worker("nbla", "passes", OMP_NUM_THREADS=str(threads)) as worker:
             worker.call("start", "nbla", {"m": LARGE, "k": LARGE, "n": LARGE})
-            # The peak is the best of several trials, so this is too.
-            seconds = min(worker.call("pass_seconds", "forward", 0) for _ in range(machine.TRIALS))
-        share = 2 * LARGE**3 / seconds / machine.peak_flops(bench.isa, threads)
+            # The peak is the best of several trials, so the product is too. They take turns, because a shared
+            # core's speed changes from one second to the next.
+            flops, peaks = [], []
+            for _ in range(bench.rounds):
+                seconds = min(worker.call("pass_seconds", "forward", 0) for _ in range(machine.TRIALS))
+                flops.append(2 * LARGE**3 / seconds)
+                peaks.append(machine.peak_flops(bench.isa, threads))
+        share = max(flops) / max(peaks)
         bench.target(
             f"product of {LARGE}-square matrices, {threads} thread(s), share of the peak", share, 0.85
         )

@@ -13,7 +13,7 @@ mkdir -p fuzz
 cd fuzz
 [[ -e samples.csv ]] || "$python" "$root/tests/fuzz/seeds.py" .
 
-export NBLA_NUM_THREADS=1 ASAN_OPTIONS=$ASAN_OPTIONS:hard_rss_limit_mb=5000
+export NBLA_NUM_THREADS=1
 for reader in "${readers[@]}"; do
   say "Fuzzing $reader for $seconds s"
   if [[ $reader == python-* ]]; then
@@ -21,6 +21,6 @@ for reader in "${readers[@]}"; do
   else
     env "$preload" "$root/build-address/fuzz-$reader" "$reader" -max_total_time="$seconds" -max_len=8192 \
       -timeout=30 -rss_limit_mb=4000 -malloc_limit_mb=1000000 -artifact_prefix="$reader-" \
-      -print_final_stats=1 -verbosity=0
+      -print_final_stats=1 -verbosity=0 -print_funcs=0
   fi
 done

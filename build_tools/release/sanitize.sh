@@ -9,6 +9,7 @@ if [[ ${1:-} != thread ]]; then
   # Left out are the tests that start compilers or MPI, and those that measure or limit the process's memory.
   PYTEST_ADDOPTS="--capture=sys -m 'not measures_memory'" run_tests "$python" "${kernel_tests[@]}" ops graph planner faults python \
     files modules data onnx deploy/test_{save,format,internal_ops}.py cli
+  "$python" "$root/tests/faults/awkward_calls.py" --seed 1 --calls 200
 fi
 
 if [[ ${1:-} != address ]]; then

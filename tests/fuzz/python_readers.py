@@ -30,8 +30,9 @@ from nbla.utils.data_source_implements import CsvDataSource
 from nbla.utils.load import load
 from nbla.utils.nnp_graph import NnpLoader
 from onnx_node_cases import _arrays, node_cases
+from own_process import limit_memory
 
-MOST_ELEMENTS, MOST_SECONDS = 1 << 16, 30
+MOST_ELEMENTS, MOST_SECONDS, SPARE_MEMORY = 1 << 16, 30, 1 << 30
 
 # What the readers promise to raise.
 refusals = functools.partial(contextlib.suppress, ValueError, RuntimeError, MemoryError, OSError)
@@ -143,6 +144,7 @@ def main(name, seconds, seed="0"):
         time.monotonic() + float(seconds),
     )
     runs, findings = 0, set()
+    limit_memory(SPARE_MEMORY)
     while time.monotonic() < end:
         runs += 1
         path.write_bytes(reader.mutant(rng))
