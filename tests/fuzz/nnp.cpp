@@ -62,10 +62,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
   proto::NNablaProtoBuf message;
-  message.ParseFromArray(data, static_cast<int>(size));
+  message.ParsePartialFromArray(data, static_cast<int>(size));
   Dice dice(seed);
   MessageMutator(message, dice).mutate();
-  return hand_over(message.SerializeAsString(), data, size, room);
+  return hand_over(message.SerializePartialAsString(), data, size, room);
 }
 
 }  // namespace nbla::fuzz
