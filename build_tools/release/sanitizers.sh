@@ -14,7 +14,8 @@ export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modu
 # build_sanitized address|thread RUNTIME CMAKE_OPTION...: sets `python` to one that runs under that sanitizer, and
 # `preload` to the setting that any other program needs for it.
 build_sanitized() {
-  build_package "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DNBLA_SANITIZE="$1" "${@:3}"
+  build_package "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DNBLA_SANITIZE="$1" \
+    -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$runtimes" "${@:3}"
   # The C++ library must be there when the sanitizer starts, or it cannot follow exceptions.
   preload="LD_PRELOAD=$runtimes/libclang_rt.$2-$(uname -m).so libstdc++.so.6"
   python=$work/$1/python

@@ -189,10 +189,10 @@ save(sys.argv[1], {}) if sys.argv[1].endswith(".nnp") else solver.save_states(sy
 
 @pytest.mark.parametrize("name", ["m.nnp", "states.protobuf"])
 @pytest.mark.parametrize(("action", "status"), [("SIG_IGN", 1), ("SIG_DFL", -signal.SIGXFSZ)])
-def test_a_full_disk_or_a_kill_keeps_the_earlier_file(name, action, status, tmp_path, pytestconfig):
+def test_a_full_disk_or_a_kill_keeps_the_earlier_file(name, action, status, tmp_path):
     (tmp_path / name).write_bytes(b"earlier")
     command = [sys.executable, "-B", "-c", SAVE_PAST_A_LIMIT, tmp_path / name, action]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=pytestconfig.rootpath)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == status, result.stderr
     assert status < 0 or f"File too large: '{tmp_path / name}'" in result.stderr
     assert (tmp_path / name).read_bytes() == b"earlier"

@@ -4,6 +4,8 @@
 #include <bit>
 #include <new>
 
+#include "core/error.hpp"
+
 namespace nbla::core {
 namespace {
 
@@ -26,7 +28,11 @@ int power_for(size_t bytes) { return std::bit_width(std::max(bytes, size_t{1} <<
 
 void* take_recycled(size_t bytes) {
   const int power = power_for(bytes);
-  if (power > most_power) return ::operator new(bytes);
+  if (power > most_power) {
+    void* memory = ::operator new(bytes, std::nothrow);
+    if (!memory) fail(Exception::Kind::memory, "cannot allocate {} bytes", bytes);
+    return memory;
+  }
   Shelf& shelf = shelves[power];
   return shelf.count > 0 ? shelf.blocks[--shelf.count] : ::operator new(size_t{1} << power);
 }

@@ -303,6 +303,7 @@ Scratch::Scratch(size_t bytes) {
   if (stack.depth == stack.blocks.size()) stack.blocks.emplace_back();
   ScratchBlock& block = stack.blocks[stack.depth];
   const size_t asked = bytes;
+  bytes = std::max<size_t>(bytes, 1);  // Kernels add offsets to an empty block too, so it must not be null.
   if (block.bytes < bytes) {
     if (stack.depth < std::size(foreseen_scratch) && bytes <= most_foreseen_scratch) {
       std::atomic<size_t>& foreseen = foreseen_scratch[stack.depth];
