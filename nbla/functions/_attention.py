@@ -2,6 +2,7 @@ from typing import Any
 
 from nbla import function_bases as bases
 from nbla._types import Tensor
+from nbla.functions._arguments import require_tensors
 
 __all__ = ["multi_head_attention"]
 
@@ -73,6 +74,8 @@ def multi_head_attention(
     Returns:
         The output ``(targets, batch, outputs)``, and the weights ``(batch * num_heads, targets, sources)``.
     """
+    require_tensors("multi_head_attention", query=query, key=key, value=value)
+    require_tensors("multi_head_attention", q_weight=q_weight, k_weight=k_weight, v_weight=v_weight)
     _require(
         query.ndim == key.ndim == value.ndim == 3
         and key.shape[:2] == value.shape[:2] == (key.shape[0], query.shape[1]),

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from nbla import function_bases as bases
 from nbla._core import NdArray, Variable
 from nbla._types import Outputs, Tensor
+from nbla.functions._arguments import require_tensors
 
 __all__ = [
     "clip_by_value",
@@ -93,8 +94,8 @@ def scatter_nd(
     """
     if (shape is None) == (out is None):
         raise TypeError("scatter_nd: give either shape or out, and not both")
-    if out is not None and not isinstance(out, Tensor):
-        raise TypeError(f"scatter_nd: out must be a Variable or an NdArray, got {type(out).__name__}")
+    if out is not None:
+        require_tensors("scatter_nd", out=out)
     return bases.scatter_nd(data, _index_tensor(indices), out, shape, add)
 
 

@@ -3,6 +3,7 @@ from typing import Any
 from nbla import function_bases as bases
 from nbla._core import NdArray, Variable
 from nbla._types import Axes, Tensor
+from nbla.functions._arguments import require_tensors
 
 __all__ = ["clip_by_norm", "dot", "max", "mean", "min", "norm", "prod", "reduce", "sort", "sum"]
 
@@ -118,9 +119,7 @@ def dot(a: Tensor, b: Tensor, out: Tensor | None = None) -> Any:
     Args:
         out: A Variable to rewire onto the result, or an NdArray to copy it into. Nothing is then returned.
     """
-    for name, x in (("a", a), ("b", b)):
-        if not isinstance(x, Variable | NdArray):
-            raise TypeError(f"dot: {name} must be a Variable or an NdArray, got {type(x).__name__}")
+    require_tensors("dot", a=a, b=b)
     result = _dot(a, b)
     if out is None:
         return result

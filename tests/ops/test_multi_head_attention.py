@@ -49,6 +49,7 @@ CASES = {
         attention, [*PLAIN, None, None], ValueError, "num_heads must be positive", num_heads=0
     ),
     "wrong-batch": Rejects(attention, [(3, 1, 5), *PLAIN[1:], None, None], ValueError, "query must have"),
+    "no-query": Rejects(attention, [None, *PLAIN[1:], None, None], TypeError, "query must be a Variable"),
     "wrong-mask": Rejects(attention, [*PLAIN, (4, 3), None], ValueError, r"additive_mask .* \(3, 4\)"),
     "wrong-padding": Rejects(attention, [*PLAIN, None, (4, 2)], ValueError, r"key_padding_mask .* \(2, 4\)"),
     "lone-bias": Rejects(attention, [*BIASED[:-1], None, None, None], ValueError, "both attn_bias_k"),
