@@ -39,6 +39,7 @@ need_packages() {
 requirements() { "$tools/python" "$root/build_tools/requirements.py" "$@"; }
 
 # need_tools [GROUP...]: one environment holds CMake, Cython and whatever else a check names.
+# shellcheck disable=SC2120
 need_tools() {
   if [[ ! -e $tools/../ready ]]; then
     "${PYTHON:-python3}" -m venv "$tools/.."
@@ -94,8 +95,8 @@ build_package() {
   cmake --build "$build" -- -k 0
   rm -rf "$folder/site"
   mkdir -p "$folder/site"
-  cp -r "$root"/python/nnabla{,_ext} "$folder/site"
-  (cd "$root" && find nbla -name '*.py' -o -name '*.proto' | xargs cp --parents -t "$folder/site")
+  cp -R "$root"/python/nnabla{,_ext} "$folder/site"
+  (cd "$root" && find nbla \( -name '*.py' -o -name '*.proto' \) -exec cp --parents -t "$folder/site" {} +)
   cmake --install "$build" --component python --prefix "$folder/site" >/dev/null
 }
 

@@ -18,7 +18,7 @@ check_types() {
 # pip must take a package that requires nnabla without looking for nnabla in an index.
 check_stand_in() {
   rm -rf stand_in dependent
-  cp -r "$root/python/stand_in" .
+  cp -R "$root/python/stand_in" .
   mkdir dependent
   printf '[project]\nname = "dependent"\nversion = "1"\ndependencies = ["nnabla==1.39.0"]\n' \
     >dependent/pyproject.toml
