@@ -25,6 +25,7 @@ sys.path.append(str(Path(__file__).parents[1] / "support"))
 import nbla as nn
 import nbla.onnx
 from nbla import _core
+from nbla.onnx._import import tracing
 from nbla.utils import nnabla_pb2
 from nbla.utils.data_source_implements import CsvDataSource
 from nbla.utils.load import load
@@ -83,6 +84,7 @@ class OnnxFiles:
     suffix = ".onnx"
 
     def __init__(self):
+        tracing.MAX_NODES = 10_000  # A loop that never ends would take minutes to reach the true limit.
         self.seeds = []
         for case in node_cases().values():
             inputs = _arrays(case.data_sets[0][0])
@@ -154,6 +156,7 @@ def main(name, seconds, seed="0"):
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         try:
             reader.read(path)
+            signal.setitimer(signal.ITIMER_PROF, 0)
         except (Exception, Hang) as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             if (kind := (type(error), frame.filename, frame.lineno)) not in findings:

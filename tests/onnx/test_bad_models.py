@@ -92,6 +92,34 @@ def test_a_loop_that_never_ends(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "nodes",
+    [
+        """n = Constant<value_int=2000000>()
+           y = Loop(n, "", x) <body = b (int64 i, bool c, float[n] v) => (bool c, float[n] v) {}>""",
+        "y = Scan(x) <num_scan_inputs=1, body = b (float v) => (float w) { w = Neg(v) }>",
+    ],
+)
+def test_a_loop_of_known_length_is_refused_before_its_first_step(nodes, monkeypatch):
+    monkeypatch.setattr(tracing.Trace, "run", lambda *_, **__: pytest.fail("it took a step"))
+    with pytest.raises(nbla.onnx.UnsupportedError, match="more than 1000000 nodes"):
+        nbla.onnx.load(from_text("g (float[600000] x) => (float[n] y) {" + nodes + "}")).graph()
+
+
+def test_an_output_without_a_name():
+    model = from_text(NEGATE)
+    model.graph.output[0].name = model.graph.node[0].output[0] = ""
+    with pytest.raises(ValueError, match="output of the model has no name"):
+        nbla.onnx.load(model)
+
+
+@pytest.mark.skipif(not onnx.defs.has("Pack"), reason="this version of onnx has no Pack")
+def test_an_attribute_that_a_function_body_of_onnx_refuses():
+    model = from_text("g (uint8[2, 8] x) => (uint8[2, n] y) { y = Pack<bits=9>(x) }", 29)
+    with pytest.raises(ValueError, match=r"Pack node .* bits must be between 1 and 8"):
+        nbla.onnx.load(model).graph()
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"", "not an ONNX model"),

@@ -4,6 +4,7 @@ import io
 import logging
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ import nbla.onnx
 import nbla.solvers as S
 from nbla import _core
 from nbla.onnx import backend
+from nbla.onnx._import.ops import indexing
 from nbla.utils.nnp_graph import NnpLoader
 from onnx_models import encoder, encoder_inputs, from_text, one_node
 from shortcuts import noise
@@ -243,3 +245,17 @@ def test_parameter_names_are_kept_where_a_file_can_hold_them(tmp_path):
     nn.save_parameters(tmp_path / "p.h5", parameters)
     nn.load_parameters(tmp_path / "p.h5")
     assert nn.get_parameters().keys() == parameters.keys()
+
+
+@pytest.mark.parametrize(("count", "width"), [(6, 50_001), (9000, 11), (3, 0)])
+def test_unique_rows_take_few_sorts_however_wide(count, width, monkeypatch):
+    monkeypatch.setattr(indexing, "argsort", argsort := mock.Mock(wraps=indexing.argsort))
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(0, 4, (count, width)).astype(np.float32)
+    kinds[1, :-1] = kinds[0, :-1]
+    x = kinds[rng.integers(0, count, count)]
+    proto, _ = one_node("Unique", [x], outputs=4, axis=0)
+    model = nbla.onnx.load(proto)
+    for got, expected in zip(model(x), np.unique(x, True, True, True, axis=0), strict=True):
+        np.testing.assert_array_equal(got, expected.reshape(got.shape))
+    assert 0 < argsort.call_count < 40

@@ -223,6 +223,8 @@ class Reader:
 
     def graph(self, graph: GraphProto, opsets: Opsets, bindings: Bindings) -> Block:
         inputs, outputs = [x.name for x in graph.input], [y.name for y in graph.output]
+        if self._depth == 0 and "" in (*inputs, *outputs):
+            raise ValueError("an input or output of the model has no name")
         block = self._block(inputs, outputs, graph, opsets, bindings)
         for value in (*graph.output, *graph.input):
             try:

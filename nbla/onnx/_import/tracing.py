@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from onnx import FunctionProto, NodeProto, helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from nbla._core import Variable
 from nbla.auto_forward import auto_forward
@@ -35,6 +37,11 @@ def read(variable: Variable, dtype: dtypes.DType) -> Array:
     return Constant(variable.data.get_data("r"), dtype).array
 
 
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise UnsupportedError(f"with its loops written out, the graph has more than {MAX_NODES} nodes")
+
+
 @functools.lru_cache(maxsize=256)
 def _function_body(message: bytes, opset: int, default_opset: int, input_types: tuple[bytes, ...]) -> Block:
     call = NodeProto.FromString(message)
@@ -46,7 +53,10 @@ def _function_body(message: bytes, opset: int, default_opset: int, input_types: 
     if schema.has_function:
         function = schema.get_function_with_opset_version(version)
     else:
-        function = schema.get_context_dependent_function_with_opset_version(version, message, input_types)
+        try:
+            function = schema.get_context_dependent_function_with_opset_version(version, message, input_types)
+        except (InferenceError, ValidationError) as error:
+            raise ValueError(str(error)) from error
     if not function:
         raise UnsupportedError("ONNX has no function body for these attributes and inputs")
     reader = Reader()
@@ -153,8 +163,7 @@ class Trace:
 
     def _count(self) -> None:
         self._conversions += 1
-        if self._conversions > MAX_NODES:
-            raise UnsupportedError(f"with its loops written out, the graph has more than {MAX_NODES} nodes")
+        check_node_count(self._conversions)
 
     def add(self, node: Node, scope: Scope) -> None:
         """Convert a node, and put its outputs into ``scope``."""

@@ -13,7 +13,7 @@ from nbla.onnx._import.movement import flip, move_axis, pad, pick, reshape, stac
 from nbla.onnx._import.program import Block, DependsOnValues
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.tensor import Constant, Tensor, full, integers, scalar
-from nbla.onnx._import.tracing import Run, Value
+from nbla.onnx._import.tracing import Run, Value, check_node_count
 
 _MOST_MASKED_STEPS = 10_000
 
@@ -54,6 +54,8 @@ def loop(
     if trips is None and condition is None:
         raise ValueError("it has neither a trip count nor a condition, so it would never end")
     limit = np.inf if trips is None else scalar(trips)
+    if condition is None:
+        check_node_count(int(limit) * (1 + len(body.nodes)))
     state, steps = list(initial), list[list[Tensor]]()
     going = Constant(True) if condition is None else condition
     while len(steps) < limit:
@@ -101,6 +103,7 @@ def scan(
     if len({x.shape[0] for x in sequences}) != 1:
         raise ValueError(f"the scanned inputs {list(scanned)} must have one length along the axes {axes}")
     count, steps = sequences[0].shape[0] if length is None else length, []
+    check_node_count(count * (1 + len(body.nodes)))
     for step in range(count):
         items = [
             pick(x, 0, count - 1 - step if back else step)

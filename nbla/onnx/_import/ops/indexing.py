@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import nbla.functions as F
 from nbla.onnx._import import movement
-from nbla.onnx._import.arithmetic import accumulate, argsort, cast, equal, negate, reduce, where
+from nbla.onnx._import.arithmetic import accumulate, argsort, cast, equal, negate, where
 from nbla.onnx._import.dtypes import BOOL, INT64
 from nbla.onnx._import.movement import along, cut, locate, move_axis, pick, reshape, with_size
 from nbla.onnx._import.registry import converter
@@ -156,6 +156,29 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     return movement.gather(rows, _true_positions(condition), rows.axis(axis or 0))
 
 
+def _starts_run(ordered: Tensor) -> Tensor:
+    """Whether each element of a matrix differs from the one before it in its row."""
+    differs = negate(equal(cut(ordered, {1: slice(1, None)}), cut(ordered, {1: slice(-1)})))
+    return movement.pad(differs, [(0, 0), (1, 0)], Constant(True))
+
+
+def _ranks(keys: Tensor) -> Tensor:
+    """For each element of a matrix, how many different values in its row are smaller."""
+    order = argsort(keys)
+    is_new = _starts_run(movement.gather_elements(keys, order, 1))
+    return movement.gather_elements(accumulate("Add2", cast(is_new, INT64), 1) - 1, argsort(order), 1)
+
+
+def _column_ranks(keys: Tensor) -> Tensor:
+    """The same for whole columns, in dictionary order. Each round joins the ranks of two rows into one."""
+    rows, count = keys.shape
+    ranks = _ranks(keys) if rows else full((1, count), 0, INT64)
+    while (rows := ranks.shape[0]) > 1:
+        ranks = movement.pad(ranks, [(0, rows % 2), (0, 0)], Constant(0, INT64))
+        ranks = _ranks(cut(ranks, {0: slice(0, None, 2)}) * count + cut(ranks, {0: slice(1, None, 2)}))
+    return reshape(ranks, (count,))
+
+
 @converter("Unique")
 def unique(x: Tensor, *, sorted: Literal[0, 1], axis: int | None = None) -> Any:
     items = reshape(x, (x.size,)) if axis is None else x
@@ -163,16 +186,12 @@ def unique(x: Tensor, *, sorted: Literal[0, 1], axis: int | None = None) -> Any:
     count = items.shape[axis]
     if count == 0:
         return items, *[count_up(0)] * 3
-    rows, order = reshape(move_axis(items, axis, 0), (count, items.size // count)), count_up(count)
-    for column in reversed(range(rows.shape[1])):  # A stable sort by each, the least significant first.
-        order = movement.gather(order, argsort(movement.gather(pick(rows, 1, column), order, 0)), 0)
-    rows = movement.gather(rows, order, 0)
-    differs = negate(equal(cut(rows, {0: slice(1, None)}), cut(rows, {0: slice(-1)})))
-    is_new = movement.pad(reduce("Maximum2", differs, [1], keepdims=False), [(1, 0)], Constant(True))
-    starts = _true_positions(is_new)
+    inverse = _column_ranks(reshape(move_axis(items, axis, items.ndim - 1), (items.size // count, count)))
+    order = argsort(inverse)
+    is_new = _starts_run(reshape(movement.gather(inverse, order, 0), (1, count)))
+    starts = _true_positions(reshape(is_new, (count,)))
     first = movement.gather(order, starts, 0)
     counts = movement.pad(starts, [(-1, 1)], Constant(count, INT64)) - starts
-    inverse = movement.gather(accumulate("Add2", cast(is_new, INT64), 0) - 1, argsort(order), 0)
     if not sorted:
         by_arrival = argsort(first)
         first, counts = movement.gather(first, by_arrival, 0), movement.gather(counts, by_arrival, 0)
