@@ -9,13 +9,14 @@ from collections import Counter
 
 # In 64-bit code, these first bytes are the VEX and EVEX prefixes and nothing else.
 NEEDS = {"c4": "avx2", "c5": "avx2", "62": "avx512"}
-# Parts of the names of functions that are called only after the processor has been asked.
-ALLOWED = {"avx2": ("::avx2::", "::avx512::", "::convert_vectors("), "avx512": ("::avx512::",)}
+# Parts of the names of functions that are called only after the processor has been asked. They are mangled,
+# since objdump cannot demangle every lambda.
+ALLOWED = {"avx2": ("4avx2", "6avx512", "15convert_vectors"), "avx512": ("6avx512",)}
 
 
 def wide_functions(path: str) -> set[tuple[str, str]]:
     """Each function with wide instructions, and the instruction set that they need."""
-    command = ["objdump", "--disassemble", "--demangle", "--insn-width=15", path]
+    command = ["objdump", "--disassemble", "--insn-width=15", path]
     found, function = set(), ""
     for line in subprocess.check_output(command, text=True).splitlines():
         if line.endswith(">:"):

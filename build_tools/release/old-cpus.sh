@@ -7,6 +7,7 @@ need_tools test
 
 build_package old-cpus
 export PYTHONPATH=$work/old-cpus/site
+unset OPENBLAS_CORETYPE  # It would make NumPy use the instructions of the real processor.
 
 say "Wide instructions outside their kernels"
 python "$scripts/find_wide_instructions.py" "$PYTHONPATH"/nbla/*.so

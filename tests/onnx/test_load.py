@@ -207,6 +207,8 @@ def test_an_encoder_with_integer_inputs_is_saved_without_extensions(tmp_path, ca
 
 @pytest.mark.parametrize(("op", "function"), [("Expm1", np.expm1), ("Log1p", np.log1p), ("Round", np.rint)])
 def test_functions_that_nnabla_lacks_keep_their_precision_in_a_file(tmp_path, op, function):
+    if not onnx.defs.has(op):
+        pytest.skip(f"this version of onnx has no {op}")
     x = np.float32([1e-9, -1e-5, 0.3, -0.5, 0.5, 1.5, 2.5, 30])
     nbla.onnx.load(one_node(op, [x], opset=None)[0]).graph().save(tmp_path / "m.nnp")
     network = NnpLoader(str(tmp_path / "m.nnp")).get_network("main")
