@@ -25,6 +25,10 @@ set(cxx_options -Wall -Wextra $<$<BOOL:${NBLA_WERROR}>:-Werror> -fno-semantic-in
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   list(APPEND cxx_options -Wno-deprecated-declarations)  # It finds them within GCC 12's std::stable_sort.
 endif()
+if(APPLE)
+  # Its <math.h> has lgamma_r only on request. It also reads a part of <float.h>, after which libc++ skips the rest.
+  list(APPEND cxx_options -D_REENTRANT -includefloat.h)
+endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
 find_program(CCACHE ccache)

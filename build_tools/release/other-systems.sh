@@ -16,7 +16,7 @@ compile_for() {
   printf '%s\0' "${@:2}" | ZIG_GLOBAL_CACHE_DIR=$work/other-systems/cache xargs -0 -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" \
     python -m ziglang c++ -target "$1" -std=gnu++20 -Wall -Wextra -Werror -Wno-unused-command-line-argument \
     -O0 -g0 -fno-sanitize=all -c -o "$work/other-systems/last.o" \
-    -DNBLA_ISA=baseline -I"$root/src/cpp" -I"$root/include" -I"$generated"
+    -D_REENTRANT -includefloat.h -DNBLA_ISA=baseline -I"$root/src/cpp" -I"$root/include" -I"$generated"
 }
 
 cd "$root/src/cpp"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -69,6 +70,15 @@ def read_parameters(stream: IO[bytes]) -> list[StoredParameter]:
         ]
 
 
+@contextmanager
+def new_file(stream: IO[bytes], track_order: bool = False) -> Iterator[h5py.File]:
+    """It is made in memory and then written, since a write that fails leaves h5py broken, or crashes it."""
+    content = io.BytesIO()
+    with h5py.File(content, "w", track_order=track_order) as file:
+        yield file
+    stream.write(content.getbuffer())
+
+
 def create_dataset(file: h5py.File, name: str, values: ArrayLike) -> h5py.Dataset:
     if "\0" in name or "." in name.split("/") or name.endswith("/") or not name:
         raise ValueError(f"HDF5 cannot hold a parameter named {name!r}")
@@ -79,7 +89,7 @@ def create_dataset(file: h5py.File, name: str, values: ArrayLike) -> h5py.Datase
 
 
 def write_parameters(stream: IO[bytes], parameters: Sequence[StoredParameter]) -> None:
-    with h5py.File(stream, "w") as file:
+    with new_file(stream) as file:
         for index, (name, values, need_grad) in enumerate(parameters):
             dataset = create_dataset(file, name, values)
             dataset.attrs["need_grad"] = need_grad

@@ -66,11 +66,9 @@ def _read_h5(stream: IO[bytes]) -> StoredStates:
 
 
 def _write_h5(stream: IO[bytes], states: StoredStates) -> None:
-    import h5py
+    from nbla._files.h5 import create_dataset, new_file
 
-    from nbla._files.h5 import create_dataset
-
-    with h5py.File(stream, "w") as file:
+    with new_file(stream) as file:
         for index, (name, (arrays, t)) in enumerate(states.items()):
             create_dataset(file, f"{name}/t", t).parent.attrs["index"] = index
             for position, (key, values) in enumerate(arrays.items()):

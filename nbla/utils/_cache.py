@@ -38,9 +38,9 @@ def _write_arrays(stream: IO[bytes], suffix: str, variables: Sequence[str], arra
         for array in arrays:
             np.save(stream, array, allow_pickle=False)
         return
-    import h5py
+    from nbla._files.h5 import new_file
 
-    with h5py.File(stream, "w", track_order=True) as file:
+    with new_file(stream, track_order=True) as file:
         for name, array in zip(variables, arrays, strict=True):
             file[name] = array
 
