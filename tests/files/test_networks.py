@@ -2,8 +2,6 @@
 
 import io
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ from nbla.function import PythonFunction
 from nbla.utils import nnabla_pb2
 from nbla.utils.nnp_graph import NnpLoader, NnpNetworkPass
 from nbla.utils.save import save
+from own_process import run_python
 from shortcuts import count, noise, same, value, var
 
 
@@ -191,8 +190,7 @@ save(sys.argv[1], {}) if sys.argv[1].endswith(".nnp") else solver.save_states(sy
 @pytest.mark.parametrize(("action", "status"), [("SIG_IGN", 1), ("SIG_DFL", -signal.SIGXFSZ)])
 def test_a_full_disk_or_a_kill_keeps_the_earlier_file(name, action, status, tmp_path):
     (tmp_path / name).write_bytes(b"earlier")
-    command = [sys.executable, "-B", "-c", SAVE_PAST_A_LIMIT, tmp_path / name, action]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    result = run_python("-B", "-c", SAVE_PAST_A_LIMIT, tmp_path / name, action)
     assert result.returncode == status, result.stderr
     assert status < 0 or f"File too large: '{tmp_path / name}'" in result.stderr
     assert (tmp_path / name).read_bytes() == b"earlier"
