@@ -75,10 +75,10 @@ Tensor SyncedArray::read(const Shape& shape, DType dtype, Device* device) {
                shape);
   if (state_ == State::deferred) std::shared_ptr(recipe_)->materialize();
   if (state_ == State::cleared) {
-    warn(
-        format("an array of shape {} is read after it was cleared, and gives zeros. To keep a variable's "
-               "values through clear_buffer and clear_no_need_grad, set its persistent = True.",
-               shape));
+    warn(core::format(
+        "an array of shape {} is read after it was cleared, and gives zeros. To keep a variable's "
+        "values through clear_buffer and clear_no_need_grad, set its persistent = True.",
+        shape));
   }
   if (state_ != State::stored) {
     const double value =

@@ -128,7 +128,7 @@ void Gpu::synchronize() {
 
 Fault Gpu::fault(const char* pattern) {
   const char* const culprit = BlameScope::name();
-  const std::string message = culprit ? format("{}: {}", culprit, pattern) : pattern;
+  const std::string message = culprit ? core::format("{}: {}", culprit, pattern) : pattern;
   const std::lock_guard lock(fault_mutex_);
   can_fault_ = true;
   const int number = std::ranges::find(fault_messages_, message) - fault_messages_.begin();

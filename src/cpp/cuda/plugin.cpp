@@ -10,7 +10,7 @@ namespace nbla::cuda {
 namespace {
 
 // CUDA writes 13.1 as 13010.
-std::string version_text(int version) { return format("{}.{}", version / 1000, version % 1000 / 10); }
+std::string version_text(int version) { return core::format("{}.{}", version / 1000, version % 1000 / 10); }
 
 // Zero if there is no driver.
 int driver_version() {
@@ -22,8 +22,8 @@ int driver_version() {
 std::string describe_device(int number) {
   cudaDeviceProp properties;
   check_status(cudaGetDeviceProperties(&properties, number), "CUDA", "describing a GPU");
-  return format("{}, compute capability {}.{}, {} MiB", properties.name, properties.major, properties.minor,
-                properties.totalGlobalMem >> 20);
+  return core::format("{}, compute capability {}.{}, {} MiB", properties.name, properties.major,
+                      properties.minor, properties.totalGlobalMem >> 20);
 }
 
 class CudaPlugin final : public graph::Plugin {
@@ -54,22 +54,23 @@ class CudaPlugin final : public graph::Plugin {
   }
 
   std::vector<std::string> report() override {
-    std::vector<std::string> lines{format("CUDA plugin: built for CUDA {}", version_text(CUDART_VERSION))};
+    std::vector<std::string> lines{
+        core::format("CUDA plugin: built for CUDA {}", version_text(CUDART_VERSION))};
     const auto add = [&](const std::string& subject, const auto& describe) {
       try {
-        lines.push_back(format("{}: {}", subject, describe()));
+        lines.push_back(core::format("{}: {}", subject, describe()));
       } catch (const Exception& error) {
-        lines.push_back(format("{}: {}", subject, error.what()));
+        lines.push_back(core::format("{}: {}", subject, error.what()));
       }
     };
     int count = 0;
     add("Driver", [&] {
       const Devices found = find_devices();
       count = found.count;
-      return count ? format("supports CUDA {}", version_text(driver_version())) : found.absence;
+      return count ? core::format("supports CUDA {}", version_text(driver_version())) : found.absence;
     });
     for (int number = 0; number < count; ++number)
-      add(format("GPU {}", number), [&] { return describe_device(number); });
+      add(core::format("GPU {}", number), [&] { return describe_device(number); });
     add("cuBLAS", describe_cublas);
     add("cuDNN", describe_cudnn);
     add("NCCL", describe_nccl);

@@ -48,7 +48,7 @@ std::string encode_trailer(int64_t model_bytes) {
 }
 
 ModelFile::ModelFile(const std::string& path, const std::string& name)
-    : file_(std::make_unique<io::InputFile>(path)), culprit_(format("cannot load '{}'", name)) {
+    : file_(std::make_unique<io::InputFile>(path)), culprit_(core::format("cannot load '{}'", name)) {
   blaming(culprit_.c_str(), [&] {
     require(file_->size().has_value(), "a model must be a regular file, not a pipe or a device");
     open(*file_->size());

@@ -169,9 +169,9 @@ std::string difference(const Graph& general, const Graph& exact) {
     const bool same_function = expected.op == found.op && expected.inputs == found.inputs;
     if (same_function && are_same(canonical_arguments(expected, exact.batch_size), found.base)) continue;
     if (is_constant(expected) && is_constant(found))
-      return format("a constant of shape {} has other values", std::get<IntList>(found.base[1]));
+      return core::format("a constant of shape {} has other values", std::get<IntList>(found.base[1]));
     if (!same_function) return other_functions;
-    return format("the arguments of {} are out of proportion to it", found.op->function_name);
+    return core::format("the arguments of {} are out of proportion to it", found.op->function_name);
   }
   return general.nodes.size() == exact.nodes.size() && general.results == exact.results ? ""
                                                                                         : other_functions;

@@ -239,7 +239,7 @@ int64_t Session::batch_size_of(std::span<const View> inputs) const {
     if (size >= 1 && ports[i].fits(given, size)) continue;
     std::string remark = size >= 1 ? "" : "; N must be at least 1";
     if (decisive && decisive != &ports[i] && batch_axis < wanted.ndim())
-      remark = format("; the input '{}' has N = {}", decisive->name, size);
+      remark = core::format("; the input '{}' has N = {}", decisive->name, size);
     fail(Exception::Kind::value, "the input '{}' must be {}, got shape {}{}", ports[i].name, ports[i], given,
          remark);
   }

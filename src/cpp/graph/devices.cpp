@@ -40,7 +40,7 @@ Plugin* plugin() {
 
 Plugin::Devices find_devices() {
   if (plugin()) return plugin()->find_devices();
-  return {0, format("the CUDA plugin is not installed ({} adds it)", installation)};
+  return {0, core::format("the CUDA plugin is not installed ({} adds it)", installation)};
 }
 
 // A search that raises is made again the next time.
@@ -62,9 +62,9 @@ void do_without_gpu() {
   static std::atomic<bool> has_warned = false;
   if (has_warned.exchange(true)) return;
   log_warning(
-      format("A GPU context was asked for, but there is no GPU to use: {}. So this program runs on the "
-             "CPU. Set NBLA_REQUIRE_GPU=1 to make that an error.",
-             devices().absence));
+      core::format("A GPU context was asked for, but there is no GPU to use: {}. So this program runs on the "
+                   "CPU. Set NBLA_REQUIRE_GPU=1 to make that an error.",
+                   devices().absence));
 }
 
 std::optional<int> gpu_number(const Context& context) {
@@ -116,7 +116,7 @@ std::vector<ops::Accelerator*> started_devices() {
 
 std::vector<std::string> gpu_report() {
   if (plugin()) return plugin()->report();
-  return {format("CUDA plugin: not installed. With nvcc on the PATH, this adds it: {}", installation)};
+  return {core::format("CUDA plugin: not installed. With nvcc on the PATH, this adds it: {}", installation)};
 }
 
 }  // namespace nbla::graph

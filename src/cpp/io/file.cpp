@@ -77,7 +77,7 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
   std::string temporary;
   int descriptor;
   do {
-    temporary = format("{}.nbla-{}-{}.tmp", folder_of(destination), process_id(), attempts++);
+    temporary = core::format("{}.nbla-{}-{}.tmp", folder_of(destination), process_id(), attempts++);
     descriptor = open_file(temporary, OpenTo::write_new);
   } while (descriptor < 0 && errno == EEXIST);
   if (descriptor < 0) fail_to("write", path, errno);

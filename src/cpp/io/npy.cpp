@@ -160,7 +160,7 @@ Tensor read_array(FunctionRef<int64_t(void*, int64_t)> read, int64_t limit) {
 Tensor load_npy(const std::string& path) {
   InputFile file(path);
   const auto read = [&](void* target, int64_t bytes) { return file.read(target, bytes); };
-  return blaming(format("cannot load '{}'", path).c_str(),
+  return blaming(core::format("cannot load '{}'", path).c_str(),
                  [&] { return read_array(read, file.size().value_or(INT64_MAX)); });
 }
 
@@ -174,8 +174,8 @@ Tensor read_npy(std::string_view& bytes) {
 }
 
 void save_npy(const std::string& path, const View& array) {
-  std::string header = format("{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }",
-                              size_of(array.dtype) == 1 ? "|" : "<", code_of(array.dtype), array.shape);
+  std::string header = core::format("{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }",
+                                    size_of(array.dtype) == 1 ? "|" : "<", code_of(array.dtype), array.shape);
   // The values start at a multiple of 64 bytes.
   constexpr int64_t prefix = magic.size() + 4;
   header.resize(round_up(prefix + std::ssize(header) + 1, 64) - prefix, ' ');

@@ -50,7 +50,7 @@ int64_t parse_count(const std::string& text, const std::string& flag) {
   int64_t count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
   require_usage(error == std::errc() && !*end && count >= 1 && count <= most,
-                format("{} must be a whole number from 1 to {}, got '{}'", flag, most, text));
+                core::format("{} must be a whole number from 1 to {}, got '{}'", flag, most, text));
   return count;
 }
 
@@ -80,7 +80,7 @@ Request parse(const Words& words) {
     } else if (flag == "--runs") {
       request.runs = parse_count(value(), flag);
     } else {
-      require_usage(!word->starts_with('-'), format("there is no option {}", *word));
+      require_usage(!word->starts_with('-'), core::format("there is no option {}", *word));
       request.inputs.push_back(*word);
     }
   }
@@ -99,8 +99,9 @@ std::string names_of(const std::vector<Port>& ports) {
 // The file of each port, or an empty name. NAME=FILE goes to that port, and the rest fill the others in
 // order.
 Words assign_files(const Words& words, const std::vector<Port>& ports, const char* kind) {
-  require_usage(words.size() <= ports.size(), format("the model has {} {} ({}), got {} files", ports.size(),
-                                                     kind, names_of(ports), words.size()));
+  require_usage(words.size() <= ports.size(),
+                core::format("the model has {} {} ({}), got {} files", ports.size(), kind, names_of(ports),
+                             words.size()));
   Words files(ports.size()), unnamed;
   for (const std::string& word : words) {
     const auto port =
@@ -108,7 +109,7 @@ Words assign_files(const Words& words, const std::vector<Port>& ports, const cha
     const std::string file = port == ports.end() ? word : word.substr(port->name.size() + 1);
     require_usage(!file.empty(), "a file name is empty");
     std::string& place = port == ports.end() ? unnamed.emplace_back() : files[port - ports.begin()];
-    if (!place.empty()) throw UsageError{format("'{}' is given twice", port->name)};
+    if (!place.empty()) throw UsageError{core::format("'{}' is given twice", port->name)};
     place = file;
   }
   for (const std::string& file : unnamed) *std::ranges::find(files, "") = file;
@@ -116,9 +117,9 @@ Words assign_files(const Words& words, const std::vector<Port>& ports, const cha
 }
 
 std::vector<Tensor> load_inputs(const Words& words, const std::vector<Port>& ports) {
-  require_usage(
-      words.size() == ports.size(),
-      format("expected a .npy file for each of the inputs ({}), got {}", names_of(ports), words.size()));
+  require_usage(words.size() == ports.size(),
+                core::format("expected a .npy file for each of the inputs ({}), got {}", names_of(ports),
+                             words.size()));
   std::vector<Tensor> arrays;
   for (const std::string& file : assign_files(words, ports, "inputs")) arrays.push_back(io::load_npy(file));
   return arrays;
@@ -128,18 +129,18 @@ Words output_files(const Words& words, const std::vector<Port>& ports) {
   Words files = assign_files(words, ports, "outputs");
   if (words.size() == 1 && ports.size() > 1 && files[0] == words[0]) {
     const std::string stem = words[0].substr(0, words[0].size() - (words[0].ends_with(".npy") ? 4 : 0));
-    for (size_t i = 0; i < files.size(); ++i) files[i] = format("{}_{}.npy", stem, i);
+    for (size_t i = 0; i < files.size(); ++i) files[i] = core::format("{}_{}.npy", stem, i);
   }
   for (const std::string& file : files) {
     require_usage(file.empty() || file == "/dev/null" || std::ranges::count(files, file) == 1,
-                  format("two outputs would be written to '{}'", file));
+                  core::format("two outputs would be written to '{}'", file));
   }
   return files;
 }
 
 // A line for each row along the last axis.
 void print_array(const std::string& name, const View& array) {
-  print(format("{}: {} {}\n", name, array.dtype, array.shape));
+  print(core::format("{}: {} {}\n", name, array.dtype, array.shape));
   const int64_t count = array.shape.count(), row = array.shape.empty() ? 1 : array.shape.back();
   visit_dtype(array.dtype, [&]<class T>(T) {
     using Printed = std::conditional_t<std::is_integral_v<T>, T, double>;
@@ -153,13 +154,13 @@ double megabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e6; }
 void print_info(Session& session, int64_t batch_size) {
   const Description& model = session.description();
   const Session::Memory memory = session.memory_for(batch_size);
-  for (const Port& port : model.inputs) print(format("input    {}: {}\n", port.name, port));
-  for (const Port& port : model.outputs) print(format("output   {}: {}\n", port.name, port));
-  print(format("batch    {}\n", model.has_batch_axis() ? "N is " + model.batch_sizes() : "fixed"));
+  for (const Port& port : model.inputs) print(core::format("input    {}: {}\n", port.name, port));
+  for (const Port& port : model.outputs) print(core::format("output   {}: {}\n", port.name, port));
+  print(core::format("batch    {}\n", model.has_batch_axis() ? "N is " + model.batch_sizes() : "fixed"));
   std::printf("memory   %.3f MB of weights, %.3f MB to work in", megabytes(memory.weights),
               megabytes(memory.working));
-  print(model.has_batch_axis() ? format(" at N = {}\n", batch_size) : "\n");
-  print(format("kernels  {}\nthreads  {}\n", active_isa_name(), thread_count()));
+  print(model.has_batch_axis() ? core::format(" at N = {}\n", batch_size) : "\n");
+  print(core::format("kernels  {}\nthreads  {}\n", active_isa_name(), thread_count()));
 }
 
 double milliseconds_since(Clock::time_point start) {
@@ -187,7 +188,7 @@ void bench(Session& session, std::span<const View> inputs, size_t runs, Clock::t
 }
 
 void serve(const char* program, const Request& request) {
-  if (request.help) return print(format(usage, program, program));
+  if (request.help) return print(core::format(usage, program, program));
   const Clock::time_point started = Clock::now();
   Session session(own_program().value_or(program), program);
   const Description& model = session.description();

@@ -104,8 +104,8 @@ std::string describe_cublas() {
     check(cublas().cublasGetProperty(which, &number), "giving its version");
     return number;
   };
-  return format("{}.{}.{}, from {}", part(MAJOR_VERSION), part(MINOR_VERSION), part(PATCH_LEVEL),
-                cublas().library.path());
+  return core::format("{}.{}.{}, from {}", part(MAJOR_VERSION), part(MINOR_VERSION), part(PATCH_LEVEL),
+                      cublas().library.path());
 }
 
 }  // namespace nbla::cuda

@@ -258,8 +258,8 @@ std::shared_ptr<const DnnConvolution> Dnn::prepare(const kernels::Conv& conv, Co
 
 std::string describe_cudnn() {
   const size_t version = cudnn().cudnnGetVersion();
-  return format("{}.{}.{}, from {}", version / 10000, version / 100 % 100, version % 100,
-                cudnn().library.path());
+  return core::format("{}.{}.{}, from {}", version / 10000, version / 100 % 100, version % 100,
+                      cudnn().library.path());
 }
 
 }  // namespace nbla::cuda

@@ -90,8 +90,8 @@ DeviceGroup& join_nccl_group(Gpu& gpu, const std::string& ticket, int position, 
 std::string describe_nccl() {
   int version = 0;
   check(nccl().ncclGetVersion(&version), "giving its version");
-  return format("{}.{}.{}, from {}", version / 10000, version / 100 % 100, version % 100,
-                nccl().library.path());
+  return core::format("{}.{}.{}, from {}", version / 10000, version / 100 % 100, version % 100,
+                      nccl().library.path());
 }
 
 }  // namespace nbla::cuda

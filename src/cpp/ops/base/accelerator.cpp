@@ -30,8 +30,8 @@ OpPtr device_kernel(const OpPtr& op, const Values& inputs, Target target) {
 
 void note_fallback(const Op& op, const Accelerator& device) {
   if (count(placements.on_host, op) > 1) return;
-  log_warning(format("{} has no kernel on {} for this case, so it runs on the CPU.", op.info().class_name,
-                     device.name()));
+  log_warning(core::format("{} has no kernel on {} for this case, so it runs on the CPU.",
+                           op.info().class_name, device.name()));
 }
 
 OpPlacements op_placements() {

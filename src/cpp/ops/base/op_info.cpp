@@ -20,7 +20,7 @@ const OpInfo* lookup(std::string_view class_name) {
 }
 
 void check_choice(const ArgumentInfo& field, const std::string& text) {
-  const bool listed = format(", {}, ", field.choices).find(", " + text + ", ") != std::string::npos;
+  const bool listed = core::format(", {}, ", field.choices).find(", " + text + ", ") != std::string::npos;
   NBLA_REQUIRE(listed && text.find(',') == std::string::npos, "{} must be one of {}, got '{}'", field.name,
                field.choices, text);
 }
