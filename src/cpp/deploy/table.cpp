@@ -39,7 +39,7 @@ class Encoder {
   void put_word(uint64_t word) { bytes_.append(reinterpret_cast<const char*>(&word), sizeof word); }
   void put(double number) { put_word(std::bit_cast<uint64_t>(number)); }
   void put(const std::string& text) {
-    put(std::ssize(text));
+    put(static_cast<int64_t>(text.size()));
     bytes_ += text;
   }
   void put_list(const auto& items) {
