@@ -6,4 +6,6 @@ need_tools test
 
 say "Clang and libc++"
 build_package clang -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_CXX_FLAGS=-stdlib=libc++
-PYTHONPATH=$work/clang/site run_tests python "${kernel_tests[@]}" ops graph planner faults deploy/test_{save,format}.py
+# GCC's unwinder comes first, or libraries such as Matplotlib's would mix it with LLVM's and crash.
+LD_PRELOAD=libgcc_s.so.1 PYTHONPATH=$work/clang/site \
+  run_tests python "${kernel_tests[@]}" ops graph planner faults deploy/test_{save,format}.py

@@ -22,7 +22,9 @@ if(NBLA_SANITIZE)
   # Cython calls a subclass's methods through pointers of the base class's type.
   set_property(SOURCE ${PROJECT_BINARY_DIR}/_core.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=function)
 endif()
-set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden BUILD_WITH_INSTALL_RPATH ON
+# Its symbols are not hidden. libc++ compares types by address, so with private copies of the core's types,
+# `catch` and `dynamic_cast` would not know them.
+set_target_properties(_core PROPERTIES BUILD_WITH_INSTALL_RPATH ON
                       INSTALL_RPATH ${origin})
 
 install(TARGETS _core LIBRARY DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
