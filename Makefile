@@ -92,7 +92,7 @@ format: $(call needs,lint)
 	@"$(BIN)/clang-format" -i $(CPP_SOURCES)
 
 clean:
-	rm -rf $(BUILD) build-*/ dist nbla/*.so nbla/*.dylib nbla/function_bases.py nbla/_*_factories.py
+	rm -rf $(BUILD) build-*/ dist nbla/*.so nbla/*.dylib nbla/functions/bases.py nbla/*/_factories.py
 	rm -rf nbla/bin nbla/cmake nbla/include
 
 # Ninja reruns CMake when its inputs change, so this is needed only once, or for new CMAKE_ARGS.

@@ -12,12 +12,7 @@ from types import ModuleType
 INDEX = Path(__file__).parents[1] / "docs" / "api.md"
 
 # These have no __all__, and take their names from generated modules with `import *`.
-GATHERING = ("nbla.function", "nbla.functions", "nbla.solvers")
-
-
-def listed_modules() -> list[ModuleType]:
-    names = re.findall(r"^\| `(nbla[\w.]*)` \|", INDEX.read_text("utf-8"), re.MULTILINE)
-    return [importlib.import_module(name) for name in names]
+GATHERING = ("nbla.graph.function", "nbla.functions", "nbla.solvers")
 
 
 def public_names(module: ModuleType) -> list[str]:
@@ -31,13 +26,20 @@ def public_names(module: ModuleType) -> list[str]:
     return [name for name in members if homes[name] == module.__name__]
 
 
+def as_listed(name: str) -> ModuleType:
+    """The public part of a module, under the name by which programs import it."""
+    home = importlib.import_module(name)
+    members = {member: getattr(home, member) for member in sorted(public_names(home), key=str.lower)}
+    module = ModuleType(name, home.__doc__)
+    vars(module).update(members, __all__=list(members))
+    return module
+
+
 def write(folder: Path) -> None:
     from pdoc import doc, render
 
-    modules = listed_modules()
-    for module in modules:
-        vars(module)["__all__"] = sorted(public_names(module), key=str.lower)
-    pages = {module.__name__: doc.Module(module) for module in modules}
+    names = re.findall(r"^\| `(nbla[\w.]*)` \|", INDEX.read_text("utf-8"), re.MULTILINE)
+    pages = {name: doc.Module(as_listed(name)) for name in names}
     render.configure(docformat="google", show_source=False)
     files = {f"{name.replace('.', '/')}.html": render.html_module(pages[name], pages) for name in pages}
     files |= {"index.html": render.html_index(pages), "search.js": render.search_index(pages)}

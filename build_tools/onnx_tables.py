@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from nbla._network.functions import portable_ops
+from nbla.networks.functions import portable_ops
 from nbla.onnx._export.support import exported_functions
 from nbla.onnx._export.translator import CONVERTERS
 from nbla.onnx._import.registry import supported_ops

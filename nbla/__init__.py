@@ -2,18 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nbla import (
-    _nd_array,
-    _variable,
-    function,
-    functions,
-    initializer,
-    parameter,
-    random,
-    solver,
-    solvers,
-    utils,
-)
+from nbla import _wiring, functions, solvers
 from nbla._core import (
     Context,
     NdArray,
@@ -22,22 +11,14 @@ from nbla._core import (
     get_num_threads,
     set_num_threads,
 )
-from nbla._distributed.launcher import report_early_failure as _report_early_failure
-from nbla._explain import explain
-from nbla._lazy import on_demand as _on_demand
-from nbla._network.tracing import ProtoVariable
-from nbla.auto_forward import auto_forward, get_auto_forward, set_auto_forward
-from nbla.callback import (
-    set_function_post_hook,
-    set_function_pre_hook,
-    set_solver_post_hook,
-    set_solver_pre_hook,
-    unset_function_post_hook,
-    unset_function_pre_hook,
-    unset_solver_post_hook,
-    unset_solver_pre_hook,
-)
-from nbla.context import (
+from nbla.base.logger import logger
+from nbla.base.version import API_VERSION as __version__
+from nbla.compat import importer as _importer
+from nbla.distributed.launcher import report_early_failure as _report_early_failure
+from nbla.functions.gradients import grad
+from nbla.graph import function, random
+from nbla.graph.auto_forward import auto_forward, get_auto_forward, set_auto_forward
+from nbla.graph.context import (
     add_available_context,
     array_classes,
     available_contexts,
@@ -47,11 +28,32 @@ from nbla.context import (
     reset_array_preference,
     set_default_context,
 )
-from nbla.core.module import Module
-from nbla.core.sequential import Sequential
-from nbla.grad import grad
-from nbla.logger import logger
-from nbla.parameter import (
+from nbla.graph.explain import explain
+from nbla.graph.hooks import (
+    set_function_post_hook,
+    set_function_pre_hook,
+    set_solver_post_hook,
+    set_solver_pre_hook,
+    unset_function_post_hook,
+    unset_function_pre_hook,
+    unset_solver_post_hook,
+    unset_solver_pre_hook,
+)
+from nbla.graph.planning import (
+    disable_passes,
+    get_memory_budget,
+    get_plan_mode,
+    set_memory_budget,
+    set_plan_mode,
+)
+from nbla.graph.random import seed
+from nbla.graph.recompute import recompute, recompute_fn, set_global_recompute
+from nbla.modules.module import Module
+from nbla.modules.sequential import Sequential
+from nbla.modules.tracing import ProtoVariable
+from nbla.parameters import initializers as initializer
+from nbla.parameters import registry as parameter
+from nbla.parameters.registry import (
     clear_parameters,
     get_current_parameter_scope,
     get_parameters,
@@ -60,22 +62,19 @@ from nbla.parameter import (
     parameter_scope,
     save_parameters,
 )
-from nbla.planning import disable_passes, get_memory_budget, get_plan_mode, set_memory_budget, set_plan_mode
-from nbla.random import seed
-from nbla.recompute import recompute, recompute_fn, set_global_recompute
 
 if TYPE_CHECKING:
-    from nbla.core import graph_def as graph_def
+    from nbla import _core as _nd_array
+    from nbla import _core as _variable
+    from nbla import solvers as solver
+    from nbla.compat import utils
+    from nbla.loading import graph_def as graph_def
 else:
-    # These are slow to import, or need an extra.
-    __getattr__ = _on_demand(
-        __name__, "backward_function", "communicator", "config", "core.graph_def", "onnx"
-    )
+    __getattr__ = _importer.on_demand(__name__)
 
+_wiring.connect()
+_importer.install()
 _report_early_failure()
-
-__version__ = "1.39.0"
-"""The level of nnabla's API, which programs compare. The package's own version is in its metadata."""
 
 __all__ = [
     "Context",

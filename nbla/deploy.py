@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbla import _core
 from nbla._core import Variable
-from nbla._files import Target, reading
-from nbla._files.compiled import write_compiled
-from nbla.auto_forward import auto_forward
+from nbla.formats import Target, reading
+from nbla.formats.compiled import write_compiled
+from nbla.graph.auto_forward import auto_forward
 
 __all__ = ["BatchSizeError", "Model", "Port", "load", "save"]
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from nbla.compat.aliases import ROOTS
+
 ROOT = Path(__file__).parents[1]
 
 # Lowest first. Each layer may include itself and those before it.
@@ -29,11 +31,33 @@ CPP_LAYERS = [
     ["src/cpp/cuda/"],
 ]
 
-# nnabla's API decides what is in these, so each of their modules is a part of its own.
-MIXED_PACKAGES = ("core", "experimental", "utils")
-
-# Whatever reads an .nnp also takes an .onnx, for which the reader calls the importer.
-UPWARD_IMPORTS = {("_files", "onnx")}
+# Lowest first. Each package or module of nbla may import itself and those before it.
+PYTHON_LAYERS = [
+    "_core",
+    "base",
+    "graph",
+    "devices",
+    "functions",
+    "formats",
+    "parameters",
+    "layers",
+    "modules",
+    "solvers",
+    "networks",
+    "deploy",
+    "onnx",
+    "loading",
+    "converters",
+    "data",
+    "monitors",
+    "distributed",
+    "training",
+    "cli",
+    "compat",
+    "_wiring",
+    "",
+    "__main__",
+]
 
 
 def layer_of(path):
@@ -63,33 +87,61 @@ def test_cpp_includes_only_lower_layers():
     assert not [f"{a} includes {b}" for a, b in includes if layer_of(b) > layer_of(a)]
 
 
-def part_of(module):
-    """``nbla._files.h5`` is in ``_files``, and ``nbla.utils.save`` in ``utils.save``."""
-    names = module.split(".")[1:]
-    return ".".join(names[: 2 if names and names[0] in MIXED_PACKAGES else 1])
+def module_name(source):
+    return ".".join(source.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {module_name(source): source for source in (ROOT / "nbla").rglob("*.py")}
 
 
 def imported_by(source):
-    """Imports inside functions count too."""
+    """The modules of nbla. Imports inside functions, and those for the type checker, count too."""
     for node in ast.walk(ast.parse(source.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, f"{source} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            for alias in node.names:
+                whole = f"{node.module}.{alias.name}"
+                yield whole if whole in MODULES or whole == "nbla._core" else node.module
 
 
-def test_python_imports_form_no_cycle():
-    imports = set()
-    for source in (ROOT / "nbla").rglob("*.py"):
-        part = part_of(".".join(source.relative_to(ROOT).with_suffix("").parts))
-        imports |= {(part, part_of(name)) for name in imported_by(source) if name.startswith("nbla.")}
-    assert imports > UPWARD_IMPORTS
+@pytest.fixture(scope="module")
+def imports():
+    pairs = {(name, used) for name, source in MODULES.items() for used in imported_by(source)}
+    return {(name, used) for name, used in pairs if used.partition(".")[0] in ROOTS}
+
+
+def test_python_imports_name_real_modules_and_never_a_second_name(imports):
+    assert len(imports) > 500
+    assert not {used for _, used in imports} - {*MODULES, "nbla._core"}
+
+
+def test_python_imports_only_lower_layers(imports):
+    def layer(module):
+        return PYTHON_LAYERS.index([*module.split("."), ""][1])
+
+    assert not [f"{user} imports {used}" for user, used in imports if layer(used) > layer(user)]
+
+
+def test_python_modules_form_no_circle(imports):
     order = graphlib.TopologicalSorter()
-    for user, used in imports - UPWARD_IMPORTS:
-        if user != used:
-            order.add(used, user)
+    for user, used in imports:
+        order.add(used, user)
     try:
         order.prepare()
     except graphlib.CycleError as error:
         pytest.fail(" imports ".join(error.args[1]))
+
+
+def test_the_bindings_import_nothing_of_the_package():
+    sources = list((ROOT / "python/bindings").glob("*.p*"))
+    assert sources
+    pattern = r"import_module|__import__|^\s*(?:import|from) (?:nbla|nnabla)\b"
+    assert not [s.name for s in sources if re.search(pattern, s.read_text("utf-8"), re.MULTILINE)]
+
+
+def test_the_architecture_page_lists_the_python_layers_in_order():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    listed = re.findall(r"^\| `nbla/(\w+)[/.]", page, re.MULTILINE)
+    assert listed == [layer for layer in PYTHON_LAYERS if layer[:1].isalpha()]

@@ -150,7 +150,7 @@ def make(name):
 
 
 def test_every_solver_has_a_case():
-    assert {name.split("-")[0] for name in CASES} == set(nn._solver_factories.__all__)
+    assert {name.split("-")[0] for name in CASES} == set(nn.solvers._factories.__all__)
 
 
 @pytest.mark.parametrize("name", CASES)

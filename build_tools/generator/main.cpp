@@ -32,9 +32,9 @@ void generate(const fs::path& folder, const std::vector<generator::Family>& fami
   write(folder / "schema/defaults.hpp", defaults_header(families));
   write(folder / "formula_list.hpp", list_header(families, "formula", "NBLA_FOR_EACH_FORMULA"));
   write(folder / "solver_list.hpp", list_header(families, "solver", "NBLA_FOR_EACH_SOLVER"));
-  write(folder / "function_bases.py", python_functions(families));
-  write(folder / "_function_factories.py", python_function_factories(families));
-  write(folder / "_solver_factories.py", python_solver_factories(families));
+  write(folder / "python/functions/bases.py", python_functions(families));
+  write(folder / "python/graph/_factories.py", python_function_factories(families));
+  write(folder / "python/solvers/_factories.py", python_solver_factories(families));
 }
 
 }  // namespace

@@ -140,7 +140,7 @@ std::string python_functions(const std::vector<Family>& families) {
   const char* const imports = R"(from typing import Any, NoReturn as Never
 
 from nbla._core import OpType
-from nbla._types import Outputs, Tensor)";
+from nbla.graph.types import Outputs, Tensor)";
   return module(families, false, imports, &Entry::function_name, function);
 }
 
@@ -150,7 +150,7 @@ std::string python_function_factories(const std::vector<Family>& families) {
 }
 
 std::string python_solver_factories(const std::vector<Family>& families) {
-  return module(families, true, "\nfrom nbla._solver import Solver", &Entry::class_name, factory);
+  return module(families, true, "\nfrom nbla.solvers.base import Solver", &Entry::class_name, factory);
 }
 
 }  // namespace generator

@@ -26,7 +26,7 @@ std::string definitions_source(const Family& family);
 // The generated part of the C++ API, by path.
 std::map<std::string, std::string> api_headers(const std::vector<Family>& families);
 
-// nbla/function_bases.py, nbla/_function_factories.py and nbla/_solver_factories.py.
+// nbla/functions/bases.py, nbla/graph/_factories.py and nbla/solvers/_factories.py.
 std::string python_functions(const std::vector<Family>& families);
 std::string python_function_factories(const std::vector<Family>& families);
 std::string python_solver_factories(const std::vector<Family>& families);

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla._files import FormatError, reading
-from nbla._files.table import decodings
+from nbla.formats import FormatError, reading
+from nbla.formats.table import decodings
 
 Boxes = NDArray[np.float64]
 

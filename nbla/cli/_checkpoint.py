@@ -13,9 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nbla._files import FormatError
-from nbla._files.model import Model, read_model, write_model
 from nbla.cli._output import write_text
+from nbla.formats import FormatError
+from nbla.formats.model import Model
+from nbla.formats.model_files import read_model, write_model
 
 _MEMBER = "training_state.json"
 _NAME = re.compile(r"results_current_(\d+)\.nnp")

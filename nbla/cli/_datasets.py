@@ -8,14 +8,14 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from nbla._files import Message
-from nbla._network.sections import named
 from nbla.cli import _ranks
 from nbla.cli._graphs import Batch
-from nbla.utils._cache import INDEX
-from nbla.utils.data_iterator import DataIterator, data_iterator
-from nbla.utils.data_source import Rng
-from nbla.utils.data_source_implements import CacheDataSource, CsvDataSource
+from nbla.data.cache import INDEX
+from nbla.data.datasets import CacheDataSource, CsvDataSource
+from nbla.data.iterator import DataIterator, data_iterator
+from nbla.data.source import Rng
+from nbla.formats import Message
+from nbla.networks.sections import named
 
 
 def open_source(uri: str, normalize: bool, rng: Rng = None) -> CacheDataSource | CsvDataSource:

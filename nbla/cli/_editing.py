@@ -6,13 +6,13 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from nbla._files import Message
-from nbla._files.model import Model, read_model
-from nbla._network.draft import Draft
-from nbla._network.sections import named
 from nbla.cli import _options
 from nbla.cli._graphs import behind, expand_loops
-from nbla.utils import load
+from nbla.formats import Message, find
+from nbla.formats.model import Model
+from nbla.loading.files import read_any_model
+from nbla.networks.draft import Draft
+from nbla.networks.sections import named
 
 _TENSORFLOW = "nbla does not convert TensorFlow models; nnabla 1.39 can, and it opens the .nnp files of nbla"
 _EXPORT = "nbla does not export {}; nnabla 1.39 can convert the .nnp files that nbla writes"
@@ -47,7 +47,7 @@ def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None
     if not any(is_onnx(path, args.import_format) for path in paths):
         if args.size:
             raise ValueError("--size applies only when an ONNX model is read")
-        return read_model(paths)
+        return read_any_model(paths)
     if len(paths) > 1:
         raise ValueError("an ONNX model cannot be merged with other files; convert it to .nnp first")
     from nbla.onnx import _conversion
@@ -96,7 +96,7 @@ def for_executors(model: Model, executors: Sequence[Message]) -> Model:
         ends = [entry for user in users for entry in (*user.output_variable, *user.loss_variable)]
         fed = [{entry.variable_name for entry in user.data_variable} for user in users]
         values, given = Draft(network).values, set.intersection(*fed)
-        needed = behind((load.find(values, entry.variable_name, "variable") for entry in ends), given)
+        needed = behind((find(values, entry.variable_name, "variable") for entry in ends), given)
         computed = needed.keys() - given
         retain(network.function, [f for f in network.function if not computed.isdisjoint(f.output)])
         used = {*needed, *(name for function in network.function for name in function.output)}

@@ -13,23 +13,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 import nbla.functions as F
-from nbla import random
 from nbla._core import Variable
-from nbla._files import FormatError, Message
-from nbla._files.model import Model, read_model
-from nbla._files.parameters import StoredParameter
-from nbla._network import BUFFER, PARAMETER
-from nbla._network.draft import Draft, Node, Value, blaming
-from nbla._network.functions import Arguments
-from nbla._network.parameters import provide
-from nbla._network.repeats import unroll
-from nbla._network.sections import named
-from nbla.auto_forward import auto_forward
-from nbla.context import context_scope
-from nbla.ext_utils import get_extension_context
-from nbla.logger import logger
-from nbla.parameter import get_current_parameter_scope, get_parameters, parameter_scope, set_parameter
-from nbla.utils import load
+from nbla.base.logger import logger
+from nbla.devices.choice import get_extension_context
+from nbla.formats import FormatError, Message, find
+from nbla.formats.model import Model
+from nbla.formats.stored import StoredParameter
+from nbla.graph import random
+from nbla.graph.auto_forward import auto_forward
+from nbla.graph.context import context_scope
+from nbla.loading.files import read_any_model
+from nbla.networks import BUFFER, PARAMETER
+from nbla.networks.draft import Draft, Node, Value, blaming
+from nbla.networks.functions import Arguments
+from nbla.networks.parameters import provide
+from nbla.networks.repeats import unroll
+from nbla.networks.sections import named
+from nbla.parameters.registry import (
+    get_current_parameter_scope,
+    get_parameters,
+    parameter_scope,
+    set_parameter,
+)
+from nbla.training import project
 
 Batch: TypeAlias = Mapping[str, NDArray[Any]]
 """Values by the name of their column."""
@@ -61,12 +67,12 @@ def expand_loops(proto: Message) -> None:
 
 def read_config(config: str, param: str | None, section: str) -> Model:
     """A model without loops that has at least one entry in ``section``."""
-    model = read_model([config])
+    model = read_any_model([config])
     expand_loops(model.proto)
     if not getattr(model.proto, section):
         raise ValueError(f"'{config}' has no {section}")
     if param is not None:
-        extra = read_model([param])
+        extra = read_any_model([param])
         declared = {v.name for n in model.proto.network for v in n.variable if v.type == PARAMETER}
         if declared.isdisjoint(extra.parameters):
             raise ValueError(f"'{param}' holds none of the parameters of '{config}'")
@@ -80,7 +86,7 @@ def activated(model: Model, seed: int = SEED, device: str | None = None) -> Iter
     """Enter the model's context and a registry of its parameters; those without values are initialised."""
     name, _, device_id = (device or "").partition(":")
     context = (
-        get_extension_context(name, device_id=device_id or "0") if name else load.make_context(model, None)
+        get_extension_context(name, device_id=device_id or "0") if name else project.make_context(model, None)
     )
     random.seed(seed)
     np.random.seed(seed)
@@ -152,20 +158,20 @@ class Graph:
             for value in self.draft.values.values():
                 value.need_grad = value.name in trained
             self.variables = self.draft.build(get_parameters(grad_only=False), self.batch_size, self._reseed)
-            self.outputs = [load.find(self.variables, v.name, "computed variable") for v in wanted]
+            self.outputs = [find(self.variables, v.name, "computed variable") for v in wanted]
             self.inputs = [
                 (entry.data_name or entry.variable_name, self.variables[entry.variable_name])
                 for entry in section.data_variable
                 if entry.variable_name in self.needed
             ]
             self._generators = [
-                (load.make_generator(entry), self.variables[entry.variable_name])
+                (project.make_generator(entry), self.variables[entry.variable_name])
                 for entry in section.generator_variable
                 if entry.variable_name in self.needed
             ]
 
     def _values(self, entries: Iterable[Message]) -> list[Value]:
-        return [load.find(self.draft.values, entry.variable_name, "variable") for entry in entries]
+        return [find(self.draft.values, entry.variable_name, "variable") for entry in entries]
 
     def _check_sources(self, given: Collection[Value]) -> None:
         for name, value in self.needed.items():

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from nbla._files import FormatError, Message
-from nbla._files.model import Model
-from nbla._network.draft import blaming
 from nbla.cli import _ranks
 from nbla.cli._datasets import Datasets
 from nbla.cli._graphs import Batch, Graph, sum_of_means
-from nbla.parameter import get_parameters
-from nbla.utils import load
+from nbla.formats import FormatError, Message, find
+from nbla.formats.model import Model
+from nbla.networks.draft import blaming
+from nbla.parameters.registry import get_parameters
+from nbla.training import project
 
 
 class Optimizer:
@@ -25,16 +25,16 @@ class Optimizer:
             parameters = get_parameters(grad_only=False)
             # As in nnabla, a multiplier only switches training on or off.
             self._trained = {
-                entry.variable_name: load.find(parameters, entry.variable_name, "parameter")
+                entry.variable_name: find(parameters, entry.variable_name, "parameter")
                 for entry in section.parameter_variable
                 if entry.learning_rate_multiplier > 0
             }
             if not self._trained:
                 raise FormatError("it has no parameter_variable with a learning_rate_multiplier above 0")
-            self.solver = load.make_solver(section.solver)
+            self.solver = project.make_solver(section.solver)
             self.solver.set_parameters(self._trained)
             self.solver.zero_grad()
-            self._scheduler = load.make_scheduler(section.solver, self.solver.learning_rate())
+            self._scheduler = project.make_scheduler(section.solver, self.solver.learning_rate())
             states = model.states.get(self.name, {})
             self.solver.set_stored_states({name: states[name] for name in states if name in self._trained})
         self._averaging = _ranks.averaging(self._trained.values())

@@ -11,8 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from nbla._core import NdArray, Variable
-from nbla._distributed.launcher import is_launched
-from nbla.utils.communicator_util import create_communicator, current_communicator
+from nbla.distributed.launcher import is_launched
+from nbla.distributed.shared import create_communicator, current_communicator
 
 _T = TypeVar("_T")
 

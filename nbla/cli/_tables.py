@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nbla._files.table import Table, is_comment
 from nbla.cli._output import inert_path
-from nbla.utils.data_source_loader import is_loadable
+from nbla.data.file_loaders import is_loadable
+from nbla.formats.table import Table, is_comment
 
 
 def clean_rows(table: Table, rename: Callable[[str], str]) -> list[list[str]]:

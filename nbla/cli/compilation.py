@@ -12,17 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nbla import deploy
 from nbla._core import Variable
-from nbla._files import Message
-from nbla._files.compiled import write_compiled
-from nbla._files.model import Model
-from nbla._network.batch import free_batch_size
-from nbla._network.draft import Draft
-from nbla._network.sections import generated, named
+from nbla.base.logger import logger
 from nbla.cli import _options
 from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
-from nbla.logger import logger
-from nbla.utils import load, nnabla_pb2
+from nbla.formats import Message, find, messages
+from nbla.formats.compiled import write_compiled
+from nbla.formats.model import Model
+from nbla.networks.batch import free_batch_size
+from nbla.networks.draft import Draft
+from nbla.networks.sections import generated, named
 
 if TYPE_CHECKING:
     from nbla.onnx import Signature
@@ -92,7 +91,7 @@ def _executor(model: Model, args: argparse.Namespace) -> Message:
         return _chosen(model.proto.executor, args.executor, "executor")
     network = _chosen(model.proto.network, args.network, "network")
     draft = Draft(network)
-    return nnabla_pb2.Executor(
+    return messages.Executor(
         name=network.name,
         network_name=network.name,
         data_variable=[{"variable_name": value.name} for value in draft.inputs()],
@@ -136,9 +135,9 @@ def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> 
     sizes, shapes = dict(args.size or ()), dict(args.shape)
     symbols = {size: None for x in inputs.values() for size in x.shape or () if isinstance(size, str)}
     for name in sizes:
-        load.find(symbols, name, "symbolic size")
+        find(symbols, name, "symbolic size")
     for name in shapes:
-        load.find(inputs, name, "input")
+        find(inputs, name, "input")
     open_sizes = set()
     for name in [name for name in inputs if name not in shapes]:
         declared = inputs[name].shape

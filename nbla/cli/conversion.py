@@ -7,12 +7,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nbla._files import Message
-from nbla._files.model import Model, write_model
-from nbla._files.parameters import ARRAY_FORMATS
-from nbla._files.protobuf import MAX_MESSAGE_BYTES
-from nbla._network import PARAMETER
-from nbla._network.draft import Draft
 from nbla.cli import _options
 from nbla.cli._editing import (
     FORMATS,
@@ -24,6 +18,13 @@ from nbla.cli._editing import (
     refuse_foreign,
 )
 from nbla.cli.inspection import read_function_list, used_functions
+from nbla.formats import Message
+from nbla.formats.model import Model
+from nbla.formats.model_files import write_model
+from nbla.formats.protobuf import MAX_MESSAGE_BYTES
+from nbla.formats.suffixes import ARRAY_SUFFIXES
+from nbla.networks import PARAMETER
+from nbla.networks.draft import Draft
 
 _FOREIGN_FLAGS = {
     "TF_PB": [
@@ -154,7 +155,7 @@ def convert(args: argparse.Namespace) -> None:
         Draft(network)
     if args.nnp_exclude_parameter:
         model.parameters, model.states = {}, {}
-    if path.suffix.lower() in ARRAY_FORMATS and not model.parameters:
+    if path.suffix.lower() in ARRAY_SUFFIXES and not model.parameters:
         raise ValueError(f"a {path.suffix} file holds only parameters, and the model has none")
     for name, part in (_split(model, args.split, path) if args.split else {path: model}).items():
         _write(name, part, args)

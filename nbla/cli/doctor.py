@@ -5,10 +5,9 @@ import platform
 
 import numpy as np
 
-import nbla
 from nbla import _core
 from nbla.cli import inspection
-from nbla.ext import cuda
+from nbla.devices import cuda
 
 
 def doctor_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +20,7 @@ def doctor(args: argparse.Namespace) -> None:
     system = f"{platform.system()} {platform.machine()}"
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {system}")
     print(f"Instruction set: {_core.active_isa()} (of {', '.join(_core.supported_isas())})")
-    print(f"Threads: {nbla.get_num_threads()} (usable cores: {_core.usable_cores()})")
+    print(f"Threads: {_core.get_num_threads()} (usable cores: {_core.usable_cores()})")
     print(*_core.gpu_report(), sep="\n", flush=True)
     for device in cuda.get_devices():
         cuda.synchronize(device)

@@ -13,8 +13,8 @@ from PIL import Image, ImageOps
 
 from nbla.cli import _boxes, _options
 from nbla.cli._output import made_folder, progress, write_csv
-from nbla.utils.data_source_loader import is_loadable, load, load_image
-from nbla.utils.image_utils import imread
+from nbla.data.file_loaders import is_loadable, load, load_image
+from nbla.data.images import imread
 
 _SHUFFLE_SEED = 313
 _MAX_PIXELS = 2**26

@@ -10,15 +10,17 @@ from importlib import metadata
 from itertools import islice
 from pathlib import Path
 
-import nbla
-from nbla import _core, function_bases
-from nbla._files import Message
-from nbla._files.model import Model, read_model
-from nbla._network.functions import portable_ops
-from nbla._network.sections import named
+from nbla import _core
+from nbla.base.version import API_VERSION
 from nbla.cli import _options
 from nbla.cli._editing import REFUSALS, add_import_arguments, import_model, refuse_foreign
 from nbla.cli._output import write_text
+from nbla.formats import Message
+from nbla.formats.model import Model
+from nbla.functions import bases
+from nbla.loading.files import read_any_model
+from nbla.networks.functions import portable_ops
+from nbla.networks.sections import named
 
 _ROLES = {
     "data_variable": "(In) Data",
@@ -129,13 +131,13 @@ def function_info(args: argparse.Namespace) -> None:
         if args.query not in ops:
             raise ValueError(f"there is no function '{args.query}'; function_info alone lists them")
         name = ops[args.query].function_name
-        print(f"{args.query}: {name}{inspect.signature(getattr(function_bases, name))}")
+        print(f"{args.query}: {name}{inspect.signature(getattr(bases, name))}")
         return
     if args.output and Path(args.output).suffix.lower() in (".yaml", ".yml"):
         raise NotImplementedError("the YAML list is for NNB, which nbla does not export; write a .txt")
     refuse_foreign(args.files)
     names = (
-        set[str]().union(*(used_functions(read_model([path])) for path in args.files))
+        set[str]().union(*(used_functions(read_any_model([path])) for path in args.files))
         if args.files
         else set(ops)
     )
@@ -163,4 +165,4 @@ def version(args: argparse.Namespace) -> None:
         build = f"nbla {metadata.version('nbla')}"
     except metadata.PackageNotFoundError:
         build = "nbla from its source folder"
-    print(f"Version:{nbla.__version__}, Build:{build}, kernels for {_core.active_isa()}")
+    print(f"Version:{API_VERSION}, Build:{build}, kernels for {_core.active_isa()}")

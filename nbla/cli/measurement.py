@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla._core import Function, set_function_seed, synchronize_gpu
-from nbla._files.model import Model
 from nbla.cli import _options
 from nbla.cli._datasets import Datasets, next_batch
 from nbla.cli._graphs import SEED, Batch, activated, current_parameters, read_config
 from nbla.cli._optimizer import Optimizer
 from nbla.cli._output import made_folder, write_csv
+from nbla.formats.model import Model
 
 _WARM_UP_STEPS = 3
 _MAX_STEPS = 100

@@ -7,15 +7,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from nbla._files import Message
-from nbla._files.model import Model, write_model
-from nbla._files.parameters import StoredParameter
-from nbla._folding import normalization_as_line
-from nbla._network import PARAMETER
-from nbla._network.draft import Draft, Node
-from nbla._network.functions import Arguments
 from nbla.cli._editing import for_executors, refuse_foreign, retain
 from nbla.cli._graphs import read_config
+from nbla.formats import Message
+from nbla.formats.model import Model
+from nbla.formats.model_files import write_model
+from nbla.formats.stored import StoredParameter
+from nbla.networks import PARAMETER
+from nbla.networks.draft import Draft, Node
+from nbla.networks.folding import normalization_as_line
+from nbla.networks.functions import Arguments
 
 
 def _output_channels(layer: Node, model: Model) -> tuple[int, int] | None:

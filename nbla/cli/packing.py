@@ -8,14 +8,14 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from nbla._files import atomic_write
 from nbla.cli import _options
 from nbla.cli._output import made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
-from nbla.utils._cache import INDEX, INFO
-from nbla.utils.data_source import write_source
-from nbla.utils.data_source_implements import CacheDataSource, CsvDataSource
-from nbla.utils.data_source_loader import FileReader
+from nbla.data.cache import INDEX, INFO
+from nbla.data.datasets import CacheDataSource, CsvDataSource
+from nbla.data.file_loaders import FileReader
+from nbla.data.source import write_source
+from nbla.formats import atomic_write
 
 ORIGINAL = "original.csv"
 """In a cache folder, the rows that it was made from."""

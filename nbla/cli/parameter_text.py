@@ -10,11 +10,12 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from nbla._files import FormatError, reading
-from nbla._files.parameters import StoredParameter, read_parameters, write_parameters
-from nbla._files.table import decodings
 from nbla.cli import _options
 from nbla.cli._output import made_folder, write_text
+from nbla.formats import FormatError, reading
+from nbla.formats.parameters import read_parameters, write_parameters
+from nbla.formats.stored import StoredParameter
+from nbla.formats.table import decodings
 
 
 def _file_name(name: str) -> str:

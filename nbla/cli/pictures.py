@@ -9,14 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import nbla.functions as F
-from nbla import monitor
-from nbla._extras import import_extra
-from nbla._files import atomic_write
-from nbla._network.draft import Draft, blaming
-from nbla._network.sections import named
+from nbla.base.extras import import_extra
 from nbla.cli._graphs import activated, read_config
 from nbla.cli._output import made_folder
-from nbla.parameter import get_parameters
+from nbla.formats import atomic_write
+from nbla.monitors import records
+from nbla.networks.draft import Draft, blaming
+from nbla.networks.sections import named
+from nbla.parameters.registry import get_parameters
 
 
 def plot_series_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,11 +66,11 @@ def _plot(args: argparse.Namespace, draw: Callable[[str], None]) -> None:
 
 
 def plot_series(args: argparse.Namespace) -> None:
-    _plot(args, monitor.plot_series)
+    _plot(args, records.plot_series)
 
 
 def plot_timer(args: argparse.Namespace) -> None:
-    _plot(args, lambda path: monitor.plot_time_elapsed(path, args.elapsed, args.time_unit))
+    _plot(args, lambda path: records.plot_time_elapsed(path, args.elapsed, args.time_unit))
 
 
 def draw_graph_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +87,7 @@ def draw_graph_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def draw_graph(args: argparse.Namespace) -> None:
-    from nbla.experimental.viewers import SimpleGraph
+    from nbla.monitors.viewers import SimpleGraph
 
     model = read_config(args.input, None, "network")
     chosen = [named(model.proto.network, name, "network") for name in args.network or ()]

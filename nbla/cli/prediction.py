@@ -13,19 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla._core import forward_all
-from nbla._files import Message, atomic_write, reading
-from nbla._files.model import Model
-from nbla._files.table import decodings, read_matrix
+from nbla.base.logger import logger
 from nbla.cli import _options
 from nbla.cli._datasets import open_source
 from nbla.cli._graphs import Batch, Graph, activated, read_config
 from nbla.cli._output import made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
 from nbla.cli.packing import ORDER, ORIGINAL
-from nbla.logger import logger
-from nbla.utils.data_source import DataSource, read_at, stack
-from nbla.utils.data_source_implements import CsvDataSource
-from nbla.utils.data_source_loader import FileReader
+from nbla.data.datasets import CsvDataSource
+from nbla.data.file_loaders import FileReader
+from nbla.data.source import DataSource, read_at, stack
+from nbla.formats import Message, atomic_write, reading
+from nbla.formats.model import Model
+from nbla.formats.table import decodings, read_matrix
 
 _FILES_PER_FOLDER = 1000
 _SUMMARIES: dict[str, Any] = {
@@ -93,7 +93,7 @@ class _Column:
             paths = [folder / f"{number}.csv"]
             paths[0].write_text("".join(",".join(map(str, line)) + "\n" for line in values))
         else:
-            from nbla.utils.image_utils import imsave
+            from nbla.data.images import imsave
 
             pixels = np.nan_to_num(values * np.float32(self.scale)).clip(0, 255).round().astype(np.uint8)
             pictures = {f"{channel}_{number}": plane[None] for channel, plane in enumerate(pixels)}

@@ -12,18 +12,19 @@ from typing import TypeAlias
 import numpy as np
 
 from nbla import _core
-from nbla._files import Message
-from nbla._files.model import Model, write_model
-from nbla._files.parameters import StoredParameter
-from nbla._files.states import StoredStates
 from nbla.cli import _checkpoint, _options, _ranks
 from nbla.cli._checkpoint import RunState
 from nbla.cli._datasets import Datasets, next_batch
 from nbla.cli._graphs import SEED, Batch, Graph, activated, current_parameters, read_config, sum_of_means
 from nbla.cli._optimizer import Optimizer
 from nbla.cli._output import made_folder, progress, say
-from nbla.parameter import get_parameters
-from nbla.utils.data_iterator import DataIterator
+from nbla.data.iterator import DataIterator
+from nbla.formats import Message
+from nbla.formats.model import Model
+from nbla.formats.model_files import write_model
+from nbla.formats.states import StoredStates
+from nbla.formats.stored import StoredParameter
+from nbla.parameters.registry import get_parameters
 
 # As in nnabla: monitors run after each of the first epochs and then at intervals, and one of them by its
 # name decides which weights are the best.

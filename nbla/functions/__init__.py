@@ -1,7 +1,6 @@
 """Every function. Most are generated from the op schema; the modules here add to those or replace them."""
 
 # ruff: noqa: F403
-from nbla.function_bases import *
 from nbla.functions._attention import *
 from nbla.functions._fourier import *
 from nbla.functions._image import *
@@ -10,3 +9,4 @@ from nbla.functions._normalization import *
 from nbla.functions._quantization import *
 from nbla.functions._reduction import *
 from nbla.functions._shape import *
+from nbla.functions.bases import *

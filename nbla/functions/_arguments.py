@@ -1,4 +1,4 @@
-from nbla._types import Tensor
+from nbla.graph.types import Tensor
 
 
 def require_tensors(function: str, **inputs: object) -> None:

@@ -1,8 +1,8 @@
 from typing import Any
 
-from nbla import function_bases as bases
-from nbla._types import Tensor
+from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
+from nbla.graph.types import Tensor
 
 __all__ = ["multi_head_attention"]
 

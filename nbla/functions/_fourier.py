@@ -1,7 +1,7 @@
 from typing import Any
 
-from nbla import function_bases as bases
-from nbla._types import Tensor
+from nbla.functions import bases
+from nbla.graph.types import Tensor
 
 __all__ = ["istft", "stft"]
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from nbla import function_bases as bases
 from nbla._core import OpType
-from nbla._types import Tensor
+from nbla.functions import bases
+from nbla.graph.types import Tensor
 
 __all__ = ["interpolate", "patch_correlation"]
 

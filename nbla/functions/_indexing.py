@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbla import function_bases as bases
 from nbla._core import NdArray, Variable
-from nbla._types import Outputs, Tensor
+from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
+from nbla.graph.types import Outputs, Tensor
 
 __all__ = [
     "clip_by_value",

@@ -1,9 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from nbla import function_bases as bases
 from nbla._core import OpType, Variable
-from nbla._types import Axes, Tensor
+from nbla.functions import bases
+from nbla.functions.across_ranks import Ranks
+from nbla.graph.types import Axes, Tensor
 
 __all__ = [
     "batch_normalization",
@@ -120,16 +121,12 @@ def fused_batch_normalization(
     return bases.fused_batch_normalization(x, beta, gamma, mean, variance, z, *arguments)
 
 
-def _members(comm: Any, group: str) -> Any:
-    """The group that statistics are pooled over, or None if it is this process alone."""
+def _pooled(comm: Any, group: str) -> Callable[..., Any] | None:
     if comm is None or getattr(comm, "size", None) == 1:
         return None
-    from nbla.communicators import Communicator
-
-    if not isinstance(comm, Communicator):
+    if not isinstance(comm, Ranks):
         raise TypeError(f"sync_batch_normalization: comm must be a communicator, got {type(comm).__name__}")
-    members = comm._group("sync_batch_normalization", group)
-    return members if members.size > 1 else None
+    return comm._pooled_normalization(group)
 
 
 def sync_batch_normalization(
@@ -152,15 +149,11 @@ def sync_batch_normalization(
     With ``batch_stat``, each forward and backward pass through it is a collective, which every process of the
     group must run. Their batches may differ in size. ``comm`` may be None, for this process alone.
     """
-    members = _members(comm, group) if batch_stat else None
+    pooled = _pooled(comm, group) if batch_stat else None
     mean, variance = _statistics(_SYNC, x, mean, variance, axes, batch_stat, output_stat)
     beta, gamma = _beta_and_gamma(_SYNC, x, beta, gamma, axes)
-    if members is not None:
-        from nbla._distributed.normalization import normalize
-
-        return normalize(
-            members, (x, beta, gamma, mean, variance), axes, decay_rate, eps, 3 if output_stat else 1
-        )
+    if pooled is not None:
+        return pooled((x, beta, gamma, mean, variance), axes, decay_rate, eps, 3 if output_stat else 1)
     arguments = (group, axes, decay_rate, eps, batch_stat, 3 if output_stat else 1)
     return bases.sync_batch_normalization(x, beta, gamma, mean, variance, *arguments)
 

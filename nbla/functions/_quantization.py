@@ -3,8 +3,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbla import function_bases as bases
-from nbla._types import Outputs, Tensor
+from nbla.functions import bases
+from nbla.graph.types import Outputs, Tensor
 
 __all__ = ["fixed_point_quantize", "min_max_quantize", "pow2_quantize", "quantize_linear"]
 

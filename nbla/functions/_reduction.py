@@ -1,9 +1,9 @@
 from typing import Any
 
-from nbla import function_bases as bases
 from nbla._core import NdArray, Variable
-from nbla._types import Axes, Tensor
+from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
+from nbla.graph.types import Axes, Tensor
 
 __all__ = ["clip_by_norm", "dot", "max", "mean", "min", "norm", "prod", "reduce", "sort", "sum"]
 

@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nbla import function_bases as bases
 from nbla._core import OpType
-from nbla._types import Outputs, Tensor
+from nbla.functions import bases
+from nbla.graph.types import Outputs, Tensor
 
 __all__ = ["slice", "split"]
 

@@ -1,7 +1,7 @@
 """Models in ONNX's format, in and out. docs/onnx.md is the manual."""
 
 # ruff: noqa: E402
-from nbla._extras import import_extra
+from nbla.base.extras import import_extra
 
 import_extra("onnx", "onnx", "nbla.onnx")
 

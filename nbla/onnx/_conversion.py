@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from nbla._files import Message, Target
-from nbla._files.model import Model as Content
-from nbla._network import PARAMETER
-from nbla._network.batch import free_axes
-from nbla._network.export import Exported, export_network, for_saving
-from nbla.auto_forward import auto_forward
-from nbla.logger import logger
+from nbla.base.logger import logger
+from nbla.formats import Message, Target
+from nbla.formats.model import Model as Content
+from nbla.graph.auto_forward import auto_forward
+from nbla.networks import PARAMETER
+from nbla.networks.batch import free_axes
+from nbla.networks.export import Exported, export_network, for_saving
 from nbla.onnx._model import Model, load
-from nbla.parameter import as_stored
+from nbla.parameters.registry import as_stored
 
 EXECUTOR = "exec_0"
 """As nnabla's converter names it."""

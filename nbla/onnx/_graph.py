@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nbla._core import Variable, forward_all
-from nbla._files import Target
+from nbla.formats import Target
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Graph:
         Args:
             variable_batch_size: As for `nbla.utils.save.save`. Sizes that were folded into constants stay.
         """
-        from nbla.utils.save import save
+        from nbla.networks.save import save
 
         network = {"name": "main", "names": self.inputs, "outputs": self.outputs}
         executor = {"name": "runtime", "network": "main", "data": [*self.inputs], "output": [*self.outputs]}

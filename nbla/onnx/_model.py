@@ -15,10 +15,13 @@ from onnx import ModelProto, defs
 
 import nbla.functions as F
 from nbla._core import NdArray, Variable, forward_all, get_auto_forward
-from nbla._files import FormatError, Target, reading
-from nbla._network import DECLARES_DTYPE
+from nbla.formats import FormatError, Target, reading
+from nbla.networks import DECLARES_DTYPE
 from nbla.onnx._graph import Graph
-from nbla.onnx._import import dtypes
+from nbla.onnx._import import (
+    dtypes,
+    ops,  # noqa: F401 (it fills the registry)
+)
 from nbla.onnx._import.program import Array, Signature, UnsupportedError
 from nbla.onnx._import.reading import Reader, opsets_of
 from nbla.onnx._import.registry import OLDEST_OPSET

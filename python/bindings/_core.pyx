@@ -13,10 +13,18 @@ from libcpp.memory cimport shared_ptr, unique_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-import importlib
 import numbers
+import types
 
 import numpy as np
+
+cdef object provided = types.SimpleNamespace()
+
+
+def provide(**functions):
+    """Take the functions, written in Python, that methods here call. nbla/_wiring.py lists them."""
+    vars(provided).update(functions)
+
 
 include "arguments.pxi"
 include "settings.pxi"

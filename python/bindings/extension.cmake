@@ -28,4 +28,4 @@ set_target_properties(_core PROPERTIES BUILD_WITH_INSTALL_RPATH ON
                       INSTALL_RPATH ${origin})
 
 install(TARGETS _core LIBRARY DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES ${generated_python} DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY ${generated_dir}/python/ DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)

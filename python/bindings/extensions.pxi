@@ -24,7 +24,7 @@ cdef object extension_from_array(const shared_ptr[cpp.NdArray]& array):
 
 
 cdef object extension_op_function(const cpp.OpInfo& info, const cpp.Arguments& defaults):
-    return module("_custom_ops").function(OpType(info.class_name), from_arguments(info.arguments, defaults))
+    return provided.custom_function(OpType(info.class_name), from_arguments(info.arguments, defaults))
 
 
 cdef cpp.PythonApi python_api

@@ -1,4 +1,4 @@
-# GPUs. nbla.ext.cuda and nbla.communicators are their public faces.
+# GPUs. nbla.devices.cuda and nbla.communicators are their public faces.
 
 
 def gpu_count():

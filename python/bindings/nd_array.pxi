@@ -242,7 +242,7 @@ cdef class NdArray(Tensor):
 
     def bool_fill(self, mask, value):
         """Write ``value`` wherever ``mask`` is true. Returns self."""
-        return self.become(module("functions").bool_fill(self, mask, value))
+        return self.become(provided.bool_fill(self, mask, value))
 
     def masked_fill(self, mask, value):
         """The same as `bool_fill`."""

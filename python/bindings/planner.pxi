@@ -1,4 +1,4 @@
-# The planner's settings and reports. nbla.planning and nbla.explain are their public faces.
+# The planner's settings and reports. nbla.graph.planning and nbla.explain are their public faces.
 
 # In the order of PlanMode.
 cdef tuple PLAN_MODES = ("off", "auto", "always")

@@ -24,11 +24,6 @@ cdef object with_either(OpType on_arrays, OpType on_number, x, other):
     return on_number.call((x,), (operand(other), False))
 
 
-cdef object module(str name):
-    """One of the modules that build on this one."""
-    return importlib.import_module(f"nbla.{name}")
-
-
 cdef class Tensor:
     # NumPy's scalars and arrays then leave their operators to ours.
     __array_ufunc__ = None
@@ -104,13 +99,13 @@ cdef class Tensor:
         return R_POW_SCALAR.call((self,), (operand(other),))
 
     def __matmul__(self, other):
-        return module("_operators").matmul(self, other)
+        return provided.matmul(self, other)
 
     def __rmatmul__(self, other):
-        return module("_operators").matmul(other, self)
+        return provided.matmul(other, self)
 
     def __getitem__(self, key):
-        return module("_indexing").get_item(self, key)
+        return provided.get_item(self, key)
 
     def __setitem__(self, key, value):
-        module("_indexing").set_item(self, key, value)
+        provided.set_item(self, key, value)

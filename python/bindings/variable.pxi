@@ -257,11 +257,11 @@ cdef class Variable(Tensor):
 
     def no_grad(self):
         """A copy of this variable's graph, over the same leaves, in which nothing needs a gradient."""
-        return module("_operators").frozen_copy(self)
+        return provided.frozen_copy(self)
 
     def bool_fill_(self, mask, value):
         """Put ``value`` wherever ``mask`` is true, as a step of the graph. Returns the result."""
-        return module("_indexing").fill_where(self, mask, value)
+        return provided.fill_where(self, mask, value)
 
     def masked_fill_(self, mask, value):
         """The same as `bool_fill_`."""
@@ -307,7 +307,7 @@ cdef class Variable(Tensor):
         if not communicator_callbacks:
             cpp.backward(self.variable, seed, bool(clear_buffer), hooks)
             return
-        with module("_distributed.overlap").reducing(communicator_callbacks) as (arrays, on_final):
+        with provided.reducing(communicator_callbacks) as (arrays, on_final):
             for array in arrays:
                 watched.push_back((<NdArray?>array).array)
             cpp.watch_gradients(hooks, watched, on_final)

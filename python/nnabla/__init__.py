@@ -1,5 +1,5 @@
 """The name under which nnabla programs import nbla: ``nnabla.X`` is the module ``nbla.X``."""
 
-from nbla._alias import alias_package
+from nbla.compat.importer import publish
 
-alias_package(__name__, "nbla")
+publish(__name__)

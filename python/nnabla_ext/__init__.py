@@ -1,5 +1,5 @@
-"""The name under which nnabla programs import devices: ``nnabla_ext.X`` is the module ``nbla.ext.X``."""
+"""The name under which nnabla programs import devices: ``nnabla_ext.X`` is ``nbla.devices.X``."""
 
-from nbla._alias import alias_package
+from nbla.compat.importer import publish
 
-alias_package(__name__, "nbla.ext")
+publish(__name__)

@@ -9,8 +9,8 @@ import nbla as nn
 import nbla.functions as F
 from exporting import Runtime
 from model_files import call, classifier, contents, declare, network_text, run_file
-from nbla._files.model import read_model
-from nbla._network.functions import portable_ops
+from nbla.formats.model_files import read_model
+from nbla.networks.functions import portable_ops
 from nbla.utils.save import save
 from shortcuts import noise, same, value, var
 

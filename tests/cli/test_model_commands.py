@@ -9,8 +9,8 @@ from PIL import Image
 import nbla as nn
 import nbla.functions as F
 import nbla.parametric_functions as PF
-from nbla._files.model import read_model
 from nbla.cli import COMMANDS
+from nbla.formats.model_files import read_model
 from nbla.utils.save import save
 
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from native_utils import native, native_errors, native_fails, needs_utils
-from nbla._files.model import read_model
-from nbla.utils._cache import write_cache
+from nbla.data.cache import write_cache
+from nbla.formats.model_files import read_model
 from shortcuts import noise, same
 
 pytestmark = needs_utils

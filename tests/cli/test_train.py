@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nbla._files.model import read_model, write_model
 from nbla.cli import main
 from nbla.cli._optimizer import Optimizer
+from nbla.formats.model_files import read_model, write_model
 
 
 def weights(path):

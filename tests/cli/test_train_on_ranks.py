@@ -8,7 +8,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mpi_jobs import launcher, mpirun, run
-from nbla._files.model import read_model
+from nbla.formats.model_files import read_model
 
 TRAIN = ["-m", "nbla", "train", "-c", "noisy.nntxt"]
 

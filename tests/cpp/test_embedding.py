@@ -93,7 +93,7 @@ def test_every_function_and_solver_has_a_header_that_compiles(installed, tmp_pat
     include = installed.package / "include"
     headers = [path.relative_to(include) for path in include.glob("nbla/*/*.hpp")]
     functions = [op for op in _core.OpType.all() if hasattr(nn.function_bases, op.function_name)]
-    solvers = nn._solver_factories.__all__
+    solvers = nn.solvers._factories.__all__
     lines = [
         *(f"#include <{header}>" for header in headers),
         "#include <nbla/functions.hpp>",

@@ -10,7 +10,7 @@ import nbla.functions as F
 import nbla.solvers as S
 from gpu_runs import context, is_emulated, no_fallback, on_cpu
 from nbla._core import gpu_holding, gpu_memory_use
-from nbla.ext import cuda
+from nbla.devices import cuda
 from shortcuts import arr, count, ints, leaf, noise, same, solver_for, value, var
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_runs import is_emulated
 from mpi_jobs import LOCAL, mpirun
-from nbla.ext import cuda
+from nbla.devices import cuda
 
 PROGRAM = Path(__file__).with_name("on_two_gpus.py")
 

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from nbla._files.table import spreadsheet_text
+from nbla.formats.table import spreadsheet_text
 from nbla.utils.create_cache import CreateCache
 from nbla.utils.data_iterator import data_iterator_cache, data_iterator_csv_dataset
 from nbla.utils.data_source_loader import load

@@ -11,7 +11,7 @@ import nnabla as nn
 import nnabla.communicators as C
 import nnabla.functions as F
 from nbla import _core
-from nbla._distributed import buckets
+from nbla.distributed import buckets
 
 # Two that are packed, a scalar, an empty one, and one that travels in place and in several pieces.
 SHAPES = [(3, 4), (5,), (), (0, 2), (5, 1 << 20)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mpi_jobs import mpirun, run
-from nbla._distributed.cores import fair_share
+from nbla.distributed.cores import fair_share
 
 MESSAGES = {
     "exception": "rank 1 of 2 ends the job: ValueError: the data is damaged",
@@ -92,7 +92,7 @@ except RuntimeError as error:
         ("sys.modules['mpi4py'] = None", r'pip install "\.\[mpi\]".*nbla\[mpi\]'),
         ("sys.modules['mpi4py.MPI'] = None", r"needs an MPI library.*pip install mpich"),
         (
-            "import nbla._distributed.mpi as mpi; mpi.launched_ranks = lambda: 2",
+            "import nbla.distributed.mpi as mpi; mpi.launched_ranks = lambda: 2",
             "mpirun started 2 ranks, but .* sees only this one",
         ),
     ],

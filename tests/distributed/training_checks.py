@@ -15,7 +15,7 @@ import nnabla.functions as F
 import nnabla.parametric_functions as PF
 import nnabla.solvers as S
 from nbla import _core
-from nbla._distributed import buckets
+from nbla.distributed import buckets
 from nnabla.ext_utils import get_extension_context
 from nnabla.utils import communicator_util
 from nnabla.utils.data_iterator import data_iterator_simple

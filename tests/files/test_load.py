@@ -8,8 +8,9 @@ import pytest
 
 import nbla as nn
 from model_files import call, declare, network_text, parameter_values, run_file, step, training_contents
-from nbla._files import nnp
-from nbla._files.model import Model, write_model
+from nbla.formats import nnp
+from nbla.formats.model import Model
+from nbla.formats.model_files import write_model
 from nbla.parameter import get_parameter_or_create
 from nbla.utils.load import load
 from nbla.utils.save import save

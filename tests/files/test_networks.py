@@ -11,8 +11,8 @@ import nbla as nn
 import nbla.functions as F
 import nbla.parametric_functions as PF
 from model_files import GRAPHS, call, classifier, contents, declare, input_gradient, network_text, run_file
-from nbla._network.functions import Arguments, portable_ops
 from nbla.function import PythonFunction
+from nbla.networks.functions import Arguments, portable_ops
 from nbla.utils import nnabla_pb2
 from nbla.utils.nnp_graph import NnpLoader, NnpNetworkPass
 from nbla.utils.save import save

@@ -8,8 +8,8 @@ import nbla.experimental.graph_converters as GC
 import nbla.functions as F
 import nbla.parametric_functions as PF
 import nbla.solvers as S
+from nbla.parameters.graph_names import functions_of
 from nbla.utils import qnn
-from nbla.utils._graph_names import functions_of
 from nbla.utils.nnp_graph import NnpLoader
 
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)

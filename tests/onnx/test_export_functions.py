@@ -11,7 +11,7 @@ import nbla as nn
 import nbla.functions as F
 from exporting import exported
 from harness import Case
-from nbla._network.export import functions_behind
+from nbla.networks.export import functions_behind
 from nbla.onnx._export import _rebuilder
 from nbla.onnx._export.support import exported_functions
 from nbla.onnx._export.tracing import Variables

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import nbla as nn
 import nbla.functions as F
-from nbla._distributed import overlap
+from nbla.distributed import overlap
 
 
 @pytest.fixture

@@ -2,13 +2,13 @@
 
 import importlib
 import logging
-import pkgutil
 import subprocess
 import sys
 
 import pytest
 
 import nbla
+from nbla.compat.aliases import ALIASES, home_of
 from nbla.ext_utils import get_extension_context, import_extension_module, list_extensions
 
 
@@ -19,12 +19,12 @@ def run_python(*arguments):
 
 
 def test_every_module_has_one_copy_under_both_names():
-    modules = (module.name for module in pkgutil.iter_modules(nbla.__path__))
-    names = [name for name in modules if name != "models" and not name.startswith("libnbla")]
-    for name in [*names, "contrib.context", "utils.learning_rate_scheduler"]:
-        module = importlib.import_module(f"nnabla.{name}")
-        assert module is importlib.import_module(f"nbla.{name}")
-        assert module.__name__ == module.__spec__.name == f"nbla.{name}"
+    homes = {"functions": "functions", "contrib.context": "compat.contrib.context"} | ALIASES
+    for name, home in homes.items():
+        if name != "models":
+            module = importlib.import_module(f"nnabla.{name}")
+            assert module is importlib.import_module(f"nbla.{name}") is sys.modules[f"nbla.{home}"]
+            assert module.__name__ == module.__spec__.name == f"nbla.{home}"
     assert importlib.import_module("nnabla") is nbla
     assert importlib.import_module("nnabla_ext.cpu") is import_extension_module("cpu")
 
@@ -58,7 +58,7 @@ def test_importing_loads_no_heavy_library():
 def test_the_modules_that_nnabla_imports_itself_need_no_import():
     names = ["backward_function", "communicator", "config", "core.graph_def", "utils.nnabla_pb2", "utils.rnn"]
     program = "import nnabla\n" + "\n".join(f"print(nnabla.{name}.__name__)" for name in names)
-    assert run_python("-c", program).stdout.split() == [f"nbla.{name}" for name in names]
+    assert run_python("-c", program).stdout.split() == [home_of(f"nbla.{name}") for name in names]
 
 
 def test_cpu_contexts():

@@ -38,15 +38,15 @@ def is_ours(thing):
 
 def python_names():
     """Of the modules that docs/api.md lists."""
+    recorded = json.loads(SNAPSHOT.read_text("utf-8"))
     for module_name in re.findall(
         r"^\| `(nbla[\w.]*)` \|", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE
     ):
         module = importlib.import_module(module_name)
         for name in getattr(module, "__all__", dir(module)):
             thing = getattr(module, name)
-            if name.startswith("_") or not (
-                hasattr(module, "__all__") or getattr(thing, "__module__", "") == module_name
-            ):
+            is_own = hasattr(module, "__all__") or getattr(thing, "__module__", "") == module.__name__
+            if name.startswith("_") or not (is_own or f"{module_name}.{name}" in recorded):
                 continue
             yield f"{module_name}.{name}", parameters_of(thing) if callable(thing) else []
             for member in dir(thing) if inspect.isclass(thing) and is_ours(thing) else ():

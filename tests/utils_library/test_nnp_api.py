@@ -12,8 +12,8 @@ import nbla.functions as F
 import nbla.parametric_functions as PF
 from model_files import GRAPHS, classifier, contents, parameter_values, run_file, step, training_contents
 from native_utils import needs_utils
-from nbla._files.model import read_model, write_model
 from nbla.cli import main
+from nbla.formats.model_files import read_model, write_model
 from nbla.utils.save import save
 from shortcuts import noise, same, value, var
 

@@ -15,24 +15,22 @@ import numpy as np
 import onnx
 
 from nbla._core import Variable
-from nbla._files import Message, Target
-from nbla._files.model import Model
-from nbla._network import BUFFER
-from nbla._network.batch import free_axes, free_batch_size, resolve_shape
-from nbla._network.draft import Draft, blaming
-from nbla._network.export import export_network
-from nbla._network.parameters import provide
-from nbla._network.sections import generated, named
-from nbla.auto_forward import auto_forward
-from nbla.logger import logger
+from nbla.base.logger import logger
+from nbla.formats import Message, Target, find
+from nbla.formats.model import Model
+from nbla.graph.auto_forward import auto_forward
+from nbla.networks import BUFFER
+from nbla.networks.batch import free_axes, free_batch_size, resolve_shape
+from nbla.networks.draft import Draft, blaming
+from nbla.networks.export import export_network
+from nbla.networks.parameters import provide
+from nbla.networks.sections import generated, named
 from nbla.onnx._export.batch import FixedBatch, with_any_batch
-from nbla.onnx._export.builder import OPSETS
-from nbla.onnx._export.tensor import Graph
+from nbla.onnx._export.builder import OPSETS, Graph
 from nbla.onnx._export.tracing import Variables, input_dtypes, trace
 from nbla.onnx._export.writing import write
 from nbla.onnx._import.program import UnsupportedError
-from nbla.parameter import get_parameters, parameter_scope, set_parameter
-from nbla.utils.load import find
+from nbla.parameters.registry import get_parameters, parameter_scope, set_parameter
 
 DEFAULT_OPSET = 17
 

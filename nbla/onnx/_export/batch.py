@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla.onnx._export.tensor import Graph, Node, Tensor
+from nbla.onnx._export.builder import Builder, Graph
+from nbla.onnx._export.tensor import Node, Tensor
 
 BATCH = "batch"
 _LONGEST_FORMULA = 64  # The elements of a constant that may follow the batch size.
@@ -102,9 +103,7 @@ class _Comparison:
         self.count += 1
 
 
-def _formula(batch: Tensor, laws: Sequence[_Law], like: Tensor) -> Tensor:
-    g = like.builder
-
+def _formula(g: Builder, batch: Tensor, laws: Sequence[_Law], like: Tensor) -> Tensor:
     def constant(numbers: Sequence[float]) -> Tensor:
         return g.constant(np.reshape(np.array(numbers, like.dtype), like.shape))
 
@@ -152,5 +151,5 @@ def with_any_batch(example: Graph, translate: Callable[[int], Graph], saved: int
         if is_shape and sum(law.factor != 0 for law in laws) == 1:
             node.inputs[index] = g.constant([-1 if law.factor else law.offset for law in laws], np.int64)
         else:
-            node.inputs[index] = _formula(batch, laws, x)
+            node.inputs[index] = _formula(g, batch, laws, x)
     return graph

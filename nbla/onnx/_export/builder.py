@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, defs, helper
 
-from nbla.onnx._export.tensor import Node, Operand, Shape, Tensor, Unsupported
+from nbla.onnx._export.tensor import Node, Operand, Shape, Tensor, Unsupported, nodes_behind
 
 OPSETS = range(7, defs.onnx_opset_version() + 1)
 TO_THE_END = 2**63 - 1
@@ -259,3 +260,15 @@ class Builder:
         kept: Shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         shape = kept if keep_dims else [size for axis, size in enumerate(kept) if axis not in axes]
         return self.node(op_type, x, axes=axes, keepdims=int(keep_dims), shaped=shape)
+
+
+@dataclass
+class Graph:
+    builder: Builder
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    sizes: dict[str, Sequence[int | str]] = field(default_factory=dict)
+    """The shapes of those inputs and outputs that follow the batch size."""
+
+    def nodes(self) -> list[Node]:
+        return nodes_behind(self.outputs.values())

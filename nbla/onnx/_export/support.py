@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbla._network.functions import portable_ops
+from nbla.networks.functions import portable_ops
 from nbla.onnx._export.converters.fourier import LARGEST_FRAME
 from nbla.onnx._export.converters.linear_algebra import LARGEST_UNROLLED
 from nbla.onnx._export.converters.random import MOST_TRIALS

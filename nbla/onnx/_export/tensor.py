@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from nbla.onnx._export.builder import Builder
 
 Shape: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = Sequence[int]
@@ -24,6 +21,12 @@ class Unsupported(Exception):
     def __init__(self, reason: str, opset: int | None = None) -> None:
         super().__init__(reason)
         self.opset = opset
+
+
+class Arithmetic(Protocol):
+    """What a tensor's operators ask of the builder."""
+
+    def elementwise(self, op_type: str, *operands: Operand) -> Tensor: ...
 
 
 @dataclass(eq=False)
@@ -42,7 +45,7 @@ class Node:
 class Tensor:
     """An input, a constant or a node's output. Its operators add nodes, and broadcast."""
 
-    builder: Builder
+    builder: Arithmetic
     dtype: np.dtype[Any]
     known_shape: Shape | None = None
     """None for some of the values within a converter."""
@@ -139,15 +142,3 @@ def nodes_behind(outputs: Iterable[Tensor]) -> list[Node]:
 
 def _sources(tensors: Sequence[Tensor | None]) -> list[Node]:
     return [x.node for x in reversed(tensors) if x and x.node]
-
-
-@dataclass
-class Graph:
-    builder: Builder
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-    sizes: dict[str, Sequence[int | str]] = field(default_factory=dict)
-    """The shapes of those inputs and outputs that follow the batch size."""
-
-    def nodes(self) -> list[Node]:
-        return nodes_behind(self.outputs.values())

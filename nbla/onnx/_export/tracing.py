@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbla._core import Function, Variable
-from nbla._network.export import functions_behind
+from nbla.networks.export import functions_behind
 from nbla.onnx._export import converters  # noqa: F401  (They register themselves.)
-from nbla.onnx._export.tensor import Graph, Tensor, Unsupported
+from nbla.onnx._export.builder import Graph
+from nbla.onnx._export.tensor import Tensor, Unsupported
 from nbla.onnx._export.translator import CONVERTERS, Translator, op_type
 
 

@@ -12,9 +12,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from nbla._files import Target, atomic_write
-from nbla.onnx._export.builder import element_type
-from nbla.onnx._export.tensor import Graph, Tensor
+from nbla.formats import Target, atomic_write
+from nbla.onnx._export.builder import Graph, element_type
+from nbla.onnx._export.tensor import Tensor
 
 LARGEST_MESSAGE = 2**31 - 1
 """Protobuf's limit. The weights of a model that would pass it go into a file of their own."""

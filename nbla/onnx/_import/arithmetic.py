@@ -277,3 +277,6 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     a = a if rows else movement.reshape(a, (1, a.size))
     b = b if columns else movement.reshape(b, (b.size, 1))
     return movement.reshape(_matrix_product(a, b, (*batch, a.shape[-2], b.shape[-1])), batch + rows + columns)
+
+
+Tensor.combine = staticmethod(combine)

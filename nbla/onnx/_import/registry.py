@@ -13,9 +13,7 @@ returns ``NotImplemented``, or if there is no converter, the op's function body 
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
-import pkgutil
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,7 +21,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
 
-from nbla._files import FormatError
+from nbla.formats import FormatError
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.program import Node, UnsupportedError
 
@@ -98,16 +96,6 @@ def converter(
     return register
 
 
-@functools.cache
-def converters() -> dict[tuple[str, str], list[Converter]]:
-    """By domain and op, with the oldest first."""
-    from nbla.onnx._import import ops
-
-    for family in pkgutil.iter_modules(ops.__path__):
-        importlib.import_module(f"{ops.__name__}.{family.name}")
-    return _converters
-
-
 def as_text(value: Any) -> Any:
     """ONNX's strings are bytes."""
     if isinstance(value, list) and value and isinstance(value[0], bytes):
@@ -121,7 +109,7 @@ class Operator:
     def __init__(self, schema: defs.OpSchema, opset: int) -> None:
         self.schema = schema
         self.attributes: dict[str, Any] = schema.attributes
-        versions = converters().get((schema.domain, schema.name), [])
+        versions = _converters.get((schema.domain, schema.name), [])
         self.converter = next((version for version in reversed(versions) if version.since <= opset), None)
         self.has_body = bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
         self.defaults = {name: a.default_value for name, a in self.attributes.items() if a.default_value.type}

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 import nbla.functions as F
 from nbla._core import OpType, Variable
-from nbla._network import CONSTANT
+from nbla.networks import CONSTANT
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.dtypes import DType, Limits
 from nbla.onnx._import.program import Array, DependsOnValues
@@ -53,6 +54,9 @@ class Tensor:
     """
 
     __array_ufunc__ = None
+
+    combine: ClassVar[Callable[[str, Operand, Operand], Tensor]]
+    """What the operators call. `arithmetic`, which is built on this class, supplies it."""
 
     def __init__(
         self, dtype: DType, variable: Variable, exact: Variable | None = None, limits: Limits | None = None
@@ -119,49 +123,43 @@ class Tensor:
         return f"{self.dtype}{list(self.shape)}"
 
     def __add__(self, other: Operand) -> Tensor:
-        return _combine("Add2", self, other)
+        return Tensor.combine("Add2", self, other)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return _combine("Sub2", self, other)
+        return Tensor.combine("Sub2", self, other)
 
     def __rsub__(self, other: float) -> Tensor:
-        return _combine("Sub2", other, self)
+        return Tensor.combine("Sub2", other, self)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return _combine("Mul2", self, other)
+        return Tensor.combine("Mul2", self, other)
 
     def __truediv__(self, other: Operand) -> Tensor:
         """Integers round towards zero."""
-        return _combine("Div2", self, other)
+        return Tensor.combine("Div2", self, other)
 
     def __rtruediv__(self, other: float) -> Tensor:
-        return _combine("Div2", other, self)
+        return Tensor.combine("Div2", other, self)
 
     def __neg__(self) -> Tensor:
         return self * -1 if self.is_float else 0 - self
 
     def __lt__(self, other: Operand) -> Tensor:
-        return _combine("Less", self, other)
+        return Tensor.combine("Less", self, other)
 
     def __le__(self, other: Operand) -> Tensor:
-        return _combine("LessEqual", self, other)
+        return Tensor.combine("LessEqual", self, other)
 
     def __gt__(self, other: Operand) -> Tensor:
-        return _combine("Less", other, self)
+        return Tensor.combine("Less", other, self)
 
     def __ge__(self, other: Operand) -> Tensor:
-        return _combine("LessEqual", other, self)
+        return Tensor.combine("LessEqual", other, self)
 
     __radd__, __rmul__ = __add__, __mul__
 
 
 Operand: TypeAlias = Tensor | float
-
-
-def _combine(function: str, a: Operand, b: Operand) -> Tensor:
-    from nbla.onnx._import.arithmetic import combine  # which is built on this module
-
-    return combine(function, a, b)
 
 
 class Constant(Tensor):

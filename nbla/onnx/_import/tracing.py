@@ -13,8 +13,8 @@ from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
 from nbla._core import Variable
-from nbla.auto_forward import auto_forward
-from nbla.logger import logger
+from nbla.base.logger import logger
+from nbla.graph.auto_forward import auto_forward
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.program import Array, Block, DependsOnValues, Node, UnsupportedError
 from nbla.onnx._import.reading import MAX_NODES, Reader

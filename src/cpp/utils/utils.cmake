@@ -55,7 +55,7 @@ if(NOT NBLA_UTILS_LIBRARIES_WORK)
 endif()
 
 # The messages get a package, so that their names cannot clash with those of a program's own.
-set(messages_source ${PROJECT_SOURCE_DIR}/nbla/_files/nnabla.proto)
+set(messages_source ${PROJECT_SOURCE_DIR}/nbla/formats/nnabla.proto)
 set(messages_dir ${PROJECT_BINARY_DIR}/messages)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${messages_source})
 file(READ ${messages_source} messages)

@@ -1,5 +1,5 @@
 // CSV files as people save them: with any usual separator, under a title or not. The rules are those of
-// nbla/_files/table.py, and the tests compare the two.
+// nbla/formats/table.py, and the tests compare the two.
 #pragma once
 
 #include "core/tensor.hpp"

@@ -6,7 +6,7 @@
 namespace nbla::exec::plan {
 
 // ((x w + b) - mean) r gamma + beta = x (w s) + ((b - mean) s + beta), with s = r gamma for each channel.
-// These are steps, which follow the weights. nbla/_folding.py folds stored weights once, in float64.
+// These are steps, which follow the weights. nbla/networks/folding.py folds stored ones, in float64.
 void fold_normalization(Program& program) {
   const std::vector<bool> steady = steady_values(program);
   const Uses uses(program);

@@ -1,0 +1,1 @@
+"""What any program needs: the logger, settings files, optional libraries and scoped settings."""

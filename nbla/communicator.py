@@ -1,3 +1,0 @@
-"""The other name of `nbla.communicators`."""
-
-from nbla.communicators import *  # noqa: F403

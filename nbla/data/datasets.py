@@ -1,0 +1,207 @@
+"""Data sets from a function, a CSV file, a cache folder or other data sets."""
+
+from __future__ import annotations
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbla.base.logger import logger
+from nbla.data.cache import Cache
+from nbla.data.file_loaders import FileReader, is_loadable, load
+from nbla.data.source import DataSource, Folder, Rng, Sample, checked_size
+from nbla.formats import FormatError, reading
+from nbla.formats.table import Table, decodings, is_comment, read_table
+
+
+class SimpleDataSource(DataSource):
+    """The samples ``load_func(0)`` to ``load_func(num_examples - 1)``, with variables x0, x1 and so on."""
+
+    def __init__(
+        self, load_func: Callable[[int], Sample], num_examples: int, shuffle: bool = False, rng: Rng = None
+    ) -> None:
+        super().__init__(shuffle, rng)
+        if num_examples < 1:
+            raise ValueError(f"the data set is empty: num_examples is {num_examples}")
+        self._load_func = load_func
+        self._size = int(num_examples)
+        first = load_func(0)
+        if not hasattr(first, "__len__"):
+            raise TypeError(f"load_func must return a tuple, such as (x,), got {type(first).__name__}")
+        self._variables = [f"x{index}" for index in range(len(first))]
+        self._draw_order()
+
+    def _get_data(self, position: int) -> Sample:
+        return self._load_func(self._order[position])
+
+    def apply_order(self) -> None:
+        # As in nnabla, a batch that spans two epochs is filled from the start of the old order.
+        self._draw_order()
+
+
+class _Reshuffled(DataSource):
+    def reset(self) -> None:
+        self._draw_order()
+        super().reset()
+
+
+class ConcatDataSource(_Reshuffled):
+    """Several data sets with the same number of variables, one after another."""
+
+    def __init__(self, data_source_list: Sequence[DataSource], shuffle: bool = True, rng: Rng = None) -> None:
+        super().__init__(shuffle, rng)
+        self._data_sources = list(data_source_list)
+        self._starts = [0, *accumulate(checked_size(source) for source in self._data_sources)]
+        if len({len(source.variables) for source in self._data_sources}) != 1:
+            names = [source.variables for source in self._data_sources]
+            raise ValueError(f"expected one or more data sets with equally many variables, got {names}")
+        self._variables = self._data_sources[0].variables
+        self._size = self._starts[-1]
+        self.reset()
+
+    def _get_data(self, position: int) -> Sample:
+        index = int(self._order[position])
+        part = bisect_right(self._starts, index) - 1
+        return self._data_sources[part]._get_data(index - self._starts[part])
+
+
+class CacheDataSource(DataSource):
+    """The samples in a cache folder. ``normalize`` scales uint8 and uint16 to float32 in [0, 1]."""
+
+    def __init__(
+        self, cachedir: Folder, shuffle: bool = False, rng: Rng = None, normalize: bool = False
+    ) -> None:
+        super().__init__(shuffle, rng)
+        self._cache = Cache(FileReader(os.fspath(cachedir).rstrip("/") + "/"))
+        self._normalize = normalize
+        self._variables = self._cache.variables
+        self._size = self._cache.size
+        self.reset()
+
+    def _get_data(self, position: int) -> Sample:
+        sample = self._cache.sample(self._order[position])
+        return tuple(map(_normalized, sample)) if self._normalize else sample
+
+    def reset(self) -> None:
+        runs = self._cache.runs()
+        if self._shuffle:
+            runs = [self._rng.permutation(runs[file]) for file in self._rng.permutation(len(runs))]
+        self._order = np.concatenate(runs)
+        super().reset()
+
+
+def _normalized(value: Any) -> Any:
+    if value.dtype.kind != "u" or value.dtype.itemsize > 2:
+        return value
+    return value.astype(np.float32) * np.float32(1 / np.iinfo(value.dtype).max)
+
+
+class CsvDataSource(_Reshuffled):
+    """A CSV file whose header names the variables, and whose cells are numbers or names of files.
+
+    ``x:label`` is the variable x; ``x__0``, ``x__1``... together are the vector x; ``#note`` is not read.
+    ``normalize`` scales images to [0, 1].
+    """
+
+    def __init__(
+        self,
+        filename: str | os.PathLike[str],
+        shuffle: bool = False,
+        rng: Rng = None,
+        normalize: bool = False,
+    ) -> None:
+        super().__init__(shuffle, rng)
+        self._filereader = FileReader(filename)
+        self._normalize = normalize
+        with self._filereader.open() as file, reading(file) as stream:
+            self.table = self._read(stream.read())
+            """The header and the rows as text, in the order of the file."""
+            self._columns = _group_columns(self.table)
+            self._numbers = [self._parse(columns) for columns in self._columns.values()]
+        self._variables = tuple(self._columns)
+        self._size = len(self.table.rows)
+        self._loads_in_parallel = any(numbers is None for numbers in self._numbers)
+        self.reset()
+
+    def _read(self, content: bytes) -> Table:
+        """Of the code pages that the file could be in, take the first in which its file names exist."""
+        likeliest = None
+        for text in decodings(content):
+            table = read_table(text, is_loadable)
+            if text.isascii():
+                return table
+            names = (cell for row in table.rows for cell in row if not cell.isascii() and is_loadable(cell))
+            name = next(names, None)
+            if name is None or os.path.exists(self._filereader.locate(name)):
+                return table
+            likeliest = likeliest or table
+        assert likeliest is not None  # One of the code pages takes any bytes.
+        return likeliest
+
+    def _parse(self, columns: list[int]) -> NDArray[np.float64] | None:
+        """A variable's values for all rows, or None if they are in files."""
+        if not is_loadable(self.table.rows[0][columns[0]]):
+            return np.stack([self.table.numbers(column) for column in columns], axis=1)
+        for row, cells in enumerate(self.table.rows):
+            for column in columns:
+                if not is_loadable(cells[column]):
+                    raise FormatError(
+                        f"{self.table.place(row, column)}: expected the name of an image, sound, .csv or "
+                        f".npy file, got {cells[column][:80]!r}"
+                    )
+        return None
+
+    def _load(self, row: int, column: int) -> NDArray[Any]:
+        name = self.table.rows[row][column]
+        try:
+            with self._filereader.open(name) as stream:
+                return load(os.path.splitext(name)[1])(stream, normalize=self._normalize)
+        except (FormatError, FileNotFoundError, PermissionError, IsADirectoryError) as error:
+            place = f"'{self._filereader.uri}', {self.table.place(row, column)}"
+            raise type(error)(f"{place}: {error}") from None
+
+    def _get_data(self, position: int) -> Sample:
+        row = self._order[position]
+        sample: list[Any] = []
+        for columns, numbers in zip(self._columns.values(), self._numbers, strict=True):
+            if numbers is not None:
+                sample.append(numbers[row].tolist())
+            elif _split_name(self.table.header[columns[0]])[1] is None:
+                sample.append(self._load(row, columns[0]))
+            else:
+                sample.append([self._load(row, column) for column in columns])
+        return sample
+
+
+def _split_name(heading: str) -> tuple[str, int | None]:
+    """The variable and the index in a heading such as ``x__3:label``."""
+    name = heading.partition(":")[0].strip()
+    element = re.fullmatch(r"(.*)__(\d{1,9})", name)
+    return (element[1], int(element[2])) if element else (name, None)
+
+
+def _group_columns(table: Table) -> dict[str, list[int]]:
+    """The columns of each variable, from left to right."""
+    groups: dict[str, dict[int | None, int]] = {}
+    for column, heading in enumerate(table.header):
+        if is_comment(heading) or not (heading or any(row[column] for row in table.rows)):
+            continue
+        name, index = _split_name(heading)
+        group = groups.setdefault(name, {})
+        if group and (index is None or index in group or None in group):
+            other = group.get(index, next(iter(group.values())))
+            raise FormatError(f"columns {other + 1} and {column + 1} of the header are both named '{name}'")
+        group[index] = column
+    if not groups:
+        raise FormatError("every name in the header starts with #, so there is no variable")
+    for name, group in groups.items():
+        indices = [index or 0 for index in group]
+        if indices != sorted(indices):
+            logger.warning("The columns of '%s' are not in order, and are read from left to right.", name)
+    return {name: list(group.values()) for name, group in groups.items()}

@@ -1,1 +1,0 @@
-"""The modules that nnabla keeps under ``experimental``."""

@@ -1,7 +1,0 @@
-"""A training loop as a set of hooks: subclass `Data` and `Worker`, and give the worker to a `Trainer`."""
-
-from nbla.experimental.framework.data import Data
-from nbla.experimental.framework.trainer import Trainer
-from nbla.experimental.framework.worker import Worker
-
-__all__ = ["Data", "Trainer", "Worker"]

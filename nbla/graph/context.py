@@ -1,0 +1,47 @@
+"""The context that new functions are built under."""
+
+from contextlib import AbstractContextManager
+
+from nbla import _core
+from nbla._core import Context
+from nbla.base.scopes import temporarily
+
+current_ctx = Context()
+_core.set_context(current_ctx)
+available_contexts = ["cpu"]
+
+
+def get_current_context() -> Context:
+    """The context that new functions are built under."""
+    return current_ctx
+
+
+def set_default_context(ctx: Context) -> None:
+    """Build functions under ``ctx`` from now on. Those that exist keep their own."""
+    global current_ctx
+    _core.set_context(ctx)
+    current_ctx = ctx
+
+
+def context_scope(ctx: Context) -> AbstractContextManager[None]:
+    """Build functions under ``ctx`` within a ``with`` block."""
+    return temporarily(get_current_context, set_default_context, ctx)
+
+
+def add_available_context(ctx: str) -> None:
+    """List the name of an extension in `available_contexts`."""
+    if ctx not in available_contexts:
+        available_contexts.append(ctx)
+
+
+def array_classes() -> list[str]:
+    """The array classes that a context may name, the default first."""
+    return ["CpuCachedArray", "CpuArray", "CpuDlpackArray"]
+
+
+def prefer_cached_array(prefer: bool) -> None:
+    """Accepted without effect: all arrays come from one allocator, whose cache is bounded."""
+
+
+def reset_array_preference() -> None:
+    """Accepted without effect, as `prefer_cached_array` is."""

@@ -1,0 +1,149 @@
+"""A graph's plan, as a table and as a picture."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from nbla import _core
+from nbla._core import Variable
+from nbla.base.extras import import_extra
+
+MEGABYTE = 1e6
+WIDEST_OPS = 60
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call."""
+
+    backward: bool
+    repeated: bool
+    """It makes again what was dropped to meet the memory budget."""
+    function: str
+    """The function that it came from; of several that were fused, the last."""
+    ops: tuple[str, ...]
+    """What was fused into it. A prime marks a gradient."""
+    kernels: tuple[str, ...]
+    shape: tuple[int, ...]
+    seconds: float
+    flops: float
+    live_bytes: int
+    """Of the arena, while it runs."""
+
+    @property
+    def phase(self) -> str:
+        return "repeat" if self.repeated else "backward" if self.backward else "forward"
+
+
+@dataclass(frozen=True)
+class Block:
+    """A value's place in the arena, from step ``first`` to step ``last``."""
+
+    offset: int
+    bytes: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `explain` gives. Print it for the table."""
+
+    steps: list[Step]
+    blocks: list[Block]
+    arena_bytes: int
+    result_bytes: int
+    """Results and gradients that variables keep, outside the arena."""
+
+    def __repr__(self) -> str:
+        header = ("step", "pass", "function", "ops", "kernel", "shape", "ms", "GFLOP/s", "live MB")
+        rows = [header, *(_cells(number, step) for number, step in enumerate(self.steps))]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join(
+                f"{cell:{side}{width}}" for cell, side, width in zip(row, "><<<<<>>>", widths, strict=True)
+            )
+            for row in rows
+        ]
+        milliseconds = 1e3 * sum(step.seconds for step in self.steps)
+        lines.append(
+            f"{len(self.steps)} steps in {milliseconds:.2f} ms; arena {self.arena_bytes / MEGABYTE:.1f} MB, "
+            f"results and gradients {self.result_bytes / MEGABYTE:.1f} MB"
+        )
+        return "\n".join(lines)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """Draw the arena over time, save the picture if there is a ``path``, and return the figure."""
+        figures = import_extra("matplotlib.figure", "plot", "a picture")
+        figure = figures.Figure(figsize=(10, 5), layout="constrained")
+        axes = figure.subplots()
+        for phase, colour in (("forward", "tab:blue"), ("repeat", "tab:green"), ("backward", "tab:orange")):
+            blocks = [block for block in self.blocks if self.steps[block.first].phase == phase]
+            if blocks:
+                axes.barh(
+                    y=[block.offset / MEGABYTE for block in blocks],
+                    width=[block.last + 1 - block.first for block in blocks],
+                    height=[block.bytes / MEGABYTE for block in blocks],
+                    left=[block.first for block in blocks],
+                    align="edge",
+                    color=colour,
+                    edgecolor="white",
+                    linewidth=0.3,
+                    label=phase,
+                )
+        axes.set(xlabel="step", ylabel="offset in the arena (MB)")
+        if self.blocks:
+            figure.legend(title="made by", loc="outside right upper")
+        if path is not None:
+            figure.savefig(path)
+        return figure
+
+
+def _cells(number: int, step: Step) -> tuple[str, ...]:
+    ops = " + ".join(step.ops)
+    return (
+        str(number),
+        step.phase,
+        step.function,
+        ops if len(ops) <= WIDEST_OPS else f"{ops[: WIDEST_OPS - 13]}... ({len(step.ops)} ops)",
+        " ".join(dict.fromkeys(step.kernels)),
+        "x".join(map(str, step.shape)),
+        f"{1e3 * step.seconds:.3f}",
+        f"{step.flops / step.seconds / 1e9:.0f}" if step.flops and step.seconds else "",
+        f"{step.live_bytes / MEGABYTE:.1f}",
+    )
+
+
+def _live_bytes(blocks: list[Block], steps: int) -> list[int]:
+    changes: dict[int, int] = defaultdict(int)
+    starts = {(block.offset, block.first) for block in blocks if block.bytes}
+    for block in blocks:
+        # A value that is overwritten in place counts once in the step that overwrites it.
+        overwritten = block.last > block.first and (block.offset, block.last) in starts
+        changes[block.first] += block.bytes
+        changes[block.last + (not overwritten)] -= block.bytes
+    return list(itertools.accumulate(changes[step] for step in range(steps)))
+
+
+def explain(
+    variable: Variable,
+    clear_buffer: bool | None = None,
+    clear_no_need_grad: bool | None = None,
+    timed: bool = True,
+) -> Explanation:
+    """Plan ``variable`` and time each step, on the graph's present values. Nothing in the graph changes.
+
+    The flags are those of `Variable.forward`. By default they are those of the variable's last forward pass,
+    or before any, the usual ones for training if it needs a gradient and for inference if not. With
+    ``clear_no_need_grad``, the plan covers ``backward(clear_buffer=True)`` as well. Without ``timed``
+    nothing runs, and the steps have neither times nor kernels.
+    """
+    report = _core.plan_report(variable, clear_buffer, clear_no_need_grad, timed)
+    blocks = [Block(**block) for block in report["blocks"]]
+    live = _live_bytes(blocks, len(report["calls"]))
+    steps = [Step(**call, live_bytes=size) for call, size in zip(report["calls"], live, strict=True)]
+    return Explanation(steps, blocks, report["arena_bytes"], report["separate_bytes"])

@@ -1,0 +1,41 @@
+"""Marking new variables to be computed again in the backward pass, rather than kept."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import ParamSpec, TypeVar
+
+from nbla import _core
+from nbla.base.scopes import temporarily
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def get_global_recompute() -> bool:
+    """Whether new results are marked to be computed again."""
+    return _core.get_recompute()
+
+
+def set_global_recompute(recompute: bool) -> None:
+    """Set `Variable.recompute` on the result of every function that is built from now on."""
+    _core.set_recompute(recompute)
+
+
+def recompute(recompute_: bool = True) -> AbstractContextManager[None]:
+    """`set_global_recompute` within a ``with`` block."""
+    return temporarily(get_global_recompute, set_global_recompute, recompute_)
+
+
+def recompute_fn(recompute_: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator that runs a function under `recompute`."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+            with recompute(recompute_):
+                return function(*args, **kwargs)
+
+        return wrapper
+
+    return decorate

@@ -1,0 +1,235 @@
+"""`Module`: a model, or part of one, that keeps its parameters to itself."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from nbla._core import Variable
+from nbla.formats import Target, describe
+from nbla.modules.tracing import note_call
+from nbla.parameters import registry as parameter
+from nbla.parameters.loading import overwrite, read_variables
+
+
+def _inside(module: Module) -> AbstractContextManager[parameter.Scope]:
+    return parameter.parameter_scope("", module.parameter_scope)
+
+
+def _scoped(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def in_own_scope(self: Module, /, *args: Any, **kwargs: Any) -> Any:
+        with _inside(self):
+            return method(self, *args, **kwargs)
+
+    return in_own_scope
+
+
+def insert_parent_name(name: str, params: Mapping[str, Variable]) -> OrderedDict[str, Variable]:
+    """The parameters of the submodule ``name``, as its parent lists them."""
+    return OrderedDict((f"@{name}/{key}", value) for key, value in params.items())
+
+
+class Module:
+    """The base of a model. A subclass defines `call`, and need not call this constructor.
+
+    Every method that a subclass defines runs in the module's own parameter scope, so layers need no names
+    that are unique beyond it. A module assigned to an attribute becomes a submodule, whose parameters are
+    listed as ``@attribute/name``.
+    """
+
+    _name: str | None = None
+    _parent: Module | None = None
+    _training = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, member in list(vars(cls).items()):
+            # The scope itself is found through attribute access, so those hooks cannot run inside it.
+            if inspect.isfunction(member) and name != "__getattribute__":
+                setattr(cls, name, _scoped(member))
+
+    def __init__(self) -> None:
+        pass
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        note_call(self, (*args, *kwargs.values()))
+        return self.call(*args, **kwargs)
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Build the module's graph."""
+        raise NotImplementedError(f"{type(self).__name__} must define call")
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    def __len__(self) -> int:
+        """The number of submodules."""
+        return len(self.submodules)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("name", "parent") and getattr(type(self), name) is getattr(Module, name):
+            # nnabla accepts and ignores these, and the names in saved files depend on it.
+            return
+        super().__setattr__(name, value)
+        if isinstance(value, Module):
+            self.submodules[name] = value
+            if all(value is not module for module in self._lineage()):
+                vars(value).update(_name=name, _parent=self)
+        else:
+            self.submodules.pop(name, None)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self.submodules.pop(name, None)
+
+    @property
+    def parameter_scope(self) -> parameter.Scope:
+        """The dictionary of the module's own parameters."""
+        scope: parameter.Scope = vars(self).setdefault("_parameter_scope", OrderedDict())
+        return scope
+
+    @property
+    def submodules(self) -> OrderedDict[str, Module]:
+        """The modules that are attributes of this one, by name."""
+        modules: OrderedDict[str, Module] = vars(self).setdefault("_submodules", OrderedDict())
+        return modules
+
+    @property
+    def name(self) -> str:
+        """The attribute that holds the module, or else the name of its class in snake case."""
+        return self._name or re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @property
+    def parent(self) -> Module | None:
+        """The module that holds this one, or None."""
+        return self._parent
+
+    @property
+    def training(self) -> bool:
+        """A flag for `call` to read. Setting it sets that of every submodule too."""
+        return self._training
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        for _, module in self._walk():
+            vars(module)["_training"] = training
+
+    def is_root(self) -> bool:
+        """Whether no other module holds this one."""
+        return self._parent is None
+
+    def get_path_name(self) -> str:
+        """The names from the outermost module down to this one, as in ``@model/@block``."""
+        return "/".join(f"@{module.name}" for module in reversed(list(self._lineage())))
+
+    def _lineage(self) -> Iterator[Module]:
+        module: Module | None = self
+        while module is not None:
+            yield module
+            module = module._parent
+
+    def _walk(self) -> Iterator[tuple[str, Module]]:
+        """Each module of the tree once, with the prefix of its parameters; children before their parent."""
+        seen = set()
+
+        def descend(prefix: str, module: Module) -> Iterator[tuple[str, Module]]:
+            seen.add(id(module))
+            for name, child in module.submodules.items():
+                if id(child) not in seen:
+                    yield from descend(f"{prefix}@{name}/", child)
+            yield prefix, module
+
+        return descend("", self)
+
+    def get_parameters(
+        self, recursive: bool = True, grad_only: bool = False, memo: set[Variable] | None = None
+    ) -> OrderedDict[str, Variable]:
+        """The parameters by name. One that is shared is listed once.
+
+        Args:
+            recursive: Include those of submodules.
+            grad_only: Leave out those that are not trained, such as running means.
+            memo: Parameters to leave out. Those found are added to it.
+        """
+        seen = set() if memo is None else memo
+        found = OrderedDict()
+        for prefix, module in self._walk() if recursive else [("", self)]:
+            with _inside(module):
+                own = parameter.get_parameters(grad_only=grad_only)
+            for name, variable in own.items():
+                if variable not in seen:
+                    seen.add(variable)
+                    found[prefix + name] = variable
+        return found
+
+    def _owner_of(self, key: str, raise_if_missing: bool) -> tuple[Module, str] | None:
+        """The module that the ``@`` parts of ``key`` lead to, and the rest of the key."""
+        module, rest = self, key
+        while rest.startswith("@"):
+            name, _, rest = rest[1:].partition("/")
+            if name not in module.submodules:
+                if raise_if_missing:
+                    raise ValueError(
+                        f"parameter {key!r} belongs to a submodule {name!r}, which {module!r} does not have. "
+                        "Pass raise_if_missing=False to skip it."
+                    )
+                return None
+            module = module.submodules[name]
+        return module, rest
+
+    def set_parameter(self, key: str, param: Variable, raise_if_missing: bool = False) -> None:
+        """Register ``param`` under a name as `get_parameters` gives it.
+
+        Args:
+            raise_if_missing: Raise if the name leads to no submodule, and do not skip it.
+        """
+        if owner := self._owner_of(key, raise_if_missing):
+            module, name = owner
+            with _inside(module):
+                parameter.set_parameter(name, param)
+
+    def set_parameters(self, params: Mapping[str, Variable], raise_if_missing: bool = False) -> None:
+        """`set_parameter` for each entry."""
+        for key in params:
+            self._owner_of(key, raise_if_missing)
+        for key, param in params.items():
+            self.set_parameter(key, param, raise_if_missing)
+
+    def update_parameter(self) -> None:
+        """Adopt the parameters of the current scope whose names lead to a submodule."""
+        outside = parameter.get_parameters(grad_only=False)
+        self.set_parameters({key: value for key, value in outside.items() if key.startswith("@")})
+
+    def zero_grad(self) -> None:
+        """Zero the gradients of its parameters, and of its submodules'."""
+        for variable in self.get_parameters().values():
+            variable.grad.zero()
+
+    def save_parameters(self, path: Target, extension: str = ".h5") -> None:
+        """Save the parameters of the module and its submodules, as `nbla.save_parameters` does."""
+        parameter.save_parameters(path, self.get_parameters(), extension)
+
+    def load_parameters(self, path: Target, extension: str = ".h5", raise_if_missing: bool = True) -> None:
+        """Load what `save_parameters` wrote, before or after the first call. If that fails, nothing changes.
+
+        Args:
+            raise_if_missing: Raise if the file has a parameter of a submodule that this module lacks.
+        """
+        stored = read_variables(path, extension)
+        existing = {}
+        try:
+            for key in stored:
+                if owner := self._owner_of(key, raise_if_missing):
+                    with _inside(owner[0]):
+                        if (variable := parameter.get_parameter(owner[1])) is not None:
+                            existing[key] = variable
+        except ValueError as error:
+            raise ValueError(f"cannot load {describe(path)}: {error}") from None
+        overwrite(existing, stored, path)
+        self.set_parameters({**stored, **existing})

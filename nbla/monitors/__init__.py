@@ -1,0 +1,1 @@
+"""Watching a program: records and plots, profilers, and pictures of graphs."""

@@ -1,0 +1,235 @@
+"""Describing a graph of variables as a ``Network`` message."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import nbla.functions as F
+from nbla._core import Function, Variable
+from nbla.base.logger import logger
+from nbla.formats import Message, messages
+from nbla.graph.auto_forward import auto_forward
+from nbla.networks import BUFFER, CONSTANT, DECLARES_DTYPE, PARAMETER
+from nbla.networks.batch import free_batch_size
+from nbla.networks.functions import extension_ops, portable_ops, set_arguments
+from nbla.networks.lowering import rule_for
+
+# On several processes, SyncBatchNormalization is these two and NormalizeByMoments. Files know it as one.
+_BEHIND_SYNC_NORMALIZATION = ("BatchMoments", "PoolMoments")
+
+
+class Exported(NamedTuple):
+    network: Message
+    """With a fixed batch size."""
+    parameters: dict[str, Variable]
+    """All that the network declares as parameters."""
+    constants: dict[str, Variable]
+    """Those among them that had no name, such as the indices of ``x[[0, 2]]``."""
+
+
+def functions_behind(outputs: Iterable[Variable]) -> list[Function]:
+    roots = []
+    for output in outputs:
+        roots.append(Variable())  # A ProtoVariable would record the sink.
+        roots[-1]._stand_for(output)
+    functions: list[Function] = []
+    F.sink(*roots).visit(functions.append)
+    return functions[:-1]
+
+
+class _Exporter:
+    def __init__(
+        self,
+        name: str,
+        batch_size: int,
+        names: Mapping[str, Variable],
+        parameters: Mapping[str, Variable],
+        inputs: Collection[Variable] | None,
+    ) -> None:
+        self.network = messages.Network(name=name, batch_size=batch_size)
+        self.inputs = inputs
+        self.given = {variable: name for name, variable in reversed(list(names.items()))}
+        self.registered = {variable.data: (name, variable) for name, variable in parameters.items()}
+        self.taken = {*names, *parameters}
+        self.counts: Counter[str] = Counter()
+        self.names: dict[Variable, str] = {}
+        self.unlinked: dict[Variable, str] = {}
+        self.computed: set[Variable] = set()
+        self.buffers: dict[str, tuple[int, ...]] = {}
+        self.parameters: dict[str, Variable] = {}
+        self.constants: dict[str, Variable] = {}
+        self.extensions: set[str] = set()
+
+    def fresh(self, stem: str, wish: str = "") -> str:
+        name = wish
+        while not name or name in self.taken:
+            count = self.counts[stem]
+            self.counts[stem] += 1
+            name = f"@{self.network.name}/{stem}" + (f"_{count}" if count else "")
+        self.taken.add(name)
+        return name
+
+    def declare(self, variable: Variable, stem: str) -> str:
+        """The name of a buffer, which is declared on first use."""
+        if variable not in self.names:
+            self.names[variable] = self.given.get(variable) or self.fresh(stem, variable.name)
+            self.buffers[self.names[variable]] = variable.shape
+        return self.names[variable]
+
+    def is_constant(self, leaf: Variable) -> bool:
+        """Whether a leaf holds values that belong to the network, rather than a batch to be replaced."""
+        if leaf in self.given or leaf in self.computed or leaf.data.modification_count == 0:
+            return False
+        if self.inputs is not None:
+            return leaf not in self.inputs
+        if leaf.info is CONSTANT or leaf.shape[:1] != (self.network.batch_size,):
+            return True
+        if not any(variable.parent is None for variable in self.given):
+            return False
+        if self.network.batch_size > 1:
+            logger.warning(
+                "A variable of shape %s is saved as an input of %r, without its values. "
+                "List it under 'names' if it is one, or make it a parameter to keep them.",
+                leaf.shape,
+                self.network.name,
+            )
+        return bool(self.network.batch_size == 1)
+
+    def read(self, variable: Variable, reader: str) -> str:
+        """The name by which a function of the type ``reader`` refers to one of its inputs."""
+        if variable.parent is None and variable in self.computed:  # An unlinked twin.
+            if variable not in self.unlinked:
+                self.unlinked[variable] = self.copy("Unlink", variable, self.fresh("Unlink_out"))
+            return self.unlinked[variable]
+        if variable in self.names:
+            return self.names[variable]
+        if variable.parent is not None:
+            raise ValueError(f"{reader} reads a value that {variable.parent.name} keeps for its gradient")
+        if variable.data in self.registered:
+            name, parameter = self.registered[variable.data]
+            self.parameters[name] = parameter
+        elif self.is_constant(variable):
+            name = self.fresh(f"{reader}_constant")
+            self.parameters[name] = self.constants[name] = variable
+        else:
+            return self.declare(variable, f"{reader}_in")
+        self.names[variable] = name
+        return name
+
+    def emit(self, kind: str, inputs: Sequence[str], outputs: Sequence[str]) -> Message:
+        return self.network.function.add(name=self.fresh(kind), type=kind, input=inputs, output=outputs)
+
+    def copy(self, kind: str, variable: Variable, name: str) -> str:
+        self.buffers[name] = variable.shape
+        self.emit(kind, [self.declare(variable, f"{kind}_in")], [name])
+        return name
+
+    def add(self, function: Function) -> None:
+        if function.info.type_name in _BEHIND_SYNC_NORMALIZATION:
+            return
+        if function.name == "NormalizeByMoments":
+            arguments = function.arguments | {"batch_stat": True}
+            return self.write("SyncBatchNormalization", function.inputs[:5], function.outputs, arguments)
+        rule = rule_for(function)
+        if not self.extensions and function.name in extension_ops():
+            rule = lambda x, dtype: F.identity(x)  # noqa: E731
+        if rule is not None:
+            # The rule works on stand-ins, so that the user's graph gains no consumers.
+            originals = [
+                None if function.name == "After" and i else x for i, x in enumerate(function.all_inputs)
+            ]
+            stand_ins = [None if x is None else Variable(x.shape) for x in originals]
+            result = rule(*stand_ins, **function.arguments)
+            if result is not None:
+                for original, stand_in in zip(originals, stand_ins, strict=True):
+                    if original is not None and stand_in is not None:
+                        self.names[stand_in] = self.read(original, function.name)
+                self.names[result] = self.declare(function.outputs[0], f"{result.parent.name}_out")
+                for part in functions_behind([result]):
+                    self.add(part)
+                return
+        if function.name not in portable_ops() and function.name not in extension_ops():
+            kind = "a PythonFunction" if function.info.type_name != function.name else "an internal function"
+            raise ValueError(f"{function.info.type_name} is {kind}, which files cannot describe")
+        arguments = function.arguments
+        if function.name == "Reshape":  # In a file, -1 would be the batch size.
+            arguments["shape"] = function.outputs[0].shape
+        self.write(function.name, function.inputs, function.outputs, arguments)
+
+    def write(
+        self, kind: str, inputs: Sequence[Variable], outputs: Sequence[Variable], arguments: dict[str, Any]
+    ) -> None:
+        read, written = (
+            [self.read(x, kind) for x in inputs],
+            [self.declare(y, f"{kind}_out") for y in outputs],
+        )
+        set_arguments(self.emit(kind, read, written), arguments)
+
+    def export(self, outputs: Sequence[Variable], names: Mapping[str, Variable]) -> Exported:
+        functions = functions_behind(outputs)
+        self.computed = {y for function in functions for y in function.outputs}
+        self.extensions = {
+            f.name for f in functions if f.name in extension_ops() and not f.tags.get(DECLARES_DTYPE)
+        }
+        if self.network.batch_size < 1:
+            leaves = (x for function in functions for x in function.inputs if x not in self.computed)
+            inputs = [x for x in leaves if x.ndim and x.data not in self.registered]
+            known = [x for x in inputs if x in self.given or x in (self.inputs or ())]
+            self.network.batch_size = max((known or inputs)[0].shape[0], 1) if inputs else 1
+        for function in functions:
+            self.add(function)
+        for name, variable in names.items():
+            known_as = self.names.get(variable) or self.read(variable, "Identity")
+            if name != known_as and (variable in outputs or known_as in self.buffers):
+                self.copy("Identity", variable, name)
+        for name, shape in self.buffers.items():
+            self.network.variable.add(name=name, type=BUFFER, shape={"dim": shape})
+        for name, parameter in self.parameters.items():
+            self.network.variable.add(name=name, type=PARAMETER, shape={"dim": parameter.shape})
+        return Exported(self.network, self.parameters, self.constants)
+
+
+def export_network(
+    name: str,
+    outputs: Sequence[Variable],
+    names: Mapping[str, Variable],
+    parameters: Mapping[str, Variable],
+    batch_size: int = 0,
+    inputs: Collection[Variable] | None = None,
+) -> Exported:
+    """Describe the graph behind ``outputs``.
+
+    Args:
+        names: Names for any of its variables. The rest are named after their functions.
+        parameters: The leaves that are parameters, by name. There may be more than the graph uses.
+        batch_size: By default, the first size of the first input.
+        inputs: The leaves that are inputs, where that is known. All others with values are constants.
+    """
+    for variable in (*outputs, *names.values()):
+        if not isinstance(variable, Variable):
+            raise TypeError(f"network {name!r}: expected a Variable, got {type(variable).__name__}")
+    if not outputs:
+        raise ValueError(f"network {name!r} has no outputs")
+    try:
+        with auto_forward(False):
+            return _Exporter(name, batch_size, names, parameters, inputs).export(outputs, names)
+    except ValueError as error:
+        raise ValueError(f"cannot save the network {name!r}: {error}") from None
+
+
+def for_saving(network: Message, variable_batch_size: bool) -> Message:
+    """An exported network, with a variable batch size if that is wanted and possible."""
+    if extensions := sorted({function.type for function in network.function} & extension_ops().keys()):
+        logger.warning(
+            "nnabla 1.39 cannot open the network %r, since it uses these extensions of nbla: %s",
+            network.name,
+            ", ".join(extensions),
+        )
+    if not variable_batch_size:
+        return network
+    free = free_batch_size(network)
+    if free is None:
+        logger.info("The network %r works for one batch size alone, and is saved with it", network.name)
+    return network if free is None else free

@@ -1,0 +1,86 @@
+"""The parameters that a network declares: found in a scope, or made by their initializers."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbla._core import Variable
+from nbla.base.logger import logger
+from nbla.formats import FormatError, Message
+from nbla.networks import PARAMETER
+from nbla.parameters.registry import Scope, get_parameter, parameter_scope, set_parameter
+
+MAX_INITIALIZED = 2**30
+"""The number of values that the initializers of one network may make."""
+
+_RANDOM = re.compile(
+    r"(?P<law>Normal|Uniform)((?P<layer>Affine|Convolution|CLConv)(?P<rule>He|HeForward|HeBackward|Glorot))?"
+)
+
+
+def default_generator() -> np.random.RandomState:
+    """What initializers draw from, so that a file without parameters always starts from the same ones."""
+    return np.random.RandomState(0)
+
+
+def _fan(layer: str, rule: str, shape: tuple[int, ...]) -> int:
+    """The connections into a unit (He), out of it (HeBackward), or both (Glorot)."""
+    rows, columns = math.prod(shape[:1]), math.prod(shape[1:])
+    if layer == "Affine":
+        inward, outward = rows, columns
+    else:
+        inward, outward = columns, rows * math.prod(shape[2:] if layer == "Convolution" else shape[1:-1])
+    return max(1, {"Glorot": inward + outward, "HeBackward": outward}.get(rule, inward))
+
+
+def _initial_values(declared: Message, rng: np.random.RandomState) -> NDArray[Any]:
+    kind, multiplier = declared.initializer.type, declared.initializer.multiplier
+    shape = tuple(declared.shape.dim)
+    if kind in ("Constant", ""):
+        return np.full(shape, multiplier if kind else 0, np.float32)
+    if kind == "Range":
+        return np.arange(math.prod(shape)).reshape(shape) * float(multiplier)
+    parts = _RANDOM.fullmatch(kind)
+    if parts is None:
+        raise FormatError(f"parameter {declared.name!r} has the unknown initializer {kind!r}")
+    normal = parts["law"] == "Normal"
+    if parts["layer"]:
+        multiplier *= math.sqrt((2 if normal else 6) / _fan(parts["layer"], parts["rule"], shape))
+    return np.asarray((rng.standard_normal(shape) if normal else rng.uniform(-1, 1, shape)) * multiplier)
+
+
+def provide(variables: Iterable[Message], scope: Scope, rng: np.random.RandomState) -> dict[str, Variable]:
+    """The parameters among ``variables``, by name. Those that ``scope`` lacks are made and added to it."""
+    declarations = [declared for declared in variables if declared.type == PARAMETER]
+    with parameter_scope("", scope):
+        missing = []
+        for declared in declarations:
+            found, shape = get_parameter(declared.name), tuple(declared.shape.dim)
+            if min(shape, default=0) < 0:
+                raise FormatError(f"parameter {declared.name!r} has the negative shape {shape}")
+            if found is None:
+                missing.append(declared)
+            elif found.shape != shape:
+                raise FormatError(
+                    f"parameter {declared.name!r} is declared with shape {shape}, "
+                    f"but its values have shape {found.shape}"
+                )
+        count = sum(math.prod(declared.shape.dim) for declared in missing)
+        if count > MAX_INITIALIZED:
+            raise FormatError(f"its initializers would make {count} values; the limit is {MAX_INITIALIZED}")
+        if zeros := [declared.name for declared in missing if not declared.initializer.type]:
+            logger.warning(
+                "%d parameters, such as %r, have neither values nor an initializer and start at zero",
+                len(zeros),
+                zeros[0],
+            )
+        for declared in missing:
+            values = np.asarray(_initial_values(declared, rng), np.float32)
+            set_parameter(declared.name, Variable.from_numpy_array(values, need_grad=True))
+        return {d.name: p for d in declarations if (p := get_parameter(d.name)) is not None}

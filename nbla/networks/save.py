@@ -1,0 +1,98 @@
+"""Saving networks, with their parameters and what it takes to run or to train them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from nbla._core import Variable
+from nbla.base.logger import logger
+from nbla.formats import Target, choose_suffix, describe
+from nbla.formats.model import Model
+from nbla.formats.model_files import write_model
+from nbla.formats.suffixes import MODEL_SUFFIXES
+from nbla.networks import sections
+from nbla.networks.export import export_network, for_saving
+from nbla.parameters.registry import as_stored, get_parameters
+
+_SECTIONS = {
+    "datasets": sections.add_dataset,
+    "optimizers": sections.add_optimizer,
+    "monitors": sections.add_monitor,
+    "executors": sections.add_executor,
+}
+
+
+@contextmanager
+def _required_keys(section: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise KeyError(f"save: an entry of {section!r} lacks the key {error}") from None
+
+
+def _describe(contents: Mapping[str, Any], parameters: Mapping[str, Variable], variable_batch: bool) -> Model:
+    """The messages for ``contents``, and the constants of its networks."""
+    for key in contents.keys() - {"global_config", "training_config", "networks", *_SECTIONS}:
+        logger.warning("save: %r is not a section of a model file, and is left out", key)
+    model = Model()
+    with _required_keys("global_config"):
+        sections.add_configuration(model.proto, contents)
+    for entry in contents.get("networks", ()):
+        with _required_keys("networks"):
+            name, outputs = entry["name"], entry["outputs"]
+        names = {**entry.get("names", {}), **outputs}
+        batch_size = int(entry.get("batch_size") or 0)
+        exported = export_network(name, list(outputs.values()), names, parameters, batch_size)
+        model.proto.network.append(for_saving(exported.network, variable_batch))
+        model.add_parameters(as_stored(exported.constants))
+    for section, add in _SECTIONS.items():
+        for entry in contents.get(section, ()):
+            with _required_keys(section):
+                add(model.proto, entry)
+    return model
+
+
+def save(
+    filename: Target,
+    contents: Mapping[str, Any],
+    include_params: bool = False,
+    variable_batch_size: bool = True,
+    extension: str = ".nnp",
+    parameters: Mapping[str, Variable] | None = None,
+    parameter_format: str = ".h5",
+    include_solver_state: bool = False,
+    solver_state_format: str = ".h5",
+) -> None:
+    """Write an ``.nnp``, ``.nntxt`` or ``.protobuf`` file. An earlier one stays whole until then.
+
+    Example::
+
+        network = {"name": "net", "batch_size": 8, "names": {"x": x}, "outputs": {"y": y}}
+        executor = {"name": "runtime", "network": "net", "data": ["x"], "output": ["y"]}
+        save("model.nnp", {"networks": [network], "executors": [executor]})
+
+    Args:
+        contents: Lists of dictionaries under ``networks``, ``executors``, ``datasets``, ``optimizers`` and
+            ``monitors``, and dictionaries under ``global_config`` and ``training_config``. docs/files.md
+            has their keys.
+        include_params: Put the parameters into an ``.nntxt`` or ``.protobuf``. An ``.nnp`` always has them.
+        variable_batch_size: Let the networks be loaded for any batch size, where their functions allow it.
+        extension: The format of a file object whose name does not tell it.
+        parameters: By name; by default, all under the current scope.
+        parameter_format, solver_state_format: ``".h5"`` or ``".protobuf"``, within an ``.nnp``.
+        include_solver_state: Save the state of each optimizer's solver too.
+    """
+    suffix = choose_suffix(filename, extension, MODEL_SUFFIXES)
+    parameters = get_parameters(grad_only=False) if parameters is None else parameters
+    stored = as_stored(parameters)
+    model = _describe(contents, parameters, variable_batch_size)
+    if include_params or suffix == ".nnp":
+        model.add_parameters(stored)
+    if include_solver_state:
+        model.states = {
+            entry["name"]: entry["solver"].stored_states() for entry in contents.get("optimizers", ())
+        }
+    write_model(filename, suffix, model, parameter_format, solver_state_format)
+    logger.info("Saved the model to %s", describe(filename))

@@ -1,0 +1,280 @@
+"""The registry of named parameters: a tree of ordered dictionaries in which ``/`` nests."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nbla import _core
+from nbla._core import Variable
+from nbla.base.logger import logger
+from nbla.base.scopes import temporarily
+from nbla.formats import Target, choose_suffix, describe
+from nbla.formats.parameters import read_parameters, write_parameters
+from nbla.formats.stored import StoredParameter
+from nbla.formats.suffixes import MODEL_SUFFIXES, SUFFIXES
+from nbla.parameters.initializers import Initializer
+
+Scope: TypeAlias = MutableMapping[str, Any]
+
+root_scope: Scope = OrderedDict()
+current_scope: Scope = root_scope
+
+
+def __getattr__(name: str) -> bool:
+    if name == "current_no_grad":
+        return _core.get_no_grad()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def _split(name: str) -> list[str]:
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a parameter or scope must be a str, got {name!r}")
+    return name.split("/")
+
+
+def _descend(scope: Scope, path: Sequence[str], create: bool) -> Scope:
+    """The scope at ``path``. One that does not exist is empty, and joins the tree only if ``create``."""
+    for part in filter(None, path):
+        inner = scope.get(part)
+        if inner is None:
+            inner = OrderedDict()
+            if create:
+                scope[part] = inner
+        elif not isinstance(inner, MutableMapping):
+            raise ValueError(f"{'/'.join(path)!r} cannot be a scope, because {part!r} is a parameter")
+        scope = inner
+    return scope
+
+
+def _locate(key: str, create: bool = False) -> tuple[Scope, str]:
+    """The scope that holds the parameter ``key``, and the parameter's name there."""
+    *path, leaf = _split(key)
+    scope = _descend(current_scope, path, create)
+    if isinstance(scope.get(leaf), Mapping):
+        raise ValueError(f"{key!r} is a scope, not a parameter")
+    return scope, leaf
+
+
+def get_current_parameter_scope() -> Scope:
+    """The dictionary of the current scope. Its values are parameters and inner scopes."""
+    return current_scope
+
+
+@contextmanager
+def parameter_scope(name: str, scope: Scope | None = None) -> Iterator[Scope]:
+    """Make parameter names relative to ``name`` for the length of a ``with`` block.
+
+    Args:
+        name: The scope to enter, which is created if needed. ``"a/b"`` enters two levels, ``""`` none.
+        scope: The dictionary to start from, in place of the current scope. A model can keep its
+            parameters to itself in this way.
+    """
+    global current_scope
+    if scope is not None and not isinstance(scope, MutableMapping):
+        raise TypeError(f"parameter_scope: scope must be a dictionary, got {type(scope).__name__}")
+    outer = current_scope
+    current_scope = _descend(outer if scope is None else scope, _split(name), create=True)
+    try:
+        yield current_scope
+    finally:
+        current_scope = outer
+
+
+def no_grad(no_grad_: bool = True) -> AbstractContextManager[None]:
+    """Freeze the parameters fetched inside a ``with`` block; under auto-forward, record no graph at all."""
+    return temporarily(_core.get_no_grad, _core.set_no_grad, bool(no_grad_))
+
+
+def get_parameter(key: str) -> Variable | None:
+    """The parameter registered as ``key``, or None."""
+    scope, leaf = _locate(key)
+    return scope.get(leaf)
+
+
+def pop_parameter(key: str) -> Variable | None:
+    """Take ``key`` out of the registry and return it, or None. Graphs that use it keep it."""
+    scope, leaf = _locate(key)
+    parameter: Variable | None = scope.pop(leaf, None)
+    return parameter
+
+
+def set_parameter(key: str, param: Variable) -> None:
+    """Register ``param`` as ``key``, in place of any parameter of that name."""
+    scope, leaf = _locate(key, create=True)
+    scope[leaf] = param
+
+
+def _create(name: str, shape: tuple[int, ...] | None, initializer: Initializer) -> Variable:
+    if isinstance(initializer, np.ndarray):
+        if shape is not None and initializer.shape != shape:
+            raise ValueError(
+                f"parameter {name!r} has shape {shape}, but its initial value {initializer.shape}"
+            )
+        return Variable.from_numpy_array(initializer)
+    if initializer is not None and not callable(initializer):
+        raise ValueError(
+            f"parameter {name!r}: the initializer must be None, a NumPy array or a callable "
+            f"such as ConstantInitializer, got {type(initializer).__name__}"
+        )
+    if shape is None:
+        raise ValueError(f"parameter {name!r} does not exist yet, so it needs a shape")
+    if any(size < 0 for size in shape):
+        raise ValueError(f"parameter {name!r} cannot have the negative shape {shape}")
+    values = np.zeros(shape, np.float32) if initializer is None else np.asarray(initializer(shape=shape))
+    return Variable.from_numpy_array(values)
+
+
+def get_parameter_or_create(
+    name: str,
+    shape: Sequence[int] | None = None,
+    initializer: Initializer = None,
+    need_grad: bool = True,
+    as_need_grad: bool | None = None,
+) -> Variable:
+    """The parameter ``name``, which is created on first use.
+
+    Args:
+        name: Its name, relative to the current scope.
+        shape: Its shape; an existing parameter must match. May be left out if ``initializer`` is an array.
+        initializer: A callable that takes ``shape``, an array to copy, or None for zeros.
+        need_grad: Whether the registry lists it as trainable.
+        as_need_grad: Whether this use of it gets a gradient; by default, as ``need_grad`` says.
+
+    Returns:
+        A new variable that shares the parameter's data and gradient.
+    """
+    sizes = None if shape is None else tuple(int(size) for size in shape)
+    parameter = get_parameter(name)
+    if parameter is None:
+        parameter = _create(name, sizes, initializer)
+        set_parameter(name, parameter)
+    elif sizes is not None and parameter.shape != sizes:
+        raise ValueError(
+            f"parameter {name!r} exists with shape {parameter.shape}, but {sizes} was asked for. "
+            "Give each layer its own name= or parameter_scope."
+        )
+    parameter.need_grad = bool(need_grad)
+    wanted = need_grad if as_need_grad is None else as_need_grad
+    use = parameter.get_unlinked_variable(need_grad=bool(wanted) and not _core.get_no_grad())
+    use.name = _split(name)[-1]
+    return use
+
+
+def get_parameters(
+    params: OrderedDict[str, Variable] | None = None, path: str = "", grad_only: bool = True
+) -> OrderedDict[str, Variable]:
+    """The parameters under the current scope by relative name, depth first.
+
+    Args:
+        params: A dictionary to add them to.
+        path: A prefix for the names.
+        grad_only: Leave out those that are not trained, such as running means.
+    """
+    found = OrderedDict() if params is None else params
+    pending: list[tuple[str, Any]] = [(path, current_scope)]
+    while pending:
+        name, entry = pending.pop()
+        if isinstance(entry, Mapping):
+            inner = [(f"{name}/{key}" if name else key, value) for key, value in entry.items()]
+            pending.extend(reversed(inner))
+        elif entry.need_grad or not grad_only:
+            found[name] = entry
+    return found
+
+
+def clear_parameters() -> None:
+    """Forget every parameter under the current scope."""
+    current_scope.clear()
+
+
+def check_stored(stored: Collection[StoredParameter], source: str) -> None:
+    """Refuse stored parameters that do not fit into the current scope. ``source`` names their file."""
+    names: Scope = {}
+    for name, values, _ in stored:
+        try:
+            with parameter_scope("", names):  # The file's own names must form a tree as well.
+                set_parameter(name, Variable())
+            existing = get_parameter(name)
+        except ValueError as error:
+            raise ValueError(f"cannot load {source}: {error}") from None
+        if existing is not None and existing.shape != values.shape:
+            raise ValueError(
+                f"cannot load {source}: parameter {name!r} has shape {values.shape} in the file, "
+                f"but {existing.shape} in the model"
+            )
+
+
+def register_stored(stored: Collection[StoredParameter], source: str) -> None:
+    """Copy stored parameters into the current scope: all of them or, if one does not fit, none."""
+    check_stored(stored, source)
+    for name, values, need_grad in stored:
+        parameter = get_parameter(name)
+        if parameter is None:
+            set_parameter(name, Variable.from_numpy_array(values, need_grad=need_grad))
+        else:
+            parameter.d = values
+            parameter.need_grad = need_grad
+
+
+def load_parameters(
+    path: Target, proto: Any = None, needs_proto: bool = False, extension: str = ".nntxt"
+) -> Any:
+    """Load a file's parameters into the current scope. If that fails, nothing has changed.
+
+    Existing parameters are overwritten in place, so graphs that are already built see the new values.
+
+    Args:
+        path: A file name, whose suffix gives the format, or a binary file object.
+        proto: An ``NNablaProtoBuf`` to add the file's networks and other sections to.
+        needs_proto: Put the parameters into the returned message as well.
+        extension: The format of a file object whose name does not tell it.
+
+    Returns:
+        That message. A file of parameters alone gives ``proto`` as it is, unless ``needs_proto``.
+    """
+    found = None
+    if needs_proto or choose_suffix(path, extension, SUFFIXES) in MODEL_SUFFIXES:
+        from nbla.formats.model_files import read_model
+
+        model = read_model([path], extension)
+        stored = list(model.parameters.values())
+        found = model.to_message() if needs_proto else model.proto
+    else:
+        stored = read_parameters(path, extension)
+    if not stored:
+        logger.warning("%s holds no parameters", describe(path))
+    register_stored(stored, describe(path))
+    if proto is not None and found is not None:
+        proto.MergeFrom(found)
+    return found if proto is None else proto
+
+
+def as_stored(params: Mapping[str, Variable]) -> list[StoredParameter]:
+    """Parameters in the form that files take. Their values are not copied."""
+    stored = []
+    for name, variable in params.items():
+        if not isinstance(name, str) or not isinstance(variable, Variable):
+            kind = type(variable).__name__
+            raise TypeError(f"the parameters to save must map names to Variables, got {name!r}: {kind}")
+        stored.append(StoredParameter(name, variable.data.get_data("r"), variable.need_grad))
+    return stored
+
+
+def save_parameters(
+    path: Target, params: Mapping[str, Variable] | None = None, extension: str | None = None
+) -> None:
+    """Save parameters. An earlier file of that name stays whole until the new one is complete.
+
+    Args:
+        path: A file name, whose suffix gives the format, or a binary file object.
+        params: The variables to save, by name; by default, all parameters under the current scope.
+        extension: The format of a file object whose name does not tell it.
+    """
+    stored = as_stored(get_parameters(grad_only=False) if params is None else params)
+    write_parameters(path, extension, stored)
+    logger.info("Saved %d parameters to %s", len(stored), describe(path))
