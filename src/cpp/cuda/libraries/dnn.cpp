@@ -123,6 +123,21 @@ Descriptor<cudnnConvolutionStruct> describe_window(const kernels::Conv& conv, Pr
   return window;
 }
 
+// Whether an algorithm sums each window by itself. Those of Winograd and Fourier mix whole tiles, so that a
+// NaN or a large value spoils outputs that do not depend on it.
+bool keeps_to_windows(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_GEMM || algorithm == CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+}
+bool keeps_to_windows(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 || algorithm == CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
+bool keeps_to_windows(cudnnConvolutionBwdFilterAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 ||
+         algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 || algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
+}
+
 // cuDNN counts in 32 bits, and wants y to have every position at which the window fits.
 bool can_describe(const kernels::Conv& conv) {
   double x = conv.batch * conv.in_channels, y = conv.batch * conv.out_channels;
@@ -208,7 +223,7 @@ class Dnn::Convolution final : public DnnConvolution {
     if (is_unsupported(ranking)) return false;
     check(ranking, "choosing an algorithm");
     for (const Estimate& estimate : std::span(estimates, count)) {
-      if (estimate.status != CUDNN_STATUS_SUCCESS) continue;
+      if (estimate.status != CUDNN_STATUS_SUCCESS || !keeps_to_windows(estimate.algo)) continue;
       size_t bytes = 0;
       const cudnnStatus_t status =
           measure(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), estimate.algo, &bytes);

@@ -34,6 +34,10 @@ extern const WeightGradientAlgorithm pointwise_gradient, direct_gradient, depthw
     winograd_4x4_gradient, winograd_2x2_gradient, winograd_1x4_gradient, winograd_4x4_by_2_gradient,
     winograd_1x4_by_2_gradient;
 
+// `direct_gradient`, in as many parts as another algorithm has workspace for.
+void sum_weight_gradient_directly(const Mapping& mapping, int64_t parts, const float* x, const float* dy,
+                                  float* dw, float* workspace);
+
 // The one that runs, and whose format packed weights have.
 const ConvAlgorithm& algorithm_for(const Mapping& mapping);
 

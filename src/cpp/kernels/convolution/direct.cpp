@@ -138,7 +138,14 @@ struct Task {
 
 void run(const Mapping& m, const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
          float*) {
-  const WeightBlocks blocks = weight_blocks(m);
+  convolve_directly(weight_blocks(m), source, weights, target, epilogue);
+}
+
+}  // namespace
+
+void convolve_directly(const WeightBlocks& blocks, const float* source, ConvWeights weights, float* target,
+                       const Epilogue& epilogue) {
+  const Mapping& m = blocks.mapping;
   for_each_rectangle({.count = m.conv.groups,
                       .rows = m.conv.batch * m.phase(0).pixels(),
                       .columns = m.outputs,
@@ -147,8 +154,6 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
                       .most_columns = l2_floats() / 2 / (blocks.depth * m.taps)},
                      Task{blocks, source, weights, target, epilogue});
 }
-
-}  // namespace
 
 constinit const ConvAlgorithm direct = with_weight_blocks<weight_blocks>("conv_direct", cost, run);
 

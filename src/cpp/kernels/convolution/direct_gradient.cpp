@@ -17,7 +17,14 @@ Cost cost(const Mapping& m) {
 int64_t parts(const Mapping& m) { return PartialWeights::parts_for(m, m.conv.batch * m.target_pixels); }
 
 void run(const Mapping& m, const float* x, const float* dy, float* dw, float* workspace) {
-  const PartialWeights partials(m, parts(m), dw, workspace);
+  sum_weight_gradient_directly(m, parts(m), x, dy, dw, workspace);
+}
+
+}  // namespace
+
+void sum_weight_gradient_directly(const Mapping& m, int64_t part_count, const float* x, const float* dy,
+                                  float* dw, float* workspace) {
+  const PartialWeights partials(m, part_count, dw, workspace);
   const Phase phase = m.phase(0);
   const int64_t all_pixels = m.conv.batch * m.target_pixels;
   const int64_t unit = lesser(m.inputs, m.taps == 1 ? widest_panel : lanes);
@@ -69,8 +76,6 @@ void run(const Mapping& m, const float* x, const float* dy, float* dw, float* wo
   });
   partials.add_up();
 }
-
-}  // namespace
 
 constinit const WeightGradientAlgorithm direct_gradient{
     .name = "conv_weight_direct", .cost = cost, .parts = parts, .run = run};

@@ -31,6 +31,10 @@ struct WeightBlocks {
   int64_t offset(int64_t group, Range inputs, int64_t output) const;
 };
 
+// `direct`, for weights in the blocks of any algorithm.
+void convolve_directly(const WeightBlocks& blocks, const float* source, ConvWeights weights, float* target,
+                       const Epilogue& epilogue);
+
 // An algorithm whose packed weights are these blocks, and which needs no workspace unless it says so.
 template <WeightBlocks (*blocks)(const Mapping&)>
 constexpr ConvAlgorithm with_weight_blocks(const char* name, decltype(ConvAlgorithm::cost) cost,

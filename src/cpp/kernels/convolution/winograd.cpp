@@ -4,8 +4,8 @@
 // them from memory. So they are never stored between calls. If many tiles use them, they are made once and
 // shared through the workspace, a slab of output channels at a time. Otherwise each task makes its own, a
 // block at a time, in its cache.
-#include "kernels/convolution/weights.hpp"
-#include "kernels/convolution/winograd_tiles.hpp"
+#include "core/algorithm_note.hpp"
+#include "kernels/convolution/winograd_windows.hpp"
 #include "kernels/gemm/tasks.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -66,8 +66,10 @@ class Winograd {
   const WeightBlocks& blocks() const { return blocks_; }
   int64_t workspace_floats() const { return shared_ ? shared_offset(m_.conv.groups, 0, 0) : 0; }
 
-  void run(const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
+  // Says whether some outputs were summed directly.
+  bool run(const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
            float* workspace) const {
+    bool summed = false;
     for (int64_t first = 0; first < m_.outputs; first += slab_) {
       const Range slab{first, lesser(m_.outputs, first + slab_)};
       if (shared_) share_weights(weights, slab, workspace);
@@ -81,22 +83,18 @@ class Winograd {
       for_each_rectangle(rectangles, [&](int64_t group, Range tiles, Range columns) {
         const Range outputs{first + columns.begin, first + columns.end};
         const int64_t channel = group * m_.outputs + outputs.begin;
-        run_task({source + group * m_.inputs, weights, workspace, target + channel,
-                  moved(epilogue, channel, channel), group, outputs},
-                 tiles);
+        const Task task{{source + group * m_.inputs, weights, target + channel,
+                         moved(epilogue, channel, channel), group, outputs},
+                        workspace};
+        if (run_task(task, tiles)) __atomic_store_n(&summed, true, __ATOMIC_RELAXED);
       });
     }
+    return summed;
   }
 
  private:
-  struct Task {
-    const float* source;
-    ConvWeights weights;
+  struct Task : ChannelTask {
     float* shared_weights;
-    float* target;
-    Epilogue epilogue;
-    int64_t group;
-    Range outputs;
   };
 
   bool one_block() const { return blocks_.depth == m_.inputs; }
@@ -149,7 +147,7 @@ class Winograd {
     TilePixels sources, targets, next_sources;
   };
 
-  void run_task(const Task& task, Range all_tiles) const {
+  bool run_task(const Task& task, Range all_tiles) const {
     const int64_t step =
         even_block(all_tiles.size(), most_tiles_, all_tiles.size() > 4 * most_tiles_ ? 6 : 1);
     Buffers buffers{PointMatrices::shaped(kind_.points, step, tiling_.pieces * blocks_.depth),
@@ -161,6 +159,9 @@ class Winograd {
     buffers.sums.data = buffers.rows.end();
     buffers.weights.data = buffers.sums.data + sum_floats;
 
+    const Scratch peaks(sizeof(Peak) * step);
+    WindowGuard guard(tiling_, blocks_, task);
+
     // Two tables of sources take turns, so that the next tiles can be prefetched.
     const int64_t entries = tiling_.table_entries(step);
     const Scratch tables(8 * 3 * entries);
@@ -171,21 +172,25 @@ class Winograd {
     for (int64_t turn = 1; tiles.size() > 0; tiles = tiles_from(tiles.end), turn ^= 1) {
       block = {block.next_sources, tiling_.locate_targets(tiles, table(2)),
                tiling_.locate_sources(tiles_from(tiles.end), table(turn))};
+      for (int64_t i = 0; i < tiles.size(); ++i) peaks.as<Peak>()[i] = {};
       for (Range inputs = blocks_.inputs_from(0); inputs.size() > 0;
            inputs = blocks_.inputs_from(inputs.end)) {
-        tiling_.transform_sources(task.source + inputs.begin, block.sources, inputs.size(), buffers.rows);
+        tiling_.transform_sources(task.source + inputs.begin, block.sources, inputs.size(), buffers.rows,
+                                  peaks.as<Peak>());
+        if (inputs.end == m_.inputs) guard.take_outputs(block.sources, peaks.as<Peak>(), table(2));
         for (int64_t column = 0; column < task.outputs.size(); column += blocks_.width) {
           run_panel(task, block, inputs, column, buffers);
         }
       }
     }
+    return guard.finish();
   }
 
   // Adds a block of inputs to the sums of the panel that starts at the task's `column`. The last one finishes
   // them.
   void run_panel(const Task& task, const TileBlock& block, Range inputs, int64_t column,
                  Buffers buffers) const {
-    const Range outputs = panel_from(task, column);
+    const Range outputs = task.panel_from(column, blocks_.width);
     const bool last_inputs = inputs.end == m_.inputs, last_panel = outputs.end == task.outputs.end;
     const Range next_inputs = blocks_.inputs_from(last_inputs ? 0 : inputs.end);
     auto& [rows, sums, weights] = buffers;
@@ -196,7 +201,7 @@ class Winograd {
       weights.data = task.shared_weights + shared_offset(task.group, inputs.begin / blocks_.depth, panel);
     } else {
       transform_weights(task.weights, task.group, inputs, outputs.begin, weights.data);
-      const Range next_outputs = panel_from(task, last_panel ? 0 : column + blocks_.width);
+      const Range next_outputs = task.panel_from(last_panel ? 0 : column + blocks_.width, blocks_.width);
       prefetcher.add(
           blocks_.locate(task.weights, task.group, last_panel ? next_inputs : inputs, next_outputs));
     }
@@ -218,11 +223,6 @@ class Winograd {
     if (!last_inputs) return;
     kind_.outputs(sums, block.targets, outputs.size(), task.target + column,
                   moved(task.epilogue, column, column));
-  }
-
-  Range panel_from(const Task& task, int64_t column) const {
-    return {task.outputs.begin + column,
-            lesser(task.outputs.end, task.outputs.begin + column + blocks_.width)};
   }
 
   void multiply_points(PointMatrices rows, PointMatrices weights, PointMatrices sums, int64_t tiles,
@@ -275,10 +275,27 @@ struct Entries {
     return most;
   }
 
+  // The blocks are followed by whether the weights suit Winograd, as 1 or 0.
+  static int64_t packed_floats(const Mapping& m) { return blocks(m).packed_floats() + 1; }
+
+  static void pack(const Mapping& m, const float* weights, float* packed) {
+    blocks(m).pack(weights, packed);
+    packed[packed_floats(m) - 1] = weights_suit_winograd(m, weights);
+  }
+
   static void run(const Mapping& m, const float* source, ConvWeights weights, float* target,
                   const Epilogue& epilogue, float* workspace) {
-    for_each_phase(m,
-                   [&](const Winograd& phase) { phase.run(source, weights, target, epilogue, workspace); });
+    const bool suits =
+        weights.packed ? weights.data[packed_floats(m) - 1] != 0 : weights_suit_winograd(m, weights.data);
+    bool summed = !suits;
+    if (suits) {
+      for_each_phase(m, [&](const Winograd& phase) {
+        summed |= phase.run(source, weights, target, epilogue, workspace);
+      });
+    } else {
+      convolve_directly(blocks(m), source, weights, target, epilogue);
+    }
+    if (summed) note_algorithm(direct.name);
   }
 };
 
@@ -286,6 +303,8 @@ template <const TileKind& kind, class Of = Entries<kind>>
 constexpr ConvAlgorithm algorithm(const char* name) {
   ConvAlgorithm result = with_weight_blocks<Of::blocks>(name, Of::cost, Of::run);
   result.workspace_floats = Of::workspace_floats;
+  result.packed_floats = Of::packed_floats;
+  result.pack = Of::pack;
   return result;
 }
 

@@ -1,6 +1,7 @@
 // The weight gradient in Winograd's domain: for each point, dy^T (outputs x tiles) x (tiles x inputs). A task
 // keeps the sums for a rectangle of channels in its cache while the tiles pass through, and transforms them
-// last.
+// last. Where that gives a worse result than a direct sum would, the direct sum replaces it.
+#include "core/algorithm_note.hpp"
 #include "kernels/convolution/partial_weights.hpp"
 #include "kernels/convolution/winograd_tiles.hpp"
 
@@ -37,7 +38,18 @@ class WinogradGradient {
   }
 
   void run(const float* x, const float* dy, float* dw, float* workspace) const {
+    const int64_t batch = m_.conv.batch;
+    const bool counts = are_whole_numbers(x, batch * m_.source_pixels * m_.source_channels) &&
+                        are_whole_numbers(dy, batch * m_.target_pixels * m_.target_channels);
+    if (!counts && !sum_tiles(x, dy, dw, workspace).is_severe()) return;
+    note_algorithm(direct_gradient.name);
+    sum_weight_gradient_directly(m_, parts(), x, dy, dw, workspace);
+  }
+
+ private:
+  Cancellation sum_tiles(const float* x, const float* dy, float* dw, float* workspace) const {
     const PartialWeights partials(m_, parts(), dw, workspace);
+    Cancellation cancellation;
     const Outputs rectangles{
         .count = m_.conv.groups * partials.count(),
         .rows = ceil_div(m_.outputs, lanes),
@@ -49,14 +61,15 @@ class WinogradGradient {
         .extra_rows = 1};
     for_each_rectangle(rectangles, [&](int64_t index, Range vectors, Range inputs) {
       const Range outputs{vectors.begin * lanes, lesser(m_.outputs, vectors.end * lanes)};
-      run_task(x, dy, partials, index / m_.conv.groups, index % m_.conv.groups, outputs, inputs);
+      cancellation.add_atomically(
+          run_task(x, dy, partials, index / m_.conv.groups, index % m_.conv.groups, outputs, inputs));
     });
     partials.add_up();
+    return cancellation;
   }
 
- private:
-  void run_task(const float* x, const float* dy, const PartialWeights& partials, int64_t part, int64_t group,
-                Range outputs, Range inputs) const {
+  Cancellation run_task(const float* x, const float* dy, const PartialWeights& partials, int64_t part,
+                        int64_t group, Range outputs, Range inputs) const {
     const Range all_tiles = piece(tiling_.count, partials.count(), part);
     const int64_t step = even_block(all_tiles.size(), most_tiles_), columns = tiling_.pieces * inputs.size();
     PointMatrices a = PointMatrices::shaped(kind_.points, step, outputs.size()),
@@ -108,13 +121,15 @@ class WinogradGradient {
     float* taps = sums.end();
     int64_t* tap_offsets = tables.as<int64_t>();
     tiling_.list_taps(inputs.size(), tap_offsets);
+    Cancellation cancellation;
     for (int64_t row = 0; row < outputs.size(); ++row) {
       for (int64_t piece = 0; piece < tiling_.pieces; ++piece) {
         kind_.weight_gradients({sums.data + row * sums.row + piece * inputs.size(), sums.point, 0},
-                               inputs.size(), taps, tap_offsets + piece * kind_.taps);
+                               inputs.size(), taps, tap_offsets + piece * kind_.taps, cancellation);
       }
       partials.store(part, channel + row, inputs, taps, inputs.size());
     }
+    return cancellation;
   }
 
   const Mapping& m_;

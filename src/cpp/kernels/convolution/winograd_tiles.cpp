@@ -9,11 +9,17 @@ NBLA_INLINE bool has_padding(const int64_t* offsets, int count) {
   return (offsets[0] | offsets[count - 1]) < 0;
 }
 
-template <class Tile, Transform transform, int pixel_count>
-void transform_pixels(const float* image, TilePixels pixels, int64_t channels, PointMatrices to) {
+template <class Tile, Transform transform, int pixel_count, bool measures>
+void transform_pixels(const float* image, TilePixels pixels, int64_t channels, PointMatrices to,
+                      Peak* peaks) {
   for (int64_t tile = 0; tile < pixels.tiles; ++tile) {
     const int64_t* offsets = pixels.offsets + tile * pixels.stride;
     const bool whole = !has_padding(offsets, pixel_count);
+    Peak halves[2];  // of the pixels, so that one comparison need not wait for the last
+    const auto measured = [&](int i, Vec value) NBLA_INLINE_LAMBDA {
+      if (measures) halves[i % 2].add(value);
+      return value;
+    };
     for (int64_t channel = 0; channel < channels; channel += lanes) {
       const int64_t count = lesser(lanes, channels - channel);
       const float* from = image + channel;
@@ -24,15 +30,32 @@ void transform_pixels(const float* image, TilePixels pixels, int64_t channels, P
       };
       if (whole && count == lanes) {
         Tile::template apply<transform>(
-            [&](int i) NBLA_INLINE_LAMBDA { return Vec::load(from + offsets[i]); }, store);
+            [&](int i) NBLA_INLINE_LAMBDA { return measured(i, Vec::load(from + offsets[i])); }, store);
         continue;
       }
       const auto load = [&](int i) NBLA_INLINE_LAMBDA {
-        return offsets[i] < 0 ? Vec(0) : Vec::load(from + offsets[i], count);
+        return offsets[i] < 0 ? Vec(0) : measured(i, Vec::load(from + offsets[i], count));
       };
       Tile::template apply<transform>(load, store);
     }
+    if (!measures) continue;
+    peaks[tile].add(halves[0]);
+    peaks[tile].add(halves[1]);
   }
+}
+
+template <class Tile>
+void transform_inputs(const float* image, TilePixels pixels, int64_t channels, PointMatrices to,
+                      Peak* peaks) {
+  if (peaks)
+    return transform_pixels<Tile, Transform::input, Tile::points, true>(image, pixels, channels, to, peaks);
+  transform_pixels<Tile, Transform::input, Tile::points, false>(image, pixels, channels, to, nullptr);
+}
+
+template <class Tile, int pixel_count>
+void transform_output_gradients(const float* image, TilePixels pixels, int64_t channels, PointMatrices to) {
+  transform_pixels<Tile, Transform::output_gradient, pixel_count, false>(image, pixels, channels, to,
+                                                                         nullptr);
 }
 
 template <class Tile>
@@ -71,14 +94,28 @@ void transform_weights(const float* from, const int64_t* tap_offsets, int64_t co
 }
 
 template <class Tile>
-void transform_weight_gradients(PointMatrices from, int64_t count, float* to, const int64_t* tap_offsets) {
+void transform_weight_gradients(PointMatrices from, int64_t count, float* to, const int64_t* tap_offsets,
+                                Cancellation& cancellation) {
+  int taps = 0;
+  for (int tap = 0; tap < Tile::taps; ++tap) taps += tap_offsets[tap] >= 0;
   for (int64_t i = 0; i < count; i += lanes) {
     const int64_t n = lesser(lanes, count - i);
+    Vec halves[2] = {}, small = 0;  // the magnitudes of the points; all are loaded before a tap is stored
+    const auto terms = [&]() NBLA_INLINE_LAMBDA {
+      return (halves[0] + halves[1]) * (1 / (Tile::points * Tile::gain));
+    };
     Tile::template apply<Transform::weight_gradient>(
-        [&](int p) NBLA_INLINE_LAMBDA { return Vec::load(from.of(p) + i); },
+        [&](int p) NBLA_INLINE_LAMBDA {
+          const Vec point = Vec::load(from.of(p) + i);
+          halves[p % 2] += abs(point);
+          return point;
+        },
         [&](int tap, Vec value) NBLA_INLINE_LAMBDA {
-          if (tap_offsets[tap] >= 0) value.store(to + tap_offsets[tap] + i, n);
+          if (tap_offsets[tap] < 0) return;
+          value.store(to + tap_offsets[tap] + i, n);
+          small = select(abs(value) < terms() * Cancellation::small_result, small + 1, small);
         });
+    cancellation.add(select(first_lanes(n), terms(), 0), small, taps);
   }
 }
 
@@ -88,8 +125,8 @@ constexpr TileKind tile_kind{height,
                              length,
                              Tile::taps,
                              Tile::points,
-                             transform_pixels<Tile, Transform::input, Tile::points>,
-                             transform_pixels<Tile, Transform::output_gradient, height * width>,
+                             transform_inputs<Tile>,
+                             transform_output_gradients<Tile, height * width>,
                              transform_outputs<Tile>,
                              transform_weights<Tile>,
                              transform_weight_gradients<Tile>};
@@ -221,11 +258,11 @@ TilePixels Tiling::locate_targets(Range tiles, int64_t* table) const {
   return {table, tiles.size(), kind.height * kind.width};
 }
 
-void Tiling::transform_sources(const float* source, TilePixels pixels, int64_t channels,
-                               PointMatrices to) const {
+void Tiling::transform_sources(const float* source, TilePixels pixels, int64_t channels, PointMatrices to,
+                               Peak* peaks) const {
   if (pieces == 1 || channels % lanes == 0) {
     for (int64_t piece = 0; piece < pieces; ++piece, pixels.offsets += kind.points, to.data += channels) {
-      kind.inputs(source, pixels, channels, to);
+      kind.inputs(source, pixels, channels, to, peaks);
     }
     return;
   }
@@ -233,7 +270,8 @@ void Tiling::transform_sources(const float* source, TilePixels pixels, int64_t c
   for (int64_t tile = 0; tile < pixels.tiles; ++tile) {
     for (int64_t piece = 0; piece < pieces; ++piece) {
       kind.inputs(source, {pixels.offsets + tile * pixels.stride + piece * kind.points, 1, 0}, channels,
-                  {to.data + tile * to.row + piece * channels, to.point, to.row});
+                  {to.data + tile * to.row + piece * channels, to.point, to.row},
+                  peaks ? peaks + tile : nullptr);
     }
   }
 }

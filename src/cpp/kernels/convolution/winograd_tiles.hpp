@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/convolution/algorithm.hpp"
+#include "kernels/convolution/winograd_checks.hpp"
 #include "kernels/gemm/block.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -42,8 +43,8 @@ struct TileKind {
   int64_t length;  // of a piece of the window, along an axis that is transformed
   int64_t taps, points;
 
-  // A row for each tile, from its pixels.
-  void (*inputs)(const float* image, TilePixels pixels, int64_t channels, PointMatrices to);
+  // A row for each tile, from its pixels. They are also added to that tile's peak, unless `peaks` is null.
+  void (*inputs)(const float* image, TilePixels pixels, int64_t channels, PointMatrices to, Peak* peaks);
   void (*output_gradients)(const float* image, TilePixels pixels, int64_t channels, PointMatrices to);
   void (*outputs)(PointMatrices from, TilePixels pixels, int64_t channels, float* image,
                   const Epilogue& epilogue);
@@ -51,7 +52,8 @@ struct TileKind {
   // `count` floats for each point, from as many for each tap, which start at `tap_offsets`; and back. A tap
   // that only fills up a piece has a negative offset.
   void (*weights)(const float* from, const int64_t* tap_offsets, int64_t count, PointMatrices to);
-  void (*weight_gradients)(PointMatrices from, int64_t count, float* to, const int64_t* tap_offsets);
+  void (*weight_gradients)(PointMatrices from, int64_t count, float* to, const int64_t* tap_offsets,
+                           Cancellation& cancellation);
 };
 
 extern const TileKind tiles_4x4, tiles_2x2, tiles_1x4, tiles_4x4_by_2, tiles_1x4_by_2;
@@ -114,7 +116,8 @@ class Tiling {
   NBLA_INLINE int64_t table_entries(int64_t tiles) const { return tiles * pieces * kind.points; }
 
   // Rows of (pieces, channels).
-  void transform_sources(const float* source, TilePixels pixels, int64_t channels, PointMatrices to) const;
+  void transform_sources(const float* source, TilePixels pixels, int64_t channels, PointMatrices to,
+                         Peak* peaks = nullptr) const;
 
   // Whether a transformed axis has several pieces.
   NBLA_INLINE bool has_wide_window() const { return x_.pieces() > 1 || (kind.height > 1 && y_.pieces() > 1); }

@@ -20,6 +20,8 @@ struct Column {
   Vec at[size];
 };
 
+// Its `gain` is the mean of |row of A| |row of B^T| / sqrt(m) over the points: how much larger the terms of a
+// weight gradient are than the result, for random data.
 template <int m, int r>
 struct Filter;
 
@@ -27,6 +29,7 @@ struct Filter;
 template <int r>
 struct Filter<1, r> {
   static constexpr int taps = 1, points = 1;
+  static constexpr float gain = 1;
 
   template <Transform>
   NBLA_INLINE static Column<1> apply(const Vec* v) {
@@ -38,6 +41,7 @@ struct Filter<1, r> {
 template <>
 struct Filter<2, 3> {
   static constexpr int taps = 3, points = 4;
+  static constexpr float gain = 1.2f;
 
   template <Transform transform>
   NBLA_INLINE static auto apply(const Vec* v) {
@@ -61,6 +65,7 @@ struct Filter<2, 3> {
 template <>
 struct Filter<4, 3> {
   static constexpr int taps = 3, points = 6;
+  static constexpr float gain = 7.9f;
 
   template <Transform transform>
   NBLA_INLINE static auto apply(const Vec* v) {
@@ -94,6 +99,7 @@ struct Filter<4, 3> {
 template <>
 struct Filter<4, 2> {
   static constexpr int taps = 2, points = 5;
+  static constexpr float gain = 3.2f;
 
   template <Transform transform>
   NBLA_INLINE static auto apply(const Vec* v) {
@@ -125,6 +131,7 @@ struct TileTransforms {
   using Across = Filter<width, r>;
   static constexpr int taps = Down::taps * Across::taps;
   static constexpr int points = Down::points * Across::points;
+  static constexpr float gain = Down::gain * Across::gain;
 
   // Transforms along both axes. Both load(index) and store(index, vector) count row by row.
   template <Transform transform, class Load, class Store>
