@@ -5,7 +5,7 @@ from typing import Any
 
 from nbla import _core
 from nbla.functions import bool_fill, operators, subscripts
-from nbla.graph import custom_ops
+from nbla.graph import custom_ops, optional_inputs
 
 
 def _reducing(callbacks: object) -> AbstractContextManager[Any]:
@@ -24,4 +24,5 @@ def connect() -> None:
         matmul=operators.matmul,
         reducing=_reducing,
         set_item=subscripts.set_item,
+        with_absent=optional_inputs.with_absent,
     )

@@ -50,7 +50,7 @@ std::string function(const Entry& entry) {
   for (const Argument& argument : entry.arguments) {
     parameters.push_back(parameter(argument, true));
     if (argument.type == "ints" && argument.filler.empty() && argument.literal.empty()) {
-      checks += filled("    _@Name@.check_sequence(\"@field@\", @field@)\n", {{"field", argument.name}});
+      checks += filled("    @field@ = _@Name@.sequence(\"@field@\", @field@)\n", {{"field", argument.name}});
     }
     if (argument.filler.empty()) continue;
     body += filled("    if @field@ is None:\n        @field@ = @filler@\n",

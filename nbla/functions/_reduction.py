@@ -1,4 +1,8 @@
+import numbers
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from nbla._core import NdArray, Variable
 from nbla.functions import bases
@@ -111,16 +115,25 @@ def _dot(a: Tensor, b: Tensor) -> Any:
     return bases.affine(a, weight, None, a.ndim - 1)
 
 
-def dot(a: Tensor, b: Tensor, out: Tensor | None = None) -> Any:
+def _product(a: Any, b: Any) -> Any:
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        return np.dot(a, b)
+    if isinstance(a, numbers.Real) or isinstance(b, numbers.Real):
+        return a * b
+    require_tensors("dot", a=a, b=b)
+    return _dot(a, b)
+
+
+def dot(a: Tensor | ArrayLike, b: Tensor | ArrayLike, out: Tensor | NDArray[Any] | None = None) -> Any:
     """NumPy's ``dot``: the sum of products over the last axis of ``a`` and the last but one of ``b``.
 
-    A vector ``b`` is summed over its only axis, and a scalar just multiplies.
+    A vector ``b`` is summed over its only axis, and a scalar just multiplies. If neither operand is a
+    Variable or an NdArray, the result is NumPy's too.
 
     Args:
-        out: A Variable to rewire onto the result, or an NdArray to copy it into. Nothing is then returned.
+        out: A Variable to rewire onto the result, or an array to copy it into. Nothing is then returned.
     """
-    require_tensors("dot", a=a, b=b)
-    result = _dot(a, b)
+    result = _product(a, b)
     if out is None:
         return result
     if not isinstance(out, type(result)):
@@ -131,6 +144,8 @@ def dot(a: Tensor, b: Tensor, out: Tensor | None = None) -> Any:
         raise ValueError(f"dot: out must have the result's shape {result.shape}, got {out.shape}")
     if isinstance(out, Variable):
         out.rewire_on(result)
-    else:
+    elif isinstance(out, NdArray):
         out.copy_from(result)
+    else:
+        out[...] = result
     return None

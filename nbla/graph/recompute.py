@@ -13,12 +13,12 @@ R = TypeVar("R")
 
 
 def get_global_recompute() -> bool:
-    """Whether new results are marked to be computed again."""
+    """Whether new variables are marked to be computed again."""
     return _core.get_recompute()
 
 
 def set_global_recompute(recompute: bool) -> None:
-    """Set `Variable.recompute` on the result of every function that is built from now on."""
+    """Set `Variable.recompute` on every variable that is made from now on."""
     _core.set_recompute(recompute)
 
 

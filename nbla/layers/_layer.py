@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from nbla._core import Variable
+from nbla._core import Variable, as_integer, as_integers
 from nbla.parameters.initializers import Initializer, UniformInitializer, calc_uniform_lim_glorot
 from nbla.parameters.registry import Scope, get_parameter_or_create, parameter_scope
 
@@ -81,6 +81,7 @@ def glorot(inmaps: int, outmaps: int, rng: Rng, kernel: Ints = ()) -> UniformIni
 
 def resolve_axis(layer: str, argument: str, axis: int, shape: Ints) -> int:
     """An axis counted from the front."""
+    axis = as_integer(axis, f"{layer}: {argument}")
     if not -len(shape) <= axis < len(shape):
         raise ValueError(f"{layer}: {argument} {axis} is out of range for an input of shape {tuple(shape)}")
     return axis % len(shape)
@@ -88,10 +89,7 @@ def resolve_axis(layer: str, argument: str, axis: int, shape: Ints) -> int:
 
 def positive_sizes(layer: str, argument: str, sizes: int | Ints) -> tuple[int, ...]:
     """One size or several as a tuple. Floats are truncated, because programs write ``channels / 2``."""
-    try:
-        result = tuple(int(size) for size in np.ravel(sizes))
-    except (TypeError, ValueError, OverflowError):
-        raise TypeError(f"{layer}: {argument} must be given as whole numbers, got {sizes!r}") from None
+    result = as_integers(sizes, f"{layer}: {argument}")
     if not result or min(result) < 1:
         raise ValueError(f"{layer}: {argument} must be positive, got {sizes!r}")
     return result
@@ -106,9 +104,10 @@ def positive_size(layer: str, argument: str, size: int) -> int:
 
 def split_channels(layer: str, channels: int, argument: str, parts: int) -> int:
     """The number of channels in each of ``parts`` equal groups."""
+    parts = as_integer(parts, f"{layer}: {argument}")
     if parts < 1 or channels % parts:
         raise ValueError(f"{layer}: {argument} must be a divisor of the {channels} channels, got {parts}")
-    return int(channels // parts)
+    return channels // parts
 
 
 class Weights(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 from nbla._core import OpType, Variable
 from nbla.formats import Message
 from nbla.functions import across_ranks, bases, sync_batch_normalization
+from nbla.graph.optional_inputs import with_absent
 
 # A message cannot tell a zero from a field that was left out, by hand or by a version that lacked it.
 # These arguments make no sense when zero or empty, so they then take the function's default.
@@ -76,25 +77,6 @@ def extension_ops() -> dict[str, OpType]:
     return {op.name: op for op in OpType.all() if op.internal and op.name.startswith("Typed")}
 
 
-def _with_gaps(kind: str, inputs: Sequence[Variable], arguments: dict[str, Any]) -> list[Variable | None]:
-    """A file lists only the inputs that are present. Put None back for those that are not."""
-    given: list[Variable | None] = list(inputs)
-    if arguments.get("no_bias"):
-        given.insert(1, None)
-    if arguments.get("no_scale"):
-        given.insert(2, None)
-    if kind in ("RNN", "GRU", "LSTM") and arguments["num_layers"] == 1:
-        given.insert(4 if kind == "LSTM" else 3, None)  # The weights of the further layers.
-    elif kind == "DeformableConvolution" and len(inputs) == 4 and inputs[3].ndim == 1:
-        given.insert(3, None)  # A bias, without a mask.
-    elif kind == "FusedConvolution" and len(inputs) > 2:
-        if inputs[2].ndim > 1:
-            given.insert(2, None)  # No bias.
-        if len(given) == 4:
-            given[3:3] = [None] * 4  # A residual, without batch normalisation.
-    return given
-
-
 def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, Any]) -> list[Variable]:
     """The outputs of a function for ``inputs``. ``arguments`` stand in for those of the message."""
     if op := extension_ops().get(function.type):
@@ -105,7 +87,7 @@ def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, An
     if op is None:
         raise ValueError(f"there is no function of the type {function.type!r}")
     call = getattr(bases, op.function_name)
-    given = _with_gaps(function.type, inputs, arguments)
+    given = with_absent(function.type, inputs, arguments)
     while given and given[-1] is None:
         given.pop()
     if len(given) > len(op.input_names) and call.__kwdefaults__ is None:  # Not variadic.

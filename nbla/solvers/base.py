@@ -47,10 +47,23 @@ class Solver:
     A parameter whose gradient was zeroed and has not been touched since is skipped by every method.
     """
 
-    def __init__(self, name: str, arguments: tuple[Any, ...]) -> None:
-        self._core = SolverCore(name, arguments)
-        self.info: dict[str, Any] = self._core.arguments
-        """The arguments that it was made with."""
+    info: Any = None
+    """The arguments that it was made with, by name."""
+    _rule: SolverCore | None = None
+
+    def __init__(self, name: str | None = None, arguments: tuple[Any, ...] = ()) -> None:
+        if name is not None:  # A subclass that wraps another solver has no rule.
+            self._rule = SolverCore(name, arguments)
+            self.info = self._rule.arguments
+
+    @property
+    def _core(self) -> SolverCore:
+        if self._rule is None:
+            raise NotImplementedError(
+                f"{type(self).__name__} has no update rule. Make a solver with a function such as Adam, "
+                "or override this method."
+            )
+        return self._rule
 
     @property
     def name(self) -> str:

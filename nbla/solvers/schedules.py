@@ -1,10 +1,11 @@
 """Learning rates as functions of the step: ``solver.set_learning_rate(scheduler.get_learning_rate(i))``."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 
 def _positive(scheduler: object, argument: str, value: int) -> int:
+    """Checked when a rate is asked for, since programs make schedules that they never use."""
     if not value > 0:
         raise ValueError(f"{type(scheduler).__name__}: {argument} must be positive, got {value}")
     return value
@@ -23,11 +24,11 @@ class PolynomialScheduler(BaseLearningRateScheduler):
 
     def __init__(self, init_lr: float, max_iter: int, power: float) -> None:
         self.init_lr = init_lr
-        self.max_iter = _positive(self, "max_iter", max_iter)
+        self.max_iter = max_iter
         self.power = power
 
     def get_learning_rate(self, iter: int) -> float:
-        remaining = 1 - iter / self.max_iter
+        remaining = 1 - iter / _positive(self, "max_iter", self.max_iter)
         if remaining < 0 and self.power % 1:
             raise ValueError(f"PolynomialScheduler: step {iter} is past max_iter, which is {self.max_iter}")
         return self.init_lr * math.pow(remaining, self.power)
@@ -38,10 +39,10 @@ class CosineScheduler(BaseLearningRateScheduler):
 
     def __init__(self, init_lr: float, max_iter: int) -> None:
         self.init_lr = init_lr
-        self.max_iter = _positive(self, "max_iter", max_iter)
+        self.max_iter = max_iter
 
     def get_learning_rate(self, iter: int) -> float:
-        return self.init_lr * (1 + math.cos(math.pi * iter / self.max_iter)) / 2
+        return self.init_lr * (1 + math.cos(math.pi * iter / _positive(self, "max_iter", self.max_iter))) / 2
 
 
 class ExponentialScheduler(BaseLearningRateScheduler):
@@ -50,19 +51,19 @@ class ExponentialScheduler(BaseLearningRateScheduler):
     def __init__(self, init_lr: float, gamma: float, iter_interval: int = 1) -> None:
         self.init_lr = init_lr
         self.gamma = gamma
-        self.iter_interval = _positive(self, "iter_interval", iter_interval)
+        self.iter_interval = iter_interval
 
     def get_learning_rate(self, iter: int) -> float:
-        return self.init_lr * self.gamma ** (iter // self.iter_interval)
+        return self.init_lr * self.gamma ** (iter // _positive(self, "iter_interval", self.iter_interval))
 
 
 class StepScheduler(BaseLearningRateScheduler):
     """``init_lr``, multiplied by ``gamma`` at each of ``iter_steps``."""
 
-    def __init__(self, init_lr: float, gamma: float, iter_steps: Sequence[int]) -> None:
+    def __init__(self, init_lr: float, gamma: float, iter_steps: Iterable[int]) -> None:
         self.init_lr = init_lr
         self.gamma = gamma
-        self.iter_steps = iter_steps
+        self.iter_steps = list(iter_steps) if isinstance(iter_steps, Iterator) else iter_steps
 
     def get_learning_rate(self, iter: int) -> float:
         return self.init_lr * self.gamma ** sum(iter >= step for step in self.iter_steps)

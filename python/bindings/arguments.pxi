@@ -53,6 +53,13 @@ cdef list to_list(items, str name):
     return list(items)
 
 
+cdef object one_or_many(values):
+    if type(values) is tuple or type(values) is list:
+        return values
+    is_number = isinstance(values, REALS) or (isinstance(values, np.ndarray) and values.ndim == 0)
+    return (values,) if is_number else values
+
+
 cdef cpp.IntList to_integers(values) except *:
     cdef cpp.IntList result
     for value in values:
@@ -69,6 +76,22 @@ cdef cpp.Shape to_shape(sizes) except *:
         raise TypeError(f"a shape must be a sequence of integers, got {sizes!r}") from None
 
 
+def as_integer(value, str name):
+    """A size, a count or an axis as an int, by the rule for the arguments of ops."""
+    try:
+        return to_integer(value)
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+
+
+def as_integers(values, str name):
+    """Sizes or axes as a tuple of ints: from one number, or from any iterable, which is read once."""
+    try:
+        return tuple(from_integers(to_integers(one_or_many(values))))
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"{name} must be a sequence of integers, got {values!r}") from None
+
+
 cdef list from_integers(const cpp.IntList& values):
     return [values[i] for i in range(values.size())]
 
@@ -82,8 +105,7 @@ cdef int push_argument(cpp.Arguments& arguments, cpp.ArgumentType kind, value) e
     elif kind == cpp.ArgumentType.boolean:
         cpp.push_argument[cpp_bool](arguments, value is True or (value is not None and to_real(value) != 0))
     elif kind == cpp.ArgumentType.integers:
-        values = (value,) if isinstance(value, REALS) else value
-        cpp.push_argument[cpp.IntList](arguments, to_integers(values))
+        cpp.push_argument[cpp.IntList](arguments, to_integers(one_or_many(value)))
     elif kind == cpp.ArgumentType.reals:
         for item in value:
             if reals.size() == LONGEST_LIST:
@@ -91,7 +113,9 @@ cdef int push_argument(cpp.Arguments& arguments, cpp.ArgumentType kind, value) e
             reals.push_back(to_real(item))
         cpp.push_argument[cpp.FloatList](arguments, reals)
     else:
-        cpp.push_argument[string](arguments, <str?>value)
+        if not isinstance(value, str):
+            raise TypeError
+        cpp.push_argument[string](arguments, str.__str__(value))  # It may be a subclass, as NumPy's is.
     return 0
 
 

@@ -11,7 +11,7 @@ class Info:
 
 
 cdef Function wrap_op(cpp.OpPtr op, cpp.ContextPtr context):
-    cdef Function function = Function.__new__(Function, UNFILLED)
+    cdef Function function = Function.__new__(Function)
     function.op = op
     function.built_under = context
     return function
@@ -46,17 +46,20 @@ cdef class Function:
     cdef bint lacks_saved_values  # true of `detached` until it has run, or took over from a node that has
     cdef dict own_tags
 
-    def __cinit__(self, key=None):
-        if key is not UNFILLED:
+    cdef const cpp.Op* operation(self) except NULL:
+        if not self.op.get():
             raise TypeError("a Function comes from Variable.parent, or from a factory in nnabla.function")
+        return self.op.get()
 
     def __repr__(self):
-        return self.name
+        return self.name if self.op.get() else object.__repr__(self)
 
     cdef size_t identity(self) noexcept:
         return <size_t>self.node.get() if self.node.get() else <size_t>self.op.get()
 
     def __eq__(self, other):
+        if not self.op.get():
+            return self is other
         return isinstance(other, Function) and self.identity() == (<Function>other).identity()
 
     def __hash__(self):
@@ -72,15 +75,15 @@ cdef class Function:
     @property
     def name(self):
         """The class of its op, such as ``"Convolution"``."""
-        return self.op.get().info().class_name
+        return self.operation().info().class_name
 
     @property
     def arguments(self):
         """Every argument by name, defaults included."""
-        implementation = <object>cpp.python_function_of(self.op.get()[0])
+        implementation = <object>cpp.python_function_of(self.operation()[0])
         if implementation is not None:
             return dict(getattr(implementation, "args", {}))
-        return from_arguments(self.op.get().info().arguments, self.op.get().arguments())
+        return from_arguments(self.operation().info().arguments, self.operation().arguments())
 
     @property
     def args(self):
@@ -90,7 +93,7 @@ cdef class Function:
     @property
     def info(self):
         """Its type, arguments and tags, as an `Info`."""
-        return Info(self.op.get().label(), self.arguments, self.tags)
+        return Info(self.operation().label(), self.arguments, self.tags)
 
     @property
     def tags(self):
@@ -109,6 +112,7 @@ cdef class Function:
     @property
     def context(self):
         """The context that it was built under."""
+        self.operation()
         return from_context(self.built_under)
 
     @property
@@ -170,8 +174,20 @@ cdef class Function:
         """Leave out the inputs of AddN or MulN whose entry is false, and what only they need."""
         self.connected().set_active_inputs(to_flags(mask))
 
+    cdef list with_absent(self, list inputs):
+        """Programs may list only the optional inputs that are present. Put None for the others."""
+        cdef const cpp.OpInfo* info = &self.operation().info()
+        is_complete = len(inputs) >= <int>info.inputs.size() - <int>info.random
+        if is_complete or not all([isinstance(x, Tensor) for x in inputs]):
+            return inputs
+        if self.node.get() and len(inputs) == len(self.inputs):
+            given = iter(inputs)
+            return [None if x is None else next(given) for x in self.all_inputs]
+        return provided.with_absent(self.name, inputs, self.arguments)
+
     def __call__(self, *inputs, n_outputs=-1, outputs=None, auto_forward=None):
         """Apply the op to ``inputs``. A function that was not connected becomes the new node."""
+        inputs = tuple(self.with_absent(list(inputs)))
         cdef bint before = cpp.settings().auto_forward
         if auto_forward is not None:
             cpp.settings().auto_forward = bool(auto_forward)
@@ -190,7 +206,7 @@ cdef class Function:
         cdef cpp.Variables operands
         cdef shared_ptr[cpp.CgFunction] earlier = self.detached if self.detached.get() else self.node
         cdef bint had_saved_values = not self.lacks_saved_values
-        inputs, outputs = to_list(inputs, "inputs"), to_list(outputs, "outputs")
+        inputs, outputs = self.with_absent(to_list(inputs, "inputs")), to_list(outputs, "outputs")
         if has_operands(self.node.get(), inputs, outputs):
             return self.node
         if has_operands(self.detached.get(), inputs, outputs):

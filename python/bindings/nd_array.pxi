@@ -5,6 +5,10 @@
 cdef object UNFILLED = object()
 
 
+cdef bint overrides(cls, base, str method) except -1:
+    return cls is not base and getattr(cls, method) is not getattr(base, method)
+
+
 cdef class Memory:
     """Keeps the elements of a NumPy array alive. A writable one also keeps them in place."""
 
@@ -117,14 +121,24 @@ cdef class NdArray(Tensor):
     """
 
     cdef shared_ptr[cpp.NdArray] array
+    cdef bint is_built  # by __new__
     cdef object __weakref__
 
     def __cinit__(self, *shape, **keywords):
-        # No instance is ever without an array, even if a subclass skips __init__.
-        if not shape or shape[0] is not UNFILLED:
-            self.array = cpp.new_array(cpp.Shape())
+        if shape and shape[0] is UNFILLED:
+            return
+        # A subclass gives the shape to __new__ or to __init__. No instance is ever without an array.
+        self.is_built = bool(shape) and overrides(type(self), NdArray, "__new__")
+        self.build(shape if self.is_built else ())
 
-    def __init__(self, *shape):
+    def __init__(self, *shape, **keywords):
+        if self.is_built and not (shape and overrides(type(self), NdArray, "__init__")):
+            return
+        if keywords:
+            raise TypeError(f"NdArray() got an unexpected keyword argument {[*keywords][0]!r}")
+        self.build(shape)
+
+    cdef build(self, tuple shape):
         sizes = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
         self.array = cpp.new_array(to_shape(sizes))
 
@@ -238,6 +252,7 @@ cdef class NdArray(Tensor):
 
     def narrow(self, dim, start, length):
         """``length`` entries of axis 0 from ``start`` on, in the same memory."""
+        dim, start, length = as_integers((dim, start, length), "narrow: (dim, start, length)")
         return wrap_array(deref(self.array).narrow(dim, start, length))
 
     def bool_fill(self, mask, value):

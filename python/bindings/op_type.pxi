@@ -123,9 +123,13 @@ cdef class OpType:
         for i, x in enumerate(inputs):
             check_input(self.info, i, x)
 
-    def check_sequence(self, name, value):
-        if not hasattr(value, "__len__"):
-            raise TypeError(f"{self.function_name}: {name} must be a sequence of integers, got {value!r}")
+    def sequence(self, name, values):
+        """An argument that defaults are worked out from, in a form that can be read more than once."""
+        if type(values) is tuple or type(values) is list:
+            return values
+        if not np.iterable(values):
+            raise TypeError(f"{self.function_name}: {name} must be a sequence of integers, got {values!r}")
+        return as_integers(values, f"{self.function_name}: {name}")
 
     def create(self, Context ctx, tuple arguments not None):
         return wrap_op(self.make(arguments), to_context(ctx))

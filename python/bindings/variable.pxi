@@ -1,6 +1,15 @@
 # Variable, and the calls that run a graph.
 
 
+cdef object NO_SHAPE = object()
+
+
+cdef shared_ptr[cpp.CgVariable] new_leaf(shared_ptr[cpp.NdArray] array) except *:
+    cdef shared_ptr[cpp.CgVariable] leaf = leaf_of(array)
+    deref(leaf).set_recompute(get_recompute())
+    return leaf
+
+
 cdef Variable wrap_variable(shared_ptr[cpp.CgVariable] variable):
     cdef Variable wrapper = Variable.__new__(Variable, UNFILLED)
     wrapper.variable = variable
@@ -36,40 +45,72 @@ def forward_all(variables, clear_buffer=False, clear_no_need_grad=False, functio
     cpp.forward(roots, clearing, cpp.function_hooks(before, after))
 
 
+cdef list ancestors(list variables):
+    cdef cpp.Walk order = cpp.walk(to_variables(variables, ""))
+    return [wrap_node(order.nodes[i]) for i in range(order.nodes.size())]
+
+
 def gradient(outputs, seeds, inputs, rules):
     cdef cpp.Variables ys = to_variables(outputs, "outputs"), dys = to_variables(seeds, "grad_outputs")
     cdef cpp.Variables xs = to_variables(inputs, "inputs")
     if ys.size() != dys.size():
         raise ValueError(f"grad_outputs must have {ys.size()} entries, as outputs has, got {dys.size()}")
     cdef cpp.Variables gradients = cpp.grad(ys, dys, xs, cpp.custom_rule(rules))
+    if get_recompute():
+        for function in set(ancestors(from_variables(gradients))) - set(ancestors([*outputs, *seeds])):
+            for output in function.outputs:
+                output.recompute = True
     return from_variables(gradients)
 
 
 cdef class Variable(Tensor):
     """A value in a computation graph, with its gradient.
 
+    ``Variable(shape=(), need_grad=None, info=None)`` makes a leaf that has no values yet.
     Two variables are equal if they share their data and gradient, as unlinked twins do.
     """
 
     cdef shared_ptr[cpp.CgVariable] variable
     cdef bint auto_forwarded
+    cdef bint is_built  # by __new__
     cdef object __weakref__
 
     def __cinit__(self, *arguments, **keywords):
-        # No instance is ever without a variable, even if a subclass skips __init__.
-        if not arguments or arguments[0] is not UNFILLED:
-            self.variable = leaf_of(cpp.new_array(cpp.Shape()))
+        if arguments and arguments[0] is UNFILLED:
+            return
+        # A subclass gives the shape to __new__ or to __init__. No instance is ever without a variable.
+        if overrides(type(self), Variable, "__new__") or not overrides(type(self), Variable, "__init__"):
+            Variable._build(self, *arguments, **keywords)
+            self.is_built = bool(arguments or keywords)
+        else:
+            self.build_if_shape(dict(zip(("shape", "need_grad", "info"), arguments), **keywords))
 
     def __dealloc__(self):
         if self.auto_forwarded:
             cpp.let_go(self.variable)
 
-    def __init__(self, shape=[], need_grad=None, info=None):
-        self.variable = leaf_of(cpp.new_array(to_shape(shape)))
+    def __init__(self, *arguments, **keywords):
+        if not self.is_built or overrides(type(self), Variable, "__init__"):
+            Variable._build(self, *arguments, **keywords)
+
+    def _build(self, shape=NO_SHAPE, need_grad=None, info=None):
+        if shape is not NO_SHAPE:
+            self.variable = new_leaf(cpp.new_array(to_shape(shape)))
+        elif not self.variable.get():
+            self.variable = new_leaf(cpp.new_array(cpp.Shape()))
         if need_grad is not None:
-            self.need_grad = need_grad
+            deref(self.variable).set_need_grad(bool(need_grad))
         if info is not None:
-            self.info = info
+            deref(self.variable).host_data = cpp.hold(info)
+
+    cdef build_if_shape(self, dict given):
+        """For a subclass with its own __init__, whose arguments may be those of Variable, or anything."""
+        Variable._build(self)
+        if isinstance(given.get("shape"), (tuple, list, range, np.ndarray)):
+            try:
+                Variable._build(self, given["shape"], given.get("need_grad"), given.get("info"))
+            except (TypeError, ValueError, RuntimeError):
+                pass  # They are its own, so it gives the shape to __init__.
 
     cdef cpp.Variable* slot(self) noexcept:
         return deref(self.variable).variable().get()
@@ -80,7 +121,7 @@ cdef class Variable(Tensor):
     @staticmethod
     def from_numpy_array(data, grad=None, need_grad=None):
         """A leaf that holds a copy of ``data``, with its dtype."""
-        variable = wrap_variable(leaf_of(copy_of(data)))
+        variable = wrap_variable(new_leaf(copy_of(data)))
         if grad is not None:
             variable.g = grad
         if need_grad is not None:
@@ -215,6 +256,7 @@ cdef class Variable(Tensor):
     def get_unlinked_variable(self, need_grad=None):
         """A leaf that shares this variable's data and gradient. Neither pass crosses between the two."""
         twin = wrap_variable(cpp.new_variable(deref(self.variable).variable()))
+        twin.recompute = get_recompute()
         twin.need_grad = self.need_grad if need_grad is None else need_grad
         return twin
 
@@ -233,24 +275,20 @@ cdef class Variable(Tensor):
         """Make this Python object the variable ``other``. What reads the old one goes on reading that."""
         self.variable = other.variable
 
-    cdef list ancestors(self):
-        cdef cpp.Walk order = cpp.walk(to_variables((self,), ""))
-        return [wrap_node(order.nodes[i]) for i in range(order.nodes.size())]
-
     def clear_all_graph_links(self):
         """Make this variable, and all that it was computed from, leaves."""
-        for function in self.ancestors():
+        for function in ancestors([self]):
             for output in function.outputs:
                 output._clear_parent()
 
     def visit(self, f):
         """Call ``f`` on each Function that this variable depends on, in the order of a forward pass."""
-        for function in self.ancestors():
+        for function in ancestors([self]):
             f(function)
 
     def visit_check(self, f):
         """Whether ``f`` is true of any Function that `visit` would reach."""
-        for function in self.ancestors():
+        for function in ancestors([self]):
             if f(function):
                 return True
         return False

@@ -31,7 +31,7 @@ CASES = {
     "infinity-as-axis": (lambda: F.softmax(var([1]), INF), "axis must be an integer, got inf"),
     "endless-shape": (lambda: nn.Variable(itertools.repeat(1)), "sequence of integers"),
     "memory-without-an-array": (lambda: type(var([1]).d.base)(), "comes from an NdArray"),
-    "function-without-an-op": (nn.function.Function, "comes from Variable.parent"),
+    "function-without-an-op": (lambda: nn.function.Function()(var([1])), "comes from Variable.parent"),
 }
 
 

@@ -227,3 +227,34 @@ def test_an_exception_in_a_hook_or_a_python_function_comes_out_as_it_is():
     with pytest.raises(KeyError, match="mine"):
         Failing()(x).forward()
     same(value(y), [1])
+
+
+def normalization_without_bias():
+    x = leaf([[1, 2], [3, 6]])
+    y = F.batch_normalization(x, None, leaf([[2, 3]]), var([[0, 0]]), var([[1, 1]]), eps=0)
+    return y, [[-2, -3], [2, 3]]
+
+
+def convolution_with_only_a_residual():
+    return F.fused_convolution(leaf([[[1, 2]]]), leaf([[[3]]]), z=leaf([[[10, 20]]])), [[[13, 26]]]
+
+
+@pytest.mark.parametrize("build", [normalization_without_bias, convolution_with_only_a_residual])
+@pytest.mark.parametrize("connected", [True, False])
+def test_only_the_optional_inputs_that_are_present(build, connected):
+    y, expected = build()
+    function = y.parent
+    inputs, result = [leaf(x.d) for x in function.inputs], nn.Variable()
+    if not connected:
+        function = getattr(nn.function, function.name)(nn.Context(), **function.arguments)
+    function.setup(inputs, [result])
+    function.forward(inputs, [result])
+    same(result.d, expected)
+    seed = np.arange(1, y.size + 1).reshape(y.shape)
+    result.g, inputs[0].g, inputs[1].g = seed, 0, 100
+    function.backward(inputs, [result], accum=[True] + [False] * (len(inputs) - 1))
+    y.forward()
+    y.backward(seed)
+    for given, original in zip(inputs[:2], y.parent.inputs, strict=False):
+        same(given.g, original.g)
+    same(value(function(*inputs)), expected)

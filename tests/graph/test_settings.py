@@ -157,3 +157,16 @@ def test_clip_by_value_bounds():
     same(value(F.clip_by_value(x, min=var([3, 3]), max=2)), [2, 2])
     with pytest.raises(TypeError):
         F.clip_by_value(x, np.zeros(2), np.ones(2))
+
+
+def test_recompute_marks_every_variable_made_inside():
+    x = leaf([[1, 2]])
+    y = F.tanh(x)
+    with nn.recompute():
+        layer = PF.affine(x, 2)
+        (gradient,) = nn.grad(y, x)
+        made = [nn.Variable((1,)), var([1]), x.get_unlinked_variable(), layer, gradient]
+        assert not y.parent.outputs[0].recompute
+    assert all(v.recompute for v in [*made, *layer.parent.inputs[1:], *nn.get_parameters().values()])
+    assert not any(v.recompute for v in (x, y, nn.Variable(), made[0].get_unlinked_variable()))
+    same(value(gradient), 1 - np.tanh(x.d) ** 2)

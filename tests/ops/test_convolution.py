@@ -106,6 +106,14 @@ def activated(name):
     return Case(F.fused_convolution, reference, [(2, 3, 5), (4, 3, 3)], **arguments)
 
 
+def padded_on_each_side(mode, numpy_mode):
+    def reference(x, weight, **_):
+        return convolution(np.pad(x, [(0, 0), (0, 0), (1, 0), (0, 2)], numpy_mode), weight)
+
+    arguments = {"pad": (1, 0, 0, 2), "pad_mode": mode, "nonlinearity": "identity"}
+    return Case(F.fused_convolution, reference, [(2, 3, 4, 5), (4, 3, 3, 2)], **arguments)
+
+
 def pooling_gradient(dy, x, kernel):
     windows = x.reshape(*dy.shape, *kernel)
     return ((windows == windows.max(-1, keepdims=True)) * dy[..., None]).reshape(x.shape)
@@ -167,6 +175,9 @@ CASES = {
         F.depthwise_deconvolution, [IMAGE, (4, 3, 3)], "divisor", divisor=3
     ),
     **{f"fused_convolution-{name}": activated(name) for name in ACTIVATIONS},
+    "fused_convolution-zeros-on-each-side": padded_on_each_side("constant", "constant"),
+    "fused_convolution-mirror-on-each-side": padded_on_each_side("reflect", "reflect"),
+    "fused_convolution-three-pads": refused(F.fused_convolution, [IMAGE, WEIGHT], "pad must", pad=(1, 0, 1)),
     "fused_convolution-training": normalized(batch_stat=True),
     "fused_convolution-inference": normalized(batch_stat=False),
     "fused_convolution-no-alpha": refused(

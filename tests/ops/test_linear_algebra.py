@@ -102,6 +102,16 @@ def test_random_equations(seed):
     np.testing.assert_array_equal(result.data, np.einsum(equation, *arrays), equation, strict=True)
 
 
+def test_dot_of_numpy_arrays_and_numbers():
+    values, out = np.array([[1, 2], [3, 4]]), np.zeros((2, 2))
+    assert F.dot(values, values).tolist() == [[7, 10], [15, 22]] and F.dot(2, 3) == F.dot([1, 2], [2, 2]) == 6
+    assert F.dot(values, 2, out=out) is None and out.tolist() == [[2, 4], [6, 8]]
+    array = nn.NdArray.from_numpy_array(values)
+    assert F.dot(array, 2).data.tolist() == F.dot(np.float32(2), array).data.tolist() == out.tolist()
+    with pytest.raises(TypeError, match="dot: b must be a Variable or an NdArray, got ndarray"):
+        F.dot(array, values)
+
+
 def test_dot_fills_out():
     values = np.arange(4.0).reshape(2, 2)
     x, variable, array = nn.Variable.from_numpy_array(values), nn.Variable((2, 2)), nn.NdArray((2, 2))

@@ -75,6 +75,7 @@ GPU_PROGRAM = """
 import nnabla_ext.cudnn
 from nnabla.ext_utils import get_extension_context
 from nnabla_ext.cuda import StreamEventHandler, clear_memory_cache, nvtx
+assert get_extension_context("cudnn", device_id=1).device_id == "1"
 print(get_extension_context("cudnn", device_id="1").backend, end=" ")
 print(nnabla_ext.cudnn.context(type_config="half").backend)
 handler = StreamEventHandler(0)

@@ -19,7 +19,8 @@ def test_rates(name):
 
 
 def test_undefined_rates_are_errors():
+    unused = L.CosineScheduler(1, 0)
     with pytest.raises(ValueError, match="CosineScheduler: max_iter must be positive, got 0"):
-        L.CosineScheduler(1, 0)
+        unused.get_learning_rate(0)
     with pytest.raises(ValueError, match="step 5 is past max_iter"):
         L.PolynomialScheduler(1, 4, 0.9).get_learning_rate(5)

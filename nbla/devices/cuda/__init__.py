@@ -47,14 +47,15 @@ def _context(names: list[str], device_id: int | str, type_config: str) -> Contex
     precisions = [backend.partition(":")[2] for backend in on_cpu.backend]
     backends = [f"{name}:{precision}" for precision in precisions for name in names]
     on_gpu = Context([*backends, "cpu:float"], "CudaCachedArray", str(device_id))
+    on_cpu.device_id = on_gpu.device_id
     return on_gpu if _core.uses_gpu(on_gpu) else on_cpu
 
 
 def context(device_id: int | str = 0, type_config: str = "float", **kw: Any) -> Context:
     """A context on that GPU, which stores results as ``"float"`` or ``"half"``.
 
-    Where there is no GPU, it is a CPU context, and the log says why once. ``NBLA_REQUIRE_GPU=1`` makes that a
-    RuntimeError.
+    Where there is no GPU, it is a CPU context that keeps ``device_id``, and the log says why once.
+    ``NBLA_REQUIRE_GPU=1`` makes that a RuntimeError.
     """
     return _context(["cuda"], device_id, type_config)
 

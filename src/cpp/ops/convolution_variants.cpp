@@ -53,12 +53,18 @@ struct FusedConvolution : Composite<schema::FusedConvolution> {
 
   Value convolve(const Values& in) const {
     schema::Convolution convolution{base_axis, pad, stride, dilation, group, channel_last};
-    if (pad_mode == "constant" && constant_value == 0) return emit(convolution, in[x], in[weight], in[bias]);
-    check_window_argument("pad", pad, in[x].ndim() - in[x].shape().axis(base_axis, "base_axis") - 1, 0);
+    const int axes = in[x].ndim() - in[x].shape().axis(base_axis, "base_axis") - 1;
+    NBLA_REQUIRE(pad.size() == axes || pad.size() == 2 * axes,
+                 "pad must have an entry for each of the {} spatial axes, or for each side of them, got {}",
+                 axes, pad);
+    check_window_argument("pad", pad, pad.size(), 0);
+    const bool is_symmetric = pad.size() == axes;
+    if (is_symmetric && pad_mode == "constant" && constant_value == 0)
+      return emit(convolution, in[x], in[weight], in[bias]);
     IntList widths;
-    for (const int64_t width : pad) widths.append(IntList{width, width});
+    for (const int64_t width : pad) widths.append(IntList(is_symmetric ? 2 : 1, width));
     if (channel_last) widths.append(IntList{0, 0});
-    convolution.pad = IntList(pad.size(), 0);
+    convolution.pad = IntList(axes, 0);
     return emit(convolution, emit(schema::Pad{widths, pad_mode, constant_value}, in[x]), in[weight],
                 in[bias]);
   }
