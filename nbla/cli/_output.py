@@ -54,25 +54,41 @@ def write_csv(path: str | Path, rows: Iterable[Iterable[object]], marked: bool =
             stream.write((",".join(_quoted(inert(str(cell))) for cell in row) + "\n").encode())
 
 
+class ProgressFile:
+    """A file of one line that says how far the work is, which Neural Network Console reads."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = Path(path)
+        self._written = -float("inf")
+
+    def report(self, title: str, fraction: float) -> None:
+        """Writes at most once a second."""
+        if time.monotonic() - self._written > 1:
+            self._written = time.monotonic()
+            self._path.write_text(f"{title} ({fraction:.2%})", "utf-8")
+
+    def clear(self) -> None:
+        self._path.write_text("")
+
+
 @contextmanager
 def progress(
     title: str, total: int, folder: Path | None = None, done: int = 0
 ) -> Iterator[Callable[[int], None]]:
     """A function that advances a bar on the terminal, and a line in the folder's progress.txt."""
-    written = -float("inf")
+    file = ProgressFile(folder / "progress.txt") if folder else None
 
     def advance(count: int) -> None:
-        nonlocal done, written
+        nonlocal done
         done += count
         bar.update(count)
-        if folder and time.monotonic() - written > 1:
-            written = time.monotonic()
-            (folder / "progress.txt").write_text(f"{title} ({done / total:.2%})")
+        if file:
+            file.report(title, done / total)
 
     with tqdm(desc=title, total=total, initial=done, leave=False, disable=None) as bar:
         yield advance
-    if folder:
-        (folder / "progress.txt").write_text("")
+    if file:
+        file.clear()
 
 
 def say(line: str) -> None:

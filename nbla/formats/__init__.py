@@ -11,8 +11,8 @@ from typing import IO, Any, TypeAlias, TypeVar
 
 _T = TypeVar("_T")
 
-Target: TypeAlias = str | os.PathLike[str] | IO[bytes]
-"""A file name or a binary file object."""
+Target: TypeAlias = str | os.PathLike[str] | IO[Any]
+"""A file name or a file object, which is binary unless the format is text."""
 
 Message: TypeAlias = Any
 """A message of `nbla.utils.nnabla_pb2`, whose classes are made at run time."""
@@ -25,12 +25,19 @@ class FormatError(ValueError):
 def _name(target: Target) -> str | None:
     if isinstance(target, str | os.PathLike):
         return os.fsdecode(target)
-    if isinstance(target, io.TextIOBase):
-        raise TypeError("the file object is in text mode; open it with 'rb' or 'wb'")
     if not hasattr(target, "read") and not hasattr(target, "write"):
-        raise TypeError(f"expected a file name or a binary file object, got {type(target).__name__}")
+        raise TypeError(f"expected a file name or a file object, got {type(target).__name__}")
     name = getattr(target, "name", None)
     return name if isinstance(name, str) else None
+
+
+def _in_text_mode(target: Target, is_text: bool) -> bool:
+    """Raises unless the mode suits the format. Wrappers, such as those of tempfile, are no TextIOBase."""
+    if hasattr(target, "encoding") and not is_text:
+        raise TypeError(
+            "the file object is in text mode, but the format is binary; open it with 'rb' or 'wb'"
+        )
+    return hasattr(target, "encoding")
 
 
 def describe(target: Target) -> str:
@@ -56,12 +63,16 @@ def choose_suffix(target: Target, extension: str | None, known: Collection[str])
 
 
 @contextmanager
-def reading(target: Target) -> Iterator[IO[bytes]]:
+def reading(target: Target, is_text: bool = False) -> Iterator[IO[bytes]]:
     """A seekable stream over the whole file. A `FormatError` in the block gains the file's name."""
     try:
         if isinstance(target, str | os.PathLike):
             with open(target, "rb") as stream:
                 yield stream
+        elif _in_text_mode(target, is_text):
+            if target.seekable():
+                target.seek(0)
+            yield io.BytesIO(target.read().encode())
         elif target.seekable():
             target.seek(0)
             yield target
@@ -72,16 +83,16 @@ def reading(target: Target) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def atomic_write(target: Target) -> Iterator[IO[bytes]]:
+def atomic_write(target: Target, is_text: bool = False) -> Iterator[IO[bytes]]:
     """A seekable, readable stream whose content reaches ``target`` only if the block succeeds.
 
     A named file is written beside its destination, flushed to the disk and renamed, so an earlier
     version survives an error, a full disk or the death of the process.
     """
     if not isinstance(target, str | os.PathLike):
-        buffer = io.BytesIO()
+        buffer, as_text = io.BytesIO(), _in_text_mode(target, is_text)
         yield buffer
-        target.write(buffer.getvalue())
+        target.write(buffer.getvalue().decode() if as_text else buffer.getvalue())
         return
     if os.path.exists(target) and not os.path.isfile(target):  # A pipe or a device must not be replaced.
         with open(target, "wb") as device, atomic_write(device) as buffered:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from nbla.formats import Message, Target, atomic_write, choose_suffix, nnp, reading
 from nbla.formats.model import Model
-from nbla.formats.suffixes import SUFFIXES
+from nbla.formats.suffixes import SUFFIXES, TEXT_SUFFIXES
 
 
 def _keep_last_namesakes(proto: Message) -> None:
@@ -31,7 +31,7 @@ def read_model(
         if suffix in other_formats:
             model.add_model(other_formats[suffix](target))
             continue
-        with reading(target) as stream:
+        with reading(target, suffix in TEXT_SUFFIXES) as stream:
             if suffix == ".nnp":
                 nnp.read(stream, model)
             else:
@@ -49,7 +49,7 @@ def write_model(
 ) -> None:
     """Write a file atomically. The last two arguments choose the formats within an ``.nnp``."""
     suffix = choose_suffix(target, extension, SUFFIXES)
-    with atomic_write(target) as stream:
+    with atomic_write(target, suffix in TEXT_SUFFIXES) as stream:
         if suffix == ".nnp":
             nnp.write(stream, model, parameter_format, state_format)
         else:

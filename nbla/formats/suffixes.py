@@ -16,7 +16,8 @@ class ParameterFormat(Protocol):
 
 ARRAY_SUFFIXES = (".h5", ".safetensors")
 """The formats that hold nothing but parameters."""
-MODEL_SUFFIXES = (".nnp", ".nntxt", ".prototxt", ".protobuf")
+TEXT_SUFFIXES = (".nntxt", ".prototxt")
+MODEL_SUFFIXES = (".nnp", *TEXT_SUFFIXES, ".protobuf")
 SUFFIXES = (*ARRAY_SUFFIXES, *MODEL_SUFFIXES)
 
 

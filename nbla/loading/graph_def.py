@@ -66,7 +66,13 @@ def _add_network(
     read = {x for result in results if result.parent is not None for x in result.parent.inputs}
     outputs = [result for result in results if result not in read]
     inputs = frozenset().union(*(result._origins for result in outputs))
-    return graph.add_exported(export_network(name, outputs, {}, _parameters_of(recording), inputs=inputs))
+    exported = export_network(name, outputs, {}, _parameters_of(recording), inputs=inputs)
+    network = graph.add_exported(exported)
+    for placeholder in (*recording.inputs, *results):
+        if known_as := exported.names.get(placeholder):
+            network._placeholders[placeholder] = known_as
+            placeholder.name = placeholder.name or known_as
+    return network
 
 
 def _fill(graph: ProtoGraph, recording: Recording) -> ProtoGraph:
@@ -122,7 +128,7 @@ def get_default_graph_by_variable(proto_variable: ProtoVariable) -> ProtoNetwork
 
 def reset_default_graph() -> None:
     """Forget what was recorded."""
-    tracing.current.results, tracing.current.modules = {}, []
+    tracing.current.results, tracing.current.inputs, tracing.current.modules = {}, set(), []
 
 
 def create_graph_from_variable(

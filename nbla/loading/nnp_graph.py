@@ -172,6 +172,8 @@ class NnpNetwork:
         self, proto_network: ProtoNetwork, batch_size: int | None, callback: NnpNetworkPass | None
     ) -> None:
         callback = callback or NnpNetworkPass()
+        if batch_size is None:
+            batch_size = proto_network.batch_size or None
         scope = proto_network.owner().parameter_scope
         with blaming(proto_network.description):
             draft = Draft(proto_network.proto)
@@ -214,7 +216,7 @@ class NnpLoader:
     """A model file, from which graphs can be built. They share the file's parameters.
 
     Args:
-        filepath: A file name, a binary file object, or a list of them.
+        filepath: A file name, a file object, or a list of them.
         scope: The dictionary to keep the parameters in; by default, a new one.
         extension: The format of a file object whose name does not tell it.
     """

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from nbla._core import Context, Variable
+from nbla._core import Context, Function, Variable
+from nbla.base.logger import logger
 from nbla.formats import Message, Target, choose_suffix, messages
 from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
 from nbla.formats.suffixes import SUFFIXES
 from nbla.graph.context import context_scope, get_current_context
+from nbla.loading.executors import apply_names
+from nbla.modules.tracing import ProtoVariable
 from nbla.networks import BUFFER, PARAMETER
 from nbla.networks.batch import resolve_shape
 from nbla.networks.draft import Draft, blaming
@@ -38,21 +41,13 @@ class NetworkVariable:
         """The name of the function that computes it."""
         self.required: list[str] = []
         """The names of the functions that read it."""
-        self._instance: Variable | None = None
+        self.variable_instance: Variable | None = None
+        """What stands for it in the graph that was last built from the network."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """With -1 for the batch size."""
         return tuple(self.proto.shape.dim)
-
-    @property
-    def variable_instance(self) -> Variable:
-        """What stands for it in the graph that was last built from the network."""
-        if self._instance is None:
-            raise AttributeError(
-                f"{self.name!r} has no variable_instance until a graph that uses it is built"
-            )
-        return self._instance
 
     def __repr__(self) -> str:
         return f"<{self.type} {self.name!r} {self.shape}>"
@@ -83,6 +78,8 @@ class ProtoFunction:
         self.outputs: Sequence[str] = self.proto.output
         self.args = Arguments(self.proto)
         """Changes to them reach the graphs that are built afterwards."""
+        self.function_instance: Function | None = None
+        """What stands for it in the graph that was last built from the network."""
 
     def __getitem__(self, name: str) -> Any:
         return self.args[name]
@@ -103,6 +100,8 @@ class ProtoNetwork:
     def __init__(self, owner: ProtoGraph, name: str | None = None, batch_size: int | None = None) -> None:
         self._owner = owner
         self._is_exported = False
+        self._placeholders: dict[ProtoVariable, str] = {}
+        """Those that it was recorded from, with their names in it."""
         self._describe(messages.Network(name=name, batch_size=batch_size))
 
     @staticmethod
@@ -159,8 +158,11 @@ class ProtoNetwork:
 
         Args:
             args: A variable for each of `inputs`, or none at all to have them made.
-            kwargs: ``batch_size``, for inputs that are made, and inputs by name.
+            kwargs: ``batch_size``, for inputs that are made, and inputs by name. ``training`` is taken as
+                a module takes it, but a network keeps the mode that it was recorded in.
         """
+        if "training" not in self.inputs and not kwargs.pop("training", True):
+            self._warn_if_for_training()
         batch_size = kwargs.pop("batch_size", None) or self.batch_size or None
         if args and len(args) != len(self.inputs):
             raise ValueError(f"{self.description} takes the inputs {self.inputs}, got {len(args)} variables")
@@ -177,14 +179,40 @@ class ProtoNetwork:
             parameters = provide(draft.proto.variable, self._owner.parameter_scope, self._owner.rng)
             built = draft.build(parameters, batch_size)
         for name, declared in self._declared.items():
-            declared._instance = built.get(name, parameters.get(name))
+            declared.variable_instance = built.get(name, parameters.get(name))
+        for placeholder, name in self._placeholders.items():
+            placeholder.variable_instance = built.get(name)
+        for function in self.functions.values():
+            result = built.get(function.outputs[0])
+            function.function_instance = None if result is None else result.parent
         outputs = tuple(built[name] for name in self.outputs)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _warn_if_for_training(self) -> None:
+        for function in self.functions.values():
+            if function.type == "Dropout" or function.args.get("batch_stat"):
+                logger.warning(
+                    "training=False does not change the %s, whose %r was recorded for training",
+                    self.description,
+                    function.name,
+                )
+                return
+
+    def _name_of(self, variable: object) -> str:
+        """The name of one of its own variables, or of a placeholder. Anything else has none."""
+        if isinstance(variable, NetworkVariable):
+            return variable.name
+        if not isinstance(variable, ProtoVariable):
+            return ""
+        if variable not in self._placeholders:
+            raise ValueError(f"{self.description} was not recorded from {variable!r}")
+        return self._placeholders[variable]
 
     def expand_loop_control(self) -> ProtoNetwork:
         """A copy with its repeats unrolled."""
         network = ProtoNetwork.from_proto(self._owner, unroll(self.proto))
         network.batch_size, network._is_exported = self.batch_size, self._is_exported
+        network._placeholders = self._placeholders
         return network
 
     def forward_sequence(self) -> Iterator[ProtoFunction]:
@@ -236,6 +264,28 @@ class ProtoGraph:
         """The files that it came from, for messages."""
         self._context: Context | None = None
 
+    @staticmethod
+    def from_proto(
+        proto: Message,
+        batch_size: int | None = None,
+        param_scope: Scope | None = None,
+        rng: np.random.RandomState | None = None,
+    ) -> ProtoGraph:
+        """The graph of an ``NNablaProtoBuf`` message.
+
+        Args:
+            param_scope: The dictionary that holds the parameters; by default, a new one. Those that neither
+                it nor the message has are drawn from ``rng``.
+        """
+        model, message = Model(), messages.NNablaProtoBuf()
+        message.CopyFrom(proto)
+        model.add_message(message)
+        with loading(model, "", param_scope) as graph:
+            graph.initialize_parameters(rng)
+        for network in graph.networks.values():
+            network.batch_size = batch_size or network.batch_size
+        return graph
+
     def add_exported(self, exported: Exported) -> ProtoNetwork:
         """Add a network that was made from a graph of variables, with its parameters."""
         network = self.networks[exported.network.name] = ProtoNetwork.from_proto(self, exported.network)
@@ -270,6 +320,15 @@ class ProtoGraph:
                 f"{self.source or 'the graph'} has no network {name!r}, only {list(self.networks)}"
             )
         return self.networks[name]
+
+    def __getattr__(self, name: str) -> ProtoNetwork:
+        """A network is also an attribute."""
+        networks: dict[str, ProtoNetwork] = vars(self).get("networks", {})  # A copy starts without any.
+        if name not in networks:
+            raise AttributeError(
+                f"the graph has no attribute {name!r}, and its networks are {list(networks)}"
+            )
+        return networks[name]
 
     def __setitem__(self, name: str, network: ProtoNetwork) -> None:
         self.networks[name] = network
@@ -324,6 +383,7 @@ class ProtoGraph:
         Args:
             include_parameter: Put the parameters into an ``.nntxt`` or ``.protobuf`` too.
             executors: Dictionaries as `nbla.utils.save.save` takes them; by default, those that were loaded.
+                Their ``data`` and ``output`` may map new names to variables, as in ``{"score": y}``.
         """
         save_networks(
             filename, self.networks.values(), include_parameter, variable_batch_size, ".nnp", executors
@@ -365,9 +425,14 @@ def _as_model(
 ) -> Model:
     model = Model()
     parameters: dict[str, Variable] = {}
+    described = list(executors or ())
     for network in networks:
-        graph = network.owner()
-        model.proto.network.append(network.as_proto(variable_batch_size))
+        graph, proto = network.owner(), network.as_proto(variable_batch_size)
+        own = [index for index, executor in enumerate(described) if executor["network"] == network.name]
+        renamed = apply_names(proto, [described[index] for index in own], network._name_of)
+        for index, executor in zip(own, renamed, strict=True):
+            described[index] = executor
+        model.proto.network.append(proto)
         for name, variable in graph.get_parameters().items():
             if (with_parameters or name in graph.constants) and parameters.setdefault(
                 name, variable
@@ -375,7 +440,7 @@ def _as_model(
                 raise ValueError(f"the networks have different parameters that are both named {name!r}")
         if executors is None:
             model.proto.executor.extend(e for e in graph.executors.values() if e.network_name == network.name)
-    for description in executors or ():
+    for description in described:
         add_executor(model.proto, description)
     model.add_parameters(registry.as_stored(parameters))
     return model

@@ -21,6 +21,8 @@ class Recording:
     """The network that is being recorded."""
     results: dict[str, list[ProtoVariable]] = field(default_factory=dict)
     """By the name of the network."""
+    inputs: set[ProtoVariable] = field(default_factory=set)
+    """The placeholders that the program made, once a function has read them."""
     modules: list[Any] = field(default_factory=list)
     """The modules that were called on placeholders, the outermost first."""
     scope: Scope | None = None
@@ -45,6 +47,8 @@ class ProtoVariable(Variable):
         super().__init__(shape, need_grad)
         self.name = name or ""
         self.type = var_type
+        self.variable_instance: Variable | None = None
+        """What stands for it in the graph that was last built from its network."""
         self._origins: frozenset[Variable] = frozenset([self.get_unlinked_variable()])
         self._recorded_in: tuple[Recording, str] | None = None
 
@@ -59,6 +63,7 @@ class ProtoVariable(Variable):
     def _record(inputs: Sequence[Any], outputs: Sequence[Variable]) -> Any:
         """The bindings pass the outputs of a function through here if a placeholder is among its inputs."""
         origins = frozenset().union(*(x._origins for x in inputs if isinstance(x, ProtoVariable)))
+        current.inputs.update(x for x in inputs if isinstance(x, ProtoVariable) and x._recorded_in is None)
         results = tuple(ProtoVariable(()) for _ in outputs)
         for result, output in zip(results, outputs, strict=True):
             result._stand_for(output)

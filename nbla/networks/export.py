@@ -27,6 +27,8 @@ class Exported(NamedTuple):
     """All that the network declares as parameters."""
     constants: dict[str, Variable]
     """Those among them that had no name, such as the indices of ``x[[0, 2]]``."""
+    names: Mapping[Variable, str] = {}
+    """The name of each variable of the graph."""
 
 
 def functions_behind(outputs: Iterable[Variable]) -> list[Function]:
@@ -188,7 +190,7 @@ class _Exporter:
             self.network.variable.add(name=name, type=BUFFER, shape={"dim": shape})
         for name, parameter in self.parameters.items():
             self.network.variable.add(name=name, type=PARAMETER, shape={"dim": parameter.shape})
-        return Exported(self.network, self.parameters, self.constants)
+        return Exported(self.network, self.parameters, self.constants, self.names)
 
 
 def export_network(

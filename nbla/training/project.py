@@ -171,7 +171,14 @@ def make_context(model: Model, wanted: Context | str | None) -> Context:
     return get_current_context()
 
 
-def _open_dataset(proto: Message, folders: Sequence[str], batch_size: int | None, /, **options: Any) -> Any:
+def _open_dataset(
+    proto: Message,
+    folders: Sequence[str],
+    batch_size: int | None,
+    rng: np.random.RandomState,
+    /,
+    **options: Any,
+) -> Any:
     from nbla.data import iterator
 
     def locate(path: str) -> str:
@@ -184,7 +191,7 @@ def _open_dataset(proto: Message, folders: Sequence[str], batch_size: int | None
         "batch_size": batch_size or proto.batch_size or 1,
         "shuffle": proto.shuffle,
         "normalize": not proto.no_image_normalization,
-        "rng": np.random.RandomState(0),
+        "rng": rng,
     } | options
     # A cache is read if it is there. It is never written, since a file must not choose where to write.
     if os.path.isdir(cache) and os.listdir(cache) and not (proto.overwrite_cache and uri):
@@ -194,6 +201,15 @@ def _open_dataset(proto: Message, folders: Sequence[str], batch_size: int | None
     if not uri:
         raise FormatError(f"the dataset {proto.name!r} has neither a uri nor a cache")
     return iterator.data_iterator_csv_dataset(uri, **settings)
+
+
+def make_dataset(
+    proto: Message, seed: int, openable: bool, folders: Sequence[str] = (), batch_size: int | None = None
+) -> Dataset:
+    """The data set of a ``Dataset`` message. Its iterators share one generator, so each has a new order."""
+    opener = functools.partial(_open_dataset, proto, folders, batch_size, np.random.RandomState(seed))
+    normalize = not proto.no_image_normalization
+    return Dataset(proto, proto.uri, proto.cache_dir, normalize, opener if openable else None)
 
 
 def make_generator(proto: Message) -> Generator:
@@ -258,26 +274,26 @@ def _parameters(network: ProtoNetwork, written: ProtoNetwork, name: str) -> list
 
 
 def _instance(variable: NetworkVariable) -> Variable:
-    if not hasattr(variable, "variable_instance"):
+    if variable.variable_instance is None:
         raise FormatError(f"it names {variable.name!r}, which no function reads or writes")
     return variable.variable_instance
 
 
-def _target(variables: Sequence[NetworkVariable], field: str) -> Variable:
-    """One variable whose forward and backward are those of ``variables``, which then stay readable."""
-    if not variables:
-        raise FormatError(f"it lists no {field}")
-    sink: Variable = F.sink(*map(_instance, variables))
-    return sink
-
-
 class _Sections:
-    """Makes the entries of the sections, once the networks are built."""
+    """Makes the entries of the sections. If the networks are ``built``, it joins them to the graphs."""
 
     def __init__(
-        self, graph: ProtoGraph, networks: dict[str, ProtoNetwork], datasets: dict[str, Dataset]
+        self, graph: ProtoGraph, networks: dict[str, ProtoNetwork], datasets: dict[str, Dataset], built: bool
     ) -> None:
-        self.graph, self.networks, self.datasets = graph, networks, datasets
+        self.graph, self.networks, self.datasets, self.built = graph, networks, datasets, built
+
+    def target(self, variables: Sequence[NetworkVariable], field: str) -> Any:
+        """One variable whose forward and backward are those of ``variables``, which then stay readable."""
+        if not self.built:
+            return None
+        if not variables:
+            raise FormatError(f"it lists no {field}")
+        return F.sink(*map(_instance, variables))
 
     def use(self, proto: Message) -> NetworkUse:
         network = find(self.networks, proto.network_name, "network")
@@ -304,14 +320,16 @@ class _Sections:
     def optimizer(self, proto: Message, states: StoredStates) -> Optimizer:
         use, solver = self.use(proto), make_solver(proto.solver)
         losses, multipliers = _variables(use.network, proto.loss_variable), self.multipliers(use)
-        trained = {p.name: _instance(p) for p, multiplier in multipliers.items() if multiplier > 0}
+        trained = {
+            p.name: _instance(p) for p, multiplier in multipliers.items() if multiplier > 0 and self.built
+        }
         solver.set_parameters(trained)
         solver.set_stored_states({name: state for name, state in states.items() if name in trained})
         return Optimizer(
             **vars(use),
             data_iterators=self.iterators(proto),
             loss_variables=losses,
-            target=_target(losses, "loss_variable"),
+            target=self.target(losses, "loss_variable"),
             solver=solver,
             parameters=trained,
             parameter_learning_rate_multipliers=multipliers,
@@ -332,7 +350,7 @@ class _Sections:
             **vars(use),
             data_iterators=self.iterators(proto),
             monitor_variables=watched,
-            target=_target(watched, "monitor_variable"),
+            target=self.target(watched, "monitor_variable"),
         )
 
     def executor(self, proto: Message) -> Executor:
@@ -344,9 +362,9 @@ class _Sections:
             **vars(use),
             output_assign=dict(zip(outputs, columns, strict=True)),
             parameters={parameter: parameter.name for parameter in self.multipliers(use)},
-            forward_target=_target(outputs, "output_variable"),
+            forward_target=self.target(outputs, "output_variable"),
             loss_variables=losses,
-            backward_target=_target(losses or outputs, "loss_variable")
+            backward_target=self.target(losses or outputs, "loss_variable")
             if proto.need_back_propagation
             else None,
             need_back_propagation=proto.need_back_propagation,
@@ -365,14 +383,15 @@ def _each(section: Iterable[Message], source: str, make: Callable[[Message], _T]
 
 
 def _assemble(
-    model: Model, graph: ProtoGraph, datasets: dict[str, Dataset], batch_size: int | None
+    model: Model, graph: ProtoGraph, datasets: dict[str, Dataset], batch_size: int | None, build: bool
 ) -> ModelInfo:
     proto, config = model.proto, model.proto.training_config
     networks = {name: network.expand_loop_control() for name, network in graph.networks.items()}
     for network in networks.values():
         network.batch_size = batch_size or network.batch_size
-        network()
-    sections = _Sections(graph, networks, datasets)
+        if build:
+            network()
+    sections = _Sections(graph, networks, datasets, build)
     return ModelInfo(
         proto=proto,
         proto_graph=graph,
@@ -406,7 +425,7 @@ def load(
     Their parameters go into the current scope, and their context becomes the default one.
 
     Args:
-        filenames: File names or binary file objects, such as a network and then its parameters.
+        filenames: File names or file objects, such as a network and then its parameters.
         prepare_data_iterator: Give each data set a function that opens it.
         batch_size: Replaces that of the networks and the data sets.
         exclude_parameter: Ignore the parameters and solver states in the files.
@@ -414,6 +433,21 @@ def load(
         extension: The format of a file object whose name does not tell it.
         context: Replaces the files' own. A name such as ``"cpu"`` or ``"cudnn:half"`` will do.
     """
+    parts = exclude_parameter, parameter_only
+    return read_project(filenames, prepare_data_iterator, batch_size, *parts, extension, context, build=True)
+
+
+def read_project(
+    filenames: Target | Sequence[Target],
+    prepare_data_iterator: bool,
+    batch_size: int | None,
+    exclude_parameter: bool,
+    parameter_only: bool,
+    extension: str,
+    context: Context | str | None,
+    build: bool,
+) -> ModelInfo:
+    """`load`, which builds the networks' graphs only with ``build``."""
     model, source = read_files(filenames, extension, exclude_parameter, parameter_only)
     batch_size = batch_size if batch_size and batch_size > 0 else None
     chosen = make_context(model, context)
@@ -422,21 +456,15 @@ def load(
         os.path.dirname(os.path.abspath(file)) for file in files if isinstance(file, str | os.PathLike)
     ]
     datasets = {
-        proto.name: Dataset(
-            proto,
-            proto.uri,
-            proto.cache_dir,
-            not proto.no_image_normalization,
-            functools.partial(_open_dataset, proto, folders, batch_size) if prepare_data_iterator else None,
-        )
-        for proto in model.proto.dataset
+        proto.name: make_dataset(proto, index, prepare_data_iterator, folders, batch_size)
+        for index, proto in enumerate(model.proto.dataset)
     }
     with (
         loading(model, source, get_current_parameter_scope()) as graph,
         context_scope(chosen),
         auto_forward(False),
     ):
-        info = _assemble(model, graph, datasets, batch_size)
+        info = _assemble(model, graph, datasets, batch_size, build)
     for optimizer in info.optimizers.values():
         for variable in optimizer.parameters.values():
             variable.need_grad = True

@@ -1,5 +1,10 @@
 """Networks that are recorded from placeholders, or made from variables."""
 
+import copy
+import functools
+import io
+import tempfile
+
 import numpy as np
 import pytest
 
@@ -7,6 +12,7 @@ import nbla as nn
 import nbla.functions as F
 import nbla.parametric_functions as PF
 from model_files import classifier, contents, run_file
+from nbla.utils.nnp_graph import NnpNetwork
 from nbla.utils.save import save
 from shortcuts import noise, same, value, var
 
@@ -96,3 +102,87 @@ def test_a_loaded_network_can_be_edited_and_saved_again():
     g.save("edited.nnp")
     same(run_file("edited.nnp", 4, x=np.ones((4, 3))), np.full((4, 1), 15))
     assert value(g["net"]["@net/MulScalar"](var(2))) == 10
+
+
+def recorded():
+    with nn.graph_def.graph(name="net") as g:
+        x = nn.ProtoVariable((2, 4), name="x")
+        hidden = PF.affine(x, 3)
+        y = F.tanh(hidden)
+    return g, x, hidden, y
+
+
+def test_a_network_is_an_attribute_of_its_graph():
+    g = recorded()[0]
+    assert g.net is g["net"] is copy.copy(g).net
+    with pytest.raises(AttributeError, match=r"'other', and its networks are \['net'\]"):
+        _ = g.other
+
+
+def test_declarations_and_placeholders_lead_to_the_graph_that_was_last_built():
+    g, x, hidden, y = recorded()
+    affine = g.net[g.net[hidden.name].parent]
+    assert affine.function_instance is g.net["x"].variable_instance is y.variable_instance is None
+    for given in (var(noise(5, 4)), var(noise(1, 4))):
+        result = g(given)
+        assert (x.variable_instance, y.variable_instance) == (given, result)
+        assert affine.function_instance.inputs[0] == given == g.net["x"].variable_instance
+        assert affine.function_instance.outputs == [hidden.variable_instance] == result.parent.inputs
+
+
+def test_a_call_takes_the_mode_and_says_if_the_network_has_another(caplog):
+    g, x = recorded()[0], var(noise(2, 4))
+    same(value(g(x, training=False)), value(g(x, training=True)))
+    assert not caplog.records
+    with nn.graph_def.graph() as noisy:
+        F.dropout(nn.ProtoVariable((2, 4)))
+    noisy(x, training=False)
+    assert "Dropout' was recorded for training" in caplog.text
+
+
+def test_executors_name_variables_in_dictionaries():
+    g, x, hidden, y = recorded()
+    executors = [
+        {"name": "a", "network": "net", "data": {"image": x}, "output": {"score": y, "features": hidden}},
+        {"name": "b", "network": "net", "data": ["x"], "output": {"result": g.net[y.name]}},
+    ]
+    g.save("m.nnp", executors=executors)
+    assert g.net.inputs == ["x"]
+    loaded, given = nn.graph_def.load("m.nnp"), var(noise(2, 4))
+    same(value(loaded(image=given)), value(g(given)))
+    columns = [
+        [(v.variable_name, v.data_name) for v in (*executor.data_variable, *executor.output_variable)]
+        for executor in loaded.executors.values()
+    ]
+    assert columns == [
+        [("image", "image"), ("score", "score"), ("features", "features")],
+        [("image", "x"), ("score", "result")],
+    ]
+    with pytest.raises(ValueError, match="would be named 'x'"):
+        g.save("m.nnp", executors=[{"name": "a", "network": "net", "output": {"x": y}}])
+    with pytest.raises(ValueError, match="was not recorded from"):
+        g.save("m.nnp", executors=[{"name": "a", "network": "net", "output": {"y": recorded()[3]}}])
+
+
+@pytest.mark.parametrize("opened", [io.StringIO, functools.partial(tempfile.NamedTemporaryFile, "w+")])
+def test_text_goes_to_and_from_a_file_object_in_text_mode(opened):
+    g, x = recorded()[0], var(noise(2, 4))
+    with opened() as file:
+        with pytest.raises(TypeError, match="text mode, but the format is binary"):
+            nn.graph_def.save(file, g, extension=".nnp")
+        nn.graph_def.save(file, g, include_parameters=True, extension=".nntxt")
+        same(value(nn.graph_def.load(file, extension=".nntxt")(x)), value(g(x)))
+
+
+def test_a_graph_from_a_message_takes_its_values_or_draws_them():
+    g, x = recorded()[0], var(noise(2, 4))
+    message = g.as_proto(include_parameter=True)
+    same(value(nn.graph_def.ProtoGraph.from_proto(message)(x)), value(g(x)))
+    assert len(message.parameter) == 2
+    message.ClearField("parameter")
+    for declared in message.network[0].variable:
+        declared.initializer.type, declared.initializer.multiplier = "Normal", 1
+    drawn = nn.graph_def.ProtoGraph.from_proto(message, batch_size=5, rng=np.random.RandomState(1))
+    variables = NnpNetwork(drawn["net"], None, None).variables
+    assert variables["x"].shape == (5, 4)
+    same(variables["affine/W"].d, np.random.RandomState(1).randn(4, 3))

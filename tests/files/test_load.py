@@ -12,7 +12,7 @@ from nbla.formats import nnp
 from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
 from nbla.parameter import get_parameter_or_create
-from nbla.utils.load import load
+from nbla.utils.load import _create_dataset, base_load, load
 from nbla.utils.save import save
 from shortcuts import count, noise, same
 
@@ -186,3 +186,25 @@ def test_random_damage_loads_or_is_refused_by_name():
             assert "'m.protobuf'" in str(error) and not parameter_values()
             refusals += 1
     assert refusals > 50
+
+
+def test_each_dataset_and_each_opening_has_an_order_of_its_own():
+    Path("d.csv").write_text("x\n" + "\n".join(map(str, range(8))))
+    entries = (f'dataset {{ name: "{name}" uri: "d.csv" batch_size: 8 shuffle: true }}' for name in "ab")
+    Path("m.nntxt").write_text("".join(entries))
+    made = _create_dataset("d.csv", 8, True, False, None, False, False, True, 2)
+    for seed, dataset in enumerate([*load("m.nntxt").datasets.values(), made]):
+        with dataset.data_iterator() as batches:
+            first = batches.next()[0].ravel().tolist()
+        assert first == np.random.RandomState(seed).permutation(8).tolist()
+        with dataset.data_iterator() as batches:
+            assert batches.next()[0].ravel().tolist() != first
+
+
+def test_base_load_makes_solvers_but_no_graph():
+    save("m.nnp", training_contents())
+    nn.clear_parameters()
+    optimizer = base_load(["m.nnp"], exclude_parameter=True).optimizers["fit"]
+    assert (optimizer.solver.name, optimizer.solver.learning_rate()) == ("Adam", 0.0625)
+    assert optimizer.target is None and not optimizer.solver.get_parameters()
+    assert not nn.get_parameters(grad_only=False)

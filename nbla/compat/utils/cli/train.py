@@ -1,0 +1,10 @@
+"""``nbla train`` as a function."""
+
+from typing import Any
+
+from nbla.compat.utils.cli._command import run_command
+
+
+def train_command(args: Any) -> bool:
+    """Run the command. The attributes of ``args`` are its options, by their long names."""
+    return run_command("train", args)
