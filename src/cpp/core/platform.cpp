@@ -16,6 +16,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "core/cgroups.hpp"
 #include "core/integers.hpp"
 #include "core/system_calls.hpp"
 
@@ -62,48 +63,19 @@ std::optional<std::string> own_program() {
 
 #else
 
-namespace {
-
-std::string first_line(const std::string& path) {
-  char line[4096] = "";
-  if (std::FILE* file = std::fopen(path.c_str(), "r")) {
-    if (!std::fgets(line, sizeof line, file)) line[0] = 0;
-    std::fclose(file);
-  }
-  const std::string text = line;
-  return text.substr(0, text.find('\n'));
-}
-
-// `limit` is "quota period" in microseconds; "max" or -1 stands for no quota.
-int capped_by_quota(int cores, const std::string& limit) {
-  long quota = 0, period = 0;
-  if (std::sscanf(limit.c_str(), "%ld %ld", &quota, &period) != 2 || quota <= 0 || period <= 0) return cores;
-  return static_cast<int>(std::min<int64_t>(cores, ceil_div(quota, period)));
-}
-
-int capped_by_cgroups(int cores) {
-  const std::string root = "/sys/fs/cgroup";
-  cores = capped_by_quota(
-      cores, first_line(root + "/cpu/cpu.cfs_quota_us") + " " + first_line(root + "/cpu/cpu.cfs_period_us"));
-  // In version 2 the process's own group and each one above it may set a quota.
-  const std::string membership = first_line("/proc/self/cgroup");
-  std::string group = membership.starts_with("0::/") ? membership.substr(3) : "/";
-  while (true) {
-    cores = capped_by_quota(cores, first_line(root + group + "/cpu.max"));
-    if (group.empty()) return cores;
-    group.erase(group.rfind('/'));
-  }
-}
-
-}  // namespace
-
 // sysconf knows the sizes only with glibc on x86-64. The kernel lists the caches as L1 data, L1 code, L2.
 CacheSizes reported_cache_sizes() {
 #if defined(__x86_64__) && defined(_SC_LEVEL1_DCACHE_SIZE)
   return {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
 #else
   const auto bytes = [](const std::string& index) {
-    return std::atol(first_line("/sys/devices/system/cpu/cpu0/cache/" + index + "/size").c_str()) * 1024;
+    long kilobytes = 0;
+    if (std::FILE* file =
+            std::fopen(("/sys/devices/system/cpu/cpu0/cache/" + index + "/size").c_str(), "r")) {
+      if (std::fscanf(file, "%ld", &kilobytes) != 1) kilobytes = 0;
+      std::fclose(file);
+    }
+    return kilobytes * 1024;
   };
   return {bytes("index0"), bytes("index2")};
 #endif
