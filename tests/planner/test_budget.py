@@ -7,6 +7,7 @@ import nbla as nn
 import nbla.functions as F
 import nbla.parametric_functions as PF
 import nbla.solvers as S
+from shortcuts import noise
 
 
 def network(layers=24, residual=False):
@@ -33,11 +34,15 @@ def trained(loss):
     return [parameter.d.tobytes() for parameter in nn.get_parameters(grad_only=False).values()]
 
 
-def least_budget(loss):
+def budget_named_by(action):
     nn.set_memory_budget(1)
     with pytest.raises(MemoryError, match="too small") as refusal:
-        loss.forward(clear_no_need_grad=True)
+        action()
     return int(re.search(r"at least (\d+) bytes", str(refusal.value))[1])
+
+
+def least_budget(loss):
+    return budget_named_by(lambda: loss.forward(clear_no_need_grad=True))
 
 
 @pytest.mark.parametrize("residual", [False, True])
@@ -76,6 +81,40 @@ def test_a_budget_that_cannot_be_met_names_the_least_and_runs_nothing():
         loss.forward(clear_no_need_grad=True)
     assert nn._core.get_function_seed() == draws
     assert not nn.get_parameters(grad_only=False)["layer0/bn/mean"].d.any()
+
+
+def one_layer(layer, x_shape, w_shape):
+    x, w = (nn.Variable.from_numpy_array(noise(*shape), need_grad=True) for shape in (x_shape, w_shape))
+    y = layer(x, w)
+    return F.sum(y * nn.Variable.from_numpy_array(noise(*y.shape)))
+
+
+def attention(x, w):
+    q = F.affine(x, w, base_axis=2)
+    return F.batch_matmul(F.softmax(F.batch_matmul(q, q, transpose_b=True), 2), q)
+
+
+STEPS = {
+    "convolution": lambda: one_layer(F.convolution, (2, 24, 32, 32), (8, 24, 3, 3)),
+    "deconvolution": lambda: one_layer(F.deconvolution, (2, 24, 16, 16), (24, 40, 3, 3)),
+    "attention": lambda: one_layer(attention, (2, 100, 8), (8, 8)),
+    "network": lambda: network(layers=3, residual=True),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("clear_no_need_grad", [False, True])
+@pytest.mark.parametrize("clear_buffer", [False, True])
+def test_the_named_budget_is_enough_for_every_step(name, clear_no_need_grad, clear_buffer):
+    loss = STEPS[name]()
+
+    def step():
+        loss.forward(clear_no_need_grad=clear_no_need_grad)
+        loss.backward(clear_buffer=clear_buffer)
+
+    nn.set_memory_budget(budget_named_by(step))
+    for _ in range(4):
+        step()
 
 
 @pytest.mark.parametrize(

@@ -72,8 +72,8 @@ void compile_program(Program& program, Plan& plan) {
 }
 
 std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward, Moment steady_since,
-                              const Options& options) {
-  std::optional<Trace> traced = trace(forward, backward, steady_since);
+                              const Options& options, const Foreseen& foreseen) {
+  std::optional<Trace> traced = trace(forward, backward, steady_since, foreseen);
   if (!traced) return nullptr;
   auto plan = std::make_shared<Plan>();
   plan->options = options;

@@ -94,8 +94,9 @@ std::vector<std::string> pass_names();
 // Runs the passes that the plan's options allow, and gives the plan its calls and buffers.
 void compile_program(Program& program, Plan& plan);
 
-// Null if the schedules cannot be planned. Raises if the budget cannot be met.
+// Null if the schedules cannot be planned. If the budget cannot be met, the plan exceeds it as little as it
+// can.
 std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward, Moment steady_since,
-                              const Options& options);
+                              const Options& options, const Foreseen& foreseen = {});
 
 }  // namespace nbla::exec::plan

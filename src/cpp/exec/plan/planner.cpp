@@ -3,6 +3,7 @@
 #include <list>
 
 #include "exec/plan/footprint.hpp"
+#include "exec/plan/least_budget.hpp"
 #include "exec/plan/run.hpp"
 
 namespace nbla::exec::plan {
@@ -146,7 +147,9 @@ Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& sch
     // back.
     entry->provisional = steady > 0 && !entry->last_call && settings().mode != Mode::always;
     if (entry->provisional) steady = 0;
-    return compile(&schedule, backward ? &*backward : nullptr, steady, current_options());
+    const auto plan = compile(&schedule, backward ? &*backward : nullptr, steady, current_options());
+    check_forward_budget(plan.get(), roots, clearing, schedule);
+    return plan;
   });
   if (!ready) return {};
   const auto run = std::make_shared<Run>(entry->plan);
@@ -180,8 +183,12 @@ Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedu
     return {};
   }
   const EntryPtr entry = entry_for(*root->parent(), schedule);
-  if (!prepare(*entry, schedule, [&] { return compile(nullptr, &schedule, 0, current_options()); }))
-    return {};
+  const bool ready = prepare(*entry, schedule, [&] {
+    const auto plan = compile(nullptr, &schedule, 0, current_options());
+    check_backward_budget(plan.get());
+    return plan;
+  });
+  if (!ready) return {};
   return [plan = entry->plan, &schedule, &watch] { Run(plan).execute(schedule, watch); };
 }
 
@@ -198,6 +205,7 @@ Draft draft_plan(const CgVariablePtr& root, Clearing clearing) {
   if (saves) draft.backward = usual_backward(root);
   draft.plan = compile(&draft.forward, saves ? &*draft.backward : nullptr,
                        steady_since(draft.forward, clearing, saves, std::nullopt), current_options());
+  check_forward_budget(draft.plan.get(), {root}, clearing, draft.forward);
   return draft;
 }
 

@@ -26,7 +26,7 @@ struct Contents {
 
 class Tracer final : public Machine {
  public:
-  explicit Tracer(Moment steady_since) : steady_since_(steady_since) {}
+  Tracer(Moment steady_since, const Foreseen& foreseen) : steady_since_(steady_since), foreseen_(foreseen) {}
 
   Trace run(const Schedule* forward, const Schedule* backward) {
     const Scope scope(*this);
@@ -48,7 +48,8 @@ class Tracer final : public Machine {
     }
     if (!dtype) {
       if (contents.written_by_host) throw Unplannable();
-      dtype = array.get()->dtype();
+      const View* coming = foreseen(*array.get()->buffer());
+      dtype = coming ? coming->dtype : array.get()->dtype();
       trace_.guards.push_back({stage().backward, place_of(array), *dtype});
     }
     const Value held = reshape(read(array, contents, *dtype), shape);
@@ -82,6 +83,18 @@ class Tracer final : public Machine {
   }
   Contents& contents_of(const NdArray& array) { return buffers_[number_of(array)]; }
 
+  const View* foreseen(const SyncedArray& buffer) const {
+    const auto found = foreseen_.find(&buffer);
+    return found == foreseen_.end() || buffer.exposed() ? nullptr : &found->second;
+  }
+
+  AxisOrder order_of(const SyncedArray& buffer, const Shape& shape) const {
+    const View* coming = foreseen(buffer);
+    if (!coming) return buffer.order(shape);
+    const std::optional<Layout> layout = coming->Layout::reshaped(shape);
+    return layout && layout->is_dense() ? layout->order() : iota(shape.ndim());
+  }
+
   Value read(ArrayOf array, Contents& contents, DType dtype) {
     for (const Value& value : contents.loaded) {
       if (value.dtype() == dtype) return value;
@@ -92,7 +105,7 @@ class Tracer final : public Machine {
     const bool steady = !buffer.exposed_to_writes() && buffer.written_at() <= steady_since_ &&
                         contents.last_stored == none && !contents.written_by_host;
     stage().loads.push_back(
-        {id, {shape, dtype}, place_of(array), buffer.order(shape), contents.last_stored, steady});
+        {id, {shape, dtype}, place_of(array), order_of(buffer, shape), contents.last_stored, steady});
     contents.was_read = true;
     touched_.push_back(number_of(*array.get()));
     return contents.loaded.emplace_back(recorder_.value(id));
@@ -218,6 +231,7 @@ class Tracer final : public Machine {
   }
 
   Moment steady_since_;
+  const Foreseen& foreseen_;
   Trace trace_;
   StepRecorder recorder_{trace_.program, trace_.program.steps};
   const Schedule* schedule_ = nullptr;
@@ -230,8 +244,9 @@ class Tracer final : public Machine {
 
 }  // namespace
 
-std::optional<Trace> trace(const Schedule* forward, const Schedule* backward, Moment steady_since) try {
-  return Tracer(steady_since).run(forward, backward);
+std::optional<Trace> trace(const Schedule* forward, const Schedule* backward, Moment steady_since,
+                           const Foreseen& foreseen) try {
+  return Tracer(steady_since, foreseen).run(forward, backward);
 } catch (const Unplannable&) {
   return std::nullopt;
 }

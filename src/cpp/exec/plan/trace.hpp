@@ -25,8 +25,12 @@ struct Trace {
   std::vector<Guard> guards;
 };
 
+// What a forward pass that has not run yet will leave in its arrays. The views have no memory.
+using Foreseen = std::unordered_map<const SyncedArray*, View>;
+
 // Either schedule may be null. Arrays that were last written by `steady_since` count as steady.
 // Gives none if the schedules cannot be planned. If nothing can be deferred, a forward is traced alone.
-std::optional<Trace> trace(const Schedule* forward, const Schedule* backward, Moment steady_since);
+std::optional<Trace> trace(const Schedule* forward, const Schedule* backward, Moment steady_since,
+                           const Foreseen& foreseen);
 
 }  // namespace nbla::exec::plan

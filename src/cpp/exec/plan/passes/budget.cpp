@@ -129,7 +129,8 @@ class Checkpointing {
 
 }  // namespace
 
-// The candidates do not depend on the budget, so the least that the error names is exactly what would do.
+// The candidates do not depend on the budget, so the least arena that a failed search finds is exactly the
+// budget that would do.
 void fit_budget(Plan& plan, bool in_place) {
   place_buffers(plan, arena_blocks(plan, in_place));
   const int64_t budget = plan.options.budget;
@@ -138,27 +139,24 @@ void fit_budget(Plan& plan, bool in_place) {
   constexpr double shrink = 0.95;
   constexpr int candidates = 96;
   const Checkpointing checkpointing(plan);
-  int64_t least = plan.arena_bytes;
+  Plan best;
+  best.arena_bytes = plan.arena_bytes;
   std::vector<int> tried{0};
   double allowance = static_cast<double>(checkpointing.saved_bytes());
-  for (int i = 0; i < candidates; ++i) {
+  for (int i = 0; i < candidates && best.arena_bytes > budget; ++i) {
     const std::vector<int> starts = checkpointing.cuts(static_cast<int64_t>(allowance *= shrink));
     if (std::exchange(tried, starts) == starts) continue;
     Plan candidate;
     checkpointing.rewrite(starts, candidate);
     const ArenaBlocks arena = arena_blocks(candidate, in_place);
-    if (peak_bytes(arena.blocks) >= least) continue;
+    if (peak_bytes(arena.blocks) >= best.arena_bytes) continue;
     place_buffers(candidate, arena);
-    least = std::min(least, candidate.arena_bytes);
-    if (least > budget) continue;
-    plan.calls = std::move(candidate.calls);
-    plan.buffers = std::move(candidate.buffers);
-    plan.arena_bytes = least;
-    return;
+    if (candidate.arena_bytes < best.arena_bytes) best = std::move(candidate);
   }
-  fail(Exception::Kind::memory,
-       "the memory budget of {} bytes is too small for this graph, which needs at least {} bytes", budget,
-       least);
+  if (best.arena_bytes == plan.arena_bytes) return;
+  plan.calls = std::move(best.calls);
+  plan.buffers = std::move(best.buffers);
+  plan.arena_bytes = best.arena_bytes;
 }
 
 }  // namespace nbla::exec::plan

@@ -46,7 +46,8 @@ struct ArenaBlocks {
 // Also gives each buffer its lifetime.
 ArenaBlocks arena_blocks(Plan& plan, bool in_place);
 void place_buffers(Plan& plan, const ArenaBlocks& arena);
-// Places the buffers, after repeating as much of the forward pass as the budget requires.
+// Places the buffers, after repeating as much of the forward pass as the budget requires. If it cannot be
+// met, the arena is the least there can be.
 void fit_budget(Plan& plan, bool in_place);
 // Lets go of loaded arrays after their last use, so that clearing them frees their memory.
 void schedule_releases(Plan& plan);
