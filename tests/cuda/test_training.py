@@ -18,6 +18,7 @@ from shortcuts import noise, value, var
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks/speed"))
 
 import engines
+from layers import Layers
 from workloads import WORKLOADS
 
 
@@ -73,7 +74,14 @@ def small(work):
 
 
 @pytest.mark.parametrize("name", [name for name, work in WORKLOADS.items() if work.mode != "infer"])
-def test_a_benchmark_trains_on_the_device_alone(name):
+def test_a_benchmark_trains_on_the_device_alone(name, monkeypatch):
+    # With beta = 0, each normalisation and ReLU magnifies rounding errors: ResNet-50's gradient differs
+    # by 9% between two instruction sets. With beta = 1 most units are active, and it differs by 1e-5.
+    def norm_weights(layers, shape):
+        return layers.weight(shape, fill=1.0), layers.weight(shape, fill=1.0)
+
+    monkeypatch.setattr(Layers, "norm_weights", norm_weights)
+
     def losses():
         run = engines.Run(small(WORKLOADS[name]), "nbla")
         return [*run.results, run.step()]
@@ -81,7 +89,7 @@ def test_a_benchmark_trains_on_the_device_alone(name):
     with on_cpu():
         expected = losses()
     with no_fallback():
-        np.testing.assert_allclose(losses(), expected, rtol=1e-2)
+        np.testing.assert_allclose(losses(), expected, rtol=1e-3)
 
 
 IMAGES = noise(3, 2, 6, 7)
