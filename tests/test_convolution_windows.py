@@ -179,7 +179,7 @@ def test_other_samples_change_no_bit(backend):
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_packed_weights_and_epilogues(name, whole, activation, backend):
-    """The bias, the residual and the activation each apply once, also where the result overwrites the residual."""
+    """Bias, residual and activation each apply once, also where the result overwrites the residual."""
     layer = WINOGRAD[name]
     x, w, skip = troubled(layer)
     w, bias = np.rint(w) if whole else w / 16, np.linspace(-1, 1, len(w), dtype=np.float32)

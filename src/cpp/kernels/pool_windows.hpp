@@ -29,11 +29,13 @@ NBLA_INLINE int64_t divisor(const WindowAxis& axis, PoolWeights weights, int64_t
   return greater(lesser(start + axis.taps, axis.in + margin) - greater(start, -margin), 1);
 }
 
-NBLA_INLINE float weight(const Pool& pool, PoolWeights weights, int64_t z, int64_t y, int64_t x) {
-  if (weights == PoolWeights::sum) return 1;
+// V is a value type, as in formulas/. This divides, since n (1 / n) is not always 1.
+template <class V>
+NBLA_INLINE V weighted(V value, const Pool& pool, PoolWeights weights, int64_t z, int64_t y, int64_t x) {
+  if (weights == PoolWeights::sum) return value;
   const auto& [depth, height, width] = pool.axes;
-  return 1.0f / static_cast<float>(divisor(depth, weights, z) * divisor(height, weights, y) *
-                                   divisor(width, weights, x));
+  return value / static_cast<float>(divisor(depth, weights, z) * divisor(height, weights, y) *
+                                    divisor(width, weights, x));
 }
 
 // A pixel of the array being written, and the pixels of the other array that it is made from.
@@ -68,7 +70,7 @@ struct Pixel {
   Links links[window_rank] = {};
 };
 
-// Below, V is a value type as in formulas/, and load(pointer) reads one from a pixel's place in an array.
+// Below, load(pointer) reads a V from a pixel's place in an array.
 
 template <class V>
 struct Largest {
@@ -96,11 +98,11 @@ NBLA_INLINE V weighted_sum(const Pixel<transposed>& pixel, PoolWeights weights, 
     if (chosen) {
       total += select(load(taps + (transposed ? offset : pixel.offset)) == tap, value, 0);
     } else {
-      total += transposed ? value * weight(pixel.pool, weights, z, y, x) : value;
+      total += transposed ? weighted(value, pixel.pool, weights, z, y, x) : value;
     }
   });
-  if (!chosen && !transposed) total *= weight(pixel.pool, weights, pixel.at[0], pixel.at[1], pixel.at[2]);
-  return total;
+  if (chosen || transposed) return total;
+  return weighted(total, pixel.pool, weights, pixel.at[0], pixel.at[1], pixel.at[2]);
 }
 
 }  // namespace nbla::kernels::pool_windows

@@ -79,11 +79,14 @@ struct PoolBoxes : Kernel<schema::PoolBoxes> {
     a.produce(0, with_axis_last(4, 1));
   }
 
-  // The weight of each pixel in each bin along one axis. A sample more than a pixel outside counts as zero.
-  SparseMatrix bin_weights(float start, float end, int64_t bins, int64_t size) const {
-    const float bin = (end - start) / bins;
-    const double samples = sampling_ratio > 0 ? sampling_ratio : std::max(1.f, std::ceil(std::abs(bin)));
-    const double step = std::abs(bin) / samples;
+  double samples_in(float bin) const {
+    return sampling_ratio > 0 ? sampling_ratio : std::max(1.f, std::ceil(std::abs(bin)));
+  }
+
+  // The weight of each pixel in each bin's sum along one axis. A sample more than a pixel outside counts as
+  // zero.
+  SparseMatrix bin_weights(float start, float bin, int64_t bins, int64_t size) const {
+    const double samples = samples_in(bin), step = std::abs(bin) / samples;
     SparseMatrix matrix;
     for (int64_t b = 0; b < bins; ++b, matrix.end_row()) {
       const double first = start - 0.5 + static_cast<double>(bin) * (b + (bin < 0)) + step / 2;
@@ -94,28 +97,33 @@ struct PoolBoxes : Kernel<schema::PoolBoxes> {
         const float position = first + (skipped + i) * step;
         if (position < -1 || position > size) continue;
         const double inside = std::clamp<double>(position, 0, size - 1), below = std::floor(inside);
-        matrix.merge(below, (1 - (inside - below)) / samples);
-        matrix.merge(below + 1, (inside - below) / samples);
+        matrix.merge(below, 1 - (inside - below));
+        matrix.merge(below + 1, inside - below);
       }
     }
     return matrix;
   }
 
-  // From the pixels of a box's image to its bins.
-  void fill_matrix(const float* box, const Shape& images, const Shape& bins, SparseMatrix& matrix) const {
+  // From the pixels of a box's image to its bins. Gives what the sums are still to be divided by: the forward
+  // pass does that last, so that the mean of ones is 1.
+  double fill_matrix(const float* box, const Shape& images, const Shape& bins, SparseMatrix& matrix) const {
     const float scale_y = spatial_scale[0], scale_x = spatial_scale[1];
-    const SparseMatrix rows = bin_weights(box[2] * scale_y, box[4] * scale_y, bins[2], images[2]);
-    const SparseMatrix columns = bin_weights(box[1] * scale_x, box[3] * scale_x, bins[3], images[3]);
+    const float top = box[2] * scale_y, height = (box[4] * scale_y - top) / bins[2];
+    const float left = box[1] * scale_x, width = (box[3] * scale_x - left) / bins[3];
+    const double samples = samples_in(height) * samples_in(width), share = transposed ? 1 / samples : 1;
+    const SparseMatrix rows = bin_weights(top, height, bins[2], images[2]);
+    const SparseMatrix columns = bin_weights(left, width, bins[3], images[3]);
     const int64_t first_row = static_cast<int64_t>(box[0]) * images[2];
     matrix.clear();
     for (int64_t bin = 0; bin < bins[2] * bins[3]; ++bin, matrix.end_row()) {
       for (const Tap& row : rows.row(bin / bins[3])) {
         for (const Tap& column : columns.row(bin % bins[3])) {
           matrix.add(((first_row + row.offset) * images[3] + column.offset) * images[1],
-                     row.weight * column.weight);
+                     row.weight * column.weight * share);
         }
       }
     }
+    return transposed ? 1 : samples;
   }
 
   void check_box(const float* box, int64_t index, int64_t batch) const {
@@ -136,9 +144,10 @@ struct PoolBoxes : Kernel<schema::PoolBoxes> {
       return parallel_for(count, 16 * box_floats, [&](int64_t begin, int64_t end) {
         SparseMatrix matrix;
         for (int64_t i = begin; i < end; ++i) {
-          fill_matrix(boxes + i * box_fields, images.shape, bins.shape, matrix);
-          kernels::gather_rows(matrix.rows(), images.data(), bins.data() + i * box_floats, channels,
-                               channels);
+          const float samples = fill_matrix(boxes + i * box_fields, images.shape, bins.shape, matrix);
+          float* const means = bins.data() + i * box_floats;
+          kernels::gather_rows(matrix.rows(), images.data(), means, channels, channels);
+          for (int64_t j = 0; j < box_floats; ++j) means[j] /= samples;
         }
       });
     }

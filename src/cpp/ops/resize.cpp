@@ -2,6 +2,7 @@
 #include "ops/resize.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "core/scratch_vector.hpp"
 #include "core/thread_pool.hpp"
@@ -71,9 +72,13 @@ void add_taps(const schema::Resample& args, double position, int64_t size, Spars
 
 // The (out, in) matrix of args.axes[which]. Its offsets are indices along the axis.
 SparseMatrix axis_matrix(const schema::Resample& args, int which, int64_t in, int64_t out) {
-  // Rounding decides which pixel is nearest, so it is float32's, as in other libraries, while that has the
-  // digits.
-  const bool single = std::max(in, out) <= 1 << 20;
+  // A ratio of whole numbers takes one division in double precision, which leaves a tie exactly a tie. Other
+  // positions are rounded in float32, as in other libraries, while that has the digits.
+  const auto is_whole = [](double number) { return number == std::floor(number); };
+  const bool is_ratio =
+      is_whole(args.times[which]) && is_whole(args.over[which]) && is_whole(2 * args.after[which]);
+  const bool is_nearest = static_cast<Filter>(args.filter) < Filter::linear;
+  const bool single = !(is_nearest && is_ratio) && std::max(in, out) <= 1 << 20;
   const auto rounded = [&](double number) { return single ? static_cast<float>(number) : number; };
   SparseMatrix matrix;
   for (int64_t o = 0; o < out; ++o, matrix.end_row()) {
@@ -222,10 +227,13 @@ NBLA_DEFINE_OP(Resample)
 
 struct Interpolate : Composite<schema::Interpolate> {
   AxisMap map(double in, double out) const {
-    if (half_pixel_for_nn && mode == "nearest") return {.before = 0.5, .times = in / out};
+    if (half_pixel_for_nn && mode == "nearest") return {.before = 0.5, .times = in, .over = out};
     if (out == 1) return {.times = 0};  // as in nnabla, even with half_pixel
-    if (align_corners) return {.times = (in - 1) / (out - 1)};
-    return half_pixel ? AxisMap{.before = 0.5, .times = in / out, .after = -0.5} : AxisMap{.times = in / out};
+    AxisMap map =
+        align_corners ? AxisMap{.times = in - 1, .over = out - 1} : AxisMap{.times = in, .over = out};
+    if (half_pixel) map = {.before = 0.5, .times = in, .over = out, .after = -0.5};
+    if (mode == "linear") map.times /= std::exchange(map.over, 1);  // nnabla rounds the ratio first
+    return map;
   }
   Values expand(const Values& in) const override {
     const Value& x = in[0];
@@ -274,6 +282,14 @@ struct ONNXResize : Composite<schema::ONNXResize> {
     return scales[axis] == 1 ? x[axis] : static_cast<int64_t>(size);
   }
 
+  // Whether the nearest element is found from in / out. As in ONNX Runtime, a scale that is out / in but for
+  // its rounding has the same ties between two elements, but `floor` and `ceil` take it as it is.
+  bool steps_by_ratio(double in, double out, double scale) const {
+    if (mode != "nearest") return false;
+    return scales.empty() ||
+           (nearest_mode.starts_with("round") && static_cast<float>(out / in) == static_cast<float>(scale));
+  }
+
   AxisMap map(const Shape& x, int axis, double out) const {
     const std::string& rule = coordinate_transformation_mode;
     const double in = x[axis], scale = scales.empty() ? out / in : scales[axis];
@@ -287,8 +303,9 @@ struct ONNXResize : Composite<schema::ONNXResize> {
     }
     if (out == 1 && (rule == "align_corners" || rule == "pytorch_half_pixel")) return {.times = 0};
     if (rule == "align_corners") return {.times = in - 1, .over = out - 1};
-    if (rule == "asymmetric") return {.over = scale};
-    return {.before = 0.5, .over = scale, .after = rule == "tf_half_pixel_for_nn" ? 0 : -0.5};
+    const auto [times, over] = steps_by_ratio(in, out, scale) ? std::pair(in, out) : std::pair(1.0, scale);
+    if (rule == "asymmetric") return {.times = times, .over = over};
+    return {.before = 0.5, .times = times, .over = over, .after = rule == "tf_half_pixel_for_nn" ? 0 : -0.5};
   }
 
   Values expand(const Values& in) const override {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -30,27 +31,41 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
 class _Axis(NamedTuple):
     size: int
     resized: int
-    scale: float
-    length: float
-    """``size * scale``, which need not be whole."""
+    scale: float | Fraction
+    """A fraction where it is known exactly."""
     start: float = 0
     end: float = 1
 
+    def unscaled(self, distances: Array) -> Array:
+        if isinstance(self.scale, Fraction):
+            return distances * self.scale.denominator / self.scale.numerator
+        return distances / self.scale
+
     def positions(self, rule: str) -> Array:
-        """Where each output reads."""
-        size, resized, scale, length, start, end = self
+        """Where each output reads. Each formula divides once, so that a tie comes out exactly."""
+        size, resized, _, start, end = self
         outputs = np.arange(resized, dtype=np.float64)
         if rule == "tf_crop_and_resize":
-            fractions = outputs / (resized - 1) if resized > 1 else outputs + 0.5
-            return (start + fractions * (end - start)) * (size - 1)
+            steps, count = (outputs, resized - 1) if resized > 1 else (outputs + 1, 2)
+            return (start * count + steps * (end - start)) * (size - 1) / count
         if resized <= 1 and rule in ("align_corners", "pytorch_half_pixel"):
             return outputs
         if rule == "align_corners":
             return outputs * (size - 1) / (resized - 1)
         if rule == "asymmetric":
-            return outputs / scale
-        shift = size / 2 * (1 - resized / length) if rule == "half_pixel_symmetric" else 0
-        return (outputs + 0.5) / scale + (0 if rule == "tf_half_pixel_for_nn" else shift - 0.5)
+            return self.unscaled(outputs)
+        if rule == "half_pixel_symmetric":
+            return self.unscaled(outputs + (1 - resized) / 2) + (size - 1) / 2
+        return self.unscaled(outputs + 0.5) - (0 if rule == "tf_half_pixel_for_nn" else 0.5)
+
+    def nearest(self, rule: str, rounding: str) -> Array:
+        """The element that each output takes. Scales are treated as in ops/resize.cpp."""
+        exact = Fraction(self.resized, self.size or 1)
+        is_exact = rounding.startswith("round") and np.float32(float(exact)) == np.float32(float(self.scale))
+        axis = self._replace(scale=exact) if is_exact else self
+        positions = axis.positions(rule)
+        is_ratio = isinstance(axis.scale, Fraction) and (self.start, self.end) == (0, 1)
+        return _NEAREST[rounding](positions if is_ratio else positions.astype(np.float32))
 
 
 def _floats(given: Tensor | list[float] | None) -> list[float]:
@@ -60,20 +75,22 @@ def _floats(given: Tensor | list[float] | None) -> list[float]:
 def _by_scales(sizes: Sequence[int], scales: Sequence[float]) -> list[_Axis]:
     if len(scales) != len(sizes) or not all(0 < scale < math.inf for scale in scales):
         raise ValueError(f"scales must be {len(sizes)} positive numbers, got {list(scales)}")
-    lengths = [float(np.float32(size) * np.float32(scale)) for size, scale in zip(sizes, scales, strict=True)]
     return [
-        _Axis(n, int(length), scale, length) for n, scale, length in zip(sizes, scales, lengths, strict=True)
+        _Axis(size, int(np.float32(size) * np.float32(scale)), scale)
+        for size, scale in zip(sizes, scales, strict=True)
     ]
 
 
 def _by_sizes(sizes: Sequence[int], wanted: Sequence[int], policy: str) -> list[_Axis]:
     if len(wanted) != len(sizes) or min(wanted) < 0:
         raise ValueError(f"sizes must be {len(sizes)} counts, got {list(wanted)}")
-    scales = [resized / size if size else 1 for size, resized in zip(sizes, wanted, strict=True)]
+    scales = [
+        Fraction(resized, size) if size else Fraction(1) for size, resized in zip(sizes, wanted, strict=True)
+    ]
     if policy == "stretch":
-        return [_Axis(size, n, scale, n) for size, n, scale in zip(sizes, wanted, scales, strict=True)]
+        return [_Axis(size, n, scale) for size, n, scale in zip(sizes, wanted, scales, strict=True)]
     scale = min(scales) if policy == "not_larger" else max(scales)
-    return [_Axis(size, int(size * scale + 0.5), scale, size * scale) for size in sizes]
+    return [_Axis(size, int(size * scale + Fraction(1, 2)), scale) for size in sizes]
 
 
 def _take(x: Tensor, axis: int, indices: Array) -> Tensor:
@@ -139,15 +156,15 @@ def resize(
     changed = {
         axis: each
         for axis, each in zip(chosen, described, strict=True)
-        if each != (each.size, each.size, 1, each.size, 0, 1)
+        if each != _Axis(each.size, each.size, 1)
     }
 
     smooths = antialias and mode != "nearest" and any(each.scale < 1 for each in changed.values())
     is_plain = rule in _KERNEL_KNOWS and not smooths and keep_aspect_ratio_policy == "stretch"
     if is_plain and x.dtype in NARROW_FLOATS and x.size:
-        every = [changed.get(axis, _Axis(size, size, 1, size)) for axis, size in enumerate(x.shape)]
+        every = [changed.get(axis, _Axis(size, size, 1)) for axis, size in enumerate(x.shape)]
         counts = [each.resized for each in every] if wanted else []
-        factors = [] if wanted else [each.scale for each in every]
+        factors = [] if wanted else [float(each.scale) for each in every]
         return F.onnx_resize(
             x.variable, (), factors, counts, mode, rule, cubic_coeff_a, exclude_outside, 0, nearest_mode
         )
@@ -155,11 +172,10 @@ def resize(
     precise = FLOAT32 if x.computes_in_float32 else FLOAT64
     y = x if mode == "nearest" else cast(x, precise)
     for axis, each in changed.items():
-        positions = each.positions(rule)
         if mode == "nearest":
-            y = _take(y, axis, _NEAREST[nearest_mode](positions.astype(np.float32)))
+            y = _take(y, axis, each.nearest(rule, nearest_mode))
         else:
-            width = max(1, 1 / each.scale) if antialias else 1
+            positions, width = each.positions(rule), max(1, 1 / float(each.scale)) if antialias else 1
             y = _blend(
                 y, axis, positions, cubic_coeff_a if mode == "cubic" else None, width, bool(exclude_outside)
             )
