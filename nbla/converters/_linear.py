@@ -77,6 +77,21 @@ class Linear(NamedTuple):
         second = first // (shape[0] // arguments["group"]) * shape[axis] + indices[axis]
         return (second, first) if name == "Convolution" else (first, second)
 
+    def output_axes(self) -> list[int]:
+        """The axes of the weight that count output channels; in a deconvolution, those within a group."""
+        if self.function.name == "Affine":
+            return list(range(1, self.weight.ndim))
+        if self.function.name == "Deconvolution":
+            return [self.weight.ndim - 1 if self.function.arguments["channel_last"] else 1]
+        return [0]
+
+    def least_by_output(self, terms: NDArray[Any]) -> NDArray[Any]:
+        """For each output channel, the least of the ``terms``, which broadcast to the weight, that it has."""
+        outputs, terms = np.broadcast_arrays(self.channels()[1], terms)
+        least = np.full(math.prod(self.bias_shape()), np.inf)
+        np.minimum.at(least, outputs.ravel(), terms.ravel())
+        return least
+
     def sum_by_output(self, terms: NDArray[Any]) -> NDArray[Any]:
         """For each output channel, the sum of those ``terms`` that lie where its weights do."""
         outputs = np.broadcast_to(self.channels()[1], terms.shape)

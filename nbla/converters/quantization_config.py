@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbla.converters.range_recorders import MaxMvaRecorderCallback, MinMaxMinMaxRecorderCallback
+from nbla.converters.range_recorders import MinMaxMinMaxRecorderCallback, MinMaxMvaRecorderCallback
 
 
 class PrecisionMode(Enum):
@@ -54,9 +54,14 @@ class QATConfig:
     recorder_position = RecorderPosition.BEFORE
     """Whether the inputs of those functions are quantised, or their outputs too."""
     recorder_weight: Any = MinMaxMinMaxRecorderCallback
-    recorder_activation: Any = MaxMvaRecorderCallback
+    recorder_activation: Any = MinMaxMvaRecorderCallback
 
     dtype: Any = np.int8
+    """The integer type whose range the values are rounded to."""
+    channel_wise = False
+    """Give the weights of each output channel a scale of their own. An activation always has one scale."""
+    zero_point = False
+    """Spread the integers from the least recorded value to the largest, rather than evenly about zero."""
     pow2 = RoundingMethod.ROUND
     """How each scale is made a power of two."""
     narrow_range = False
@@ -64,11 +69,9 @@ class QATConfig:
     round_mode = "HALF_TO_EVEN"
     precision_mode = PrecisionMode.SIM_QNN
 
-    # These have no effect. Each function keeps its own context and layout, and a tensor has one scale.
+    # No result depends on these, because each function tells its own context and layout.
     ext_name = "cudnn"
     channel_last = False
-    channel_wise = False
-    zero_point = False
 
 
 class QATTensorRTConfig(QATConfig):

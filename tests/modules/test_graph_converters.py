@@ -290,13 +290,13 @@ def test_pruning_zeroes_whole_output_channels(name):
     assert_close(pruned[:, kept], exact[:, kept])
 
 
-# The records after three batches, and the reciprocal of the scale, as nnabla 1.39 gives them.
+# The records after three batches, and the reciprocal of the scale. An average starts at the first batch.
 RECORDS = {
     qnn.AbsMaxRecorderCallback: ([7], 255 / 14),
     qnn.MaxMaxRecorderCallback: ([6], 255 / 12),
-    qnn.MaxMvaRecorderCallback: ([0.138405], 255 / 0.27681),
-    qnn.MinMaxMinMaxRecorderCallback: ([-7, 6], 255 / 13),
-    qnn.MinMaxMvaRecorderCallback: ([-0.088307, 0.138405], 255 / 0.226712),
+    qnn.MaxMvaRecorderCallback: ([4.9899], 255 / 9.9798),
+    qnn.MinMaxMinMaxRecorderCallback: ([-7, 6], 255 / 14),
+    qnn.MinMaxMvaRecorderCallback: ([-6.8804, 4.9899], 255 / 13.7608),
 }
 
 
@@ -388,3 +388,76 @@ def test_training_cannot_come_before_recording():
     config.niter_to_training = 0
     with pytest.raises(ValueError, match="recorded before training"):
         qnn.QATScheduler(config).step()
+
+
+def rounded(y, runs=True, **settings):
+    """Quantises every function behind ``y``, with ranges from one forward pass."""
+    config = qnn.QATConfig()
+    config.niter_to_training, config.pow2 = 1, config.RoundingMethod.NOTROUND
+    config.skip_inputs_layers = config.skip_outputs_layers = []
+    vars(config).update(settings)
+    scheduler = qnn.QATScheduler(config)
+    scheduler(y)
+    scheduler.step()
+    if runs:
+        y.forward()
+    scheduler.step()
+    return scheduler
+
+
+@pytest.mark.parametrize("zero_point", [False, True])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+@pytest.mark.parametrize(("low", "high"), [(0, 3), (-10, 1), (-4, -2)])
+def test_the_integers_cover_the_recorded_range(low, high, dtype, zero_point):
+    x = nn.Variable.from_numpy_array(np.linspace(low, high, 1001, dtype=np.float32))
+    y = x * 1
+    rounded(y, dtype=dtype, zero_point=zero_point)
+    span = max(high, 0) - low if zero_point else 2 * max(high, -low)
+    step = span / (256 ** np.dtype(dtype).itemsize - 1)
+    assert 0.4 * step < np.abs(value(y) - x.d).max() < 0.51 * step
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_scale_for_each_channel_keeps_the_weak_ones(name):
+    axis, layer = LAYERS[name]
+    y = layer(image())
+    randomize()
+    _, weight, *bias = y.parent.inputs
+    strong = (slice(None), 0) if name.startswith(("affine", "deconvolution")) else 0
+    weight.d[(..., 0) if name == "deconvolution-last" else strong] *= 1000
+    exact = value(y)
+    rounded(y, channel_wise=True)
+    assert kinds(y).count("Round") == len(bias)
+    np.testing.assert_allclose(value(y).take(-1, axis), exact.take(-1, axis), atol=0.15)
+
+
+def test_channels_and_zero_points_are_saved(tmp_path):
+    x = image()
+    y = PF.affine(F.relu(PF.convolution(x, 3, (3, 3))), 5)
+    randomize()
+    nn.get_parameters()["conv/W"].d[0] = 0
+    exact = value(y)
+    rounded(y, channel_wise=True, zero_point=True).save(tmp_path / "net.nnp", x, batch_size=2, deploy=True)
+    network = NnpLoader(tmp_path / "net.nnp").get_network("net")
+    network.inputs["x0"].d = x.d
+    assert_close(value(network.outputs["y0"]), value(y))
+    assert np.abs(value(y) - exact).max() < 0.03 * np.abs(exact).max()
+
+
+def test_a_tensor_of_zeros_is_not_rounded_to_a_guessed_scale():
+    x, state = image(), nn.Variable.from_numpy_array(np.zeros((2, 4, 6, 6), np.float32))
+    y = x + state
+    rounded(y)
+    before = value(y)
+    state.d = 0.25
+    assert_close(value(y), before + 0.25)
+
+
+def test_quantising_without_a_record_is_refused():
+    with pytest.raises(ValueError, match="no range was recorded: run a graph"):
+        rounded(image() * 2, runs=False)
+
+
+def test_a_zero_point_needs_a_record_of_the_minimum():
+    with pytest.raises(ValueError, match="zero_point needs the least value"):
+        rounded(image() * 2, zero_point=True, recorder_activation=qnn.MaxMvaRecorderCallback)
