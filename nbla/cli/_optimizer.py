@@ -23,11 +23,15 @@ class Optimizer:
         self.iterators = datasets.open("optimizers", section)
         with blaming(f"optimizer {self.name!r}"):
             parameters = get_parameters(grad_only=False)
-            # As in nnabla, a multiplier only switches training on or off.
             self._trained = {
                 entry.variable_name: find(parameters, entry.variable_name, "parameter")
                 for entry in section.parameter_variable
                 if entry.learning_rate_multiplier > 0
+            }
+            self._multipliers = {
+                self._trained[entry.variable_name]: entry.learning_rate_multiplier
+                for entry in section.parameter_variable
+                if entry.learning_rate_multiplier > 0 and entry.learning_rate_multiplier != 1
             }
             if not self._trained:
                 raise FormatError("it has no parameter_variable with a learning_rate_multiplier above 0")
@@ -74,7 +78,11 @@ class Optimizer:
         self.solver.set_learning_rate(self._scheduler.get_learning_rate(iteration * _ranks.count()))
         if self.section.solver.weight_decay > 0:
             self.solver.weight_decay(self.section.solver.weight_decay)
+        # A solver has one learning rate, so a multiplier scales the step that its parameter took.
+        starts = {parameter: parameter.d.copy() for parameter in self._multipliers}
         self.solver.update()
+        for parameter, start in starts.items():
+            parameter.d = start + self._multipliers[parameter] * (parameter.d - start)
         self._forget_gradients()
 
     def _forget_gradients(self) -> None:

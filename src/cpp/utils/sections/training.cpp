@@ -50,10 +50,12 @@ Optimization::Optimization(Project& project, const proto::Optimizer& message, Ra
     solver_ = make_solver(message.solver());
     Names trained;
     for (const proto::ParameterVariable& entry : for_every_round(message.parameter_variable(), network)) {
-      // As in nnabla, a multiplier only switches training on or off.
-      if (!(entry.learning_rate_multiplier() > 0)) continue;
+      const float multiplier = entry.learning_rate_multiplier();
+      if (!(multiplier > 0)) continue;
       trained.push_back(entry.variable_name());
-      solver_->set_parameter(trained.back(), weights.at(trained.back()).slot, false);
+      const VariablePtr& parameter = weights.at(trained.back()).slot;
+      solver_->set_parameter(trained.back(), parameter, false);
+      if (multiplier != 1) multipliers_[parameter] = multiplier;
     }
     NBLA_REQUIRE(!trained.empty(), "it has no parameter_variable with a learning_rate_multiplier above 0");
     graph()->train_only(trained);
@@ -78,12 +80,27 @@ double Optimization::step(int64_t iteration, Drawn& drawn) {
   if ((iteration + 1) % update_interval() == 0) {
     solver_->set_learning_rate(schedule_(iteration));
     if (const double decay = message_.solver().weight_decay(); decay > 0) solver_->weight_decay(decay);
-    solver_->update();
+    update();
     forget_gradients();
   } else if (!is_active(iteration + 1)) {
     forget_gradients();
   }
   return value_of(*cost);
+}
+
+// A solver has one learning rate, so a multiplier scales the step that its parameter took.
+void Optimization::update() {
+  std::map<VariablePtr, std::vector<float>> starts;
+  for (const auto& [parameter, multiplier] : multipliers_) {
+    const float* const values = parameter->data()->modify(core::DType::float32).data();
+    starts[parameter].assign(values, values + parameter->size());
+  }
+  solver_->update();
+  for (const auto& [parameter, multiplier] : multipliers_) {
+    float* const values = parameter->data()->modify(core::DType::float32).data();
+    const std::vector<float>& start = starts[parameter];
+    for (size_t i = 0; i < start.size(); ++i) values[i] = start[i] + multiplier * (values[i] - start[i]);
+  }
 }
 
 void Optimization::forget_gradients() {

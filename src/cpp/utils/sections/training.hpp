@@ -1,6 +1,8 @@
 // The optimizers and monitors of a model file.
 #pragma once
 
+#include <map>
+
 #include "utils/sections/datasets.hpp"
 #include "utils/sections/section.hpp"
 #include "utils/sections/solvers.hpp"
@@ -45,10 +47,12 @@ class Optimization : public Objective {
   double step(int64_t iteration, Drawn& drawn);
 
  private:
+  void update();
   void forget_gradients();
 
   proto::Optimizer message_;
   std::unique_ptr<Solver> solver_;
+  std::map<VariablePtr, float> multipliers_;  // of the learning rate, where they are not 1
   Schedule schedule_;
   bool is_accumulating_ = false;
 };
