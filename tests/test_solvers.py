@@ -76,7 +76,7 @@ def amsgrad(a, s, w, g):
     rate = (unbiased(a) if a.bias_correction else a.alpha) / (np.sqrt(s["v_hat"]) + a.eps)
     if hasattr(a, "gamma"):
         final = a.final_lr * a.schedule
-        rate = np.clip(rate, final * (1 - 1 / (a.gamma * a.t + 1)), final * (1 + a.t / a.gamma))
+        rate = np.clip(rate, final * (1 - 1 / (a.gamma * a.t + 1)), final * (1 + 1 / (a.gamma * a.t)))
     return rate * average(s, "m", g, a.beta1)
 
 

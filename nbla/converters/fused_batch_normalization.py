@@ -17,7 +17,7 @@ class FusedBatchNormalizationModifier(FunctionModifier):
             return None
         for side in (0, 1):
             norm = self._sole_source(old_add.inputs[side], add.inputs[side], ["BatchNormalization"])
-            if norm and len(norm.inputs) == 5 and len(norm.arguments["axes"]) == 1:
+            if norm and len(norm.inputs) == 5:
                 x, beta, gamma, mean, variance = norm.inputs
                 arguments = {key: norm.arguments[key] for key in ("axes", "decay_rate", "eps", "batch_stat")}
                 z = add.inputs[1 - side]

@@ -1,5 +1,4 @@
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +8,13 @@ from numpy.typing import ArrayLike
 from nbla._core import NdArray, Variable
 from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
-from nbla.graph.types import Outputs, Tensor
+from nbla.graph.types import Tensor
 
 __all__ = [
     "clip_by_value",
     "gather_nd",
     "linspace",
     "meshgrid",
-    "pack_padded_sequence",
     "scatter_add",
     "scatter_nd",
     "tile",
@@ -108,23 +106,3 @@ def scatter_add(x0: Tensor, indices: Tensor, x1: Tensor, axis: int | None = None
         axis: By default 0.
     """
     return bases.scatter_add(x0, indices, x1, axis)
-
-
-def pack_padded_sequence(
-    padded_sequence: Tensor,
-    lengths: Tensor,
-    batch_first: bool = False,
-    n_outputs: int = -1,
-    outputs: Outputs = None,
-) -> Any:
-    results = bases.pack_padded_sequence(padded_sequence, lengths, batch_first, n_outputs, outputs)
-    if padded_sequence.shape[0 if batch_first else 1] != lengths.size:
-        warnings.warn(
-            f"pack_padded_sequence: {lengths.size} lengths do not match the batch axis of padded_sequence "
-            f"{padded_sequence.shape}, so its sequences get mixed up. Pass batch_first={not batch_first}.",
-            stacklevel=2,
-        )
-    return results
-
-
-pack_padded_sequence.__doc__ = bases.pack_padded_sequence.__doc__

@@ -11,8 +11,17 @@ from dataclasses import dataclass
 
 import nbla.functions as F
 from nbla._core import Variable
-from nbla.base.logger import logger
-from nbla.layers._layer import Ints, Rng, Transform, glorot, layer_scope, or_default, positive_size, trainable
+from nbla.layers._layer import (
+    Ints,
+    Rng,
+    Transform,
+    check_param_init,
+    glorot,
+    layer_scope,
+    or_default,
+    positive_size,
+    trainable,
+)
 from nbla.layers._linear import affine
 from nbla.layers._normalization import layer_normalization
 from nbla.parameters.initializers import Initializer
@@ -62,6 +71,8 @@ def multi_head_attention(
         "v": (value.shape[2], values),
         "out": (values, outputs),
     }
+    entries = [f"{prefix}_{kind}" for prefix in projections for kind in ("weight", "bias")]
+    check_param_init(param_init, [*entries, "attn_bias_k", "attn_bias_v"])
     parameters: dict[str, Variable] = {}
 
     def add(entry: str, shape: Ints, default: Initializer = None) -> None:
@@ -90,12 +101,6 @@ def multi_head_attention(
     return output, weights
 
 
-def _warn_if_fixed(layer: str, fix_parameters: bool) -> None:
-    """nnabla's transformer layers accept fix_parameters and go on training. Programs keep that result."""
-    if fix_parameters:
-        logger.warning("%s: fix_parameters has no effect, as in nnabla; use `with nn.no_grad():`", layer)
-
-
 @dataclass(frozen=True)
 class _Sublayers:
     """The two kinds of residual step in a transformer layer. Each is followed by a layer normalisation."""
@@ -107,6 +112,7 @@ class _Sublayers:
     activation: Transform
     rng: Rng
     add_attn_bias: bool
+    fix_parameters: bool
 
     def attend(
         self,
@@ -117,7 +123,7 @@ class _Sublayers:
         mask: Variable | None,
         padding: Variable | None,
     ) -> Variable:
-        # As in nnabla, dropout acts on the result and not on the attention weights.
+        # As in the paper, dropout acts on the result and not on the attention weights.
         attended, _ = multi_head_attention(
             x,
             memory,
@@ -127,6 +133,7 @@ class _Sublayers:
             add_attn_bias=self.add_attn_bias,
             additive_mask=mask,
             key_padding_mask=padding,
+            fix_parameters=self.fix_parameters,
             name=name,
         )
         return self._add_and_normalize(norm, x, attended)
@@ -137,14 +144,14 @@ class _Sublayers:
         return self._add_and_normalize(norm, x, self._affine(f"{prefix}2", hidden, self.embed_dim))
 
     def _affine(self, name: str, x: Variable, features: int) -> Variable:
-        return affine(x, features, base_axis=2, rng=self.rng, name=name)
+        return affine(x, features, base_axis=2, rng=self.rng, fix_parameters=self.fix_parameters, name=name)
 
     def _dropped(self, x: Variable) -> Variable:
         return F.dropout(x, self.dropout) if self.dropout else x
 
     def _add_and_normalize(self, name: str, x: Variable, update: Variable) -> Variable:
         total = x + self._dropped(update)
-        return layer_normalization(total, (0, 1), name=name)
+        return layer_normalization(total, (0, 1), fix_parameters=self.fix_parameters, name=name)
 
 
 def transformer_encode(
@@ -164,13 +171,13 @@ def transformer_encode(
     """One encoder layer on ``src`` (length, batch, embed_dim): self-attention, then two affine layers.
 
     Each step is added to its input and then normalised. ``activation`` is ReLU by default.
-    ``fix_parameters`` has no effect, as in `transformer`.
 
     Parameters in ``transformer_encode/``, under ``src_self_attn``, ``enc_affine1`` and ``2``, and
     ``enc_layer_norm1`` and ``2``.
     """
-    _warn_if_fixed("transformer_encode", fix_parameters)
-    steps = _Sublayers(embed_dim, num_heads, dim_feedforward, dropout, activation, rng, add_attn_bias)
+    steps = _Sublayers(
+        embed_dim, num_heads, dim_feedforward, dropout, activation, rng, add_attn_bias, fix_parameters
+    )
     with layer_scope(name, "transformer_encode"):
         x = steps.attend(
             "src_self_attn", "enc_layer_norm1", src, src, src_additive_mask, src_key_padding_mask
@@ -198,13 +205,13 @@ def transformer_decode(
     """One decoder layer on ``tgt``: self-attention, attention to the encoded ``memory``, two affine layers.
 
     Each step is added to its input and then normalised. ``activation`` is ReLU by default.
-    ``fix_parameters`` has no effect, as in `transformer`.
 
     Parameters in ``transformer_decode/``, under ``tgt_self_attn``, ``tgt_memory_attn``, ``dec_affine1``
     and ``2``, and ``dec_layer_norm1`` to ``3``.
     """
-    _warn_if_fixed("transformer_decode", fix_parameters)
-    steps = _Sublayers(embed_dim, num_heads, dim_feedforward, dropout, activation, rng, add_attn_bias)
+    steps = _Sublayers(
+        embed_dim, num_heads, dim_feedforward, dropout, activation, rng, add_attn_bias, fix_parameters
+    )
     with layer_scope(name, "transformer_decode"):
         x = steps.attend(
             "tgt_self_attn", "dec_layer_norm1", tgt, tgt, tgt_additive_mask, tgt_key_padding_mask
@@ -238,12 +245,10 @@ def transformer(
 ) -> Variable:
     """A stack of `transformer_encode` layers on ``src``, then one of `transformer_decode` layers on ``tgt``.
 
-    The result has the shape of ``tgt``. As in nnabla, ``fix_parameters`` has no effect; to freeze
-    the parameters, build the transformer under `nbla.no_grad`.
+    The result has the shape of ``tgt``.
 
     Parameters in ``transformer/``, under ``encoder00``, ``encoder01``, ... and ``decoder00``, ...
     """
-    _warn_if_fixed("transformer", fix_parameters)
     sizes = embed_dim, num_heads, dim_feedforward, dropout, activation
     encoder_masks = src_additive_mask, src_key_padding_mask
     decoder_masks = tgt_additive_mask, memory_additive_mask, tgt_key_padding_mask, memory_key_padding_mask
@@ -251,10 +256,17 @@ def transformer(
     with layer_scope(name, "transformer"):
         for i in range(num_encoder_layers):
             memory = transformer_encode(
-                memory, *sizes, *encoder_masks, rng, add_attn_bias, name=f"encoder{i:02}"
+                memory, *sizes, *encoder_masks, rng, add_attn_bias, fix_parameters, name=f"encoder{i:02}"
             )
         for i in range(num_decoder_layers):
             output = transformer_decode(
-                output, memory, *sizes, *decoder_masks, rng, add_attn_bias, name=f"decoder{i:02}"
+                output,
+                memory,
+                *sizes,
+                *decoder_masks,
+                rng,
+                add_attn_bias,
+                fix_parameters,
+                name=f"decoder{i:02}",
             )
     return output

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -73,6 +73,12 @@ def untrained(name: str, shape: Ints, initializer: Initializer = None) -> Variab
 
 def or_default(initializer: Initializer, default: Initializer) -> Initializer:
     return default if initializer is None else initializer
+
+
+def check_param_init(param_init: Collection[str] | None, known: Collection[str]) -> None:
+    """A misspelt key would leave its parameter with the default initializer."""
+    if unknown := [key for key in param_init or () if key not in known]:
+        raise ValueError(f"param_init has the keys {unknown}, but may have only {list(known)}")
 
 
 def glorot(inmaps: int, outmaps: int, rng: Rng, kernel: Ints = ()) -> UniformInitializer:

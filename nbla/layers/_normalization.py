@@ -15,7 +15,15 @@ import numpy as np
 import nbla.functions as F
 from nbla._core import Variable
 from nbla.functions import _normalization as normalizations
-from nbla.layers._layer import Ints, layer_scope, or_default, resolve_axis, trainable, untrained
+from nbla.layers._layer import (
+    Ints,
+    check_param_init,
+    layer_scope,
+    or_default,
+    resolve_axis,
+    trainable,
+    untrained,
+)
 from nbla.parameters.initializers import (
     ConstantInitializer,
     Initializer,
@@ -29,6 +37,7 @@ _DEFAULTS = {"beta": 0, "gamma": 1, "mean": 0, "var": 1}
 
 
 def _initializer(param_init: Initializers, key: str) -> Initializer:
+    check_param_init(param_init, _DEFAULTS)
     return (param_init or {}).get(key, ConstantInitializer(_DEFAULTS[key]))
 
 

@@ -77,6 +77,23 @@ def extension_ops() -> dict[str, OpType]:
     return {op.name: op for op in OpType.all() if op.internal and op.name.startswith("Typed")}
 
 
+def _updatable(statistic: Variable) -> Any:
+    """A running statistic whose updates reach the stored parameter.
+
+    nnabla 1.39 writes batch normalisation over several axes with a Transpose and a Reshape of each statistic,
+    so an update would reach only that copy. A view of the parameter takes its place.
+    """
+    reshape = statistic.parent
+    transpose = reshape.inputs[0].parent if reshape and reshape.name == "Reshape" else None
+    if transpose is None or transpose.name != "Transpose":
+        return statistic
+    stored = transpose.inputs[0]
+    long_axes = [axis % stored.ndim for axis in transpose.arguments["axes"] if stored.shape[axis] > 1]
+    if stored.parent or long_axes != sorted(long_axes):
+        return statistic
+    return bases.reshape(stored, statistic.shape, inplace=True)
+
+
 def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, Any]) -> list[Variable]:
     """The outputs of a function for ``inputs``. ``arguments`` stand in for those of the message."""
     if op := extension_ops().get(function.type):
@@ -88,6 +105,8 @@ def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, An
         raise ValueError(f"there is no function of the type {function.type!r}")
     call = getattr(bases, op.function_name)
     given = with_absent(function.type, inputs, arguments)
+    if function.type == "BatchNormalization" and arguments["batch_stat"]:
+        given[3:] = [statistic and _updatable(statistic) for statistic in given[3:]]
     while given and given[-1] is None:
         given.pop()
     if len(given) > len(op.input_names) and call.__kwdefaults__ is None:  # Not variadic.

@@ -57,6 +57,45 @@ def test_schedules(cli, line_model, settings):
     compare(cli, "-c line.nntxt")
 
 
+@pytest.mark.parametrize("multiplier", [0.25, 3])
+def test_a_multiplier_scales_the_learning_rate(cli, line_model, multiplier):
+    line_model(rate=0.01 * multiplier)
+    cli("train -c line.nntxt -o scaled")
+    line_model(rate=0.01)
+    path = Path("line.nntxt")
+    path.write_text(path.read_text().replace("rate_multiplier: 1", f"rate_multiplier: {multiplier}"))
+    compare(cli, "-c line.nntxt")
+    same(*(read_model([f"{folder}/results.nnp"]).parameters["w"].values for folder in ("python", "scaled")))
+
+
+def test_statistics_that_nnabla_wrote_behind_a_transposition_are_updated(cli):
+    """nnabla 1.39 moves the axes of a batch normalisation to the end, and joins them."""
+    text = ""
+    for name, shape in {"x": [2, 2, 1, 2], "beta": [], "gamma": [], "mean": [], "var": []}.items():
+        rows = shape[0] if shape else 1
+        start = 'type: "Parameter" initializer { type: "Constant" multiplier: 1 }'
+        text += f"""
+            variable {{ name: "{name}" shape {{ dim: {shape or [1, 2, 1, 2]} }} {start} }}
+            variable {{ name: "{name}1" shape {{ dim: [{rows}, 1, 2, 2] }} type: "Buffer" }}
+            variable {{ name: "{name}2" shape {{ dim: [{rows}, 1, 4] }} type: "Buffer" }}
+            function {{ name: "{name}1" type: "Transpose" input: "{name}" output: "{name}1"
+              transpose_param {{ axes: [0, 2, 1, 3] }} }}
+            function {{ name: "{name}2" type: "Reshape" input: "{name}1" output: "{name}2"
+              reshape_param {{ shape {{ dim: [{rows}, 1, 4] }} inplace: true }} }}"""
+    Path("norm.nntxt").write_text(f"""
+        training_config {{ max_epoch: 1 iter_per_epoch: 3 }}
+        network {{ name: "n" batch_size: 2 {text}
+          variable {{ name: "y" shape {{ dim: [2, 1, 4] }} type: "Buffer" }}
+          function {{ name: "y" type: "BatchNormalization" input: ["x2", "beta2", "gamma2", "mean2", "var2"]
+            output: "y"
+            batch_normalization_param {{ axes: 2 decay_rate: 0.5 eps: 1e-5 batch_stat: true }} }} }}
+        optimizer {{ name: "o" network_name: "n" solver {{ type: "Sgd" sgd_param {{ lr: 0.1 }} }}
+          loss_variable {{ variable_name: "y" }}
+          parameter_variable {{ variable_name: "beta" learning_rate_multiplier: 1 }} }}""")
+    compare(cli, "-c norm.nntxt")
+    same(read_model(["python/results.nnp"]).parameters["var"].values, np.full((1, 2, 1, 2), 0.5**3))
+
+
 @pytest.mark.parametrize("solver", ["Momentum", "AdaBelief", "AMSBound", "Lamb", "RMSpropGraves"])
 def test_solvers_without_arguments_take_their_defaults(cli, line_model, solver):
     path = Path("line.nntxt")

@@ -152,6 +152,10 @@ LAYERS = {
         lambda x: PF.deconvolution(x, 6, (3, 3), group=2),
     ),
     "normalization": (lambda: PFC.BatchNorm2d(4), PF.batch_normalization),
+    "normalization-by-running-statistics": (
+        lambda: PFC.BatchNorm2d(4, batch_stat=False),
+        lambda x: PF.batch_normalization(x, batch_stat=False),
+    ),
     "embed": (lambda: PFC.Embed(9, 3), lambda x: PF.embed(x, 9, 3)),
 }
 

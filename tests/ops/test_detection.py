@@ -71,7 +71,9 @@ CASES = {
         order=0,
     ),
     "nms_detection2d": detections([[0.9, 0.9, 0], [0.8, 0, 0.8], [0.7, 0.7, 0], [0, 0, 0]]),
-    "nms_detection2d-by-objectness": detections([[0.9, 0.9, 0.45]] + [[0, 0, 0]] * 3, nms_per_class=False),
+    "nms_detection2d-by-objectness": detections(
+        [[0.9, 0.9, 0.45], [0, 0, 0], [0.7, 0.7, 0], [0, 0, 0]], nms_per_class=False
+    ),
     "onnx_non_max_suppression": picks(
         CORNERS, [[0, 0, 0], [0, 0, 2], [0, 1, 1], [0, 1, 3]], max_output_boxes_per_class=9
     ),

@@ -183,6 +183,20 @@ def test_running_statistics_move_once_a_step(name, plan):
 
 
 @pytest.mark.parametrize("plan", ["off", "always"])
+@pytest.mark.parametrize("name", ["batch", "fused_batch", "sync_batch"])
+@pytest.mark.parametrize(("axes", "over"), [((1, 2), (0, 3)), ((-1, 1), (0, 2))])
+def test_running_statistics_over_several_axes(name, plan, axes, over):
+    nn.set_plan_mode(plan)
+    data = np.random.RandomState(0).randn(*IMAGE) + 10
+    expected = data.mean(over, keepdims=True), data.var(over, keepdims=True, ddof=1)
+    statistics = [nn.Variable.from_numpy_array(np.zeros_like(each)) for each in expected]
+    extra = {"comm": ALONE} if name == "sync_batch" else {}
+    x = nn.Variable.from_numpy_array(data)
+    getattr(F, f"{name}_normalization")(x, None, None, *statistics, axes=axes, **extra).forward()
+    np.testing.assert_allclose([each.d for each in statistics], 0.1 * np.array(expected), rtol=1e-4)
+
+
+@pytest.mark.parametrize("plan", ["off", "always"])
 def test_mean_subtraction_averages_its_batches(plan):
     nn.set_plan_mode(plan)
     x = nn.Variable((2, 1), need_grad=True)
@@ -192,6 +206,9 @@ def test_mean_subtraction_averages_its_batches(plan):
         x.d = np.array(samples)
         x.grad.zero()
         y.forward()
-        y.backward()
+        y.backward(np.array([[1], [0]], np.float32))
     assert (mean.d.item(), t.d.item()) == (4, 2)
-    np.testing.assert_allclose(x.g, 0.75)
+    np.testing.assert_allclose(x.g, [[0.75], [-0.25]])
+    (dx,) = nn.grad([y], [x], [np.array([[1], [0]], np.float32)])
+    dx.forward()  # A third batch.
+    np.testing.assert_allclose(dx.d, [[5 / 6], [-1 / 6]], rtol=1e-6)

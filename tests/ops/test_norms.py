@@ -96,8 +96,10 @@ CASES = {
         unchanged,
         [BOX],
         clip_norm=2.0,
-        axes=(0, 2),
-        gradient=lambda dy, x, clip_norm, axes: clip_norm * norm_normalization(dy, 2, axes),
+        axes=-1,
+        gradient=lambda dy, x, clip_norm, axes: (
+            dy / np.maximum(np.linalg.norm(dy, axis=axes, keepdims=True) / clip_norm, 1)
+        ),
         order=1,
     ),
     "clip_grad_by_norm-bad-axis": Rejects(F.clip_grad_by_norm, [BOX], RuntimeError, r"axes.*3", axes=3),
@@ -139,12 +141,31 @@ def test_spectral_norm_refines_u_once_a_step(plan):
         np.testing.assert_allclose(w.g, spectral_gradient(dy, w.d, before), atol=1e-5)
 
 
-def test_clip_grad_by_norm_passes_zeros():
-    x = leaf(np.ones((2, 2)))
+def test_clip_grad_by_norm_only_shortens():
+    x, dy = leaf(np.ones((3, 2))), np.array([[0, 0], [3, 4], [30, 40]], np.float32)
     y = F.clip_grad_by_norm(x, 10, axes=1)
+    (dx,) = nn.grad([y], [x], [nn.Variable.from_numpy_array(dy)])
+    dx.forward()
+    x.grad.zero()
+    y.backward(dy)
+    np.testing.assert_allclose([x.g, dx.d], [[[0, 0], [3, 4], [6, 8]]] * 2, rtol=1e-6)
+
+
+def test_clip_grad_by_norm_does_not_turn_a_gradient_round():
+    y = F.clip_grad_by_norm(leaf(np.ones(2)), -1)
     y.forward()
-    y.backward(ZERO_ROW)
-    np.testing.assert_allclose(x.g, 2 * ZERO_ROW)
+    with pytest.raises(RuntimeError, match="clip_norm must not be negative, got -1"):
+        y.backward()
+
+
+def test_grad_refuses_to_pass_through_vat_noise():
+    x, gain = leaf(np.ones((2, 2))), leaf(np.ones((2, 2)))
+    y = F.vat_noise(x, nn.Variable((2, 2))) * gain
+    with pytest.raises(RuntimeError, match=r"vat_noise: nn\.grad cannot write"):
+        nn.grad([y], [x])
+    (dgain,) = nn.grad([y], [gain])
+    dgain.forward()
+    np.testing.assert_allclose(dgain.d, 0.5**0.5, rtol=1e-6)
 
 
 @pytest.mark.parametrize("plan", ["off", "always"])

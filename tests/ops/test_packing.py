@@ -63,9 +63,11 @@ def test_unsorted_sequences_come_back_in_their_order(kind, batch_first):
     assert found.tolist() == lengths
 
 
-def test_lengths_for_the_wrong_axis_warn():
-    with pytest.warns(UserWarning, match="Pass batch_first=True"):
-        F.pack_padded_sequence(nn.Variable((3, 4)), nn.Variable.from_numpy_array(LENGTHS))
+@pytest.mark.parametrize("pack_padded", [F.pack_padded_sequence, rnn.pack_padded_sequence])
+@pytest.mark.parametrize(("shape", "batch_first"), [((3, 4), False), ((4, 3, 2), True)])
+def test_lengths_for_the_wrong_axis_are_refused(pack_padded, shape, batch_first):
+    with pytest.raises(RuntimeError, match=f"3 lengths. Pass batch_first={not batch_first}"):
+        pack_padded(nn.Variable(shape), nn.Variable.from_numpy_array(LENGTHS), batch_first)
 
 
 def test_pad_sequence_needs_equal_features():

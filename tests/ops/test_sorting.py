@@ -45,9 +45,7 @@ CASES = {
     "top_k_data": Case(F.top_k_data, top_k, [BOX], k=3, with_index=True),
     "top_k_data-few": Case(F.top_k_data, top_k, [(2, 300)], k=4, abs=True),
     "top_k_data-smallest": Case(F.top_k_data, top_k, [BOX], k=2, base_axis=0, largest=False),
-    "top_k_data-in-place": Case(
-        F.top_k_data, top_k, [BOX], k=2, reduce=False, base_axis=-1, gradient=lambda dy, x, **_: dy
-    ),
+    "top_k_data-in-place": Case(F.top_k_data, top_k, [BOX], k=2, reduce=False, base_axis=-1),
     "top_k_data-unusual": Case(F.top_k_data, top_k, [constant(UNUSUAL)], k=5, with_index=True),
     "top_k_data-unusual-smallest": Case(
         F.top_k_data, top_k, [constant(UNUSUAL)], k=5, largest=False, with_index=True

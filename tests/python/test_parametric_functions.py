@@ -362,8 +362,23 @@ def test_transformer_stacks_its_layers_and_passes_the_masks_on():
     ]
 
 
-def test_transformer_says_that_it_does_not_fix_parameters(caplog):
-    assert PF.transformer_encode(variable(5, 2, 6), 6, 2, 7, fix_parameters=True).need_grad
-    assert "transformer_encode: fix_parameters has no effect" in caplog.text
-    with nn.no_grad():
-        assert not PF.transformer_encode(variable(5, 2, 6), 6, 2, 7).need_grad
+@pytest.mark.parametrize(
+    "layer", [PF.batch_normalization, lambda x, **options: PF.multi_head_attention(x, x, x, 2, **options)]
+)
+def test_a_misspelt_initializer_is_refused(layer):
+    with pytest.raises(ValueError, match=r"param_init has the keys \['variance'\]"):
+        layer(nn.Variable((5, 2, 6)), param_init={"variance": np.ones})
+
+
+TRANSFORMERS = {
+    "encode": lambda x, **options: PF.transformer_encode(x, 6, 2, 7, **options),
+    "decode": lambda x, **options: PF.transformer_decode(x, x, 6, 2, 7, **options),
+    "whole": lambda x, **options: PF.transformer(x, x, 6, 2, 1, 1, 7, **options),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_a_transformer_with_fixed_parameters_needs_no_gradient(name):
+    x = nn.Variable((5, 2, 6))
+    assert not TRANSFORMERS[name](x, add_attn_bias=True, fix_parameters=True).need_grad
+    assert TRANSFORMERS[name](x, add_attn_bias=True).need_grad

@@ -36,9 +36,10 @@ struct VATNoise : Definition<schema::VATNoise, graph::OpaqueOp> {
     assign_now(*inputs[1]->data(), *outputs[0]->grad(), [&](const Value& dy) { return dy * eps; });
   }
 
-  // Under nn.grad, which changes no data, the result is a constant.
   Reads grad_reads(const GradQuery&) const override { return {}; }
-  void grad(Grad&) const override {}
+  void grad(Grad&) const override {
+    NBLA_FAIL("nn.grad cannot write the next direction into w. Use backward, or cut the graph with F.unlink");
+  }
 };
 NBLA_DEFINE_OP(VATNoise)
 

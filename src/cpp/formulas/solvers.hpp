@@ -193,8 +193,6 @@ struct AMSBound : schema::AMSBound {
   void begin_step(const SolverStep& step) {
     rate = bias_correction ? unbiased_rate(*this, step.t) : alpha;
     bounds = RateBounds::at(step, *this);
-    // A quirk of nnabla, kept so that training runs repeat: the paper has 1 / (gamma t) here.
-    bounds.high = final_lr * step.schedule * (1 + step.t / gamma);
   }
 
   template <class V> NBLA_INLINE void update(V& w, V g, V& m, V& v, V& v_hat) const {

@@ -210,10 +210,11 @@ struct NmsDetection2d : Kernel<schema::NmsDetection2d> {
     }
     rank_by_score(candidates);
     for (const Candidate& next : candidates) {
-      const bool gives_way = overlaps_any(next.box, stronger, nms);
-      if (gives_way) std::fill_n(rows + next.index * shape[2] + first, width, 0);
-      // As in nnabla, when boxes are ranked by objectness, one that gave way still suppresses others.
-      if (!gives_way || !nms_per_class) stronger.push_back(next);
+      if (overlaps_any(next.box, stronger, nms)) {
+        std::fill_n(rows + next.index * shape[2] + first, width, 0);
+      } else {
+        stronger.push_back(next);
+      }
     }
   }
 

@@ -258,9 +258,8 @@ struct BatchNormalization : Composite<schema::BatchNormalization> {
                             : running_variance);
     return outputs;
   }
-  // A quirk kept on purpose: with several axes, nnabla leaves the running statistics as they are.
   Updates updates() const override {
-    if (!batch_stat || axes.size() > 1) return {};
+    if (!batch_stat) return {};
     return {{.input = 3, .output = 3}, {.input = 4, .output = 4}};
   }
 };

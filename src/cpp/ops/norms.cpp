@@ -155,10 +155,10 @@ struct ClipGradByNorm : Composite<schema::ClipGradByNorm> {
     return {in[0]};
   }
   Reads grad_reads(const GradQuery&) const override { return {}; }
-  // A quirk kept on purpose: a gradient that is shorter than clip_norm is stretched.
   void grad(Grad& g) const override {
-    const Value dy = g.dy();
-    g.add(0, dy * (clip_norm / one_if_zero(norm_over(dy, 2, dy.shape().axes(axes)))));
+    NBLA_REQUIRE(clip_norm >= 0, "clip_norm must not be negative, got {}", clip_norm);
+    const Value dy = g.dy(), norm = norm_over(dy, 2, dy.shape().axes(axes));
+    g.add(0, dy * select(norm > clip_norm, clip_norm / one_if_zero(norm), 1));
   }
 };
 NBLA_DEFINE_OP(ClipGradByNorm)

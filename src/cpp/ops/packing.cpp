@@ -53,16 +53,18 @@ Tensor padded_positions(const Tensor& batch_sizes, int64_t rows, const Shape& pa
 struct PackPaddedSequence : ValueShaped<schema::PackPaddedSequence> {
   Tensors compute(const Tensors& in) const override {
     const Shape& padded = in[0].shape;
-    // As in nnabla, the batch size is that of `lengths`, even if it matches only the axis of the steps.
     const Shape& batch = in[1].shape;
+    const char* const layout = batch_first ? "batch, steps" : "steps, batch";
     NBLA_REQUIRE(padded.ndim() >= 2 && batch.ndim() == 1 && padded.slice(0, 2).contains(batch[0]),
-                 "padded_sequence must have shape ({}, ...) and lengths (batch,), got {} and {}",
-                 batch_first ? "batch, steps" : "steps, batch", padded, batch);
-    const Shape grid = padded[!batch_first] == batch[0] ? padded : Shape{padded[1], padded[0]};
+                 "padded_sequence must have shape ({}, ...) and lengths (batch,), got {} and {}", layout,
+                 padded, batch);
+    NBLA_REQUIRE(padded[!batch_first] == batch[0],
+                 "padded_sequence {} is read as ({}, ...), but there are {} lengths. Pass batch_first={}",
+                 padded, layout, batch[0], batch_first ? "False" : "True");
     const int64_t steps = padded[batch_first];
-    const int64_t rows = checked_sum(in[1], std::min(steps, grid[batch_first]), "lengths");
+    const int64_t rows = checked_sum(in[1], steps, "lengths");
     const Tensor batch_sizes = conjugate(in[1], steps);
-    const Tensor positions = padded_positions(batch_sizes, rows, grid, batch_first);
+    const Tensor positions = padded_positions(batch_sizes, rows, padded, batch_first);
     return {take_rows(in[0], 2, positions), batch_sizes.as(DType::int32), positions};
   }
   Reads grad_reads(const GradQuery&) const override { return Reads::output(positions_output); }

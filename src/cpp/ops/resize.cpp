@@ -228,10 +228,10 @@ NBLA_DEFINE_OP(Resample)
 struct Interpolate : Composite<schema::Interpolate> {
   AxisMap map(double in, double out) const {
     if (half_pixel_for_nn && mode == "nearest") return {.before = 0.5, .times = in, .over = out};
-    if (out == 1) return {.times = 0};  // as in nnabla, even with half_pixel
-    AxisMap map =
-        align_corners ? AxisMap{.times = in - 1, .over = out - 1} : AxisMap{.times = in, .over = out};
+    if (align_corners && out == 1) return {.times = 0};
+    AxisMap map{.times = in, .over = out};
     if (half_pixel) map = {.before = 0.5, .times = in, .over = out, .after = -0.5};
+    if (align_corners) map = {.times = in - 1, .over = out - 1};
     if (mode == "linear") map.times /= std::exchange(map.over, 1);  // nnabla rounds the ratio first
     return map;
   }
@@ -293,14 +293,15 @@ struct ONNXResize : Composite<schema::ONNXResize> {
   AxisMap map(const Shape& x, int axis, double out) const {
     const std::string& rule = coordinate_transformation_mode;
     const double in = x[axis], scale = scales.empty() ? out / in : scales[axis];
-    if (scale == 1) return {};  // as in nnabla, even where roi would crop the axis
     if (crops()) {
       const double start = roi[axis], end = roi[x.ndim() + axis];
       NBLA_REQUIRE(std::isfinite(end - start), "roi must be finite, got {} to {} on axis {}", start, end,
                    axis);
+      if (scale == 1 && start == 0 && end == 1) return {};
       if (out == 1) return {.times = 0, .after = (start + end) / 2 * (in - 1)};
       return {.times = (end - start) * (in - 1), .over = out - 1, .after = start * (in - 1)};
     }
+    if (scale == 1) return {};
     if (out == 1 && (rule == "align_corners" || rule == "pytorch_half_pixel")) return {.times = 0};
     if (rule == "align_corners") return {.times = in - 1, .over = out - 1};
     const auto [times, over] = steps_by_ratio(in, out, scale) ? std::pair(in, out) : std::pair(1.0, scale);

@@ -149,11 +149,6 @@ struct TopKData : Composite<schema::TopKData> {
     const Value top = elements_at(rows, index);
     return with_index ? Values{top, cast(index, DType::uint64), index} : Values{top, index};
   }
-  // A quirk kept on purpose: without `reduce`, the elements that were set to zero get their gradient too.
-  Reads grad_reads(const GradQuery& q) const override {
-    return reduce ? CompositeOp::grad_reads(q) : Reads{};
-  }
-  void grad(Grad& g) const override { reduce ? CompositeOp::grad(g) : g.add(0, g.dy()); }
 };
 NBLA_DEFINE_OP(TopKData)
 

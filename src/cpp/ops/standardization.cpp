@@ -210,11 +210,11 @@ struct MeanSubtraction : Composite<schema::MeanSubtraction> {
   Reads grad_reads(const GradQuery&) const override {
     return update_running_mean ? Reads::output(2) : Reads{};
   }
-  // A quirk kept on purpose: an element's share of the new mean counts for its own result alone.
+  // The new mean holds 1 / t of the batch's, so dx = dy - mean(dy) / t.
   void grad(Grad& g) const override {
-    if (!update_running_mean) return g.add(0, g.dy());
-    const Shape& x = g.input_shape(0);
-    g.add(0, g.dy() * (1 - 1 / (reshape(g.output(2), {}) * x.permuted(batch_axes(x)).count())));
+    const Value dy = g.dy();
+    if (!update_running_mean) return g.add(0, dy);
+    g.add(0, dy - mean(dy, batch_axes(dy.shape())) / reshape(g.output(2), {}));
   }
 };
 NBLA_DEFINE_OP(MeanSubtraction)

@@ -8,6 +8,7 @@ from typing import Any
 from nbla import functions as F
 from nbla._core import Variable
 from nbla.compat.experimental.parametric_function_class.module import Module, new_parameter
+from nbla.layers._layer import check_param_init
 from nbla.parameters.initializers import ConstantInitializer, Initializer
 
 
@@ -15,7 +16,7 @@ class BatchNormalization(Module):
     """Batch normalisation of inputs with ``n_dims`` axes, of which ``axes[0]`` has ``n_features`` channels.
 
     Args:
-        batch_stat: Has no effect: the argument ``test`` of each call decides.
+        batch_stat: If false, every call uses the running statistics, as one with ``test`` does.
         param_init: Initializers for any of "beta", "gamma", "mean" and "var".
     """
 
@@ -33,6 +34,7 @@ class BatchNormalization(Module):
     ) -> None:
         if len(axes) != 1 or not -n_dims <= axes[0] < n_dims:
             raise ValueError(f"{type(self).__name__}: axes must name one of {n_dims} axes, got {axes}")
+        check_param_init(param_init, ("beta", "gamma", "mean", "var"))
         shape = [1] * n_dims
         shape[axes[0]] = n_features
         initial = {"gamma": ConstantInitializer(1), "var": ConstantInitializer(1), **(param_init or {})}
@@ -43,12 +45,19 @@ class BatchNormalization(Module):
         self.axes = list(axes)
         self.decay_rate = decay_rate
         self.eps = eps
+        self.batch_stat = batch_stat
         self.output_stat = output_stat
 
     def __call__(self, inp: Variable, test: bool = False) -> Any:
         parameters = (self.beta, self.gamma, self.mean, self.var)
         return F.batch_normalization(
-            inp, *parameters, self.axes, self.decay_rate, self.eps, not test, self.output_stat
+            inp,
+            *parameters,
+            self.axes,
+            self.decay_rate,
+            self.eps,
+            self.batch_stat and not test,
+            self.output_stat,
         )
 
 

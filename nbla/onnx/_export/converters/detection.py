@@ -69,12 +69,13 @@ def non_max_suppression(
     )
 
 
-def _winners_by_class(g: Translator, boxes: Tensor, scores: Tensor, limit: float) -> Tensor:
+def _gives_way(g: Translator, boxes: Tensor, scores: Tensor, limit: float) -> Tensor:
+    """For each box and each column of ``scores``, whether a stronger box that is kept overlaps it."""
     by_class = g.move_axis(scores, 1, 2)
     _, classes, count = by_class.shape
     options: dict[str, Any] = {
         "max_output_boxes_per_class": [count],
-        "iou_threshold": [limit],
+        "iou_threshold": [min(max(limit, 0), 1)],
         "score_threshold": [0],
     }
     picks = g.node("NonMaxSuppression", boxes, by_class, center_point_box=1, **options)
@@ -83,25 +84,7 @@ def _winners_by_class(g: Translator, boxes: Tensor, scores: Tensor, limit: float
     )
     flat = g.reshape(by_class, [math.prod(by_class.shape)])
     kept = g.node("ScatterElements", g.full(flat.shape, 0), places, g.node("Gather", flat, places))
-    return g.move_axis(g.reshape(kept, by_class.shape), 1, 2)
-
-
-def _is_beaten(g: Translator, boxes: Tensor, score: Tensor, limit: float) -> Tensor:
-    """Whether a box overlaps any stronger one, even one that is beaten itself. So every pair counts."""
-
-    def across(column: Tensor) -> Tensor:
-        return g.move_axis(column, 1, 2)
-
-    shared = area = g.constant(1, np.float32)
-    for axis in range(2):
-        centre, size = g.slice(boxes, 2, axis, axis + 1), g.slice(boxes, 2, axis + 2, axis + 3)
-        low, high = centre - size / 2, centre + size / 2
-        overlap = g.elementwise("Min", high, across(high)) - g.elementwise("Max", low, across(low))
-        shared, area = shared * g.elementwise("Relu", overlap), area * (high - low)
-    overlaps = (shared > 0) & (shared / (area + across(area) - shared) > limit)
-    is_earlier = g.arange(boxes.shape[1]) < g.arange(boxes.shape[1], trailing_axes=1)
-    is_stronger = (across(score) > score) | (across(score).equals(score) & is_earlier)
-    return g.truth(g.reduce("ReduceMax", g.number(overlaps & is_stronger), [2])) & (score > 0)
+    return scores > g.where(scores > 0, g.move_axis(g.reshape(kept, by_class.shape), 1, 2), scores)
 
 
 @converts("NmsDetection2d")
@@ -111,9 +94,8 @@ def nms_detection2d(g: Translator, x: Tensor, thresh: float, nms: float, nms_per
     scores = g.slice(x, 2, 5, TO_THE_END) * objectness
     scores = g.where(scores < thresh, 0, scores)
     if not nms_per_class:
-        results = [g.where(_is_beaten(g, boxes, objectness, nms), 0, g.concatenate([objectness, scores], 2))]
-    elif scores.shape[2] and nms < 1:
-        results = [objectness, g.where(scores > 0, _winners_by_class(g, boxes, scores, max(nms, 0)), scores)]
-    else:
-        results = [objectness, scores]
-    return g.concatenate([boxes, *results], 2)
+        results = g.concatenate([objectness, scores], 2)
+        return g.concatenate([boxes, g.where(_gives_way(g, boxes, objectness, nms), 0, results)], 2)
+    if scores.shape[2]:
+        scores = g.where(_gives_way(g, boxes, scores, nms), 0, scores)
+    return g.concatenate([boxes, objectness, scores], 2)

@@ -1,5 +1,6 @@
 #include "utils/network/functions.hpp"
 
+#include "schema/shape.hpp"
 #include "utils/files/bytes.hpp"
 #include "utils/network/arguments.hpp"
 
@@ -79,6 +80,25 @@ void insert_gaps(const std::string& type, NamedArguments& arguments, graph::Vari
   while (!inputs.empty() && !inputs.back()) inputs.pop_back();
 }
 
+// nnabla 1.39 writes batch normalisation over several axes with a Transpose and a Reshape of each running
+// statistic, so an update would reach only that copy. This gives a view of the stored one in its place.
+CgVariablePtr updatable(const CgVariablePtr& statistic, const ContextPtr& context) {
+  if (!statistic || !statistic->parent() || !statistic->parent()->op()->as<schema::Reshape>())
+    return statistic;
+  const CgFunctionPtr source = statistic->parent()->connected_input(0)->parent();
+  const auto* const transpose = source ? source->op()->as<schema::Transpose>() : nullptr;
+  if (!transpose) return statistic;
+  const CgVariablePtr& stored = source->connected_input(0);
+  IntList long_axes;
+  for (const int64_t given : transpose->axes) {
+    const int axis = stored->shape().axis(given);
+    if (stored->shape()[axis] > 1) long_axes.push_back(axis);
+  }
+  if (stored->parent() || !std::ranges::is_sorted(long_axes)) return statistic;
+  const schema::Reshape view{.shape = statistic->shape(), .inplace = true};
+  return CgFunction::connect(view.make(), {stored}, {context})[0];
+}
+
 // How many axes a window slides along, for the ops whose defaults depend on that.
 std::optional<int> window_rank(const ops::OpInfo& op, NamedArguments& arguments,
                                const graph::Variables& inputs) {
@@ -136,6 +156,9 @@ graph::Variables apply(const proto::Function& function, graph::Variables inputs,
   NamedArguments arguments = read_arguments(function, type, op.arguments);
   follow_batch_size(type, arguments, output, settings);
   insert_gaps(type, arguments, inputs);
+  if (type == "BatchNormalization" && arguments.value_or("batch_stat", false)) {
+    for (int i = 3; i < inputs.size(); ++i) inputs[i] = updatable(inputs[i], settings.context);
+  }
   fill_in_defaults(op, arguments, inputs);
   reseed(arguments, settings.epoch);
   // Split must give all its parts, or a larger batch could lose some unnoticed.
