@@ -135,9 +135,9 @@ def test_python_modules_form_no_circle(imports):
 
 
 def test_the_bindings_import_nothing_of_the_package():
-    sources = list((ROOT / "python/bindings").glob("*.p*"))
+    sources = list((ROOT / "python/bindings").glob("*.*p*"))
     assert sources
-    pattern = r"import_module|__import__|^\s*(?:import|from) (?:nbla|nnabla)\b"
+    pattern = r"import_module|Import\w*\(.nbla|__import__|^\s*(?:import|from) (?:nbla|nnabla)\b"
     assert not [s.name for s in sources if re.search(pattern, s.read_text("utf-8"), re.MULTILINE)]
 
 

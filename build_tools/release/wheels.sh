@@ -26,7 +26,7 @@ check_stand_in() {
   install_into "$1" ./stand_in
   install_into "$1" --no-index dependent/*.whl
   python -m pip --python "$1/bin/python" check
-  "$1/bin/python" -c 'import nbla, nnabla; assert nnabla is nbla'
+  "$1/bin/python" -c 'import imageio, nbla, nnabla, scipy, six, yaml; assert nnabla is nbla'
 }
 
 for version in "${versions[@]}"; do

@@ -183,8 +183,8 @@ void install_host() {
   };
   constexpr auto log = [](const char* message) {
     if (!PyGILState_Check()) return print_warning(message);
-    PyObject* const module = PyImport_ImportModule("nbla.logger");
-    PyObject* const logger = module ? PyObject_GetAttrString(module, "logger") : nullptr;
+    PyObject* const module = PyImport_ImportModule("logging");
+    PyObject* const logger = module ? PyObject_CallMethod(module, "getLogger", "s", "nnabla") : nullptr;
     PyObject* const result = logger ? PyObject_CallMethod(logger, "warning", "s", message) : nullptr;
     for (PyObject* const object : {result, logger, module}) Py_XDECREF(object);
     checked(result ? 0 : -1);

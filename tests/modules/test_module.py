@@ -1,7 +1,5 @@
 """Modules, the layer classes and the training framework."""
 
-import importlib
-
 import numpy as np
 import pytest
 
@@ -224,9 +222,3 @@ def test_an_update_accumulates_batches_before_it_exchanges_gradients():
     hooks = hook("feed"), hook("zero"), hook("update")
     Updater(*hooks, comm_all_reduce=hook("reduce"), accum_grad=2, comm=object(), grads=[1]).update(5, 6)
     assert calls == [("zero", 5, 6), ("feed", 5, 6, 0), ("feed", 5, 6, 1), ("reduce", 5, 6), ("update", 5, 6)]
-
-
-@pytest.mark.parametrize("name", ["nnabla.models", "nnabla.models.imagenet"])
-def test_pretrained_models_say_that_they_are_not_provided(name):
-    with pytest.raises(ImportError, match=r"nnabla\.models is not provided"):
-        importlib.import_module(name)

@@ -21,10 +21,9 @@ def run_python(*arguments):
 def test_every_module_has_one_copy_under_both_names():
     homes = {"functions": "functions", "contrib.context": "compat.contrib.context"} | ALIASES
     for name, home in homes.items():
-        if name != "models":
-            module = importlib.import_module(f"nnabla.{name}")
-            assert module is importlib.import_module(f"nbla.{name}") is sys.modules[f"nbla.{home}"]
-            assert module.__name__ == module.__spec__.name == f"nbla.{home}"
+        module = importlib.import_module(f"nnabla.{name}")
+        assert module is importlib.import_module(f"nbla.{name}") is sys.modules[f"nbla.{home}"]
+        assert module.__name__ == module.__spec__.name == f"nbla.{home}"
     assert importlib.import_module("nnabla") is nbla
     assert importlib.import_module("nnabla_ext.cpu") is import_extension_module("cpu")
 
