@@ -6,12 +6,13 @@ import functools
 import inspect
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 from nbla._core import Variable
 from nbla.formats import Target, describe
+from nbla.modules.containers import children_within, contained
 from nbla.modules.tracing import note_call
 from nbla.parameters import registry as parameter
 from nbla.parameters.loading import overwrite, read_variables
@@ -40,7 +41,8 @@ class Module:
 
     Every method that a subclass defines runs in the module's own parameter scope, so layers need no names
     that are unique beyond it. A module assigned to an attribute becomes a submodule, whose parameters are
-    listed as ``@attribute/name``.
+    listed as ``@attribute/name``. Those of a module in a list, tuple or dictionary are listed as
+    ``@attribute.key/name``.
     """
 
     _name: str | None = None
@@ -137,10 +139,11 @@ class Module:
     def _walk(self) -> Iterator[tuple[str, Module]]:
         """Each module of the tree once, with the prefix of its parameters; children before their parent."""
         seen = set()
+        children = children_within(self, Module, lambda module: module.submodules, self._lineage())
 
         def descend(prefix: str, module: Module) -> Iterator[tuple[str, Module]]:
             seen.add(id(module))
-            for name, child in module.submodules.items():
+            for name, child in children(module):
                 if id(child) not in seen:
                     yield from descend(f"{prefix}@{name}/", child)
             yield prefix, module
@@ -168,20 +171,28 @@ class Module:
                     found[prefix + name] = variable
         return found
 
-    def _owner_of(self, key: str, raise_if_missing: bool) -> tuple[Module, str] | None:
-        """The module that the ``@`` parts of ``key`` lead to, and the rest of the key."""
-        module, rest = self, key
-        while rest.startswith("@"):
-            name, _, rest = rest[1:].partition("/")
-            if name not in module.submodules:
-                if raise_if_missing:
+    def _owners(self, keys: Iterable[str], raise_if_missing: bool) -> dict[str, tuple[Module, str]]:
+        """For each key, the module that its ``@`` parts lead to, and the rest of the key."""
+        owners = {}
+        children: dict[int, dict[str, Module]] = {}
+        for key in keys:
+            module, rest = self, key
+            while rest.startswith("@"):
+                name, _, rest = rest[1:].partition("/")
+                if id(module) not in children:
+                    children[id(module)] = contained(vars(module), Module) | module.submodules
+                if name in children[id(module)]:
+                    module = children[id(module)][name]
+                elif raise_if_missing:
                     raise ValueError(
                         f"parameter {key!r} belongs to a submodule {name!r}, which {module!r} does not have. "
                         "Pass raise_if_missing=False to skip it."
                     )
-                return None
-            module = module.submodules[name]
-        return module, rest
+                else:
+                    break
+            else:
+                owners[key] = module, rest
+        return owners
 
     def set_parameter(self, key: str, param: Variable, raise_if_missing: bool = False) -> None:
         """Register ``param`` under a name as `get_parameters` gives it.
@@ -189,17 +200,13 @@ class Module:
         Args:
             raise_if_missing: Raise if the name leads to no submodule, and do not skip it.
         """
-        if owner := self._owner_of(key, raise_if_missing):
-            module, name = owner
-            with _inside(module):
-                parameter.set_parameter(name, param)
+        Module.set_parameters(self, {key: param}, raise_if_missing)
 
     def set_parameters(self, params: Mapping[str, Variable], raise_if_missing: bool = False) -> None:
         """`set_parameter` for each entry."""
-        for key in params:
-            self._owner_of(key, raise_if_missing)
-        for key, param in params.items():
-            self.set_parameter(key, param, raise_if_missing)
+        for key, (module, name) in self._owners(params, raise_if_missing).items():
+            with _inside(module):
+                parameter.set_parameter(name, params[key])
 
     def update_parameter(self) -> None:
         """Adopt the parameters of the current scope whose names lead to a submodule."""
@@ -224,11 +231,10 @@ class Module:
         stored = read_variables(path, extension)
         existing = {}
         try:
-            for key in stored:
-                if owner := self._owner_of(key, raise_if_missing):
-                    with _inside(owner[0]):
-                        if (variable := parameter.get_parameter(owner[1])) is not None:
-                            existing[key] = variable
+            for key, (module, name) in self._owners(stored, raise_if_missing).items():
+                with _inside(module):
+                    if (variable := parameter.get_parameter(name)) is not None:
+                        existing[key] = variable
         except ValueError as error:
             raise ValueError(f"cannot load {describe(path)}: {error}") from None
         overwrite(existing, stored, path)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from nbla._core import Variable
 from nbla.formats import Target, describe
+from nbla.modules.containers import children_within, contained
 from nbla.parameters.initializers import Initializer
 from nbla.parameters.loading import overwrite, read_variables
 from nbla.parameters.registry import get_parameter_or_create, parameter_scope, save_parameters
@@ -18,28 +19,48 @@ def new_parameter(name: str, shape: Sequence[int], initializer: Initializer, nee
         return get_parameter_or_create(name, shape, initializer, need_grad)
 
 
+def _in_attributes(module: Module) -> dict[str, Module]:
+    return {name: value for name, value in vars(module).items() if isinstance(value, Module)}
+
+
 class Module:
-    """Its parameters are its attributes that are Variables, and those of its attributes that are Modules."""
+    """Its parameters are its attributes that are Variables, and those of its attributes that are Modules.
+
+    Both are also found in lists, tuples and dictionaries, as ``attribute.key``.
+    """
 
     def get_modules(self, memo: set[Module] | None = None, prefix: str = "") -> Iterator[tuple[str, Module]]:
         """This module and those inside it, each once, with the attributes that lead to it."""
-        memo = set() if memo is None else memo
-        if self in memo:
-            return
-        memo.add(self)
-        yield prefix, self
-        for name, value in vars(self).items():
-            if isinstance(value, Module):
-                yield from value.get_modules(memo, f"{prefix}/{name}" if prefix else name)
+        seen = set() if memo is None else memo
+        children = children_within(self, Module, _in_attributes)
+
+        def descend(path: str, module: Module) -> Iterator[tuple[str, Module]]:
+            if module not in seen:
+                seen.add(module)
+                yield path, module
+                for name, child in children(module):
+                    yield from descend(f"{path}/{name}" if path else name, child)
+
+        return descend(prefix, self)
 
     def get_parameters(self, grad_only: bool = True) -> OrderedDict[str, Variable]:
         """The parameters by name: ``/W`` for its own, ``layer/W`` for those of the attribute ``layer``."""
-        return OrderedDict(
+        modules = list(self.get_modules())
+        found = OrderedDict(
             (f"{prefix}/{name}", value)
-            for prefix, module in self.get_modules()
+            for prefix, module in modules
             for name, value in vars(module).items()
-            if isinstance(value, Variable) and (value.need_grad or not grad_only)
+            if isinstance(value, Variable)
         )
+        listed = set(found.values())
+        for prefix, module in modules:
+            # A function's result is no parameter.
+            leaves = contained(vars(module), Variable, lambda x: x.parent is None and x not in listed)
+            for name, value in leaves.items():
+                if value not in listed:
+                    listed.add(value)
+                    found[f"{prefix}/{name}"] = value
+        return OrderedDict((name, value) for name, value in found.items() if value.need_grad or not grad_only)
 
     def _by_stored_name(self, grad_only: bool) -> dict[str, Variable]:
         return {name.lstrip("/"): value for name, value in self.get_parameters(grad_only).items()}
