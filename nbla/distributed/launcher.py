@@ -1,4 +1,4 @@
-"""What is known of ``mpirun`` without loading MPI."""
+"""What is known of ``mpirun`` and Slurm's ``srun`` without loading MPI."""
 
 import atexit
 import os
@@ -6,13 +6,24 @@ import signal
 import sys
 from contextlib import suppress
 
+# In the order of trust, since mpirun may run within a step of Slurm's.
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
+
 
 def launched_ranks() -> int:
-    """How many ranks the launcher says it has started."""
-    for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
-        if os.environ.get(name, "").isdecimal():
-            return int(os.environ[name])
-    return 1
+    """How many ranks the launcher has started, as far as it says."""
+    for name in _SIZES:
+        if size := _number(name):
+            return size
+    # The script of an sbatch job is one process, although it has SLURM_NTASKS too. Its SLURM_PROCID is 0.
+    if rank := _number("SLURM_PROCID"):
+        return max(rank + 1, _number("SLURM_NTASKS"))
+    return _number("PMIX_RANK") + 1
 
 
 def is_launched() -> bool:

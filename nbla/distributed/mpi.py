@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla.base.extras import import_extra
-from nbla.base.logger import logger
 from nbla.distributed.channel import Buffer
 from nbla.distributed.launcher import launched_ranks
+from nbla.graph.hooks import set_solver_pre_hook
 
 _T = TypeVar("_T")
 
@@ -28,6 +28,12 @@ _OPEN_MPI_DEFAULTS = {
 def _pieces(values: Buffer) -> Iterator[Buffer]:
     length = _MOST_BYTES // values.itemsize
     return (values[start : start + length] for start in range(0, values.size, length))
+
+
+def _column_blocks(rows: NDArray[Any]) -> Iterator[slice]:
+    """Cuts a matrix with a row for each member into messages."""
+    length = max(1, _MOST_BYTES // (rows.itemsize * len(rows)))
+    return (slice(start, start + length) for start in range(0, rows.shape[1], length))
 
 
 class MpiChannel:
@@ -70,10 +76,16 @@ class MpiChannel:
             self._comm.Bcast(piece.view(np.uint8), root)
 
     def all_gather(self, part: Buffer, whole: Buffer) -> None:
-        self._comm.Allgather(part.view(np.uint8), whole.view(np.uint8))
+        rows = whole.reshape(self.size, part.size)
+        for columns in _column_blocks(rows):
+            block = np.ascontiguousarray(rows[:, columns])  # No copy, if one message is enough.
+            self._comm.Allgather(part[columns].view(np.uint8), block.view(np.uint8))
+            rows[:, columns] = block
 
     def reduce_scatter(self, whole: Buffer, part: Buffer) -> None:
-        self._comm.Reduce_scatter_block(whole, part)
+        rows = whole.reshape(self.size, part.size)
+        for columns in _column_blocks(rows):
+            self._comm.Reduce_scatter_block(np.ascontiguousarray(rows[:, columns]), part[columns])
 
     def abort(self, status: int) -> None:
         self._mpi.COMM_WORLD.Abort(status)
@@ -98,17 +110,30 @@ def _load() -> Any:
     return MPI
 
 
+def _forbid_training(reason: str) -> None:
+    """Programs catch a communicator's error and go on alone. Each rank would then train as rank 0."""
+
+    def refuse() -> None:
+        if launched_ranks() > 1:
+            raise RuntimeError(f"this rank must not train alone: {reason}")
+
+    set_solver_pre_hook(__name__, refuse)
+
+
 def connect() -> MpiChannel:
-    """A channel to all processes of the job. Raises RuntimeError, which programs catch to go on alone."""
+    """A channel to all processes of the job. After its RuntimeError, only a lone process can train."""
+    ranks = launched_ranks()
     try:
         mpi = _load()
-        if mpi.COMM_WORLD.Get_size() == 1 < launched_ranks():
+        if mpi.COMM_WORLD.Get_size() == 1 < ranks:
             raise RuntimeError(
-                f"mpirun started {launched_ranks()} ranks, but {mpi.get_vendor()[0]} sees only this one: "
-                "use the mpirun of the MPI library that mpi4py loads"
+                f"{mpi.get_vendor()[0]} sees only this one: use the mpirun of the MPI library that mpi4py "
+                "loads, or give srun the --mpi= that it supports, such as pmix or pmi2"
             )
     except RuntimeError as error:
-        if launched_ranks() > 1:  # Each rank would go on alone, and none might say so.
-            logger.warning("This rank cannot reach the others: %s", error)
-        raise
+        if ranks == 1:
+            raise
+        reason = f"{ranks} ranks were started, but {error}"
+        _forbid_training(reason)
+        raise RuntimeError(reason) from None
     return MpiChannel(mpi, mpi.COMM_WORLD.Dup())

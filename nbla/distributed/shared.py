@@ -7,6 +7,7 @@ from typing import cast
 from nbla.base.logger import logger
 from nbla.devices.choice import get_extension_context
 from nbla.distributed.communicators import Communicator
+from nbla.distributed.launcher import launched_ranks
 from nbla.functions import across_ranks
 
 
@@ -16,13 +17,14 @@ def create_communicator(
     """Make the current communicator, and return it. Its ``context`` names this rank's device.
 
     Args:
-        ignore_error: If none can be made, as without mpi4py, warn and return None.
+        ignore_error: If none can be made, as without mpi4py, warn and return None. That holds only for a
+            process that was started alone.
     """
     across_ranks.shared = None
     try:
         communicator = Communicator(get_extension_context(extension_module, type_config=type_config))
     except (RuntimeError, ImportError) as error:
-        if not ignore_error:
+        if not ignore_error or launched_ranks() > 1:
             raise
         logger.warning("Going on without a communicator: %s", error)
         return None

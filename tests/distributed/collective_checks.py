@@ -11,7 +11,7 @@ import nnabla as nn
 import nnabla.communicators as C
 import nnabla.functions as F
 from nbla import _core
-from nbla.distributed import buckets
+from nbla.distributed import buckets, mpi
 
 # Two that are packed, a scalar, an empty one, and one that travels in place and in several pieces.
 SHAPES = [(3, 4), (5,), (), (0, 2), (5, 1 << 20)]
@@ -234,3 +234,28 @@ def check_older_allreduce(comm):
         other.allreduce(division=True)
         for weight in weights:
             assert_allclose(weight.g, total(range(comm.size)) / comm.size * (copies + 1) / 2, rtol=1e-6)
+
+
+def check_gathering_and_scattering_go_in_messages_of_a_bounded_size(comm):
+    """MPI counts in 32 bits, so this is what lets them pass 2 GiB."""
+    channel, shape, sizes = comm._job.world.channel, (7, 11), []
+
+    class Measuring:
+        def __getattr__(self, name):
+            def call(*buffers):
+                if name in ("Allgather", "Reduce_scatter_block"):
+                    sizes.append(max(buffer.nbytes for buffer in buffers))
+                return getattr(real, name)(*buffers)
+
+            return call
+
+    real = channel._comm
+    whole, share = np.empty(comm.size * 77, np.float32), np.empty(77, np.float32)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(channel, "_comm", Measuring())
+        patch.setattr(mpi, "_MOST_BYTES", 100)
+        channel.all_gather(values(comm.rank, shape).ravel(), whole)
+        channel.reduce_scatter(whole, share)
+    assert_array_equal(whole, np.ravel([values(rank, shape) for rank in range(comm.size)]))
+    assert_array_equal(share, comm.size * values(comm.rank, shape).ravel())
+    assert max(sizes) <= 100

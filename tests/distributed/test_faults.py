@@ -91,10 +91,6 @@ except RuntimeError as error:
     [
         ("sys.modules['mpi4py'] = None", r'pip install "\.\[mpi\]".*nbla\[mpi\]'),
         ("sys.modules['mpi4py.MPI'] = None", r"needs an MPI library.*pip install mpich"),
-        (
-            "import nbla.distributed.mpi as mpi; mpi.launched_ranks = lambda: 2",
-            "mpirun started 2 ranks, but .* sees only this one",
-        ),
     ],
 )
 def test_without_a_working_mpi_programs_can_fall_back(cause, message):

@@ -213,9 +213,11 @@ void train(const Flags& flags) {
   const fs::path folder = flags.required("outdir");
   const int64_t seed = flags.integer("seed").value_or(0);
   NBLA_REQUIRE(seed >= 0 && seed <= UINT32_MAX, "--seed must be between 0 and 2**32 - 1, got {}", seed);
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     const char* const ranks = std::getenv(name);
-    NBLA_REQUIRE(!ranks || std::atoi(ranks) <= 1, "it runs in one process; under mpirun, use nbla train");
+    NBLA_REQUIRE(!ranks || std::atoi(ranks) <= 1,
+                 "it runs in one process; under mpirun or srun, use nbla train");
   }
   Model model = read_config(flags);
   NBLA_REQUIRE(!model.message.optimizer().empty(), "'{}' has no optimizer", path);
