@@ -13,13 +13,19 @@ from nbla._core import Context, NdArray
 
 
 class _Offer:
-    """Hands a capsule to NumPy, which takes only objects that make one."""
+    """Hands NumPy a capsule, or an array's capsule, and notes which kind it was."""
 
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self.has_version = False
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._capsule
+    def __dlpack__(self, max_version: tuple[int, int] | None = None, **options: Any) -> Any:
+        """If the array does not know ``max_version``, NumPy sees the TypeError and asks again without it."""
+        capsule = self._source
+        if hasattr(capsule, "__dlpack__"):
+            capsule = capsule.__dlpack__(max_version=max_version) if max_version else capsule.__dlpack__()
+        self.has_version = _core.capsule_name(capsule) == "dltensor_versioned"
+        return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return NdArray().__dlpack_device__()
@@ -42,14 +48,11 @@ def from_dlpack(dlp: Any, arr: NdArray | None = None) -> NdArray:
     """
     if arr is not None and not isinstance(arr, NdArray):
         raise TypeError(f"from_dlpack: arr must be an NdArray, got {type(arr).__name__}")
-    if hasattr(dlp, "__dlpack__"):
-        try:
-            dlp = dlp.__dlpack__()
-        except BufferError:  # a capsule without a version cannot say that it is read-only
-            return _core.borrow(np.from_dlpack(dlp), arr)
     name = _core.capsule_name(dlp)
-    if name not in ("dltensor", "dltensor_versioned"):
+    if not hasattr(dlp, "__dlpack__") and name not in ("dltensor", "dltensor_versioned"):
         got = type(dlp).__name__ if name is None else f"a capsule named {name!r}"
         raise TypeError(f"from_dlpack: dlp must have __dlpack__ or be an unused DLPack capsule, got {got}")
-    # NumPy marks what comes without a version as read-only, to be safe.
-    return _core.borrow(np.from_dlpack(_Offer(dlp)), arr, writable=name == "dltensor")
+    offer = _Offer(dlp)
+    values = np.from_dlpack(offer)
+    # Only a capsule with a version can say that it is read-only. NumPy marks all others so, to be safe.
+    return _core.borrow(values, arr, writable=not offer.has_version)

@@ -90,3 +90,34 @@ def test_what_cannot_be_shared():
         from_dlpack([1, 2])
     with pytest.raises(TypeError, match="got Variable"):
         to_dlpack(nn.Variable((1,)))
+
+
+class Lender:
+    """Gives a capsule without a version unless it is asked for one, though that cannot say read-only."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __dlpack__(self, max_version=None):
+        if max_version is None:
+            return self.values.__dlpack__()
+        view = self.values.view()
+        view.flags.writeable = False
+        return view.__dlpack__(max_version=max_version)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy has no versioned capsules")
+@pytest.mark.parametrize("offer", [Lender, lambda a: Lender(a).__dlpack__((1, 0))], ids=["array", "capsule"])
+def test_a_versioned_capsule_can_forbid_writes(offer):
+    source = count(2)
+    array = from_dlpack(offer(source))
+    array += 1
+    same(array.data, [2, 3])
+    same(source, [1, 2])
+
+
+def test_a_lender_that_knows_no_versions_shares_its_memory():
+    source = count(2)
+    older = type("Older", (), {"__dlpack__": lambda self, stream=None: source.__dlpack__()})()
+    from_dlpack(older).data[0] = 9
+    same(source, [9, 2])
