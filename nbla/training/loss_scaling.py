@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbla._core import NdArray, Variable
-from nbla.base.logger import logger
 from nbla.solvers.base import Solver
 
 _MOST_RETRIES = 100
@@ -22,6 +21,7 @@ class DynamicLossScalingUpdater:
         accum_grad: How many batches' gradients are summed for one step.
         weight_decay: The rate for `Solver.weight_decay`, if any.
         comm: A communicator, which sums ``grads`` over the processes.
+        grads: By default, the gradients of all the solver's parameters.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class DynamicLossScalingUpdater:
     def update(self) -> None:
         """Take one step. After an overflow, try again with new data and a smaller scale.
 
-        If no scale gives finite gradients, warn, and leave the parameters and the scale as they were.
+        If no scale gives finite gradients, raise, and leave the parameters and the scale as they were.
         """
         first_scale = self.scale
         for _ in range(1 + _MOST_RETRIES):
@@ -69,8 +69,11 @@ class DynamicLossScalingUpdater:
                 return
             self.scale /= self.scaling_factor
             self._steps_at_scale = 0
-        logger.warning("A step was skipped: its gradients hold inf or NaN at every loss scale.")
         self.scale = first_scale
+        raise RuntimeError(
+            f"the gradients hold inf or NaN at every loss scale, in {1 + _MOST_RETRIES} batches in a row; "
+            "check the data, or lower the learning rate"
+        )
 
     def _compute_gradients(self) -> None:
         self.solver.zero_grad()
@@ -78,8 +81,9 @@ class DynamicLossScalingUpdater:
             self.data_feeder()
             self.loss.forward(clear_no_need_grad=self.clear_buffer)
             self.loss.backward(self.scale, clear_buffer=self.clear_buffer)
-        if self.comm and self.grads:
-            self.comm.all_reduce(self.grads, division=False, inplace=False)
+        if self.comm:
+            grads = self.grads or [parameter.grad for parameter in self.solver.get_parameters().values()]
+            self.comm.all_reduce(grads, division=False, inplace=False)
 
     def _step(self) -> None:
         self.solver.scale_grad(1 / self.scale)

@@ -91,13 +91,23 @@ def test_the_scale_grows_and_the_other_options_apply():
     assert scales == [8, 8, 8, 16] and w.d[0] == -3.75
 
 
-def test_a_step_that_no_scale_can_save_is_skipped_with_a_warning(monkeypatch):
-    warned = []
-    monkeypatch.setattr(nn.logger, "warning", warned.append)
+def test_a_step_that_no_scale_can_save_raises():
     w = leaf([1])
     updater = updater_for(w, NAN)
-    updater.update()
-    assert (w.d[0], updater.scale, len(warned)) == (1, 8, 1)
+    with pytest.raises(RuntimeError, match="inf or NaN at every loss scale"):
+        updater.update()
+    assert (w.d[0], updater.scale) == (1, 8)
+
+
+def test_a_communicator_without_a_list_sums_all_gradients():
+    class TwoRanks:
+        def all_reduce(self, grads, division, inplace):
+            for grad in grads:
+                grad *= 2
+
+    w = leaf([0])
+    updater_for(w, 1, comm=TwoRanks()).update()
+    assert w.d[0] == -2
 
 
 def test_a_scale_of_zero_is_refused():
