@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from nbla import _core
-from nbla.functions import bool_fill, operators, subscripts
+from nbla.functions import bool_fill, numpy_protocols, operators, subscripts
 from nbla.graph import custom_ops, optional_inputs
 
 
@@ -22,6 +22,8 @@ def connect() -> None:
         frozen_copy=operators.frozen_copy,
         get_item=subscripts.get_item,
         matmul=operators.matmul,
+        numpy_array=numpy_protocols.as_array,
+        numpy_function=numpy_protocols.call,
         reducing=_reducing,
         set_item=subscripts.set_item,
         with_absent=optional_inputs.with_absent,

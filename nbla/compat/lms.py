@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from nbla._core import Context
-from nbla.graph.planning import get_memory_budget, set_memory_budget
+from nbla.graph.planning import lower_thread_budget
 
 
 class SwapInOutScheduler:
-    """Makes ``size`` bytes the memory budget for a ``with`` block, unless a smaller one is set.
+    """Makes ``size`` bytes this thread's memory budget for a ``with`` block, unless a smaller one is set.
 
     Values are computed again rather than swapped to the host, so the other arguments have no effect.
     """
@@ -24,19 +25,17 @@ class SwapInOutScheduler:
         save_host_mem_no_abort: bool = False,
     ) -> None:
         self._size = size
-        self._outer_budgets: list[int | None] = []
+        self._restorers: list[Callable[[], object]] = []
 
     def start_scheduling(self) -> None:
         """Set the budget, until `end_scheduling`."""
-        outer = get_memory_budget()
-        set_memory_budget(min(self._size, outer or self._size))
-        self._outer_budgets.append(outer)
+        self._restorers.append(lower_thread_budget(self._size))
 
     def end_scheduling(self) -> None:
         """Restore the budget that `start_scheduling` found."""
-        if not self._outer_budgets:
+        if not self._restorers:
             raise RuntimeError("end_scheduling was called without start_scheduling")
-        set_memory_budget(self._outer_budgets.pop())
+        self._restorers.pop()()
 
     def __enter__(self) -> SwapInOutScheduler:
         self.start_scheduling()

@@ -2,30 +2,30 @@
 
 from contextlib import AbstractContextManager
 
-from nbla import _core
-from nbla._core import Context
-from nbla.base.scopes import temporarily
+from nbla._core import Context, checked_context, context_setting
+from nbla.base.module_properties import add_properties
 
-current_ctx = Context()
-_core.set_context(current_ctx)
 available_contexts = ["cpu"]
 
 
 def get_current_context() -> Context:
     """The context that new functions are built under."""
-    return current_ctx
+    return context_setting.get()
 
 
 def set_default_context(ctx: Context) -> None:
     """Build functions under ``ctx`` from now on. Those that exist keep their own."""
-    global current_ctx
-    _core.set_context(ctx)
-    current_ctx = ctx
+    context_setting.set(checked_context(ctx))
+
+
+add_properties(
+    __name__, current_ctx=property(lambda _: get_current_context(), lambda _, ctx: set_default_context(ctx))
+)
 
 
 def context_scope(ctx: Context) -> AbstractContextManager[None]:
-    """Build functions under ``ctx`` within a ``with`` block."""
-    return temporarily(get_current_context, set_default_context, ctx)
+    """Build functions under ``ctx`` within a ``with`` block, on this thread alone."""
+    return context_setting.within(checked_context(ctx))
 
 
 def add_available_context(ctx: str) -> None:

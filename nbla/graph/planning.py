@@ -3,7 +3,7 @@
 import numbers
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 
 from nbla import _core
@@ -41,6 +41,13 @@ def set_memory_budget(size: float | str | None) -> None:
         size: Bytes, as a number or as text such as ``"500MB"`` or ``"2GiB"``. None removes the cap.
     """
     _core.set_memory_budget(0 if size is None else _bytes_in(size))
+
+
+def lower_thread_budget(size: float | str) -> Callable[[], object]:
+    """Lower the budget to ``size`` for this thread alone, until it calls the function that is returned."""
+    wanted = _bytes_in(size)
+    outer = _core.exchange_thread_budget(min(wanted, get_memory_budget() or wanted))
+    return lambda: _core.exchange_thread_budget(outer)
 
 
 def _bytes_in(size: float | str) -> int:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import ParamSpec, TypeVar
 
-from nbla import _core
-from nbla.base.scopes import temporarily
+from nbla._core import recompute_setting
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -14,17 +13,17 @@ R = TypeVar("R")
 
 def get_global_recompute() -> bool:
     """Whether new variables are marked to be computed again."""
-    return _core.get_recompute()
+    return recompute_setting.get()
 
 
 def set_global_recompute(recompute: bool) -> None:
     """Set `Variable.recompute` on every variable that is made from now on."""
-    _core.set_recompute(recompute)
+    recompute_setting.set(bool(recompute))
 
 
 def recompute(recompute_: bool = True) -> AbstractContextManager[None]:
-    """`set_global_recompute` within a ``with`` block."""
-    return temporarily(get_global_recompute, set_global_recompute, recompute_)
+    """`set_global_recompute` within a ``with`` block, for this thread alone."""
+    return recompute_setting.within(bool(recompute_))
 
 
 def recompute_fn(recompute_: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]:

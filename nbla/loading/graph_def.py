@@ -12,7 +12,7 @@ Example::
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -88,31 +88,22 @@ def graph(**kwargs: Any) -> Iterator[ProtoGraph]:
     Args:
         kwargs: ``name`` for the network, and ``parameter_scope`` for the graph.
     """
-    outer = tracing.current
     name = kwargs.pop("name", None) or tracing.DEFAULT_NAME
     recorded = ProtoGraph(**kwargs)
-    recording = tracing.current = Recording(name, scope=registry.get_current_parameter_scope())
-    try:
+    recording = Recording(scope=registry.get_current_parameter_scope())
+    with tracing.current.within(recording), graph_name(name):
         yield recorded
-    finally:
-        tracing.current = outer
     _fill(recorded, recording)
 
 
-@contextmanager
-def graph_name(name: str) -> Iterator[None]:
+def graph_name(name: str) -> AbstractContextManager[None]:
     """Record into the network ``name`` for the length of a ``with`` block."""
-    recording = tracing.current
-    outer, recording.name = recording.name, name
-    try:
-        yield
-    finally:
-        recording.name = outer
+    return tracing.current_name.within(name)
 
 
 def get_default_graph(*args: Any, **kwargs: Any) -> Any:
     """The graph of all that was recorded since `reset_default_graph`, or its network ``name``."""
-    recorded = _fill(ProtoGraph(), tracing.current)
+    recorded = _fill(ProtoGraph(), tracing.current.get())
     name = args[0] if args else kwargs.get("name")
     return recorded if name is None else recorded[name]
 
@@ -128,7 +119,8 @@ def get_default_graph_by_variable(proto_variable: ProtoVariable) -> ProtoNetwork
 
 def reset_default_graph() -> None:
     """Forget what was recorded."""
-    tracing.current.results, tracing.current.inputs, tracing.current.modules = {}, set(), []
+    recording = tracing.current.get()
+    recording.results, recording.inputs, recording.modules = {}, set(), []
 
 
 def create_graph_from_variable(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nbla._core import Variable
+from nbla._core import Setting, Variable
 from nbla.formats import Message
 from nbla.parameters.registry import Scope, get_current_parameter_scope
 
@@ -17,8 +17,6 @@ DEFAULT_NAME = "model"
 class Recording:
     """What was done to placeholders. `nbla.graph_def` turns it into networks."""
 
-    name: str = DEFAULT_NAME
-    """The network that is being recorded."""
     results: dict[str, list[ProtoVariable]] = field(default_factory=dict)
     """By the name of the network."""
     inputs: set[ProtoVariable] = field(default_factory=set)
@@ -32,7 +30,9 @@ class Recording:
         return get_current_parameter_scope() if self.scope is None else self.scope
 
 
-current = Recording()
+current = Setting(Recording())
+current_name = Setting(DEFAULT_NAME)
+"""Of the network that is being recorded."""
 
 
 class ProtoVariable(Variable):
@@ -63,16 +63,18 @@ class ProtoVariable(Variable):
     def _record(inputs: Sequence[Any], outputs: Sequence[Variable]) -> Any:
         """The bindings pass the outputs of a function through here if a placeholder is among its inputs."""
         origins = frozenset().union(*(x._origins for x in inputs if isinstance(x, ProtoVariable)))
-        current.inputs.update(x for x in inputs if isinstance(x, ProtoVariable) and x._recorded_in is None)
+        recording, name = current.get(), current_name.get()
+        recording.inputs.update(x for x in inputs if isinstance(x, ProtoVariable) and x._recorded_in is None)
         results = tuple(ProtoVariable(()) for _ in outputs)
         for result, output in zip(results, outputs, strict=True):
             result._stand_for(output)
-            result._origins, result._recorded_in = origins, (current, current.name)
-        current.results.setdefault(current.name, []).extend(results)
+            result._origins, result._recorded_in = origins, (recording, name)
+        recording.results.setdefault(name, []).extend(results)
         return results[0] if len(results) == 1 else results
 
 
 def note_call(module: Any, arguments: Sequence[Any]) -> None:
     """Remember a module that is called on a placeholder, since it knows the names of its parameters."""
-    if any(isinstance(x, ProtoVariable) for x in arguments) and all(module is not m for m in current.modules):
-        current.modules.append(module)
+    modules = current.get().modules
+    if any(isinstance(x, ProtoVariable) for x in arguments) and all(module is not m for m in modules):
+        modules.append(module)

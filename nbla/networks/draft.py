@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from nbla._core import Variable, get_no_grad
+from nbla._core import Variable, no_grad_setting
 from nbla.formats import FormatError, Message
 from nbla.networks import BUFFER, PARAMETER
 from nbla.networks.batch import resolve_arguments, resolve_shape
@@ -197,7 +197,7 @@ def _leaf(value: Value, parameters: Mapping[str, Variable], batch_size: int) -> 
     if value.proto.type == BUFFER:
         return Variable(resolve_shape(value.proto.shape.dim, batch_size)).apply(name=value.name)
     parameter = parameters[value.name].apply(name=value.name)
-    need_grad = False if get_no_grad() else value.need_grad
+    need_grad = False if no_grad_setting.get() else value.need_grad
     if need_grad is None:
         return parameter
     return parameter.get_unlinked_variable(need_grad).apply(name=value.name)

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, defs
 
 import nbla.functions as F
-from nbla._core import NdArray, Variable, forward_all, get_auto_forward
+from nbla._core import NdArray, Variable, forward_all
 from nbla.formats import FormatError, Target, reading
+from nbla.graph.auto_forward import get_auto_forward
 from nbla.networks import DECLARES_DTYPE
 from nbla.onnx._graph import Graph
 from nbla.onnx._import import (

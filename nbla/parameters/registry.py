@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nbla import _core
-from nbla._core import Variable
+from nbla._core import Setting, Variable, no_grad_setting
 from nbla.base.logger import logger
-from nbla.base.scopes import temporarily
+from nbla.base.module_properties import add_properties
 from nbla.formats import Target, choose_suffix, describe
 from nbla.formats.parameters import read_parameters, write_parameters
 from nbla.formats.stored import StoredParameter
@@ -21,14 +20,15 @@ from nbla.parameters.initializers import Initializer
 
 Scope: TypeAlias = MutableMapping[str, Any]
 
-root_scope: Scope = OrderedDict()
-current_scope: Scope = root_scope
+_scope: Setting[Scope] = Setting(OrderedDict())
 
-
-def __getattr__(name: str) -> bool:
-    if name == "current_no_grad":
-        return _core.get_no_grad()
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Programs read and assign these.
+add_properties(
+    __name__,
+    root_scope=property(lambda _: _scope.shared, lambda _, scope: setattr(_scope, "shared", scope)),
+    current_scope=property(lambda _: _scope.get(), lambda _, scope: _scope.exchange(scope)),
+    current_no_grad=property(lambda _: no_grad_setting.get(), lambda _, on: no_grad_setting.set(bool(on))),
+)
 
 
 def _split(name: str) -> list[str]:
@@ -42,9 +42,8 @@ def _descend(scope: Scope, path: Sequence[str], create: bool) -> Scope:
     for part in filter(None, path):
         inner = scope.get(part)
         if inner is None:
-            inner = OrderedDict()
-            if create:
-                scope[part] = inner
+            # Another thread may be making the same scope.
+            inner = scope.setdefault(part, OrderedDict()) if create else OrderedDict()
         elif not isinstance(inner, MutableMapping):
             raise ValueError(f"{'/'.join(path)!r} cannot be a scope, because {part!r} is a parameter")
         scope = inner
@@ -54,7 +53,7 @@ def _descend(scope: Scope, path: Sequence[str], create: bool) -> Scope:
 def _locate(key: str, create: bool = False) -> tuple[Scope, str]:
     """The scope that holds the parameter ``key``, and the parameter's name there."""
     *path, leaf = _split(key)
-    scope = _descend(current_scope, path, create)
+    scope = _descend(_scope.get(), path, create)
     if isinstance(scope.get(leaf), Mapping):
         raise ValueError(f"{key!r} is a scope, not a parameter")
     return scope, leaf
@@ -62,32 +61,31 @@ def _locate(key: str, create: bool = False) -> tuple[Scope, str]:
 
 def get_current_parameter_scope() -> Scope:
     """The dictionary of the current scope. Its values are parameters and inner scopes."""
-    return current_scope
+    return _scope.get()
 
 
 @contextmanager
 def parameter_scope(name: str, scope: Scope | None = None) -> Iterator[Scope]:
-    """Make parameter names relative to ``name`` for the length of a ``with`` block.
+    """Make parameter names relative to ``name`` for the length of a ``with`` block, on this thread alone.
 
     Args:
         name: The scope to enter, which is created if needed. ``"a/b"`` enters two levels, ``""`` none.
         scope: The dictionary to start from, in place of the current scope. A model can keep its
             parameters to itself in this way.
     """
-    global current_scope
     if scope is not None and not isinstance(scope, MutableMapping):
         raise TypeError(f"parameter_scope: scope must be a dictionary, got {type(scope).__name__}")
-    outer = current_scope
-    current_scope = _descend(outer if scope is None else scope, _split(name), create=True)
+    inner = _descend(_scope.get() if scope is None else scope, _split(name), create=True)
+    outer = _scope.exchange(inner)
     try:
-        yield current_scope
+        yield inner
     finally:
-        current_scope = outer
+        _scope.exchange(outer)
 
 
 def no_grad(no_grad_: bool = True) -> AbstractContextManager[None]:
     """Freeze the parameters fetched inside a ``with`` block; under auto-forward, record no graph at all."""
-    return temporarily(_core.get_no_grad, _core.set_no_grad, bool(no_grad_))
+    return no_grad_setting.within(bool(no_grad_))
 
 
 def get_parameter(key: str) -> Variable | None:
@@ -151,16 +149,17 @@ def get_parameter_or_create(
     sizes = None if shape is None else tuple(int(size) for size in shape)
     parameter = get_parameter(name)
     if parameter is None:
-        parameter = _create(name, sizes, initializer)
-        set_parameter(name, parameter)
-    elif sizes is not None and parameter.shape != sizes:
+        created = _create(name, sizes, initializer)
+        scope, leaf = _locate(name, create=True)
+        parameter = scope.setdefault(leaf, created)  # Another thread may have made it meanwhile.
+    if sizes is not None and parameter.shape != sizes:
         raise ValueError(
             f"parameter {name!r} exists with shape {parameter.shape}, but {sizes} was asked for. "
             "Give each layer its own name= or parameter_scope."
         )
     parameter.need_grad = bool(need_grad)
     wanted = need_grad if as_need_grad is None else as_need_grad
-    use = parameter.get_unlinked_variable(need_grad=bool(wanted) and not _core.get_no_grad())
+    use = parameter.get_unlinked_variable(need_grad=bool(wanted) and not no_grad_setting.get())
     use.name = _split(name)[-1]
     return use
 
@@ -176,7 +175,7 @@ def get_parameters(
         grad_only: Leave out those that are not trained, such as running means.
     """
     found = OrderedDict() if params is None else params
-    pending: list[tuple[str, Any]] = [(path, current_scope)]
+    pending: list[tuple[str, Any]] = [(path, _scope.get())]
     while pending:
         name, entry = pending.pop()
         if isinstance(entry, Mapping):
@@ -189,7 +188,7 @@ def get_parameters(
 
 def clear_parameters() -> None:
     """Forget every parameter under the current scope."""
-    current_scope.clear()
+    _scope.get().clear()
 
 
 def check_stored(stored: Collection[StoredParameter], source: str) -> None:

@@ -5,6 +5,7 @@
 
 cimport cpp
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
+from cpython.contextvars cimport get_value
 from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetName
 from cython.operator cimport dereference as deref
 from libc.stdint cimport int64_t, uint64_t
@@ -13,6 +14,8 @@ from libcpp.memory cimport shared_ptr, unique_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
+import contextlib
+import contextvars
 import numbers
 import types
 

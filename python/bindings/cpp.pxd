@@ -141,6 +141,7 @@ cdef extern from "core/context.hpp" namespace "nbla":
 
     cdef cppclass ContextPtr:
         ContextPtr()
+        void reset()
         const Context* get()
 
     ContextPtr new_context "std::make_shared<const nbla::Context>"(Context) except +translate
@@ -309,12 +310,17 @@ cdef extern from "exec/executor.hpp" namespace "nbla::exec":
     cdef cppclass CustomRule "nbla::graph::CustomRule":
         pass
 
-    Settings& settings()
-    Variables call(OpPtr, Variables&, NodeOptions&, bool) except +translate
+    cdef cppclass HostSettings:
+        bool (*get)(Settings&) noexcept
+        bool (*set)(const Settings&) noexcept
+
+    HostSettings& host_settings()
+    Variables call(OpPtr, Variables&, NodeOptions&, Settings&, bool) except +translate
+    void try_to_restore(shared_ptr[CgVariable]&) except +translate
     void let_go(shared_ptr[CgVariable]&) except +translate
     void forward(Variables&, Clearing, Hooks) except +translate
     void backward(shared_ptr[CgVariable], shared_ptr[NdArray], bool, Hooks) except +translate
-    Variables grad(Variables&, Variables&, Variables&, CustomRule) except +translate
+    Variables grad(Variables&, Variables&, Variables&, CustomRule, Settings&) except +translate
     void forward_alone(CgFunction&, bool) except +translate
     void backward_alone(shared_ptr[CgFunction], Flags) except +translate
 
@@ -348,6 +354,8 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
         int64_t arena_bytes, separate_bytes
 
     PlanSettings& plan_settings "nbla::exec::plan::settings"()
+    int64_t memory_budget()
+    int64_t exchange_thread_budget(int64_t)
     vector[string] pass_names() except +translate
     int64_t plans_made()
     Clearing likely_clearing(CgVariable&) except +translate

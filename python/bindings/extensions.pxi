@@ -27,6 +27,30 @@ cdef object extension_op_function(const cpp.OpInfo& info, const cpp.Arguments& d
     return provided.custom_function(OpType(info.class_name), from_arguments(info.arguments, defaults))
 
 
+cdef extern from "Python.h":
+    bint PyGILState_Check()
+
+
+cdef cpp_bool extension_get_settings(cpp.Settings& settings) noexcept:
+    if not PyGILState_Check():
+        return False
+    (&settings)[0] = current_settings()
+    return True
+
+
+cdef cpp_bool extension_set_settings(const cpp.Settings& settings) noexcept:
+    if not PyGILState_Check():
+        return False
+    cdef cpp.ContextPtr context = settings.context
+    if context.get() != current_settings().context.get():
+        CONTEXT.set(from_context(context))
+    AUTO_FORWARD.set(settings.auto_forward)
+    return True
+
+
+cpp.host_settings().get = extension_get_settings
+cpp.host_settings().set = extension_set_settings
+
 cdef cpp.PythonApi python_api
 python_api.to_variable = extension_to_variable
 python_api.to_array = extension_to_array

@@ -188,14 +188,13 @@ cdef class Function:
     def __call__(self, *inputs, n_outputs=-1, outputs=None, auto_forward=None):
         """Apply the op to ``inputs``. A function that was not connected becomes the new node."""
         inputs = tuple(self.with_absent(list(inputs)))
-        cdef bint before = cpp.settings().auto_forward
         if auto_forward is not None:
-            cpp.settings().auto_forward = bool(auto_forward)
+            before = AUTO_FORWARD.exchange(bool(auto_forward))
         try:
             results = call_op(self.op, self.built_under, inputs, n_outputs, outputs)
         finally:
             if auto_forward is not None:
-                cpp.settings().auto_forward = before
+                AUTO_FORWARD.exchange(before)
         first = results[0] if isinstance(results, tuple) else results
         if not self.node.get() and isinstance(first, Variable):
             self.node = deref((<Variable>first).variable).parent()

@@ -202,6 +202,8 @@ cdef class NdArray(Tensor):
         """The address of the elements, as ``dtype``. It holds until the array is filled, cleared or cast."""
         if isinstance(ctx, Context) and uses_gpu(ctx):
             raise NotImplementedError("data_ptr: nbla gives out no addresses on a GPU. Pass a CPU context.")
+        if write_only and self.clear_called:
+            self.fill(0)
         cdef unique_ptr[cpp.Exposure] exposure = deref(self.array).expose(to_dtype(dtype))
         return <size_t>deref(exposure).expose_for_good()
 

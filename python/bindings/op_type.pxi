@@ -42,7 +42,8 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
         options.targets.push_back(shared_ptr[cpp.NdArray]() if target is None else (<NdArray>target).array)
     options.context = context
     options.outputs = n_outputs
-    results = cpp.call(op, variables, options, imperative)
+    cdef cpp.Settings settings = current_settings()
+    results = cpp.call(op, variables, options, settings, imperative)
     if record is not None and not imperative:
         return record(inputs, from_variables(results))
     if results.size() == 1:
@@ -54,7 +55,7 @@ cdef object wrap_result(shared_ptr[cpp.CgVariable]& result, bint imperative):
     if imperative:
         return wrap_array(deref(result).variable().get().data())
     cdef Variable variable = wrap_variable(result)
-    variable.auto_forwarded = cpp.settings().auto_forward
+    variable.auto_forwarded = AUTO_FORWARD.get()
     return variable
 
 

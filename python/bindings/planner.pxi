@@ -15,7 +15,11 @@ def set_plan_mode(mode):
 
 
 def get_memory_budget():
-    return cpp.plan_settings().options.budget
+    return cpp.memory_budget()
+
+
+def exchange_thread_budget(int64_t size):
+    return cpp.exchange_thread_budget(size)
 
 
 def set_memory_budget(int64_t size):

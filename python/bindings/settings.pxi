@@ -1,4 +1,47 @@
-# Contexts, and the switches that hold for the whole process.
+# Contexts, the settings that each thread has, and the switches that hold for the whole process.
+
+
+cdef object NO_OWN_VALUE = object()
+
+
+cdef class Setting:
+    """A value that all threads share, but for those that have given it one of their own.
+
+    An asyncio task counts as a thread, and starts with the values of its creator.
+    """
+
+    cdef public object shared
+    cdef object own
+
+    def __init__(self, shared):
+        self.shared = shared
+        self.own = contextvars.ContextVar("setting")
+
+    cpdef get(self):
+        value = get_value(self.own, NO_OWN_VALUE)
+        return self.shared if value is NO_OWN_VALUE else value
+
+    def set(self, value):
+        """Change the value that this thread sees: its own if it has one, and else the shared one."""
+        if get_value(self.own, NO_OWN_VALUE) is NO_OWN_VALUE:
+            self.shared = value
+        else:
+            self.own.set(value)
+
+    cpdef exchange(self, value):
+        """Give this thread a value of its own. Passing the result to another call undoes that."""
+        before = get_value(self.own, NO_OWN_VALUE)
+        self.own.set(value)
+        return before
+
+    @contextlib.contextmanager
+    def within(self, value):
+        """Give this thread a value of its own for the length of a ``with`` block."""
+        before = self.exchange(value)
+        try:
+            yield
+        finally:
+            self.exchange(before)
 
 
 cdef class Context:
@@ -7,16 +50,12 @@ cdef class Context:
     cdef object backends
     cdef public object array_class
     cdef str device
+    cdef cpp.ContextPtr converted  # Kept while the fields stay the same, to spare each call the work.
 
     def __init__(self, backend=None, array_class="", device_id="0"):
         self.array_class = array_class
         self.device = str(device_id)
         self.backend = ["cpu:float"] if backend is None else backend
-
-    cdef int publish(self) except -1:
-        if self is current_context:
-            cpp.settings().context = to_context(self)
-        return 0
 
     @property
     def backend(self):
@@ -26,7 +65,7 @@ cdef class Context:
     @backend.setter
     def backend(self, backend):
         self.backends = [backend] if isinstance(backend, str) else backend
-        self.publish()
+        self.converted.reset()
 
     @property
     def device_id(self):
@@ -36,7 +75,7 @@ cdef class Context:
     @device_id.setter
     def device_id(self, device_id):
         self.device = str(device_id)
-        self.publish()
+        self.converted.reset()
 
     def __getitem__(self, key):
         if key not in ("backend", "array_class", "device_id"):
@@ -54,7 +93,7 @@ cdef class Context:
 cdef cpp.ContextPtr to_context(Context context) except *:
     cdef cpp.Context result
     if context is None:
-        return cpp.settings().context
+        return current_settings().context
     result.backend = context.backend
     result.array_class = context.array_class
     result.device_id = context.device_id
@@ -65,37 +104,28 @@ cdef Context from_context(cpp.ContextPtr context):
     return Context(context.get().backend, context.get().array_class, context.get().device_id)
 
 
-cdef Context current_context = None
+def checked_context(Context context not None):
+    """The context itself, with any change within its list of backends taken in."""
+    context.converted = to_context(context)
+    return context
 
 
-def set_context(Context context not None):
-    global current_context
-    cpp.settings().context = to_context(context)
-    current_context = context
+cdef Setting CONTEXT = Setting(Context())
+cdef Setting AUTO_FORWARD = Setting(False), NO_GRAD = Setting(False), RECOMPUTE = Setting(False)
+context_setting, auto_forward_setting = CONTEXT, AUTO_FORWARD
+no_grad_setting, recompute_setting = NO_GRAD, RECOMPUTE
 
 
-def get_auto_forward():
-    return cpp.settings().auto_forward
-
-
-def set_auto_forward(auto):
-    cpp.settings().auto_forward = bool(auto)
-
-
-def get_no_grad():
-    return cpp.settings().no_grad
-
-
-def set_no_grad(no_grad):
-    cpp.settings().no_grad = bool(no_grad)
-
-
-def get_recompute():
-    return cpp.settings().recompute
-
-
-def set_recompute(recompute):
-    cpp.settings().recompute = bool(recompute)
+cdef cpp.Settings current_settings() except *:
+    cdef cpp.Settings settings
+    cdef Context context = CONTEXT.get()
+    if not context.converted.get():
+        context.converted = to_context(context)
+    settings.context = context.converted
+    settings.auto_forward = AUTO_FORWARD.get()
+    settings.no_grad = NO_GRAD.get()
+    settings.recompute = RECOMPUTE.get()
+    return settings
 
 
 def set_function_seed(uint64_t seed, uint64_t draws=0):

@@ -28,6 +28,12 @@ cdef class Tensor:
     # NumPy's scalars and arrays then leave their operators to ours.
     __array_ufunc__ = None
 
+    def __array_function__(self, function, types, arguments, keywords):
+        return provided.numpy_function(function, arguments, keywords)
+
+    def __array__(self, dtype=None, copy=None):
+        return provided.numpy_array(self, dtype, copy)
+
     cdef cpp.Shape* sizes(self) except NULL:
         raise TypeError("only Variable and NdArray can be made")
 

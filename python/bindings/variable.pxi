@@ -6,7 +6,7 @@ cdef object NO_SHAPE = object()
 
 cdef shared_ptr[cpp.CgVariable] new_leaf(shared_ptr[cpp.NdArray] array) except *:
     cdef shared_ptr[cpp.CgVariable] leaf = leaf_of(array)
-    deref(leaf).set_recompute(get_recompute())
+    deref(leaf).set_recompute(RECOMPUTE.get())
     return leaf
 
 
@@ -55,8 +55,9 @@ def gradient(outputs, seeds, inputs, rules):
     cdef cpp.Variables xs = to_variables(inputs, "inputs")
     if ys.size() != dys.size():
         raise ValueError(f"grad_outputs must have {ys.size()} entries, as outputs has, got {dys.size()}")
-    cdef cpp.Variables gradients = cpp.grad(ys, dys, xs, cpp.custom_rule(rules))
-    if get_recompute():
+    cdef cpp.Settings settings = current_settings()
+    cdef cpp.Variables gradients = cpp.grad(ys, dys, xs, cpp.custom_rule(rules), settings)
+    if settings.recompute:
         for function in set(ancestors(from_variables(gradients))) - set(ancestors([*outputs, *seeds])):
             for output in function.outputs:
                 output.recompute = True
@@ -157,7 +158,8 @@ cdef class Variable(Tensor):
 
     @property
     def d(self):
-        """The values, as `NdArray.data` gives and takes them."""
+        """The values, as `NdArray.data` gives and takes them. Cleared ones are computed again, or raise."""
+        cpp.try_to_restore(self.variable)
         return self.data.data
 
     @d.setter
@@ -256,7 +258,7 @@ cdef class Variable(Tensor):
     def get_unlinked_variable(self, need_grad=None):
         """A leaf that shares this variable's data and gradient. Neither pass crosses between the two."""
         twin = wrap_variable(cpp.new_variable(deref(self.variable).variable()))
-        twin.recompute = get_recompute()
+        twin.recompute = RECOMPUTE.get()
         twin.need_grad = self.need_grad if need_grad is None else need_grad
         return twin
 

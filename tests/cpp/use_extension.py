@@ -61,6 +61,10 @@ def check_auto_forward():
         y = squash(x * 1)
         y.backward()
     same(x.g, slope_of(X, 1))
+    with nn.auto_forward(), nn.context_scope(nn.Context(["cpu:half"])):
+        built_in_cpp = extension.gated(var([2, 4]), var([0, 0]))
+    same(built_in_cpp.d, [1, 2])
+    assert built_in_cpp.d.dtype == np.float16
 
 
 def check_higher_orders():

@@ -1,7 +1,6 @@
 """Memory that was given up, deep graphs, and what an exception leaves behind."""
 
 import gc
-import warnings
 
 import numpy as np
 
@@ -38,10 +37,7 @@ def test_cleared_buffer_read_by_the_user():
     y = F.sin(F.exp(hidden))
     y.forward(clear_buffer=True)
     same(y.d, np.sin(np.exp(np.tanh(np.ones(3)))))
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        values = hidden.d
-    assert "was cleared" in str(warned[0].message) if warned else np.allclose(values, np.tanh(1))
+    same(hidden.d, np.tanh(np.ones(3)))
 
 
 def test_view_is_safe_after_variable_is_freed():

@@ -5,7 +5,7 @@ import pytest
 from own_process import runs_to_a_clean_exit
 
 PRELUDE = """
-import os, threading, time, warnings
+import os, threading, time
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import nbla as nn, nbla.functions as F, nbla.solvers as S
@@ -64,16 +64,6 @@ exit_during(lambda: F.affine(x, x))
     "exit-while-a-daemon-thread-is-in-a-hook": """
 y = leaf([1]) * 2
 exit_during(lambda: y.forward(function_pre_hook=lambda f, sleep=time.sleep: sleep(0.01)))
-""",
-    "a-warning-handler-resizes-a-parameter-during-a-step": """
-for step in (lambda solver: solver.update(), lambda solver: solver.weight_decay(1)):
-    w = var([1, 2])
-    w.data.clear()
-    w.grad.clear()
-    warnings.simplefilter("always")
-    warnings.showwarning = lambda *_: w.reset_shape((1_000_000,), force=True)
-    step(solver_for(S.Adam(), w=w))
-    assert w.shape == (1_000_000,)
 """,
 }
 

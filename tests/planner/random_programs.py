@@ -5,7 +5,6 @@ the planner's settings are, so two of its runs can be compared entry by entry.
 """
 
 import io
-import warnings
 
 import numpy as np
 
@@ -313,6 +312,4 @@ class Program:
 
 def observe(seed, jitter=0):
     """With ``jitter``, every number that the program starts from is off by up to that share."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "an array .* is read after it was cleared")
-        return Program(seed, jitter).run()
+    return Program(seed, jitter).run()

@@ -20,7 +20,8 @@ OpOutputs call(const char* name, const Context* context, const vector<CgVariable
   const graph::Variables outputs =
       symbolic_scopes > 0
           ? CgFunction::connect(op, operands, {.context = make_shared<Context>()})
-          : exec::call(op, operands, {.context = context ? make_shared<Context>(*context) : nullptr});
+          : exec::call(op, operands, {.context = context ? make_shared<Context>(*context) : nullptr},
+                       exec::api_settings());
   return OpOutputs(outputs.begin(), outputs.end());
 }
 

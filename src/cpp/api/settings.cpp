@@ -10,15 +10,21 @@ string Context::to_string() const {
                       array_class, device_id);
 }
 
-Context GlobalContext::get_current_context() const { return *ContextPtr(exec::settings().context); }
+Context GlobalContext::get_current_context() const { return *exec::api_settings().context; }
 
 void GlobalContext::set_current_context(const Context& context) const {
-  exec::settings().context = make_shared<Context>(context);
+  exec::Settings settings = exec::api_settings();
+  settings.context = make_shared<Context>(context);
+  exec::set_api_settings(settings);
 }
 
-bool AutoForward::get_auto_forward() const { return exec::settings().auto_forward; }
+bool AutoForward::get_auto_forward() const { return exec::api_settings().auto_forward; }
 
-void AutoForward::set_auto_forward(bool on) const { exec::settings().auto_forward = on; }
+void AutoForward::set_auto_forward(bool on) const {
+  exec::Settings settings = exec::api_settings();
+  settings.auto_forward = on;
+  exec::set_api_settings(settings);
+}
 
 void SingletonManager::clear() {
   GlobalContext().set_current_context({});

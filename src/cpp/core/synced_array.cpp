@@ -4,7 +4,6 @@
 
 #include "core/copy.hpp"
 #include "core/error.hpp"
-#include "core/host.hpp"
 
 namespace nbla {
 
@@ -74,12 +73,10 @@ Tensor SyncedArray::read(const Shape& shape, DType dtype, Device* device) {
   NBLA_REQUIRE(shape.count() == count_, "an array of {} elements cannot be read with shape {}", count_,
                shape);
   if (state_ == State::deferred) std::shared_ptr(recipe_)->materialize();
-  if (state_ == State::cleared) {
-    warn(core::format(
-        "an array of shape {} is read after it was cleared, and gives zeros. To keep a variable's "
-        "values through clear_buffer and clear_no_need_grad, set its persistent = True.",
-        shape));
-  }
+  NBLA_REQUIRE(state_ != State::cleared,
+               "an array of shape {} is read after it was cleared. To keep a variable's values and gradient "
+               "through clear_buffer and clear_no_need_grad, set its persistent = True.",
+               shape);
   if (state_ != State::stored) {
     const double value =
         visit_dtype(dtype_, [&]<class T>(T) { return convert<double>(convert<T>(fill_value_)); });

@@ -59,7 +59,7 @@ class SyncedArray {
   // Where the contents are. What is lazy or exposed is on the host.
   core::Device* device() const { return state_ == State::stored ? tensor_.device : nullptr; }
 
-  // In whatever layout the array has. An array that holds nothing reads as zeros; a cleared one warns, too.
+  // In whatever layout the array has. An array that holds nothing reads as zeros; a cleared one throws.
   core::Tensor read(const core::Shape& shape, core::DType dtype, core::Device* device = nullptr);
 
   // Replaces the contents, without a copy if `tensor` is all of its storage.

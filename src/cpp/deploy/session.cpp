@@ -1,7 +1,6 @@
 #include "deploy/session.hpp"
 
 #include <cmath>
-#include <random>
 
 #include "core/copy.hpp"
 #include "core/loop_nest.hpp"
@@ -275,9 +274,8 @@ const std::vector<View>& Session::run(std::span<const View> inputs) {
   }
   // An op with a seed draws what it would in a graph of variables.
   for (int i = 0; i < std::ssize(instance.seeds); ++i) {
-    if (!seed_) seed_ = std::random_device{}();
     const RandomKey key = instance.seeds[i] == -1
-                              ? RandomKey{*seed_, runs_ << 32 | i}
+                              ? shared_random_stream().next()
                               : RandomKey{static_cast<uint64_t>(instance.seeds[i]), runs_};
     if (const Tensor& target = instance.plan.input(input_count + i)) *target.data<RandomKey>() = key;
   }

@@ -39,7 +39,6 @@ class Session {
   std::list<std::unique_ptr<Instance>> instances_;  // the last used comes first
   Storage arena_;                                   // they take turns in it
   std::vector<View> results_ = std::vector<View>(description().outputs.size());
-  std::optional<uint64_t> seed_;
   uint64_t runs_ = 0;
 };
 

@@ -1,13 +1,31 @@
 #include "exec/executor.hpp"
 
+#include "core/guarded.hpp"
 #include "exec/plan/planner.hpp"
 #include "schema/control.hpp"
 
 namespace nbla::exec {
+namespace {
 
-Settings& settings() {
-  static Settings instance;
+core::Guarded<Settings>& process_settings() {
+  static core::Guarded<Settings> instance(Settings{.context = std::make_shared<Context>()});
   return instance;
+}
+
+}  // namespace
+
+HostSettings& host_settings() {
+  static HostSettings instance;
+  return instance;
+}
+
+Settings api_settings() {
+  if (Settings settings; host_settings().get && host_settings().get(settings)) return settings;
+  return process_settings();
+}
+
+void set_api_settings(const Settings& settings) {
+  if (!host_settings().set || !host_settings().set(settings)) process_settings() = settings;
 }
 
 void forward_alone(CgFunction& node, bool repeat) {
@@ -23,14 +41,14 @@ void backward_alone(const CgFunctionPtr& node, const Flags& accumulate) {
   interpret(schedule, {});
 }
 
-Variables call(OpPtr op, const Variables& inputs, NodeOptions options, bool imperative) {
-  const Settings& current = settings();
-  if (!options.context) options.context = current.context;
-  options.recompute = current.recompute;
+Variables call(OpPtr op, const Variables& inputs, NodeOptions options, const Settings& settings,
+               bool imperative) {
+  if (!options.context) options.context = settings.context;
+  options.recompute = settings.recompute;
   const Variables outputs = CgFunction::connect(std::move(op), inputs, options);
-  if (!imperative && !current.auto_forward) return outputs;
+  if (!imperative && !settings.auto_forward) return outputs;
   forward_alone(*outputs[0]->parent());
-  if (!imperative && !current.no_grad) return outputs;
+  if (!imperative && !settings.no_grad) return outputs;
   for (const CgVariablePtr& output : outputs) {
     output->clear_parent();
     output->set_need_grad(false);
@@ -89,9 +107,9 @@ void backward(const CgVariablePtr& root, NdArrayPtr seed, bool clear_buffer, con
 }
 
 Variables grad(const Variables& outputs, const Variables& seeds, const Variables& inputs,
-               const CustomRule& custom_rule) {
-  const Connect connect = [](const OpPtr& op, const Variables& operands) {
-    return call(op, operands, {.context = nullptr, .derived = true});
+               const CustomRule& custom_rule, const Settings& settings) {
+  const Connect connect = [&](const OpPtr& op, const Variables& operands) {
+    return call(op, operands, {.context = nullptr, .derived = true}, settings);
   };
   return gradient(outputs, seeds, inputs, connect, custom_rule);
 }

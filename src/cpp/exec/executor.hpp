@@ -1,24 +1,35 @@
 // What programs call: building a node, forward and backward.
 #pragma once
 
-#include "core/guarded.hpp"
 #include "exec/interpreter.hpp"
 #include "graph/gradient.hpp"
 
 namespace nbla::exec {
 
-// The state that decides how calls behave. As in nnabla, there is one for the whole process.
+// What decides how a call behaves.
 struct Settings {
-  core::Guarded<ContextPtr> context{std::make_shared<Context>()};
-  std::atomic<bool> auto_forward = false;
-  std::atomic<bool> no_grad = false;
-  std::atomic<bool> recompute = false;
+  ContextPtr context;  // for nodes whose options name none
+  bool auto_forward = false;
+  bool no_grad = false;
+  bool recompute = false;
 };
-Settings& settings();
+
+// The settings of the C++ API. They hold for the whole process, unless a host keeps them.
+Settings api_settings();
+void set_api_settings(const Settings& settings);
+
+// Python keeps settings for each thread, and extension modules follow those. Both functions return false on a
+// thread that cannot ask the host.
+struct HostSettings {
+  bool (*get)(Settings&) = nullptr;
+  bool (*set)(const Settings&) = nullptr;
+};
+HostSettings& host_settings();
 
 // Adds a node. It also runs under auto-forward, or if `imperative`; then it is not kept as the outputs'
 // parent.
-Variables call(OpPtr op, const Variables& inputs, NodeOptions options, bool imperative = false);
+Variables call(OpPtr op, const Variables& inputs, NodeOptions options, const Settings& settings,
+               bool imperative = false);
 
 // The program is letting go of a result that auto-forward computed. Its values are cleared unless something
 // else can reach them, or a backward pass would read them.
@@ -31,7 +42,7 @@ void backward(const CgVariablePtr& root, NdArrayPtr seed, bool clear_buffer, con
 
 // graph::gradient, with nodes made by `call`.
 Variables grad(const Variables& outputs, const Variables& seeds, const Variables& inputs,
-               const CustomRule& custom_rule);
+               const CustomRule& custom_rule, const Settings& settings);
 
 // One node by itself, with no clearing. A repeat keeps the last random draw, and updates no state.
 void forward_alone(CgFunction& node, bool repeat = false);

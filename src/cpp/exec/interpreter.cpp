@@ -99,24 +99,35 @@ bool is_unchanged(const CgFunction& node, const CgVariable& input) {
          buffer.written_at() <= (source->parent() ? node.forward_ended : node.forward_began);
 }
 
-void compute_again(const CgFunction& node) {
-  if (node.is_alias()) return;
-  bool possible = node.op()->kind() != Op::Kind::opaque && node.op()->kind() != Op::Kind::value_shaped;
+bool can_compute_again(const CgFunction& node) {
+  if (node.op()->kind() == Op::Kind::opaque || node.op()->kind() == Op::Kind::value_shaped) return false;
   for (int i = 0; i < node.input_count(); ++i) {
     const CgVariable* x = node.input(i);
-    possible = possible && (!x || (is_unchanged(node, *x) && x->shape() == node.input_types()[i].shape()));
+    if (x && !(is_unchanged(node, *x) && x->shape() == node.input_types()[i].shape())) return false;
   }
-  NBLA_REQUIRE(
-      possible,
-      "backward needs the result of {}, which was cleared and cannot be computed again as it was. Run "
-      "forward first, with clear_no_need_grad=True rather than clear_buffer=True.",
-      node.op()->label());
+  return true;
+}
+
+void compute_again(const CgFunction& node) {
   Interpreter machine(node);
   const Values outputs = evaluate_node(node, machine);
   for (int i = 0; i < node.output_count(); ++i) {
     if (is_cleared(*node.output_slot(i)))
       node.output_slot(i)->data()->buffer()->restore(to_tensor(outputs[i]));
   }
+}
+
+// Computes cleared values from those that are left. Gives the node at which that proved impossible, or null.
+CgFunctionPtr restore(const Variables& cleared) {
+  const Walk order = walk(cleared, [](const CgFunction& node, int i) {
+    return node.input(i) && is_cleared(*node.input(i)->variable());
+  });
+  for (const CgFunctionPtr& node : order.nodes) {
+    if (node->is_alias()) continue;
+    if (!can_compute_again(*node)) return node;
+    compute_again(*node);
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -178,10 +189,16 @@ void restore_cleared(const Schedule& backward) {
     }
   }
   if (missing.empty()) return;
-  const Walk order = walk(missing, [](const CgFunction& node, int i) {
-    return node.input(i) && is_cleared(*node.input(i)->variable());
-  });
-  for (const CgFunctionPtr& node : order.nodes) compute_again(*node);
+  const CgFunctionPtr obstacle = restore(missing);
+  NBLA_REQUIRE(
+      !obstacle,
+      "backward needs the result of {}, which was cleared and cannot be computed again as it was. Run "
+      "forward first, with clear_no_need_grad=True rather than clear_buffer=True.",
+      obstacle->op()->label());
+}
+
+void try_to_restore(const CgVariablePtr& variable) {
+  if (variable->parent() && is_cleared(*variable->variable())) restore({variable});
 }
 
 }  // namespace nbla::exec

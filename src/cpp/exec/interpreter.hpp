@@ -29,5 +29,7 @@ void add_to(NdArray& array, Tensor value, DType dtype);
 // Computes again the values that a backward pass reads but that were cleared. Raises if what they were
 // computed from has changed since.
 void restore_cleared(const Schedule& backward);
+// The same for a variable that the program is about to read. If that is impossible, it stays cleared.
+void try_to_restore(const CgVariablePtr& variable);
 
 }  // namespace nbla::exec

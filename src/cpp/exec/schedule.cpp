@@ -21,6 +21,12 @@ bool is_held(const CgFunction& node, int output) {
   return variable && (variable->persistent() || feeds_sink(*variable));
 }
 
+// Programs read the terms of a loss without asking to keep them, and keeping a number costs next to nothing.
+bool keeps_data(const CgFunction& node, int output) {
+  return is_held(node, output) ||
+         (node.live_output(output) && node.output_slot(output)->shape().count() == 1);
+}
+
 bool is_read_only_within(const CgVariable& variable, const Walk& order) {
   for (const Use* use = variable.first_use(); use; use = use->next) {
     if (!order.contains(use->function)) return false;
@@ -174,7 +180,7 @@ void Schedule::drop_forward(const Variables& roots, const Walk& order, Clearing 
       const CgVariable* variable = function.live_output(i);
       lifetimes.use(place, task);
       if (saved.has_output(i)) lifetimes.save(place);
-      if (is_held(function, i)) continue;
+      if (keeps_data(function, i)) continue;
       if (!variable || is_read_only_within(*variable, order)) lifetimes.release(place);
     }
   }
@@ -242,7 +248,7 @@ void Schedule::drop_backward(const CgVariable& root) {
     }
     for (int i = 0; i < function.output_count(); ++i) {
       if (function.live_output(i) == &root || is_held(function, i)) continue;
-      lifetimes.release({output(task, i).slot});
+      if (!keeps_data(function, i)) lifetimes.release({output(task, i).slot});
       if (output(task, i).grad_slot != none) lifetimes.release({output(task, i).grad_slot, true});
     }
   }

@@ -193,7 +193,7 @@ void Solver::update(const Hooks& hooks) {
     check_states(parameter);
     if (batch.arrays.empty()) arguments = arguments_;
     batch.step_numbers.push_back(++parameter.t);
-    // Reading can warn, which runs code that may change the parameter or the list.
+    // Reading can run kernels, during which another thread may change the parameter or the list.
     const NdArrayPtr data = parameter.variable->data(), gradient = parameter.variable->grad();
     SmallVector<NdArrayPtr, kernels::SolverArrays::max_states> states;
     for (const VariablePtr& state : parameter.states) states.push_back(state->data());

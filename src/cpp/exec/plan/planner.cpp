@@ -64,12 +64,13 @@ bool is_worth_planning_at_once(const Schedule& schedule) {
     elements += std::min(schedule.node(task).output_slot(0)->shape().count(), elements_in_all);
     recomputes |= schedule.output(task, 0).recompute;
   }
-  return settings().mode == Mode::always || settings().options.budget > 0 || recomputes ||
+  return settings().mode == Mode::always || memory_budget() > 0 || recomputes ||
          elements >= std::min(elements_per_node * schedule.size(), elements_in_all);
 }
 
 Options current_options() {
   Options options = settings().options;
+  options.budget = memory_budget();
   options.isa = active_isa();
   return options;
 }
@@ -111,11 +112,20 @@ std::shared_ptr<Run> waiting_run(const Schedule& backward) {
   return nullptr;
 }
 
+thread_local int64_t thread_budget = 0;
+
 }  // namespace
 
 Settings& settings() {
   static Settings instance;
   return instance;
+}
+
+int64_t exchange_thread_budget(int64_t bytes) { return std::exchange(thread_budget, bytes); }
+
+int64_t memory_budget() {
+  const int64_t shared = settings().options.budget;
+  return shared && thread_budget ? std::min(shared, thread_budget) : std::max(shared, thread_budget);
 }
 
 int64_t plans_made() { return plan_count; }

@@ -14,6 +14,11 @@ struct Settings {
 };
 Settings& settings();
 
+// A cap on the budget for the calling thread alone, or 0 for none. Gives the one that it replaces.
+int64_t exchange_thread_budget(int64_t bytes);
+// What holds for the calling thread: the lesser of its own budget and that of the settings.
+int64_t memory_budget();
+
 // A pass that is ready to run; empty if the interpreter is to run it. Making one changes no array.
 using Pass = std::function<void()>;
 

@@ -1,0 +1,48 @@
+"""NumPy's functions on a Variable or an NdArray give the right value, or raise."""
+
+import numpy as np
+import pytest
+
+import nbla as nn
+from shortcuts import arr, noise, same, value, var
+
+X = noise(2, 3)
+pytestmark = pytest.mark.parametrize("make", [var, arr])
+
+
+def values_of(result):
+    return value(result) if isinstance(result, nn.Variable) else result.data
+
+
+def test_sizes(make):
+    x = make(X)
+    assert (np.shape(x), np.ndim(x), np.size(x), np.size(x, 1)) == ((2, 3), 2, 6, 3)
+
+
+@pytest.mark.parametrize("function", [np.sum, np.mean])
+@pytest.mark.parametrize("options", [{}, {"axis": -1}, {"axis": (0, 1), "keepdims": True}, {"axis": ()}])
+def test_sums_and_means(make, function, options):
+    same(values_of(function(make(X), **options)), function(X, **options))
+
+
+REFUSED = [np.max, np.argmax, np.argsort, np.prod, np.cumsum, np.std, np.median, np.any, np.count_nonzero]
+REFUSED += [np.transpose, np.squeeze, np.unique, np.zeros_like, np.exp, np.linalg.norm, np.float32]
+REFUSED += [lambda x: np.dot(x, x), lambda x: np.stack([x, x]), lambda x: np.where(x, 1, 0)]
+REFUSED += [lambda x: np.array_equal(X, x), lambda x: np.asarray(x, float), lambda x: np.sum(x, dtype=int)]
+REFUSED += [lambda x: np.asarray(x).mean(), lambda x: np.asarray(x) + X, lambda x: np.array(x) > 0]
+
+
+@pytest.mark.parametrize("function", REFUSED)
+def test_the_rest_raise(make, function):
+    with pytest.raises(TypeError):
+        function(make(X))
+
+
+def test_in_a_list_they_stay_objects(make):
+    items = [make(X), make(2 * X)]
+    same(values_of(np.sum(items)), 3 * X)
+    for held in (np.array(items), np.asarray(items), np.array(items, object)):
+        assert held.shape == (2,) and held[1] is items[1]
+    table = np.empty(2, object)
+    table[:] = items[0]
+    assert table[1] is items[0]
