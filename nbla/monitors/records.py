@@ -17,6 +17,7 @@ from nbla.formats import FormatError, reading
 from nbla.graph.types import Tensor, data_of
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_HALF_A_LEVEL = 0.5 / 255  # Clipping so little changes no pixel.
 
 
 class Monitor:
@@ -149,9 +150,16 @@ class MonitorImage:
                 f"the monitor '{self.name}' takes images as (batch, 1 to 4 channels, height, width), "
                 f"got {images.shape}"
             )
-        if images.dtype != np.uint8 and not ((images >= 0) & (images <= 1)).all():
-            logger.warning("The images of {%s} are not all within [0, 1], and are clipped.", self.name)
-            images = np.nan_to_num(images).clip(0, 1)
+        if images.dtype != np.uint8:
+            if not np.isfinite(images).all():
+                logger.warning("The images of {%s} hold NaN or infinities, drawn black or white.", self.name)
+                images = np.nan_to_num(images, posinf=1, neginf=0)
+            if images.min() < -_HALF_A_LEVEL or images.max() > 1 + _HALF_A_LEVEL:
+                raise ValueError(
+                    f"the normalize_method of the monitor '{self.name}' must give uint8 or values in [0, 1], "
+                    f"got [{images.min():g}, {images.max():g}]; scale or clip them there"
+                )
+            images = images.clip(0, 1)
         if images.shape[1] == 2:
             blue = np.full_like(images[:, :1], 255 if images.dtype == np.uint8 else 1)
             images = np.concatenate([images, blue], axis=1)

@@ -80,6 +80,14 @@ def test_a_flat_or_broken_image_does_not_end_training(tmp_path, row, pixels):
     assert imread(tmp_path / "a" / "000000-000.png").tolist() == [pixels]
 
 
+def test_images_beyond_the_range_are_refused(tmp_path):
+    images = monitor.MonitorImage("a", monitor.Monitor(tmp_path), normalize_method=lambda x: x)
+    images.add(0, np.reshape([-1e-7, 1 + 1e-7], (1, 1, 1, 2)))
+    assert imread(tmp_path / "a" / "000000-000.png").tolist() == [[0, 255]]
+    with pytest.raises(ValueError, match=r"values in \[0, 1\], got \[0, 200\]"):
+        images.add(0, np.reshape([0.0, 200], (1, 1, 1, 2)))
+
+
 def test_a_picture_has_every_node_and_names_stay_text(tmp_path):
     pytest.importorskip("graphviz")
     y = network()
