@@ -99,7 +99,12 @@ def _stems(args: argparse.Namespace, images: Sequence[Path], prefix: str) -> lis
 def _convert(args: argparse.Namespace, source: Path, stem: str) -> tuple[float, float]:
     """Write an image in the size asked for, and return how much its content grew within the frame."""
     grey, size = args.channel == 1, (args.width, args.height)
-    image = Image.fromarray(imread(source, grayscale=grey, num_channels=0 if grey else 3))
+    pixels = imread(source, grayscale=grey, num_channels=0 if grey else 3)
+    if pixels.dtype != np.uint8:
+        raise ValueError(
+            f"'{source}' has {pixels.dtype} pixels, which 8 bits cannot hold; name it in a CSV file as it is"
+        )
+    image = Image.fromarray(pixels)
     across, down = args.width / image.width, args.height / image.height
     if args.mode == "resize":
         result, zoom = image.resize(size, Image.Resampling.BILINEAR), (1.0, 1.0)

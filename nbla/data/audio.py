@@ -15,7 +15,13 @@ from nbla.data.intensity import rescale, stretch
 from nbla.formats import FormatError, Target, atomic_write, choose_suffix, reading
 
 _RAW_ENCODINGS = {1: "PCM_S8", 2: "PCM_16", 3: "PCM_24", 4: "PCM_32"}
-_READ_TYPES = {"PCM_24": "int32", "PCM_32": "int32", "FLOAT": "float32", "DOUBLE": "float64"}
+_LOSSY = ("VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III")
+_READ_TYPES = {
+    **dict.fromkeys(["PCM_24", "PCM_32", "ALAC_20", "ALAC_24", "ALAC_32", "DWVW_24"], "int32"),
+    **dict.fromkeys(["FLOAT", *_LOSSY], "float32"),
+    "DOUBLE": "float64",
+}
+_BLOCK_FRAMES = 2**16  # The Vorbis encoder puts what it is given on the stack.
 _ENCODINGS = {
     "uint8": "PCM_U8",
     "int16": "PCM_16",
@@ -82,7 +88,9 @@ def auread(
                 samples: NDArray[Any] = sound.read(dtype=_READ_TYPES.get(encoding, "int16"), always_2d=True)
         except soundfile.LibsndfileError as error:
             raise FormatError(error.error_string) from None
-    if encoding == "PCM_U8":
+    if encoding in _LOSSY:  # Decoding overshoots the full scale, and libsndfile's integers would wrap round.
+        samples = (samples * 2**15).round().clip(-(2**15), 2**15 - 1).astype(np.int16)
+    elif encoding == "PCM_U8":
         samples = ((samples >> 8) + 128).astype(np.uint8)
     elif encoding == "PCM_S8":
         samples = (samples >> 8).astype(np.int8)
@@ -98,10 +106,30 @@ def _samples_first(caller: str, audio: ArrayLike, channel_first: bool) -> NDArra
     return samples.T if channel_first else samples
 
 
+def _as_exact_integers(samples: NDArray[Any], audio_format: str) -> tuple[NDArray[np.int32], str]:
+    """For a format without the samples' type: them as int32, and its narrowest encoding that holds them."""
+    full_scale = 1 if samples.dtype.kind == "f" else 2 ** (8 * samples.itemsize - 1)
+    scaled = samples.astype(np.float64) * (2**31 / full_scale)
+    if ((scaled >= -(2**31)) & (scaled < 2**31)).all():
+        for bits in (16, 24, 32):
+            if (
+                _soundfile().check_format(audio_format, f"PCM_{bits}")
+                and not (scaled % 2 ** (32 - bits)).any()
+            ):
+                return scaled.astype(np.int32), f"PCM_{bits}"
+    raise ValueError(
+        f"ausave: {audio_format} cannot hold these {samples.dtype} samples exactly; "
+        "convert them to int16, or use .wav"
+    )
+
+
 def ausave(
     path: Target, audio_arr: ArrayLike, channel_first: bool = False, frame_rate: int = 48000, **kwargs: Any
 ) -> None:
-    """Write sound in the format that the suffix names, or to a file object as WAV. Floats span [-1, 1]."""
+    """Write sound in the format that the suffix names, or to a file object as WAV. Floats span [-1, 1].
+
+    Samples that the format would round are refused, unless it is a lossy one: Ogg or MP3.
+    """
     soundfile = _soundfile()
     samples = _samples_first("ausave", audio_arr, channel_first)
     suffixes = [f".{name.lower()}" for name in soundfile.available_formats()]
@@ -115,9 +143,15 @@ def ausave(
         samples = (samples.astype(np.int16) - (128 if samples.dtype == np.uint8 else 0)) << 8
     if not soundfile.check_format(audio_format, encoding):
         encoding = soundfile.default_subtype(audio_format)
+        if encoding not in _LOSSY:
+            samples, encoding = _as_exact_integers(samples, audio_format)
     encoded = io.BytesIO()
     try:
-        soundfile.write(encoded, samples, frame_rate, encoding, format=audio_format)
+        with soundfile.SoundFile(
+            encoded, "w", frame_rate, samples.shape[1], encoding, format=audio_format
+        ) as sound:
+            for start in range(0, len(samples), _BLOCK_FRAMES):
+                sound.write(samples[start : start + _BLOCK_FRAMES])
     except soundfile.LibsndfileError as error:
         name = os.fspath(path) if isinstance(path, str | os.PathLike) else "the file object"
         raise ValueError(

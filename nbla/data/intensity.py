@@ -14,7 +14,10 @@ def rescale(
     low, high = map(float, source)
     fraction = (values.astype(np.float64) - low) / (high - low) if high != low else np.ones(values.shape)
     result: NDArray[Any] = fraction * (float(target[1]) - float(target[0])) + target[0]
-    return result.astype(values.dtype if dtype is None else dtype)
+    output_type: Any = np.dtype(values.dtype if dtype is None else dtype)
+    if output_type.kind in "iu":  # A value beyond the type would wrap round.
+        result = result.clip(np.iinfo(output_type).min, np.iinfo(output_type).max)
+    return result.astype(output_type)
 
 
 def stretch(values: ArrayLike, dtype: Any) -> NDArray[Any]:

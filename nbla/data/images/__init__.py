@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nbla.data.images.backend_manager import get_available_backends, get_backend, set_backend
 from nbla.data.intensity import rescale, stretch
@@ -30,6 +30,8 @@ __all__ = [
 ]
 
 _FILTERS = {resampling.name.lower(): resampling for resampling in Image.Resampling}
+_SAMPLE_FORMAT, _SIGNED = 339, 2  # A tag of TIFF, and one of its values.
+_SIXTEEN_BIT_FORMATS = ("PNG", "TIFF", "PPM", "JPEG2000")
 
 
 @contextmanager
@@ -47,30 +49,59 @@ def _opened(path: Target) -> Iterator[Image.Image]:
             raise FormatError(str(error)) from error
 
 
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    image.getexif()
+    image.info.pop("exif", None)  # Pillow would write the block anew, which fails on some cameras' tags.
+    ImageOps.exif_transpose(image, in_place=True)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
 def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith("I") or image.mode == "F"
 
 
 def _deep_pixels(image: Image.Image) -> NDArray[Any]:
+    """Grey of more than 8 bits. Pillow's mode I is int32, whatever the file holds."""
     pixels = np.array(image)
-    if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65535:
-        raise FormatError(f"its pixels are {pixels.dtype}; only 8 and 16 bits without a sign can be read")
-    return pixels.astype(np.uint16)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return pixels.astype(np.uint16)
+    tags = getattr(image, "tag_v2", None)
+    if image.mode == "I" and tags is not None and _SIGNED not in tags.get(_SAMPLE_FORMAT, ()):
+        return pixels.view(np.uint32)
+    return pixels
 
 
 def _pixels(image: Image.Image) -> NDArray[Any]:
     """The channels that the file has, at its own depth, with a palette or ink turned into RGB."""
     if _is_deep(image):
         return _deep_pixels(image)
-    if image.mode not in ("1", "L", "LA", "RGB", "RGBA"):
+    if image.mode == "1":
+        image = image.convert("L")
+    elif image.mode not in ("L", "LA", "RGB", "RGBA"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    return np.array(image).astype(np.uint8, copy=False)
+    return np.array(image)
 
 
 def read_pixels(path: Target) -> NDArray[Any]:
-    """The image as uint8, or as uint16 if it is 16-bit grey."""
+    """The upright image as uint8, or in its own type if it is grey of more bits."""
     with _opened(path) as image:
+        _turn_upright(image)
         return _pixels(image)
+
+
+def _as_depth(grey: NDArray[Any], as_uint16: bool) -> NDArray[Any]:
+    """16 bits have a full scale, and can be made 8. Other types have none, and keep their values."""
+    if not as_uint16:
+        return (grey >> 8).astype(np.uint8) if grey.dtype == np.uint16 else grey
+    if not np.array_equal(grey, grey.clip(0, 65535).round()):
+        raise FormatError(f"uint16 cannot hold its {grey.dtype} pixels; read it without as_uint16")
+    return grey.astype(np.uint16)
 
 
 def _spread(grey: NDArray[Any], channels: int, opaque: bool) -> NDArray[Any]:
@@ -78,7 +109,7 @@ def _spread(grey: NDArray[Any], channels: int, opaque: bool) -> NDArray[Any]:
         return grey
     pixels = np.repeat(grey[..., None], channels, axis=-1)
     if opaque:
-        pixels[..., 3:] = np.iinfo(grey.dtype).max
+        pixels[..., 3:] = 1 if grey.dtype.kind == "f" else np.iinfo(grey.dtype).max
     return pixels
 
 
@@ -94,6 +125,9 @@ def imread(
 ) -> NDArray[Any]:
     """An image as (height, width, channels), or as (height, width) if it is grey.
 
+    It is turned as its EXIF data says. Transparency that the result has no channel for is laid on white.
+    The type is uint8, but a 32-bit image keeps its type and values.
+
     Args:
         as_uint16: Return uint16 and keep the depth of a 16-bit grey image, rather than its upper 8 bits.
         num_channels: 3 or 4 converts to RGB or RGBA. With ``grayscale``, 1, 3 or 4 repeats the grey.
@@ -105,17 +139,21 @@ def imread(
             f"imread: with grayscale={grayscale}, num_channels must be one of {allowed}, got {num_channels}"
         )
     with _opened(path) as image:
+        if (
+            as_uint16
+            and not _is_deep(image)
+            and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+        ):
+            raise FormatError("it has 16-bit colour, of which Pillow reads only the upper 8 bits")
+        _turn_upright(image)
         if kwargs.get("return_palette_indices") and image.mode == "P":
             pixels, interpolate = np.array(image), "nearest"
         elif _is_deep(image):
-            grey = _deep_pixels(image)
-            pixels = _spread(grey if as_uint16 else (grey >> 8).astype(np.uint8), num_channels, not grayscale)
-        elif as_uint16 and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ())):
-            raise FormatError("it has 16-bit colour, of which Pillow reads only the upper 8 bits")
+            pixels = _spread(_as_depth(_deep_pixels(image), as_uint16), num_channels, not grayscale)
         elif grayscale:
-            pixels = _spread(np.array(image.convert("L")), num_channels, opaque=False)
+            pixels = _spread(np.array(_on_white(image).convert("L")), num_channels, opaque=False)
         elif num_channels > 0:
-            pixels = np.array(image.convert("RGB" if num_channels == 3 else "RGBA"))
+            pixels = np.array(_on_white(image).convert("RGB") if num_channels == 3 else image.convert("RGBA"))
         else:
             pixels = _pixels(image)
     if size is not None:
@@ -142,7 +180,7 @@ def imresize(
     channel_first: bool = False,
     **kwargs: Any,
 ) -> NDArray[Any]:
-    """Resize to ``size``. uint8 and uint16 keep their type; the others become float32.
+    """Resize each channel to ``size``. uint8 and uint16 keep their type; the others become float32.
 
     Args:
         interpolate: ``nearest``, ``box``, ``bilinear``, ``hamming``, ``bicubic`` or ``lanczos``.
@@ -156,7 +194,8 @@ def imresize(
     def resized(array: NDArray[Any]) -> NDArray[Any]:
         return np.array(Image.fromarray(array).resize((int(size[0]), int(size[1])), _FILTERS[interpolate]))
 
-    if pixels.dtype == np.uint8 and pixels.shape[2] in (2, 3, 4):
+    # Pillow would take the last of two or four channels for transparency, and weight the others by it.
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         result = resized(pixels)
     else:
         planes = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
@@ -213,6 +252,8 @@ def imsave(
     image_format = Image.registered_extensions().get(suffix)
     if image_format not in Image.SAVE:
         raise ValueError(f"cannot tell the format of {describe(path)}: use a suffix such as .png or .jpg")
+    if as_uint16 and image_format not in _SIXTEEN_BIT_FORMATS:
+        raise ValueError(f"imsave: {image_format} cannot hold 16 bits; use .png or .tif")
     encoded = io.BytesIO()
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(encoded, image_format)
     with atomic_write(path) as stream:

@@ -7,7 +7,7 @@
 
 namespace nbla::utils {
 
-// The pixels that Pillow gives, as (channels, height, width): uint8, or uint16 for 16-bit grey.
+// The upright pixels, as (channels, height, width): uint8, or uint16 for 16-bit grey.
 core::Tensor read_image(std::string_view bytes);
 
 }  // namespace nbla::utils
