@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What sanitize.sh and fuzz.sh share.
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
-need_packages clang-19 libclang-rt-19-dev llvm-19 ccache libprotobuf-dev protobuf-compiler libhdf5-dev libzip-dev libpng-dev
+need_packages clang-19 libclang-rt-19-dev llvm-19 ccache libprotobuf-dev protobuf-compiler libhdf5-dev libzip-dev libicu-dev libpng-dev libexif-dev
 need_tools test examples
 
 runtimes=$(dirname "$(clang++-19 -print-file-name="libclang_rt.asan-$(uname -m).so")")

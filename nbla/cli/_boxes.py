@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla.formats import FormatError, reading
-from nbla.formats.table import decodings
+from nbla.formats.table import decode_table
 
 Boxes = NDArray[np.float64]
 
@@ -23,7 +23,7 @@ def read_boxes(path: Path, classes: int) -> Boxes:
         return np.zeros((0, 5))
     boxes = []
     with reading(path) as stream:
-        for number, line in enumerate(next(decodings(stream.read())).splitlines(), 1):
+        for number, line in enumerate(decode_table(stream.read()).text.splitlines(), 1):
             if not line.strip():
                 continue
             try:

@@ -17,6 +17,7 @@ from nbla.cli._editing import REFUSALS, add_import_arguments, import_model, refu
 from nbla.cli._output import write_text
 from nbla.formats import Message
 from nbla.formats.model import Model
+from nbla.formats.text import decode
 from nbla.functions import bases
 from nbla.loading.files import read_any_model
 from nbla.networks.functions import portable_ops
@@ -109,7 +110,7 @@ def used_functions(model: Model) -> set[str]:
 
 def read_function_list(path: str) -> set[str]:
     """A name on each line. A line that starts with ; or # is a comment."""
-    return set(re.findall(r"^[ \t]*(\w+)", Path(path).read_text("utf-8-sig", "replace"), re.MULTILINE))
+    return set(re.findall(r"^[ \t]*(\w+)", decode(Path(path).read_bytes()).text, re.MULTILINE))
 
 
 def function_info_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 PROGRAM = Path(__file__).parents[1] / "bin" / "nbla-native"
-ABSENT = "nbla was built without libprotobuf, HDF5 and libzip; docs/cpp.md says how to add them"
+ABSENT = "nbla was built without libprotobuf, HDF5, libzip and ICU; docs/cpp.md says how to add them"
 
 
 def main() -> None:

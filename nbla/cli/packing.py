@@ -11,16 +11,11 @@ from pathlib import Path
 from nbla.cli import _options
 from nbla.cli._output import made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
-from nbla.data.cache import INDEX, INFO
+from nbla.data.cache import INDEX, INFO, ORDER, ORIGINAL, write_order
 from nbla.data.datasets import CacheDataSource, CsvDataSource
 from nbla.data.file_loaders import FileReader
 from nbla.data.source import write_source
 from nbla.formats import atomic_write
-
-ORIGINAL = "original.csv"
-"""In a cache folder, the rows that it was made from."""
-ORDER = "order.csv"
-"""In a cache folder, each position and the row of `ORIGINAL` that is stored there."""
 
 
 def conv_dataset_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +40,7 @@ def conv_dataset(args: argparse.Namespace) -> None:
         write_source(source, draft, "cache")
         if isinstance(source, CsvDataSource):
             write_csv(Path(draft, ORIGINAL), [source.table.header, *clean_rows(source.table, str)])
-            write_csv(Path(draft, ORDER), enumerate(source.order))
+            write_order(draft, source.order)
         if (folder / INFO).exists():
             samples = [*folder.glob("cache_*_*.npy"), *folder.glob("cache_*_*.h5")]
             for path in (folder / INDEX, folder / ORIGINAL, folder / ORDER, *samples):
@@ -61,9 +56,11 @@ def create_tar_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def create_tar(args: argparse.Namespace) -> None:
-    table, reader = CsvDataSource(args.source).table, FileReader(args.source)
+    source, reader = CsvDataSource(args.source), FileReader(args.source)
+    table = source.table
     if Path(args.destination).resolve() == Path(args.source).resolve():
         raise ValueError("the source and the destination must differ")
+    source.check_files()
     members: dict[str, str] = {}
 
     def member_name(cell: str) -> str:

@@ -15,7 +15,7 @@ from nbla.cli._output import made_folder, write_text
 from nbla.formats import FormatError, reading
 from nbla.formats.parameters import read_parameters, write_parameters
 from nbla.formats.stored import StoredParameter
-from nbla.formats.table import decodings
+from nbla.formats.table import decode_table
 
 
 def _file_name(name: str) -> str:
@@ -41,7 +41,7 @@ def decode_param(args: argparse.Namespace) -> None:
 
 def _read(path: Path) -> StoredParameter:
     with reading(path) as stream:
-        heading, _, body = next(decodings(stream.read())).strip().partition("\n")
+        heading, _, body = decode_table(stream.read()).text.strip().partition("\n")
         if not re.fullmatch(r"\([\d, ]*\)", heading.strip()):
             raise FormatError(f"the first line must be a shape such as (6, 3), got {heading[:40]!r}")
         shape = tuple(map(int, re.findall(r"\d+", heading)))

@@ -19,13 +19,13 @@ from nbla.cli._datasets import open_source
 from nbla.cli._graphs import Batch, Graph, activated, read_config
 from nbla.cli._output import made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
-from nbla.cli.packing import ORDER, ORIGINAL
+from nbla.data.cache import ORDER, ORIGINAL
 from nbla.data.datasets import CsvDataSource
 from nbla.data.file_loaders import FileReader
 from nbla.data.source import DataSource, read_at, stack
 from nbla.formats import Message, atomic_write, reading
 from nbla.formats.model import Model
-from nbla.formats.table import decodings, read_matrix
+from nbla.formats.table import decode_table, read_matrix
 
 _FILES_PER_FOLDER = 1000
 _SUMMARIES: dict[str, Any] = {
@@ -136,7 +136,7 @@ def _given_rows(source: DataSource, args: argparse.Namespace) -> list[list[str]]
         return [[]] * (1 + source.size)
     table = CsvDataSource(original).table
     with reading(order) as stream:
-        positions = read_matrix(next(decodings(stream.read())))[:, -1].astype(int).tolist()
+        positions = read_matrix(decode_table(stream.read()).text)[:, -1].astype(int).tolist()
     if len(positions) != source.size or sorted(positions) != list(range(len(table.rows))):
         raise ValueError(f"'{order}' does not match the cache; make the cache again")
     rows = clean_rows(table, str)

@@ -22,6 +22,10 @@ from nbla.data.file_loaders import FileReader
 from nbla.formats import FormatError, atomic_write
 
 INDEX, INFO = "cache_index.csv", "cache_info.csv"
+ORIGINAL = "original.csv"
+"""The table that a cache was made from."""
+ORDER = "order.csv"
+"""Each position in such a cache, and the row of `ORIGINAL` that is stored there."""
 SUFFIXES = (".npy", ".h5")
 Arrays = list[NDArray[Any]]
 
@@ -31,6 +35,10 @@ def _write_list(path: str, rows: Iterable[Sequence[object]]) -> None:
     csv.writer(text, lineterminator="\n").writerows(rows)
     with atomic_write(path) as stream:
         stream.write(text.getvalue().encode())
+
+
+def write_order(folder: str, rows: Iterable[int]) -> None:
+    _write_list(os.path.join(folder, ORDER), enumerate(rows))
 
 
 def _write_arrays(stream: IO[bytes], suffix: str, variables: Sequence[str], arrays: Arrays) -> None:
@@ -149,3 +157,8 @@ class Cache:
     def runs(self) -> Arrays:
         """The positions in each file. A shuffle keeps them together, so that a file is read only once."""
         return np.split(np.arange(self.size), self._starts[1:-1])
+
+    def shuffled_positions(self, order: NDArray[Any], rng: np.random.RandomState) -> NDArray[Any]:
+        """A permutation of the positions in ``order`` that keeps the samples of each file together."""
+        files = np.searchsorted(self._starts, order, side="right") - 1
+        return np.lexsort((rng.permutation(len(order)), rng.permutation(len(self._names))[files]))

@@ -2,8 +2,10 @@
 
 import os
 
+from nbla.data.cache import ORIGINAL, write_order
 from nbla.data.datasets import CsvDataSource
 from nbla.data.source import Folder, Rng, write_source
+from nbla.formats import atomic_write
 
 
 class CreateCache:
@@ -21,6 +23,14 @@ class CreateCache:
     def create(
         self, output_cache_dirname: Folder, normalize: bool = True, cache_file_name_prefix: str = "cache"
     ) -> None:
-        """Write the folder. ``normalize`` scales images to [0, 1]."""
+        """Write the folder, with the table as ``original.csv`` and the order of its rows as ``order.csv``.
+
+        Args:
+            normalize: Scale images to [0, 1].
+        """
+        folder = os.fspath(output_cache_dirname)
         self._source._normalize = normalize
-        write_source(self._source, os.fspath(output_cache_dirname), cache_file_name_prefix)
+        write_source(self._source, folder, cache_file_name_prefix)
+        write_order(folder, self._source.order)
+        with self._source._filereader.open() as table, atomic_write(os.path.join(folder, ORIGINAL)) as copy:
+            copy.write(table.read())

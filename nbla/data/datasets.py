@@ -5,19 +5,22 @@ from __future__ import annotations
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from itertools import accumulate
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, product
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla.base.logger import logger
 from nbla.data.cache import Cache
-from nbla.data.file_loaders import FileReader, is_loadable, load
-from nbla.data.source import DataSource, Folder, Rng, Sample, checked_size
+from nbla.data.file_loaders import FileReader, is_loadable, load, load_image
+from nbla.data.source import DataSource, Folder, Rng, Sample, checked_size, read_at
 from nbla.formats import FormatError, reading
-from nbla.formats.table import Table, decodings, is_comment, read_table
+from nbla.formats.numbers import fits_float32
+from nbla.formats.table import Table, decode_table, is_comment, read_table
+
+_CHANNELS = {1: "grey", 2: "grey with transparency", 3: "colour", 4: "colour with transparency"}
 
 
 class SimpleDataSource(DataSource):
@@ -41,7 +44,6 @@ class SimpleDataSource(DataSource):
         return self._load_func(self._order[position])
 
     def apply_order(self) -> None:
-        # As in nnabla, a batch that spans two epochs is filled from the start of the old order.
         self._draw_order()
 
 
@@ -68,7 +70,7 @@ class ConcatDataSource(_Reshuffled):
     def _get_data(self, position: int) -> Sample:
         index = int(self._order[position])
         part = bisect_right(self._starts, index) - 1
-        return self._data_sources[part]._get_data(index - self._starts[part])
+        return read_at(self._data_sources[part], index - self._starts[part])
 
 
 class CacheDataSource(DataSource):
@@ -95,6 +97,9 @@ class CacheDataSource(DataSource):
         self._order = np.concatenate(runs)
         super().reset()
 
+    def _shuffled_positions(self, rng: np.random.RandomState) -> NDArray[Any]:
+        return self._cache.shuffled_positions(self._order, rng)
+
 
 def _normalized(value: Any) -> Any:
     if value.dtype.kind != "u" or value.dtype.itemsize > 2:
@@ -120,34 +125,26 @@ class CsvDataSource(_Reshuffled):
         self._filereader = FileReader(filename)
         self._normalize = normalize
         with self._filereader.open() as file, reading(file) as stream:
-            self.table = self._read(stream.read())
+            text, self._encoding = decode_table(stream.read())
+            self.table = read_table(text, is_loadable)
             """The header and the rows as text, in the order of the file."""
             self._columns = _group_columns(self.table)
             self._numbers = [self._parse(columns) for columns in self._columns.values()]
         self._variables = tuple(self._columns)
         self._size = len(self.table.rows)
         self._loads_in_parallel = any(numbers is None for numbers in self._numbers)
+        self._wide_variables = {
+            name
+            for name, numbers in zip(self._variables, self._numbers, strict=True)
+            if numbers is not None and not fits_float32(numbers)
+        }
+        self._first_images: dict[int, tuple[str, int]] = {}
         self.reset()
 
-    def _read(self, content: bytes) -> Table:
-        """Of the code pages that the file could be in, take the first in which its file names exist."""
-        likeliest = None
-        for text in decodings(content):
-            table = read_table(text, is_loadable)
-            if text.isascii():
-                return table
-            names = (cell for row in table.rows for cell in row if not cell.isascii() and is_loadable(cell))
-            name = next(names, None)
-            if name is None or os.path.exists(self._filereader.locate(name)):
-                return table
-            likeliest = likeliest or table
-        assert likeliest is not None  # One of the code pages takes any bytes.
-        return likeliest
-
-    def _parse(self, columns: list[int]) -> NDArray[np.float64] | None:
+    def _parse(self, columns: list[int]) -> NDArray[Any] | None:
         """A variable's values for all rows, or None if they are in files."""
         if not is_loadable(self.table.rows[0][columns[0]]):
-            return np.stack([self.table.numbers(column) for column in columns], axis=1)
+            return self.table.matrix(columns)
         for row, cells in enumerate(self.table.rows):
             for column in columns:
                 if not is_loadable(cells[column]):
@@ -157,14 +154,46 @@ class CsvDataSource(_Reshuffled):
                     )
         return None
 
-    def _load(self, row: int, column: int) -> NDArray[Any]:
+    @contextmanager
+    def _open(self, row: int, column: int) -> Iterator[IO[bytes]]:
+        """The file that a cell names. An error in finding or reading it gains the cell's place."""
         name = self.table.rows[row][column]
         try:
             with self._filereader.open(name) as stream:
-                return load(os.path.splitext(name)[1])(stream, normalize=self._normalize)
+                yield stream
         except (FormatError, FileNotFoundError, PermissionError, IsADirectoryError) as error:
-            place = f"'{self._filereader.uri}', {self.table.place(row, column)}"
-            raise type(error)(f"{place}: {error}") from None
+            message = f"'{self._filereader.uri}', {self.table.place(row, column)}: {error}"
+            if isinstance(error, FileNotFoundError) and not name.isascii():
+                message += f"; the table was read as {self._encoding}"
+                if not self._encoding.startswith("utf"):
+                    message += ", so if the name looks wrong, save it as UTF-8"
+            raise type(error)(message) from None
+
+    def check_files(self) -> None:
+        """Raise unless every file that the table names can be opened."""
+        for columns, numbers in zip(self._columns.values(), self._numbers, strict=True):
+            if numbers is None:
+                for row, column in product(range(self._size), columns):
+                    with self._open(row, column):
+                        pass
+
+    def _load(self, row: int, column: int) -> NDArray[Any]:
+        name = self.table.rows[row][column]
+        loader = load(os.path.splitext(name)[1])
+        with self._open(row, column) as stream:
+            values = loader(stream, normalize=self._normalize)
+            if loader is load_image:
+                self._check_channels(column, name, len(values))
+            return values
+
+    def _check_channels(self, column: int, name: str, channels: int) -> None:
+        """The images of a column have the same channels."""
+        first_name, expected = self._first_images.setdefault(column, (name, channels))
+        if channels != expected:
+            raise FormatError(
+                f"'{name}' is {_CHANNELS[channels]}, but '{first_name}' is {_CHANNELS[expected]}; "
+                "convert the images to one kind, as nbla create_image_classification_dataset does"
+            )
 
     def _get_data(self, position: int) -> Sample:
         row = self._order[position]
@@ -187,7 +216,7 @@ def _split_name(heading: str) -> tuple[str, int | None]:
 
 
 def _group_columns(table: Table) -> dict[str, list[int]]:
-    """The columns of each variable, from left to right."""
+    """The columns of each variable, in the order of their indices."""
     groups: dict[str, dict[int | None, int]] = {}
     for column, heading in enumerate(table.header):
         if is_comment(heading) or not (heading or any(row[column] for row in table.rows)):
@@ -200,8 +229,7 @@ def _group_columns(table: Table) -> dict[str, list[int]]:
         group[index] = column
     if not groups:
         raise FormatError("every name in the header starts with #, so there is no variable")
-    for name, group in groups.items():
-        indices = [index or 0 for index in group]
-        if indices != sorted(indices):
-            logger.warning("The columns of '%s' are not in order, and are read from left to right.", name)
-    return {name: list(group.values()) for name, group in groups.items()}
+    return {
+        name: [group[index] for index in sorted(group, key=lambda index: index or 0)]
+        for name, group in groups.items()
+    }

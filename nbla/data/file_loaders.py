@@ -19,7 +19,7 @@ from nbla.data.download import download as download
 from nbla.data.download import fetch
 from nbla.data.download import get_data_home as get_data_home
 from nbla.formats import FormatError, Target, describe, reading
-from nbla.formats.table import decodings, read_matrix
+from nbla.formats.table import decode_table, read_matrix
 
 Shape = Sequence[int] | None
 
@@ -78,7 +78,10 @@ def _fetched(url: str) -> io.BytesIO:
 
 
 def load_image(file: Target, shape: Shape = None, normalize: bool = False) -> NDArray[Any]:
-    """An image as (channels, height, width), resized to ``shape``. ``normalize`` scales it to [0, 1]."""
+    """An image as (channels, height, width), resized to ``shape``.
+
+    ``normalize`` scales 8 and 16 bits to [0, 1]. 32 bits have no full scale, and keep their values.
+    """
     from nbla.data.images import imresize, read_pixels
 
     pixels = np.atleast_3d(read_pixels(file)).transpose(2, 0, 1)
@@ -86,7 +89,7 @@ def load_image(file: Target, shape: Shape = None, normalize: bool = False) -> ND
         if len(shape) != 3 or shape[0] != len(pixels):
             raise ValueError(f"{describe(file)} has shape {pixels.shape}, which cannot be resized to {shape}")
         pixels = imresize(pixels, (shape[2], shape[1]), channel_first=True)
-    return pixels * (1 / np.iinfo(pixels.dtype).max) if normalize else pixels
+    return pixels * (1 / np.iinfo(pixels.dtype).max) if normalize and pixels.itemsize <= 2 else pixels
 
 
 def _reshaped(file: Target, array: NDArray[Any], shape: Shape) -> NDArray[Any]:
@@ -99,7 +102,7 @@ def _reshaped(file: Target, array: NDArray[Any], shape: Shape) -> NDArray[Any]:
 def load_csv(file: Target, shape: Shape = None, normalize: bool = False) -> NDArray[Any]:
     """A matrix of numbers without a header."""
     with reading(file) as stream:
-        return _reshaped(file, read_matrix(next(decodings(stream.read()))), shape)
+        return _reshaped(file, read_matrix(decode_table(stream.read()).text), shape)
 
 
 def load_npy(path: Target, shape: Shape = None, normalize: bool = False) -> NDArray[Any]:

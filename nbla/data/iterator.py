@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -69,9 +69,8 @@ class _Batcher:
             missing -= count
             if source.position >= size and not self.stop_exhausted:
                 source.reset()
+                source.apply_order()
                 self.epochs_ended += 1
-        if self.epochs_ended:
-            source.apply_order()
         batch = stack(samples, source.variables) if load else ()
         step = _Step(batch, self.epochs_ended, source.position)
         self.samples, self.epochs_ended = [], 0
@@ -86,12 +85,18 @@ class _Batcher:
             raise RuntimeError("the data source raised StopIteration") from error
 
 
-def _order_checksum(source: Any) -> int:
-    checksum = 0
+def _layers(source: Any) -> Iterator[Any]:
+    """A source, and those that it wraps."""
     while source is not None:
-        if isinstance(order := getattr(source, "_order", None), np.ndarray) and order.dtype.kind == "i":
-            checksum = zlib.crc32(order.astype("<i8").tobytes(), checksum)
+        yield source
         source = getattr(source, "_data_source", None)
+
+
+def _order_checksum(source: DataSource) -> int:
+    checksum = 0
+    for layer in _layers(source):
+        if isinstance(order := getattr(layer, "_order", None), np.ndarray) and order.dtype.kind == "i":
+            checksum = zlib.crc32(order.astype("<i8").tobytes(), checksum)
     return checksum
 
 
@@ -126,7 +131,8 @@ class DataIterator:
         self._begin_callbacks = list(epoch_begin_callbacks)
         self._end_callbacks = list(epoch_end_callbacks)
         self._batches = self._epoch = self._position = 0
-        self._closed = False
+        self._closed = self._has_slices = False
+        self._is_slice = any(isinstance(layer, SlicedDataSource) for layer in _layers(data_source))
         self._lock = threading.RLock()
         self._batcher = _Batcher(data_source, self._batch_size, stop_exhausted)
         self._checksum = _order_checksum(data_source)
@@ -167,11 +173,25 @@ class DataIterator:
         self._end_callbacks.append(callback)
 
     def _prefetch(self) -> None:
+        given = self._batches * self._batch_size
+        if self._is_slice and given <= self._size < given + self._batch_size:
+            return  # It would reshuffle the source, of whose first epoch more slices may yet be made.
         if self._use_thread and not self._closed and not self._prefetcher.started:
             self._prefetcher.start()
 
+    def _join_slices(self) -> None:
+        """Once there are slices, read on as one of them, so that nobody reorders the source under another."""
+        source = self._data_source
+        if self._has_slices and self._batcher.source is source:
+            self._batcher.source = SlicedDataSource(source, source.shuffle)
+            if self._batches:
+                self._batcher.source._position = source.position
+            else:
+                self._reset()  # A slice may have reordered the source since the first batch was prefetched.
+
     def _reset(self) -> None:
         """Start an epoch afresh. Programs call it to use an exhausted iterator again."""
+        self._join_slices()
         self._prefetcher.close()
         self._batcher.restart()
         self._position = 0
@@ -186,6 +206,7 @@ class DataIterator:
     def _next(self) -> Batch:
         if self._closed:
             raise ValueError("the data iterator is closed")
+        self._join_slices()
         step = self._prefetcher.take()
         if step is None:
             raise StopIteration
@@ -233,6 +254,7 @@ class DataIterator:
                 f"the state is at batch {state['batches']}, but this iterator has already given "
                 f"{self._batches}; make a new one"
             )
+        self._join_slices()
         while self._batches < state["batches"]:
             step = self._prefetcher.take() if self._prefetcher.started else self._batcher.step(load=False)
             if step is None:
@@ -255,6 +277,9 @@ class DataIterator:
     ) -> DataIterator:
         """An endless iterator over a part of each epoch, without this one's callbacks.
 
+        A slice keeps its samples in every epoch. Only an equal part that is the data's sole reader gets
+        new ones, as the processes of a job share them out anew.
+
         Args:
             num_of_slices: With ``slice_pos``, one of so many equal parts. The last ones overlap if the
                 size does not divide, or with ``drop_last`` the remainder is left out.
@@ -270,9 +295,14 @@ class DataIterator:
             length = self.size // num_of_slices if drop_last else -(-self.size // num_of_slices)
             slice_start = min(slice_pos * length % self.size, self.size - length)
             slice_end = slice_start + length
-        self._prefetcher.wait()
+        with self._lock:
+            self._prefetcher.wait()
+            self._has_slices = True
+            if self._batches:
+                self._join_slices()
         source = self._data_source
         part = SlicedDataSource(source, source.shuffle, None, slice_start, slice_end)
+        part._is_shard = num_of_slices is not None
         on_disk = use_cache and cache_dir is not None
         if cache_dir is not None:  # All ranks name the same folder, each for its own part.
             cache_dir = os.path.join(cache_dir, f"slice_{part._slice_start:08d}_{part._slice_end:08d}")

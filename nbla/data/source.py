@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from nbla.base.config import data_setting, nnabla_config, show_progress
 from nbla.data.cache import Arrays, Cache, write_cache
 from nbla.data.file_loaders import FileReader
+from nbla.formats.numbers import fits_float32
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -35,6 +37,10 @@ class DataSource:
 
     _loads_in_parallel = False
     """Whether several threads may call ``_get_data`` at once, and gain by it."""
+    _wide_variables: Collection[str] = ()
+    """Those of which some sample is known to hold a number that float32 would round."""
+    _readers: _Readers | None = None
+    """Set once a slice reads from this source."""
 
     def __init__(self, shuffle: bool = False, rng: Rng = None) -> None:
         self._shuffle = shuffle
@@ -95,7 +101,7 @@ class DataSource:
         self._position = 0
 
     def apply_order(self) -> None:
-        """Called once the batch in which an epoch ended is complete."""
+        """Called after the `reset` that begins each epoch but the first."""
 
     def close(self) -> None:
         """Release what the source holds."""
@@ -108,6 +114,10 @@ class DataSource:
 
     def _draw_order(self) -> None:
         self._order = self._rng.permutation(self._size) if self._shuffle else np.arange(self._size)
+
+    def _shuffled_positions(self, rng: np.random.RandomState) -> NDArray[Any]:
+        """A random order in which this epoch's positions are quick to read."""
+        return rng.permutation(self._size)
 
 
 def checked_size(source: DataSource) -> int:
@@ -201,6 +211,13 @@ class DataSourceWithMemoryCache(_Wrapper):
         if not self._on_memory:
             self._data_source.apply_order()
 
+    def _shuffled_positions(self, rng: np.random.RandomState) -> NDArray[Any]:
+        return (
+            super()._shuffled_positions(rng)
+            if self._on_memory
+            else self._data_source._shuffled_positions(rng)
+        )
+
     def close(self) -> None:
         self._data_source.close()
 
@@ -217,8 +234,9 @@ class DataSourceWithFileCacheError(ValueError):
     """The samples cannot be written to a cache."""
 
 
-def _storable(samples: Sequence[Sample], variables: Sequence[str]) -> Arrays:
-    """Arrays keep their type. Plain numbers become float32, as in nnabla, unless that alters an integer."""
+def _storable(samples: Sequence[Sample], source: DataSource) -> Arrays:
+    """Arrays keep their type. Plain numbers become float32, as in nnabla, unless that alters one."""
+    variables = source.variables
     arrays = list(stack(samples, variables))
     for index, array in enumerate(arrays):
         if array.dtype.hasobject:
@@ -226,10 +244,9 @@ def _storable(samples: Sequence[Sample], variables: Sequence[str]) -> Arrays:
                 f"'{variables[index]}' holds Python objects, but a file cache holds only arrays; "
                 "pass with_file_cache=False"
             )
-        if not isinstance(samples[0][index], np.ndarray) and array.dtype.kind in "biuf":
-            large = array[np.abs(array) > 2**24]
-            if not (large == np.floor(large)).any():
-                arrays[index] = array.astype(np.float32)
+        is_plain = not isinstance(samples[0][index], np.ndarray) and array.dtype.kind in "biuf"
+        if is_plain and variables[index] not in source._wide_variables and fits_float32(array):
+            arrays[index] = array.astype(np.float32)
     return arrays
 
 
@@ -251,7 +268,7 @@ def write_source(source: DataSource, folder: str, prefix: str, durable: bool = T
                     samples = list(pool.map(source._get_data, positions))
                 else:
                     samples = [read_at(source, position) for position in positions]
-                yield _storable(samples, source.variables)
+                yield _storable(samples, source)
                 bar.update(len(positions))
 
     suffix = nnabla_config.get("DATA_ITERATOR", "cache_file_format")
@@ -293,14 +310,39 @@ class DataSourceWithFileCache(_Wrapper):
         self._data_source.reset()
         super().reset()
 
+    def _shuffled_positions(self, rng: np.random.RandomState) -> NDArray[Any]:
+        return self._cache.shuffled_positions(self._order, rng)
+
     def close(self) -> None:
         if self._temporary is not None:
             self._temporary.cleanup()
         self._data_source.close()
 
 
+class _Readers:
+    """What the slices of one source share: their number, and a lock for the source."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._locks: dict[int, threading.Lock] = {}
+
+    def lock(self) -> threading.Lock:
+        # The child of a fork needs its own, since the thread that held the parent's is gone.
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def __reduce__(self) -> tuple[type[_Readers], tuple[()]]:
+        return _Readers, ()  # A copy of a source has no readers yet.
+
+
 class SlicedDataSource(_Wrapper):
-    """The positions from ``slice_start`` up to ``slice_end`` of a source, which does any shuffling."""
+    """The positions from ``slice_start`` up to ``slice_end`` of a source.
+
+    It leaves the source in its present order, keeps its samples and shuffles them itself. So slices never
+    overlap, at whatever pace they are read.
+    """
+
+    _is_shard = False
+    """Whether this is one of the equal parts of which each process of a job takes one."""
 
     def __init__(
         self,
@@ -318,15 +360,48 @@ class SlicedDataSource(_Wrapper):
                 f"got {start} and {end}"
             )
         self._slice_start, self._slice_end, self._size = start, end, end - start
+        self._source_positions = np.arange(start, end)
+        self._epoch_is_due = False
+        self._siblings = data_source._readers = data_source._readers or _Readers()
+        with self._siblings.lock():
+            self._siblings.count += 1
+            if rng is None:
+                self._rng = np.random.RandomState([313, self._siblings.count])
 
     def _get_data(self, position: int) -> Sample:
-        return self._data_source._get_data(self._slice_start + position)
+        with self._siblings.lock():
+            self._begin_due_epoch()
+            return read_at(self._data_source, int(self._source_positions[position]))
 
     def reset(self) -> None:
-        if self._position and isinstance(self._data_source, DataSourceWithMemoryCache):
-            self._data_source._used = True  # Even if the epoch was skipped, to restore a checkpoint.
-        self._data_source.reset()
+        with self._siblings.lock():
+            self._begin_due_epoch()
+            if self._position:
+                self._epoch_is_due = True  # It waits for a read: a slice of the last epoch may yet be made.
+            else:
+                self._reorder()
         super().reset()
 
-    def apply_order(self) -> None:
-        self._data_source.apply_order()
+    def _drives_source(self) -> bool:
+        """A source's only slice resets it for each epoch, unless that would mix a range with the rest.
+
+        The shards of a job's processes then share out the samples anew.
+        """
+        return self._siblings.count == 1 and (self._is_shard or not self._data_source.shuffle)
+
+    def _begin_due_epoch(self) -> None:
+        if self._epoch_is_due:
+            self._epoch_is_due = False
+            self._data_source._position = 1  # A cache counts only epochs that were read, not skipped.
+            self._reorder()
+            if self._drives_source():
+                self._data_source.apply_order()
+
+    def _reorder(self) -> None:
+        if self._drives_source():
+            self._data_source.reset()
+        elif self._data_source.shuffle:
+            positions = self._data_source._shuffled_positions(self._rng)
+            self._source_positions = positions[
+                (positions >= self._slice_start) & (positions < self._slice_end)
+            ]

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nbla.formats import FormatError
 
@@ -61,3 +65,9 @@ def parse_number(cell: str, mark: str | None) -> float:
             "save the file with commas between cells, decimal points and no thousands separators"
         )
     return first
+
+
+def fits_float32(numbers: NDArray[Any]) -> bool:
+    """Whether float32 holds every one of the numbers exactly."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.array_equal(numbers.astype(np.float32).astype(numbers.dtype), numbers, equal_nan=True)

@@ -13,7 +13,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from numpy.typing import NDArray
 
 from nbla.formats import FormatError, Message
-from nbla.formats.text import decodings
+from nbla.formats.text import decode
 
 MAX_MESSAGE_BYTES = 2**31 - 1  # Protobuf's own limit.
 _DATA_TAG = b"\xa2\x06"  # Field 100, with a length: the packed floats of a parameter or a state.
@@ -43,7 +43,7 @@ def write_binary(stream: IO[bytes], message: Message) -> None:
 
 def read_text(stream: IO[bytes], message: Message) -> Message:
     """Fill ``message`` from the text form, and return it."""
-    lines = next(decodings(_content(stream))).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = decode(_content(stream)).text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     try:
         text_format.MergeLines(lines, message)
     except (text_format.ParseError, ValueError) as error:

@@ -6,19 +6,19 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbla.formats import FormatError
-from nbla.formats import text as text_files
 from nbla.formats.numbers import decimal_mark, parse_number, readings
+from nbla.formats.text import Decoded, decode
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 50
@@ -66,16 +66,24 @@ class Table:
                 raise FormatError(f"{self.place(row, column)}: {error}{remedy}") from None
         return values
 
+    def matrix(self, columns: Sequence[int]) -> NDArray[Any]:
+        """The numbers as (rows, columns): float64, or int64 if they are integers that float64 would round."""
+        values = np.stack([self.numbers(column) for column in columns], axis=1)
+        if (np.abs(values) >= 2**53).any():
+            with suppress(ValueError, OverflowError):
+                return np.array([[int(row[column]) for column in columns] for row in self.rows], np.int64)
+        return values
+
 
 def is_comment(name: str) -> bool:
     return name.startswith("#")
 
 
-def decodings(content: bytes) -> Iterator[str]:
-    """The texts that a table's bytes could stand for."""
+def decode_table(content: bytes) -> Decoded:
+    """The text of a table."""
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise FormatError("it is a workbook or an archive, not text; save it as CSV")
-    return text_files.decodings(content)
+    return decode(content)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
@@ -180,7 +188,7 @@ def read_table(text: str, is_file: Callable[[str], bool]) -> Table:
     return _rectangle(header, body, separator, f"the header on line {line}")
 
 
-def read_matrix(text: str) -> NDArray[np.float64]:
+def read_matrix(text: str) -> NDArray[Any]:
     """A table of numbers without a header."""
     text, separators = _prepare(text)
 
@@ -193,7 +201,7 @@ def read_matrix(text: str) -> NDArray[np.float64]:
     if not rows:
         raise FormatError("the file is empty")
     table = _rectangle([""] * len(rows[0].cells), rows, separator, f"line {rows[0].line}")
-    return np.stack([table.numbers(column) for column in range(len(table.header))], axis=1)
+    return table.matrix(range(len(table.header)))
 
 
 def _rectangle(header: list[str], body: list[Row], separator: str, model: str) -> Table:

@@ -179,8 +179,10 @@ def test_tables_as_people_save_them(cli, name):
         'x\n1\n"2\n',
         "x,x\n1,2\n",
         "#x\n1\n",
+        "aV",  # These two look like EBCDIC.
+        "\nEZcbE!]",
         "x;y\n1.234;5\n",
-        "x\n1\0\n",
+        "x\n" + "1\n" * 20 + "1\0\n",
         "PK\3\4",
     ],
 )
@@ -214,6 +216,38 @@ def write_images(suffix, mode, count=5):
 def skip_without_decoder():
     if "this build reads" in native_errors("train -c m.nntxt -o probe"):
         pytest.skip("nbla_utils was built without libpng or libjpeg")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+def test_images_are_turned_upright(cli, suffix):
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        shape = (4, 5, 3) if orientation < 5 else (5, 4, 3)
+        pixels = np.random.RandomState(orientation).randint(0, 256, shape, np.uint8)
+        Image.fromarray(pixels).save(f"{orientation}{suffix}", exif=exif)
+    Path("data.csv").write_text("x\n" + "".join(f"{number}{suffix}\n" for number in range(1, 9)))
+    write_reader([3, 4, 5])
+    skip_without_decoder()
+    compare(cli, "-c m.nntxt")
+
+
+def test_grey_among_colour_is_refused_by_name(cli):
+    Image.new("RGB", (2, 2)).save("a.png")
+    Image.new("L", (2, 2)).save("b.png")
+    Path("data.csv").write_text("x\na.png\nb.png\n")
+    write_reader([3, 2, 2])
+    skip_without_decoder()
+    assert "b.png': it is grey, but 'a.png' is colour" in native_fails("train -c m.nntxt -o run")
+
+
+@pytest.mark.parametrize(("encoding", "taken"), [("utf-8", "UTF-8"), ("cp1252", "ISO-8859-1")])
+def test_a_path_that_is_not_found_comes_with_the_encoding(cli, encoding, taken):
+    Path("data.csv").write_text("x,#note\ncafé.npy,the name of the thing and the rest in the end\n", encoding)
+    write_reader([1])
+    message = native_fails("train -c m.nntxt -o run")
+    assert "line 2, column 'x'" in message
+    assert f"café.npy'; the table was read as {taken}" in message
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nbla.formats.table import spreadsheet_text
+from nbla.formats.text import decode
 from nbla.utils.create_cache import CreateCache
 from nbla.utils.data_iterator import data_iterator_cache, data_iterator_csv_dataset
 from nbla.utils.data_source_loader import load
@@ -83,7 +84,10 @@ def test_broken_files(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize(("name", "encoding"), [("café", "utf-8"), ("café", "cp1252"), ("画像", "cp932")])
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("café", "utf-8"), ("café", "cp1252"), ("学習データの画像", "cp932"), ("собака", "cp1251")],
+)
 def test_paths_as_windows_writes_them(read, tmp_path, name, encoding):
     (tmp_path / "images").mkdir()
     imsave(tmp_path / "images" / f"{name}.PNG", np.array([[0, 255]], np.uint8))
@@ -107,9 +111,62 @@ def test_matrices(content):
     assert load(".csv")(io.BytesIO(content)).tolist() == [[1.5, 2], [3, 4]]
 
 
-def test_columns_out_of_order_are_read_as_in_nnabla_with_a_warning(read, caplog):
-    assert read(b"x__1,x__0\n1,2\n") == {"x": [[1, 2]]}
-    assert "'x' are not in order" in caplog.text
+def test_a_vector_is_in_the_order_of_its_indices(read):
+    assert read(b"x__1,x__10,x__2,x__0\n1,10,2,0\n") == {"x": [[0, 1, 2, 10]]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "1",
+        "é",
+        "x\né\n",
+        "猫",
+        "a\xa0b",
+        "~{ab~}",
+        "+AGE-",
+        "é\x1a",
+        "é,<meta charset=cp1252>",
+        "x\n" * 10**5 + "é",
+    ],
+    ids=lambda text: ascii(text[-30:]),
+)
+def test_ascii_and_utf8_are_read_as_such(text):
+    assert decode(text.encode()).text == text
+
+
+def test_a_path_that_is_not_found_comes_with_the_encoding(read):
+    with pytest.raises(FileNotFoundError, match=r"line 2, column 'x'.*größer\.png.*read as cp125.*as UTF-8"):
+        read("x\ngrößer.png\n".encode("cp1252"))
+
+
+@pytest.mark.parametrize("number", [0.1, 1700000001.5, 1e-60, 1e60, 2**24 + 1, 2**53 + 1])
+def test_numbers_keep_their_digits_through_the_caches(read, tmp_path, number):
+    expected = [[1]] * 150 + [[number]]  # The first file of the cache has only what float32 holds.
+    assert read(b"x\n" + b"1\n" * 150 + str(number).encode()) == {"x": expected}
+    CreateCache(tmp_path / "table.csv").create(tmp_path / "cache")
+    assert data_iterator_cache(tmp_path / "cache", 151).next()[0].tolist() == expected
+
+
+@pytest.mark.parametrize("with_file_cache", [False, True])
+def test_grey_among_colour_is_refused_by_name(read, tmp_path, with_file_cache):
+    imsave(tmp_path / "a.png", np.zeros((2, 2, 3), np.uint8))
+    imsave(tmp_path / "b.png", np.zeros((2, 2), np.uint8))
+    with pytest.raises(ValueError, match=r"line \d(?=.*'a.png' is colour)(?=.*'b.png' is grey)"):
+        read(b"x\na.png\nb.png\n", with_file_cache=with_file_cache)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_cache_records_the_order_of_its_rows(tmp_path, shuffle):
+    table = "x\n" + "\n".join("0123456")
+    (tmp_path / "table.csv").write_text(table)
+    CreateCache(tmp_path / "table.csv", shuffle=shuffle).create(tmp_path / "cache")
+    rows = data_iterator_cache(tmp_path / "cache", 7).next()[0].ravel()
+    assert np.loadtxt(tmp_path / "cache/order.csv", delimiter=",").tolist() == [
+        [*pair] for pair in enumerate(rows)
+    ]
+    assert (tmp_path / "cache/original.csv").read_text() == table
 
 
 def test_a_csv_file_becomes_a_cache(tmp_path):

@@ -83,7 +83,7 @@ RECORDED = {
     ("source", False, True): "216 530 404 361 256 120 345 034 562",
     ("source", True, False): "621 043 562 104 355 061 243 052 613",
     ("source", True, True): "621 043 562 104 352 560 413 016 453",
-    ("simple", False, False): "413 265 041 431 206 610 542 105 624",
+    ("simple", False, False): "413 265 065 431 203 610 542 105 624",  # Its orders; it repeats samples.
     ("simple", False, True): "652 043 105 263 410 562 143 026 514",
     ("simple", True, False): "413 265 041 326 502 506 134 162 450",
     ("simple", True, True): "413 265 041 326 502 506 134 162 450",

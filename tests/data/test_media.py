@@ -54,6 +54,68 @@ def test_sixteen_bits():
     np.testing.assert_allclose(load_image(file, normalize=True), [[[0, 300 / 65535, 1]]])
 
 
+def saved(image, image_format, **options):
+    stream = io.BytesIO()
+    image.save(stream, image_format, **options)
+    return stream
+
+
+@pytest.mark.parametrize("image_format", ["PNG", "TIFF", "BMP"])
+def test_white_in_one_bit_is_full_scale(image_format):
+    file = saved(Image.fromarray(np.array([[False, True]])), image_format)
+    assert imread(file).tolist() == [[0, 255]]
+    assert load_image(file, normalize=True).tolist() == [[[0, 1]]]
+
+
+@pytest.mark.parametrize(
+    "pixels", [np.int32([[0, 1, 300]]), np.int32([[-5, 2**30 + 1]]), np.float32([[0.25, -1e9]])]
+)
+def test_32_bits_keep_their_values(pixels):
+    file = saved(Image.fromarray(pixels), "TIFF")
+    np.testing.assert_array_equal(imread(file), pixels, strict=True)
+    np.testing.assert_array_equal(load_image(file, normalize=True)[0], pixels, strict=True)
+
+
+def test_32_bits_without_a_sign():
+    content = saved(Image.fromarray(np.int32([[7, -1]])), "TIFF").getvalue()
+    sample_format = b"\x53\x01\x03\0\x01\0\0\0"
+    file = io.BytesIO(content.replace(sample_format + b"\x02", sample_format + b"\x01"))
+    assert imread(file).tolist() == [[7, 2**32 - 1]]
+    with pytest.raises(ValueError, match="uint16 cannot hold its uint32 pixels"):
+        imread(file, as_uint16=True)
+
+
+@pytest.mark.parametrize("image_format", ["PNG", "TIFF", "WEBP", "JPEG"])
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, 1), (8, 3)])
+def test_exif_turns_every_format(image_format, orientation, turns):
+    upright = np.kron([[0, 50, 100], [150, 200, 250]], np.ones((8, 8))).astype(np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    file = saved(Image.fromarray(np.rot90(upright, turns)), image_format, exif=exif, lossless=True)
+    np.testing.assert_allclose(imread(file, grayscale=True), upright, atol=2)
+    np.testing.assert_allclose(load_image(file)[0], upright, atol=2)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_dropped_transparency_is_laid_on_white(mode):
+    ink = Image.fromarray(np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255], [0, 0, 0, 51]]]))
+    file = saved(ink.convert(mode), "PNG")
+    assert imread(file, grayscale=True).tolist() == [[255, 0, 204]]
+    assert imread(file, num_channels=3)[..., 1].tolist() == [[255, 0, 204]]
+    assert imread(file, num_channels=4)[..., 3].tolist() == [[0, 255, 51]]
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_channels_are_resized_apart(channels):
+    planes = [imresize(PIXELS[..., channel], (3, 2)) for channel in range(channels)]
+    np.testing.assert_array_equal(imresize(PIXELS[..., :channels], (3, 2)), np.dstack(planes), strict=True)
+
+
+def test_sixteen_bits_need_a_format_that_holds_them(tmp_path):
+    with pytest.raises(ValueError, match="WEBP cannot hold 16 bits"):
+        imsave(tmp_path / "a.webp", np.uint16([[300]]), as_uint16=True)
+
+
 def test_floats_are_scaled_and_resized_as_floats():
     assert imread(png([[0, 0.1, 0.999, 1]])).tolist() == [[0, 25, 254, 255]]
     resized = imresize(PIXELS[..., :3].transpose(2, 0, 1) / 255, (3, 2), channel_first=True)
@@ -84,6 +146,7 @@ def test_a_damaged_image_is_named(tmp_path, length):
 
 
 def test_changes_of_range():
+    assert image_utils.rescale_pixel_intensity(np.uint8([0, 200]), 50, 100).tolist() == [0, 255]
     assert image_utils.minmax_auto_scale([1.0, 2, 4], False).tolist() == [0, 85, 255]
     assert image_utils.rescale_pixel_intensity([0, 100, 255], output_high=10).tolist() == [0, 3, 10]
     assert audio_utils.minmax_auto_scale([1.0, 2, 4], np.int16).tolist() == [-32768, -10923, 32767]
@@ -95,6 +158,38 @@ def test_sound_survives_a_file(tmp_path, dtype):
     samples = np.array([[0, 1, 200], [255, 7, 128]], dtype)
     audio_utils.ausave(tmp_path / "a.wav", samples, channel_first=True)
     np.testing.assert_array_equal(audio_utils.auread(tmp_path / "a.wav"), samples.T, strict=True)
+
+
+def test_loud_ogg_clips(tmp_path):
+    soundfile = pytest.importorskip("soundfile")
+    audio_utils.ausave(tmp_path / "a.ogg", np.clip(2 * np.sin(np.arange(8000) / 11), -1, 1))
+    decoded = soundfile.read(tmp_path / "a.ogg")[0]
+    assert decoded.max() > 1
+    np.testing.assert_allclose(
+        audio_utils.auread(tmp_path / "a.ogg")[:, 0] / 2**15, decoded.clip(-1, 1), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("samples", "expected"),
+    [
+        (np.int32([256, -(2**31)]), [256, -(2**31)]),
+        (np.float32([0.5, -1]), [2**14, -(2**15)]),
+        (np.uint8([0, 129]), [-(2**15), 256]),
+    ],
+)
+def test_flac_takes_what_it_holds_exactly(tmp_path, samples, expected):
+    pytest.importorskip("soundfile")
+    audio_utils.ausave(tmp_path / "a.flac", samples)
+    assert audio_utils.auread(tmp_path / "a.flac").ravel().tolist() == expected
+
+
+@pytest.mark.parametrize("samples", [np.int32([1]), np.float32([0.1]), np.float32([2]), np.float64([np.nan])])
+def test_sound_is_never_narrowed(tmp_path, samples):
+    pytest.importorskip("soundfile")
+    with pytest.raises(ValueError, match=f"FLAC cannot hold these {samples.dtype} samples"):
+        audio_utils.ausave(tmp_path / "a.flac", samples)
+    assert not list(tmp_path.iterdir())
 
 
 def test_raw_and_damaged_sound(tmp_path):

@@ -1,6 +1,6 @@
 # nbla_utils, which reads model files for C++ programs, and nbla-native. They are built only where their
 # libraries are found. Python never loads them: h5py and protobuf bring other versions of those libraries.
-option(NBLA_UTILS "Build nbla_utils and nbla-native, if libprotobuf, HDF5 and libzip are found" ON)
+option(NBLA_UTILS "Build nbla_utils and nbla-native, if libprotobuf, HDF5, libzip and ICU are found" ON)
 if(NOT NBLA_UTILS)
   return()
 endif()
@@ -21,10 +21,10 @@ endif()
 find_path(LIBZIP_INCLUDE_DIR zip.h)
 find_library(LIBZIP_LIBRARY zip)
 find_package(ZLIB QUIET)
-find_package(Iconv QUIET)
+find_package(ICU COMPONENTS uc i18n QUIET)
 if(NOT (TARGET protobuf::libprotobuf AND TARGET protobuf::protoc AND HDF5_FOUND AND LIBZIP_INCLUDE_DIR
-        AND LIBZIP_LIBRARY AND ZLIB_FOUND AND Iconv_FOUND))
-  message(STATUS "nbla_utils is left out: it needs libprotobuf with protoc, HDF5 and libzip (see docs/cpp.md)")
+        AND LIBZIP_LIBRARY AND ZLIB_FOUND AND ICU_FOUND))
+  message(STATUS "nbla_utils is left out: it needs libprotobuf with protoc, HDF5, libzip and ICU (see docs/cpp.md)")
   return()
 endif()
 
@@ -73,13 +73,16 @@ file(GLOB_RECURSE utils_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cp
 add_library(nbla_utils SHARED ${utils_sources} ${messages_dir}/nbla/nnabla.pb.cc)
 target_include_directories(nbla_utils SYSTEM PUBLIC ${messages_dir} PRIVATE ${HDF5_INCLUDE_DIRS} ${LIBZIP_INCLUDE_DIR})
 target_link_libraries(nbla_utils PUBLIC nbla protobuf::libprotobuf
-                      PRIVATE ${HDF5_LIBRARIES} ${LIBZIP_LIBRARY} ZLIB::ZLIB Iconv::Iconv)
+                      PRIVATE ${HDF5_LIBRARIES} ${LIBZIP_LIBRARY} ZLIB::ZLIB ICU::uc ICU::i18n)
 
-# For the images of CSV data sets.
+# For the images of CSV data sets. Without libexif, a photo could not be turned upright.
+find_path(LIBEXIF_INCLUDE_DIR libexif/exif-data.h)
+find_library(LIBEXIF_LIBRARY exif)
 foreach(format PNG JPEG)
   find_package(${format} QUIET)
-  if(${format}_FOUND)
-    target_link_libraries(nbla_utils PRIVATE ${format}::${format})
+  if(${format}_FOUND AND LIBEXIF_INCLUDE_DIR AND LIBEXIF_LIBRARY)
+    target_include_directories(nbla_utils SYSTEM PRIVATE ${LIBEXIF_INCLUDE_DIR})
+    target_link_libraries(nbla_utils PRIVATE ${format}::${format} ${LIBEXIF_LIBRARY})
     set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/data/images.cpp APPEND PROPERTY COMPILE_DEFINITIONS NBLA_HAS_${format})
   endif()
 endforeach()

@@ -73,11 +73,16 @@ class CsvSource : public DataSource {
   }
 
  private:
-  // The columns of one variable.
+  // The columns of one variable, in the order of their indices.
   struct Group {
     std::vector<int> columns;
     bool is_vector = false;
     Tensor numbers;  // unless the cells name files
+  };
+
+  struct FirstImage {
+    std::string name;
+    int64_t channels;
   };
 
   fs::path locate(const std::string& name) const {
@@ -87,26 +92,12 @@ class CsvSource : public DataSource {
     return usual != literal && !fs::exists(usual, ignored) && fs::exists(literal, ignored) ? literal : usual;
   }
 
-  // Of the code pages that the file could be in, this takes the first in which its file names exist.
   void read_table(std::string_view bytes) {
     for (const std::string_view start : {"PK\x03\x04", "\xd0\xcf\x11\xe0", "\x1f\x8b"})
       NBLA_REQUIRE(!bytes.starts_with(start), "it is a workbook or an archive, not text; save it as CSV");
-    for_decodings(bytes, [&](const std::string& text) {
-      Table table = Table::with_header(text, is_file_name);
-      const bool fits = finds_its_files(table);
-      if (fits || !table_) table_ = std::move(table);
-      return fits;
-    });
-  }
-
-  bool finds_its_files(const Table& table) const {
-    std::error_code ignored;
-    for (const Row& row : table.rows()) {
-      for (const std::string& cell : row.cells) {
-        if (!is_ascii(cell) && is_file_name(cell)) return fs::exists(locate(cell), ignored);
-      }
-    }
-    return true;
+    const Decoded decoded = decode(bytes);
+    encoding_ = decoded.encoding;
+    table_ = Table::with_header(decoded.text, is_file_name);
   }
 
   // The variable and the index in a heading such as x__3:label.
@@ -137,31 +128,46 @@ class CsvSource : public DataSource {
     for (const auto& [name, columns] : found) {
       Group& group = groups_.emplace_back();
       for (const auto& entry : columns) group.columns.push_back(entry.second);
-      if (!std::ranges::is_sorted(group.columns))
-        warn(core::format("the columns of '{}' are not in order, and are read from left to right", name));
-      std::ranges::sort(group.columns);
       group.is_vector = columns.begin()->first.has_value();
       if (!is_file_name(table_->rows()[0].cells[group.columns[0]]))
         group.numbers = table_->numbers(group.columns);
     }
   }
 
-  Tensor load(int64_t row, int column) const {
+  Tensor load(int64_t row, int column) {
     const std::string& name = table_->rows()[row].cells[column];
     return about(core::format("'{}', {}", path_.string(), table_->place(row, column)), [&] {
       NBLA_REQUIRE(is_file_name(name), "expected the name of an image, .csv or .npy file, got '{}'",
                    name.substr(0, 80));
-      return read_with(locate(name), [&](std::string_view bytes) {
-        if (suffix_of(name) == ".csv") return Table::matrix(decoded(bytes));
+      const fs::path path = locate(name);
+      std::error_code ignored;
+      NBLA_REQUIRE(is_ascii(name) || fs::exists(path, ignored),
+                   "there is no file '{}'; the table was read as {}{}", path.string(), encoding_,
+                   encoding_.starts_with("UTF") ? "" : ", so if the name looks wrong, save it as UTF-8");
+      return read_with(path, [&](std::string_view bytes) {
+        if (suffix_of(name) == ".csv") return Table::matrix(decode(bytes).text);
         if (suffix_of(name) == ".npy") return io::read_npy(bytes);
         const Tensor pixels = read_image(bytes);
+        check_channels(column, name, pixels.shape[0]);
         return normalize_ ? normalized<double>(pixels, DType::float64) : pixels;
       });
     });
   }
 
+  // The images of a column have the same channels.
+  void check_channels(int column, const std::string& name, int64_t channels) {
+    constexpr const char* kinds[] = {"grey", "grey with transparency", "colour", "colour with transparency"};
+    const FirstImage& first = first_images_.try_emplace(column, FirstImage{name, channels}).first->second;
+    NBLA_REQUIRE(channels == first.channels,
+                 "it is {}, but '{}' is {}; convert the images to one kind, as nbla "
+                 "create_image_classification_dataset does",
+                 kinds[channels - 1], first.name, kinds[first.channels - 1]);
+  }
+
   fs::path path_;
   bool normalize_;
+  std::string encoding_;
+  std::map<int, FirstImage> first_images_;  // by column
   std::optional<Table> table_;
   std::vector<Group> groups_;
 };
@@ -226,7 +232,8 @@ class CacheSource : public DataSource {
   };
 
   std::vector<Row> read_list(const char* name) const {
-    return read_with(folder_ / name, [](std::string_view bytes) { return comma_separated(decoded(bytes)); });
+    return read_with(folder_ / name,
+                     [](std::string_view bytes) { return comma_separated(decode(bytes).text); });
   }
 
   void add_listed(const Row& row) {

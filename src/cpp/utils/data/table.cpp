@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include "core/function_ref.hpp"
 #include "utils/files/text.hpp"
 
 namespace nbla::utils {

@@ -73,7 +73,7 @@ void read_binary(std::string_view bytes, Message& message) {
 }
 
 void read_text(std::string_view bytes, Message& message) {
-  std::string text = decoded(bytes);
+  std::string text = decode(bytes).text;
   if (text.find('\r') != text.npos) text = replaced(replaced(text, "\r\n", "\n"), "\r", "\n");
   check_size(text);
   FirstError error;

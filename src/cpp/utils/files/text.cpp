@@ -1,76 +1,46 @@
 #include "utils/files/text.hpp"
 
-#include <iconv.h>
+#include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
 
 #include <algorithm>
-#include <optional>
+#include <cstdint>
 
 #include "core/error.hpp"
 
 namespace nbla::utils {
-namespace {
 
-using namespace std::string_view_literals;
+Decoded decode(std::string_view bytes) {
+  if (bytes.empty()) return {"", "UTF-8"};
+  NBLA_REQUIRE(bytes.size() <= INT32_MAX, "a text file holds at most 2 GiB");
+  // ICU is certain of UTF-8 from the fourth character beyond ASCII on. Four copies of the text make one
+  // enough.
+  std::string sample;
+  for (int copy = 0; copy < 4 && sample.size() + bytes.size() <= INT32_MAX; ++copy) sample += bytes;
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
+  ucsdet_setText(detector.getAlias(), sample.data(), sample.size(), &status);
+  int32_t count = 0;
+  const UCharsetMatch** const matches = ucsdet_detectAll(detector.getAlias(), &count, &status);
+  // The likeliest but for the EBCDIC of mainframes, which a few ASCII letters can pass for.
+  const auto is_ebcdic = [&](const UCharsetMatch* match) {
+    return std::string_view(ucsdet_getName(match, &status)).starts_with("IBM42");
+  };
+  const UCharsetMatch** const best = std::find_if_not(matches, matches + count, is_ebcdic);
+  NBLA_REQUIRE(best != matches + count, "its encoding cannot be told; save it as UTF-8");
+  const std::string encoding = ucsdet_getName(*best, &status);
 
-constexpr std::pair<std::string_view, const char*> byte_order_marks[] = {{"\xef\xbb\xbf", "UTF-8"},
-                                                                         {"\xff\xfe\0\0"sv, "UTF-32LE"},
-                                                                         {"\0\0\xfe\xff"sv, "UTF-32BE"},
-                                                                         {"\xff\xfe", "UTF-16LE"},
-                                                                         {"\xfe\xff", "UTF-16BE"}};
-constexpr const char* code_pages[] = {"CP1252", "CP932",  "GBK",    "CP949",  "CP950",
-                                      "CP1250", "CP1251", "CP1253", "CP1254", "CP850"};
-
-std::optional<std::string> as_utf8(std::string_view bytes, const char* encoding) {
-  std::string text(3 * bytes.size(), '\0');
-  const iconv_t converter = iconv_open("UTF-8", encoding);
-  if (converter == reinterpret_cast<iconv_t>(-1)) return std::nullopt;
-  char *source = const_cast<char*>(bytes.data()), *target = text.data();
-  size_t unread = bytes.size(), room = text.size();
-  iconv(converter, &source, &unread, &target, &room);
-  iconv_close(converter);
-  if (unread) return std::nullopt;
-  text.resize(text.size() - room);
-  return text;
-}
-
-// Takes any byte-order mark off. Null if nothing tells the encoding.
-const char* evident_encoding(std::string_view& bytes) {
-  for (const auto& [mark, encoding] : byte_order_marks) {
-    if (!bytes.starts_with(mark)) continue;
-    bytes.remove_prefix(mark.size());
-    return encoding;
-  }
-  const size_t zero = bytes.substr(0, 2).find('\0');
-  return zero == 0 ? "UTF-16BE" : zero == 1 ? "UTF-16LE" : nullptr;
-}
-
-}  // namespace
-
-void for_decodings(std::string_view bytes, core::FunctionRef<bool(std::string)> accept) {
-  const char* const encoding = evident_encoding(bytes);
-  auto text =
-      !encoding && is_ascii(bytes) ? std::string(bytes) : as_utf8(bytes, encoding ? encoding : "UTF-8");
-  if (text) {
-    accept(std::move(*text));
-    return;
-  }
-  NBLA_REQUIRE(!encoding, "it is not valid {}; is the file cut short?", encoding);
-  bool offered = false;
-  for (const char* code_page : code_pages) {
-    text = as_utf8(bytes, code_page);
-    offered |= text.has_value();
-    if (text && accept(std::move(*text))) return;
-  }
-  NBLA_REQUIRE(offered, "it is not in an encoding that this system knows; save it as UTF-8");
-}
-
-std::string decoded(std::string_view bytes) {
-  std::string first;
-  for_decodings(bytes, [&](std::string text) {
-    first = std::move(text);
-    return true;
-  });
-  return first;
+  const icu::LocalUConverterPointer converter(ucnv_open(encoding.c_str(), &status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &status);
+  std::string text = std::move(sample);  // A byte becomes at most three, so this is room enough.
+  text.resize(ucnv_toAlgorithmic(UCNV_UTF8, converter.getAlias(), text.data(), text.size(), bytes.data(),
+                                 bytes.size(), &status));
+  NBLA_REQUIRE(U_SUCCESS(status), "it is not valid {}; if the file is not cut short, save it as UTF-8",
+               encoding);
+  constexpr std::string_view byte_order_mark = "\ufeff";  // ICU converts it like any other character.
+  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+  text.shrink_to_fit();
+  return {std::move(text), encoding};
 }
 
 std::string replaced(std::string_view text, std::string_view from, std::string_view to) {

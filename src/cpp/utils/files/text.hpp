@@ -4,15 +4,15 @@
 #include <string>
 #include <string_view>
 
-#include "core/function_ref.hpp"
-
 namespace nbla::utils {
 
-// Offers `accept` the text as UTF-8; or, if it is not Unicode, its text in each code page that it could be
-// in, the likeliest first, until one is accepted.
-void for_decodings(std::string_view bytes, core::FunctionRef<bool(std::string text)> accept);
-// The first of them.
-std::string decoded(std::string_view bytes);
+struct Decoded {
+  std::string text;  // as UTF-8
+  std::string encoding;
+};
+
+// A file's text, in the encoding that ICU takes it to be in.
+Decoded decode(std::string_view bytes);
 
 std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 std::string lowered(std::string_view text);
