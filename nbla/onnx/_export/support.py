@@ -14,7 +14,6 @@ _LIMITS = {
     ("INQAffine", "INQConvolution"): "the weights and their indicators must be parameters",
     ("ISTFT", "STFT"): f"`fft_size` up to {LARGEST_FRAME}",
     ("MaxPoolingBackward",): "`pad` below `kernel`",
-    ("PackPaddedSequence",): "a length for each entry of the batch axis",
     ("RandBinomial",): f"`n` up to {MOST_TRIALS}",
 }
 

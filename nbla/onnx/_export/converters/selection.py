@@ -56,8 +56,6 @@ def _counting_to(g: Translator, limit: Tensor) -> Tensor:
 @converts("PackPaddedSequence", any_size=True, sized_by_values=True)
 def pack_padded_sequence(g: Translator, padded: Tensor, lengths: Tensor, batch_first: bool) -> list[Tensor]:
     padded = g.move_axis(g.number(padded), int(batch_first), 0)
-    if padded.shape[1] != lengths.shape[0]:
-        raise Unsupported(f"lengths {lengths.shape} must match the batch axis, of size {padded.shape[1]}")
     steps = g.take(g.node("Shape", padded, shaped=[padded.ndim]), 0, 0)
     present = g.unsqueeze(_counting_to(g, steps), 1) < g.cast(lengths, np.int64)
     present.known_shape = padded.shape[:2]
