@@ -55,3 +55,12 @@ def test_an_exported_resize_keeps_its_ties(size, resized, tmp_path):
     data = np.arange(size, dtype=np.float32).reshape(x.shape)
     (found,) = onnxruntime.InferenceSession(path).run(None, {"x": data})
     assert found.ravel().tolist() == nearest_elements(size, resized, "asymmetric", "floor")
+
+
+@pytest.mark.parametrize("divisor", [3, 7, -41, 255])
+def test_an_exported_quotient_is_exact(divisor, tmp_path):
+    x, path = nn.Variable((1, 600)), str(tmp_path / "model.onnx")
+    nbla.onnx.export(path, {"x": x}, {"y": x / divisor})
+    quotients = np.arange(600, dtype=np.float32)[None]
+    (found,) = onnxruntime.InferenceSession(path).run(None, {"x": quotients * divisor})
+    np.testing.assert_array_equal(found, quotients)

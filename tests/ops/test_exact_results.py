@@ -39,6 +39,21 @@ def test_the_mean_of_a_constant_is_that_constant(name, mode, backend):
             assert (value(MEANS[name](var(np.full((1, 3, height, width), constant)))) == constant).all()
 
 
+@pytest.mark.parametrize("mode", ["off", "always"])
+def test_whole_quotients_are_exact(mode, backend):
+    nn.set_plan_mode(mode)
+    quotients = np.arange(-300, 301)
+    for divisor in [*range(1, 130), -7, 255, 1000]:
+        np.testing.assert_array_equal(value(var(quotients * divisor) / divisor), quotients)
+
+
+def test_a_quotient_of_a_convolution_is_exact_in_a_plan():
+    nn.set_plan_mode("always")
+    y = F.convolution(var(np.ones((1, 41, 4, 4))), var(np.ones((8, 41, 1, 1)))) / 41
+    y.forward(clear_buffer=True)
+    assert (y.d == 1).all()
+
+
 def test_the_gradient_of_an_average_divides(backend):
     x = nn.Variable.from_numpy_array(np.ones((1, 1, 11, 11)), need_grad=True)
     y = F.average_pooling(x, (11, 11))

@@ -60,9 +60,19 @@ struct AddScalar : schema::AddScalar {
   template <class V> NBLA_INLINE V grad(V dy) const { return dy; }
 };
 
+// x / n is stored as a product with 1 / n, but in float32 21 (1 / 7) is not 3. Gives the whole number n to
+// divide by, or 0 if there is none, or if the factor is near enough to give every whole quotient.
+inline float divisor_in_place_of(double factor) {
+  const double n = std::rint(1 / factor);
+  if (!(std::abs(n) <= 0x1p24) || n == 0 || 1 / n != factor) return 0;
+  return std::abs(n * static_cast<float>(factor) - 1) > 0x1p-25 ? static_cast<float>(n) : 0;
+}
+
 struct MulScalar : schema::MulScalar {
+  float divisor = divisor_in_place_of(val);
+
   static constexpr GradReads grad_reads{Reads::nothing};
-  template <class V> NBLA_INLINE V value(V x) const { return x * val; }
+  template <class V> NBLA_INLINE V value(V x) const { return divisor != 0 ? x / divisor : x * val; }
   template <class V> NBLA_INLINE V grad(V dy) const { return dy * val; }
 };
 

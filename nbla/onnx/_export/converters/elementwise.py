@@ -25,7 +25,7 @@ ONNX_NAMES = {
     "SoftSign": "Softsign",
     "HardSigmoid": "HardSigmoid",
 }
-_WITH_NUMBER = {"Add": "Add", "Mul": "Mul", "Pow": "Pow", "Minimum": "Min", "Maximum": "Max"}
+_WITH_NUMBER = {"Add": "Add", "Pow": "Pow", "Minimum": "Min", "Maximum": "Max"}
 _COMPARISONS: dict[str, Callable[[Any, Any], Tensor]] = {
     "Equal": Tensor.equals,
     "NotEqual": lambda a, b: ~a.equals(b),
@@ -40,6 +40,15 @@ def _plain(g: Translator, op_type: str, *operands: Tensor | float) -> Tensor:
     if op_type in ("Min", "Max"):
         g.require(8, f"broadcasting in {op_type}")
     return g.elementwise(op_type, *operands)
+
+
+@converts("MulScalar", any_size=True)
+def mul_scalar(g: Translator, x: Tensor, val: float) -> Tensor:
+    """``x / n`` is stored as a product. It divides where the core does; see formulas/arithmetic.hpp."""
+    n = round(1 / val) if 2**-24 <= abs(val) <= 1 else 0
+    if n and 1 / n == val and abs(n * float(np.float32(val)) - 1) > 2**-25:
+        return g.elementwise("Div", x, n)
+    return g.elementwise("Mul", x, val)
 
 
 def _register_families() -> None:

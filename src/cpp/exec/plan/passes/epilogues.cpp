@@ -2,6 +2,7 @@
 
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/products.hpp"
+#include "formulas/arithmetic.hpp"
 #include "ops/base/chain.hpp"
 #include "ops/base/expressions.hpp"
 #include "schema/activation.hpp"
@@ -39,6 +40,7 @@ class Fusion {
     if (clamps_) return false;
     if (const auto* scaling = match<schema::MulScalar>(&step)) {
       if (bias_ != none || addend_ != none || finish_.epilogue.scale != 1) return false;
+      if (formulas::divisor_in_place_of(scaling->val) != 0) return false;
       finish_.epilogue.scale = static_cast<float>(scaling->val);
       return true;
     }
