@@ -91,7 +91,7 @@ std::string factory(const Entry& entry) {
   const char* const pattern = solver ? R"(
 
 def @Name@(@parameters@) -> Solver:
-@doc@    return Solver("@Name@", @arguments@)
+@doc@    return Solver._with_rule("@Name@", @arguments@)
 )"
                                      : R"(
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from nbla._core import as_integers
 from nbla.base.extras import import_extra
 from nbla.data.intensity import rescale, stretch
 from nbla.formats import FormatError, Target, atomic_write, choose_suffix, reading
@@ -171,7 +172,8 @@ def auresize(
 ) -> NDArray[Any]:
     """Resample linearly to the shape ``size``. Channels can be mixed down to one, or copied from one."""
     samples = _samples_first("auresize", audio_arr, channel_first)
-    if np.shape(size) != (2,) or min(size) < 1:
+    size = as_integers(size, "auresize: size")
+    if len(size) != 2 or min(size) < 1:
         raise ValueError(f"auresize: size must be the result's shape, with 2 axes, got {size}")
     length, channels = size[::-1] if channel_first else size
     if channels != samples.shape[1] and 1 not in (channels, samples.shape[1]):

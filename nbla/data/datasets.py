@@ -30,11 +30,11 @@ class SimpleDataSource(DataSource):
         self, load_func: Callable[[int], Sample], num_examples: int, shuffle: bool = False, rng: Rng = None
     ) -> None:
         super().__init__(shuffle, rng)
-        if num_examples < 1:
-            raise ValueError(f"the data set is empty: num_examples is {num_examples}")
+        if num_examples < 0:
+            raise ValueError(f"num_examples must not be negative, got {num_examples}")
         self._load_func = load_func
         self._size = int(num_examples)
-        first = load_func(0)
+        first = load_func(0) if self._size else ()
         if not hasattr(first, "__len__"):
             raise TypeError(f"load_func must return a tuple, such as (x,), got {type(first).__name__}")
         self._variables = [f"x{index}" for index in range(len(first))]
@@ -59,11 +59,12 @@ class ConcatDataSource(_Reshuffled):
     def __init__(self, data_source_list: Sequence[DataSource], shuffle: bool = True, rng: Rng = None) -> None:
         super().__init__(shuffle, rng)
         self._data_sources = list(data_source_list)
-        self._starts = [0, *accumulate(checked_size(source) for source in self._data_sources)]
-        if len({len(source.variables) for source in self._data_sources}) != 1:
-            names = [source.variables for source in self._data_sources]
+        self._starts = [0, *accumulate(checked_size(part, may_be_empty=True) for part in self._data_sources)]
+        # An empty source may not know its variables.
+        names = [part.variables for part in self._data_sources if part.size] or [()]
+        if not self._data_sources or len(set(map(len, names))) != 1:
             raise ValueError(f"expected one or more data sets with equally many variables, got {names}")
-        self._variables = self._data_sources[0].variables
+        self._variables = names[0]
         self._size = self._starts[-1]
         self.reset()
 

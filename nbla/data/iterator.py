@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nbla._core import is_number
 from nbla.data.datasets import CacheDataSource, ConcatDataSource, CsvDataSource, SimpleDataSource
 from nbla.data.prefetch import Prefetcher
 from nbla.data.source import (
@@ -60,6 +61,8 @@ class _Batcher:
         missing = self.batch_size - len(samples)
         if self.stop_exhausted and source.position + missing > size:
             return None
+        if not size:  # Refused only here, since programs make iterators that they never use.
+            checked_size(source)
         while missing:
             count = max(1, min(missing, size - source.position))
             if load:
@@ -121,12 +124,13 @@ class DataIterator:
         epoch_end_callbacks: Callbacks = (),
         stop_exhausted: bool = False,
     ) -> None:
-        if not isinstance(batch_size, int | float | np.number) or not batch_size >= 1 or batch_size % 1:
+        if not is_number(batch_size) or not batch_size >= 1 or batch_size % 1:
             raise ValueError(f"batch_size must be a whole number of at least 1, got {batch_size!r}")
-        self._size = checked_size(data_source)
+        self._size = checked_size(data_source, may_be_empty=True)
         self._data_source = data_source
         self._variables = data_source.variables
         self._batch_size = int(batch_size)
+        self._rng = np.random.RandomState(313) if rng is None else rng  # Programs hand it on to `slice`.
         self._use_thread = use_thread
         self._begin_callbacks = list(epoch_begin_callbacks)
         self._end_callbacks = list(epoch_end_callbacks)
@@ -293,7 +297,7 @@ class DataIterator:
                     f"slice needs 0 <= slice_pos < num_of_slices, got {slice_pos} and {num_of_slices}"
                 )
             length = self.size // num_of_slices if drop_last else -(-self.size // num_of_slices)
-            slice_start = min(slice_pos * length % self.size, self.size - length)
+            slice_start = min(slice_pos * length % max(self.size, 1), self.size - length)
             slice_end = slice_start + length
         with self._lock:
             self._prefetcher.wait()
@@ -339,11 +343,11 @@ def data_iterator(
 
     A cache loads each sample once, so random augmentation inside the source needs both turned off.
     """
-    checked_size(data_source)
+    size = checked_size(data_source, may_be_empty=True)
     shuffle = data_source.shuffle
-    if with_file_cache:
+    if with_file_cache and size:
         data_source = DataSourceWithFileCache(data_source, cache_dir, shuffle=shuffle, rng=rng)
-    if with_memory_cache:
+    if with_memory_cache and size:
         data_source = DataSourceWithMemoryCache(data_source, shuffle, rng)
     return DataIterator(
         data_source, batch_size, rng, use_thread, epoch_begin_callbacks, epoch_end_callbacks, stop_exhausted

@@ -120,10 +120,12 @@ class DataSource:
         return rng.permutation(self._size)
 
 
-def checked_size(source: DataSource) -> int:
-    """The size of a source. Raises if it is empty, or does not name its variables."""
+def checked_size(source: DataSource, may_be_empty: bool = False) -> int:
+    """The size of a source. Raises if it does not name its variables, or is empty and may not be."""
     if not hasattr(source, "size") or not hasattr(source, "variables"):
         raise TypeError(f"expected a DataSource whose __init__ has run, got {type(source).__name__}")
+    if source.size == 0 and may_be_empty:
+        return 0
     if source.size < 1:
         raise ValueError(f"the data set is empty: the size of {type(source).__name__} is {source.size}")
     if not source.variables:
@@ -354,9 +356,9 @@ class SlicedDataSource(_Wrapper):
     ) -> None:
         super().__init__(data_source, shuffle, rng)
         start, end = int(slice_start or 0), self._size if slice_end is None else int(slice_end)
-        if not 0 <= start < end <= self._size:
+        if not 0 <= start <= end <= self._size:
             raise ValueError(
-                f"a slice of {self._size} samples needs 0 <= slice_start < slice_end <= {self._size}, "
+                f"a slice of {self._size} samples needs 0 <= slice_start <= slice_end <= {self._size}, "
                 f"got {start} and {end}"
             )
         self._slice_start, self._slice_end, self._size = start, end, end - start

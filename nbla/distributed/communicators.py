@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from nbla._core import Context, NdArray, Variable
+from nbla.base.subclassing import TakesArgumentsInNew
 from nbla.distributed import collectives
 from nbla.distributed.group import Call, Group
 from nbla.distributed.job import WORLD, current_job
@@ -42,7 +43,7 @@ def _single(method: str, array: object) -> NdArray:
     return _listed(method, "ndarray", [array])[0]
 
 
-class Communicator(Ranks):
+class Communicator(Ranks, TakesArgumentsInNew):
     """Connects the ranks of a job. Without ``mpirun`` there is one.
 
     Every rank of a group must call the same collectives in the same order, with arrays of the same shapes;

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nbla._core import OpType
+from nbla.base.iterables import rereadable
 from nbla.functions import bases
 from nbla.graph.types import Tensor
 
@@ -36,6 +37,7 @@ def interpolate(
         channel_last: The last axis holds channels, and the resized axes are those before it.
     """
     _INTERPOLATE.check_inputs((x,))
+    scale = rereadable(scale)
     if output_size is None:
         if scale is None:
             raise ValueError("interpolate: either scale or output_size must be given")
@@ -51,7 +53,7 @@ def interpolate(
 
 def _repeated(value: int | Sequence[int], length: int) -> list[int]:
     """Each entry repeated to fill ``length``; a list that cannot is left for the op to refuse."""
-    entries = np.ravel(value).tolist()
+    entries = np.ravel(rereadable(value)).tolist()
     times = length // len(entries) if len(entries) in (1, 2) else 1
     return [entry for entry in entries for _ in range(times)]
 

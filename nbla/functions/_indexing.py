@@ -1,11 +1,10 @@
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbla._core import NdArray, Variable
+from nbla._core import NdArray, Variable, is_number
 from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
 from nbla.graph.types import Tensor
@@ -31,7 +30,7 @@ def clip_by_value(x: Tensor, min: Tensor | float, max: Tensor | float) -> Any:
     Each bound is a number, or an array that broadcasts against ``x``. At a bound, ``x`` gets no gradient.
     """
     for name, bound in (("min", min), ("max", max)):
-        if not isinstance(bound, Tensor | numbers.Real):
+        if not (isinstance(bound, Tensor) or is_number(bound)):
             raise TypeError(
                 f"clip_by_value: {name} must be a number, a Variable or an NdArray, "
                 f"got {type(bound).__name__}"
@@ -45,7 +44,7 @@ def tile(x: Tensor, reps: int | Sequence[int]) -> Any:
 
     If ``reps`` is longer than the rank of ``x``, the result has new leading axes.
     """
-    return bases.tile(x, np.atleast_1d(reps).tolist())
+    return bases.tile(x, reps)
 
 
 def linspace(start: float, stop: float, num: int) -> Any:

@@ -1,7 +1,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nbla._core import OpType, Variable
+from nbla._core import OpType, Variable, as_integers
+from nbla.base.iterables import rereadable
 from nbla.functions import bases
 from nbla.functions.across_ranks import Ranks
 from nbla.graph.types import Axes, Tensor
@@ -26,7 +27,7 @@ _SYNC = OpType("SyncBatchNormalization")
 
 def _statistic_shape(op: OpType, x: Tensor, axes: Axes) -> list[int]:
     op.check_inputs((x,))
-    kept = [axis % max(x.ndim, 1) for axis in ([axes] if isinstance(axes, int) else axes)]
+    kept = [axis % max(x.ndim, 1) for axis in as_integers(axes, f"{op.function_name}: axes")]
     return [size if axis in kept else 1 for axis, size in enumerate(x.shape)]
 
 
@@ -89,6 +90,7 @@ def batch_normalization(
         batch_stat: Normalise by the batch's own statistics (training) rather than the given ones.
         output_stat: Return the batch's mean and variance as well.
     """
+    axes = rereadable(axes)
     mean, variance = _statistics(_BATCH, x, mean, variance, axes, batch_stat, output_stat)
     arguments = (axes, decay_rate, eps, batch_stat, gamma is None, beta is None)
     return bases.batch_normalization(x, beta, gamma, mean, variance, *arguments, 3 if output_stat else 1)
@@ -115,6 +117,7 @@ def fused_batch_normalization(
         z: A residual with the shape of ``x``, or None.
         nonlinearity: Must be ``"relu"``.
     """
+    axes = rereadable(axes)
     mean, variance = _statistics(_FUSED, x, mean, variance, axes, batch_stat, output_stat)
     beta, gamma = _beta_and_gamma(_FUSED, x, beta, gamma, axes)
     arguments = (axes, decay_rate, eps, batch_stat, nonlinearity, 3 if output_stat else 1)
@@ -150,6 +153,7 @@ def sync_batch_normalization(
     group must run. Their batches may differ in size. ``comm`` may be None, for this process alone.
     """
     pooled = _pooled(comm, group) if batch_stat else None
+    axes = rereadable(axes)
     mean, variance = _statistics(_SYNC, x, mean, variance, axes, batch_stat, output_stat)
     beta, gamma = _beta_and_gamma(_SYNC, x, beta, gamma, axes)
     if pooled is not None:

@@ -1,10 +1,9 @@
-import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbla._core import NdArray, Variable
+from nbla._core import NdArray, Variable, is_number
 from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
 from nbla.graph.types import Axes, Tensor
@@ -118,8 +117,9 @@ def _dot(a: Tensor, b: Tensor) -> Any:
 def _product(a: Any, b: Any) -> Any:
     if not isinstance(a, Tensor) and not isinstance(b, Tensor):
         return np.dot(a, b)
-    if isinstance(a, numbers.Real) or isinstance(b, numbers.Real):
-        return a * b
+    for tensor, other in ((a, b), (b, a)):
+        if is_number(other):
+            return tensor * float(other)
     require_tensors("dot", a=a, b=b)
     return _dot(a, b)
 

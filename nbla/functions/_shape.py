@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nbla._core import OpType
+from nbla.base.iterables import rereadable
 from nbla.functions import bases
 from nbla.graph.types import Outputs, Tensor
 
@@ -24,6 +25,7 @@ def slice(
     means what it does in a Python slice.
     """
     _SLICE.check_inputs((x,))
+    start, stop, step = rereadable(start), rereadable(stop), rereadable(step)
     count = next((len(given) for given in (start, stop, step) if given is not None), x.ndim)
     start, stop, step = ([None] * count if given is None else list(given) for given in (start, stop, step))
     if not len(start) == len(stop) == len(step) <= x.ndim:

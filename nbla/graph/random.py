@@ -1,7 +1,5 @@
 """Seeds for the two sources of randomness: initial parameter values and random functions."""
 
-import operator
-
 import numpy as np
 
 from nbla import _core
@@ -12,7 +10,9 @@ prng = np.random.RandomState(pseed)
 
 
 def _checked(seed_value: int) -> int:
-    value = operator.index(seed_value)
+    value = _core.as_integer(seed_value, "seed_value")
+    if value != seed_value:
+        raise TypeError(f"seed_value must be an integer, got {seed_value!r}")
     if not 0 <= value < 2**32:
         raise ValueError(f"seed_value must be between 0 and 2**32 - 1, got {value}")
     return value

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import nbla.functions as F
-from nbla._core import Variable
+from nbla._core import Variable, as_integer
 from nbla.layers._layer import (
     Ints,
     Rng,
@@ -254,11 +254,11 @@ def transformer(
     decoder_masks = tgt_additive_mask, memory_additive_mask, tgt_key_padding_mask, memory_key_padding_mask
     memory, output = src, tgt
     with layer_scope(name, "transformer"):
-        for i in range(num_encoder_layers):
+        for i in range(as_integer(num_encoder_layers, "transformer: num_encoder_layers")):
             memory = transformer_encode(
                 memory, *sizes, *encoder_masks, rng, add_attn_bias, fix_parameters, name=f"encoder{i:02}"
             )
-        for i in range(num_decoder_layers):
+        for i in range(as_integer(num_decoder_layers, "transformer: num_decoder_layers")):
             output = transformer_decode(
                 output,
                 memory,

@@ -10,10 +10,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
-
 import nbla.functions as F
-from nbla._core import Variable
+from nbla._core import Variable, as_integers
 from nbla.functions import _normalization as normalizations
 from nbla.layers._layer import (
     Ints,
@@ -80,6 +78,7 @@ def batch_normalization(
 
     Parameters in ``bn/``: ``beta``, ``gamma``, ``mean`` and ``var``, of size 1 on all axes but ``axes``.
     """
+    axes = as_integers(axes, "batch_normalization: axes")
     shape = _shape_along("batch_normalization", "axis", inp, axes)
     with layer_scope(name, "bn"):
         beta, gamma = _beta_and_gamma(shape, param_init, fix_parameters, no_scale, no_bias)
@@ -103,6 +102,7 @@ def fused_batch_normalization(
     name: str | None = None,
 ) -> Any:
     """``nonlinearity(batch_normalization(inp) + z)``, with the parameters of `batch_normalization`."""
+    axes = as_integers(axes, "fused_batch_normalization: axes")
     shape = _shape_along("fused_batch_normalization", "axis", inp, axes)
     with layer_scope(name, "bn"):
         beta, gamma = _beta_and_gamma(shape, param_init, fix_parameters, no_scale, no_bias)
@@ -128,6 +128,7 @@ def sync_batch_normalization(
     name: str | None = None,
 ) -> Any:
     """`batch_normalization` over the batches of all processes in ``group`` of the communicator ``comm``."""
+    axes = as_integers(axes, "sync_batch_normalization: axes")
     shape = _shape_along("sync_batch_normalization", "axis", inp, axes)
     with layer_scope(name, "bn"):
         beta, gamma = _beta_and_gamma(shape, param_init, fix_parameters, no_scale, no_bias)
@@ -153,7 +154,8 @@ def layer_normalization(
     Parameters in ``layer_normalization/``: ``beta`` and ``gamma``, of size 1 on the batch axes.
     """
     layer = "layer_normalization"
-    batch = {resolve_axis(layer, "batch_axis", axis, inp.shape) for axis in np.ravel(batch_axis).tolist()}
+    batch_axis = as_integers(batch_axis, f"{layer}: batch_axis")
+    batch = {resolve_axis(layer, "batch_axis", axis, inp.shape) for axis in batch_axis}
     shape = [1 if axis in batch else size for axis, size in enumerate(inp.shape)]
     with layer_scope(name, layer):
         beta, gamma = _beta_and_gamma(shape, param_init, fix_parameters, no_scale, no_bias)

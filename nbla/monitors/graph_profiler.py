@@ -7,11 +7,13 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TextIO
 
 from nbla import _core
 from nbla._core import Function, Variable
 from nbla.base.version import API_VERSION
+from nbla.devices.choice import import_extension_module
 from nbla.formats.table import spreadsheet_text
 from nbla.monitors.inspection.profile import device_clock
 from nbla.parameters.graph_names import functions_of, parameter_names, scope_of
@@ -25,6 +27,10 @@ def convert_time_scale(sec: float, format: str = "m") -> float:
     if format not in _SCALES:
         raise ValueError(f"the time scale must be one of {', '.join(_SCALES)}, got {format!r}")
     return sec * _SCALES[format]
+
+
+def _nothing(*arguments: object) -> None:
+    pass
 
 
 class ProfileStat(NamedTuple):
@@ -70,6 +76,7 @@ class GraphProfiler:
         self.device_id = device_id
         self.ext_name = ext_name
         self.solver = solver
+        self.ext_module = import_extension_module(ext_name)
         self.n_run = n_run
         self.max_measure_execution_time = max_measure_execution_time
         self.time_scale = time_scale
@@ -78,7 +85,7 @@ class GraphProfiler:
         self._now = device_clock(ext_name, device_id)
         self._functions = functions_of(graph)
         self._leaves = list(dict.fromkeys(x for f in self._functions for x in f.inputs if x.parent is None))
-        self._names = parameter_names()
+        self.name2val = parameter_names()
 
     def _format(self, seconds: float) -> str:
         return f"{convert_time_scale(seconds, self.time_scale):.8g}"
@@ -94,12 +101,20 @@ class GraphProfiler:
             runs += 1
         return seconds, runs
 
-    def _time_whole(self, name: str, work: Callable[[], object], prepare: Callable[[], object]) -> None:
+    def _mean_time(self, work: Callable[[], object], prepare: Callable[[], object]) -> tuple[str, int]:
+        """The mean time of a whole pass, and the number of runs."""
         for _ in range(2):  # A graph is planned by its second run.
             prepare()
             work()
         seconds, runs = self._repeat(work, prepare)
-        self.result[name], self.result[f"n_run_{name}"] = self._format(seconds / runs), runs
+        return self._format(seconds / runs), runs
+
+    def _measure_execution_time(self, execution: Callable[[], object]) -> tuple[str, int]:
+        """`_mean_time` of a pass that needs no preparing. Programs override it, to leave out outliers."""
+        return self._mean_time(execution, _nothing)
+
+    def _record(self, name: str, measurement: tuple[str, int]) -> None:
+        self.result[name], self.result[f"n_run_{name}"] = measurement
 
     def _time_functions(self, name: str, run: Callable[..., object], prepare: Callable[[], object]) -> None:
         seconds: dict[Function, float] = defaultdict(float)
@@ -122,7 +137,7 @@ class GraphProfiler:
         _, runs = self._repeat(work, prepare)
         self.result[name] = [
             ProfileStat(
-                scope_of(f, self._names),
+                scope_of(f, self.name2val),
                 [x.shape for x in f.inputs],
                 f.info.args.items(),
                 f.info.type_name,
@@ -138,8 +153,10 @@ class GraphProfiler:
             for leaf in self._leaves:
                 leaf.grad.zero()
 
-    def _train(self) -> None:
-        assert self.solver is not None
+    def training_function(self) -> None:
+        """The training step that is timed."""
+        if self.solver is None:
+            raise ValueError("GraphProfiler: a training step needs a solver")
         self.solver.zero_grad()
         self.graph.forward(clear_no_need_grad=True)
         self.graph.backward(clear_buffer=True)
@@ -165,24 +182,33 @@ class GraphProfiler:
                 self.solver.set_states(states)
             _core.set_function_seed(*stream)
 
+    def time_profiling_forward(self) -> None:
+        """Time each function's forward step."""
+        with self._undoing():
+            self._time_functions("forward", self.graph.forward, _nothing)
+
+    def time_profiling_backward(self) -> None:
+        """Time each function's backward step."""
+        with self._undoing():
+            self._time_functions(
+                "backward", self.graph.backward, lambda: self._prepare_backward(function_pre_hook=_nothing)
+            )
+
+    def time_profiling_whole_graph(self) -> None:
+        """Time a forward pass, a backward pass and, with a solver, a training step."""
+        forward = partial(self.graph.forward, clear_no_need_grad=True)
+        backward = partial(self.graph.backward, clear_buffer=True)
+        with self._undoing():
+            self._record("forward_all", self._measure_execution_time(forward))
+            self._record("backward_all", self._mean_time(backward, self._prepare_backward))
+            if self.solver is not None:
+                self._record("training", self._measure_execution_time(self.training_function))
+
     def run(self) -> None:
         """Take all measurements. The model is left as it was, but for its gradients, which are zero."""
-        graph = self.graph
-
-        def nothing(*arguments: object) -> None:
-            pass
-
-        with self._undoing():
-            self._time_functions("forward", graph.forward, nothing)
-            self._time_functions(
-                "backward", graph.backward, lambda: self._prepare_backward(function_pre_hook=nothing)
-            )
-            self._time_whole("forward_all", lambda: graph.forward(clear_no_need_grad=True), nothing)
-            self._time_whole(
-                "backward_all", lambda: graph.backward(clear_buffer=True), self._prepare_backward
-            )
-            if self.solver is not None:
-                self._time_whole("training", self._train, nothing)
+        self.time_profiling_forward()
+        self.time_profiling_backward()
+        self.time_profiling_whole_graph()
 
     def get_result(self) -> dict[str, Any]:
         """Lists of `ProfileStat` under "forward" and "backward", and the times of whole passes."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nbla._core import as_integer
 from nbla.base.extras import import_extra
 from nbla.base.logger import logger
 from nbla.formats import FormatError, reading
@@ -122,12 +123,10 @@ class MonitorImage:
         num_images: int = 16,
         normalize_method: Callable[[NDArray[Any]], ArrayLike] | None = None,
     ) -> None:
-        if interval < 1 or num_images < 1:
-            raise ValueError(f"interval and num_images must be at least 1, got {interval} and {num_images}")
         self.name = name
         self.interval = interval
         self.verbose = verbose
-        self.num_images = num_images
+        self.num_images = as_integer(num_images, "num_images")
         self.normalize_method = normalize_method or self.default_normalize_method
         self.save_dir = _path(monitor, name)
         os.makedirs(self.save_dir, exist_ok=True)
@@ -175,6 +174,10 @@ class MonitorImage:
 
     def add(self, index: int, var: Tensor | ArrayLike) -> None:
         """Save the images of ``var``, (batch, channels, height, width), if step ``index`` is due."""
+        if self.interval < 1 or self.num_images < 1:
+            raise ValueError(
+                f"interval and num_images must be at least 1, got {self.interval} and {self.num_images}"
+            )
         if index == 0 or (index + 1) % self.interval == 0:
             where = self._save(os.path.join(self.save_dir, f"{int(index):06d}"), self._images(var))
             if self.verbose:
@@ -199,6 +202,7 @@ def tile_images(data: ArrayLike, padsize: int = 1, padval: float = 0) -> NDArray
     images = np.asarray(data)
     if images.ndim != 4 or not images.size:
         raise ValueError(f"tile_images: data must be (count, channels, height, width), got {images.shape}")
+    padsize = as_integer(padsize, "tile_images: padsize")
     side = math.isqrt(len(images) - 1) + 1
     padding = [(0, side * side - len(images)), (0, 0), (0, padsize), (0, padsize)]
     images = np.pad(images, padding, constant_values=padval)

@@ -14,7 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbla._core import Variable
+from nbla._core import Variable, as_integer, as_integers
+from nbla.base.iterables import rereadable
 from nbla.graph import random
 
 __all__ = [
@@ -41,6 +42,10 @@ def _generator(rng: np.random.RandomState | None) -> np.random.RandomState:
     return random.prng if rng is None else rng
 
 
+def _sizes(shape: Sequence[int]) -> tuple[int, ...]:
+    return as_integers(shape, "shape")
+
+
 class BaseInitializer:
     """The interface of an initializer."""
 
@@ -60,7 +65,7 @@ class ConstantInitializer(BaseInitializer):
         self.value = value
 
     def __call__(self, shape: Sequence[int]) -> NDArray[np.float32]:
-        return np.full(shape, self.value, np.float32)
+        return np.full(_sizes(shape), self.value, np.float32)
 
 
 class RangeInitializer(BaseInitializer):
@@ -71,6 +76,7 @@ class RangeInitializer(BaseInitializer):
         self.step = step
 
     def __call__(self, shape: Sequence[int]) -> NDArray[Any]:
+        shape = _sizes(shape)
         return np.broadcast_to(self.start + self.step * np.arange(shape[-1]), shape).copy()
 
 
@@ -82,29 +88,29 @@ class NormalInitializer(BaseInitializer):
         self.rng = _generator(rng)
 
     def __call__(self, shape: Sequence[int]) -> NDArray[np.float32]:
-        return np.asarray(self.rng.standard_normal(shape) * self.sigma, np.float32)
+        return np.asarray(self.rng.standard_normal(_sizes(shape)) * self.sigma, np.float32)
 
 
 class UniformInitializer(BaseInitializer):
     """Uniform values from ``lim[0]`` to ``lim[1]``."""
 
     def __init__(self, lim: Sequence[float] = (-1, 1), rng: np.random.RandomState | None = None) -> None:
-        self.lim = lim
+        self.lim = rereadable(lim)
         self.rng = _generator(rng)
 
     def __call__(self, shape: Sequence[int]) -> NDArray[np.float32]:
-        return np.asarray(self.rng.uniform(self.lim[0], self.lim[1], shape), np.float32)
+        return np.asarray(self.rng.uniform(self.lim[0], self.lim[1], _sizes(shape)), np.float32)
 
 
 class UniformIntInitializer(BaseInitializer):
     """Uniform integers from ``lim[0]`` up to, but not including, ``lim[1]``."""
 
     def __init__(self, lim: Sequence[int] = (0, 10), rng: np.random.RandomState | None = None) -> None:
-        self.lim = lim
+        self.lim = rereadable(lim)
         self.rng = _generator(rng)
 
     def __call__(self, shape: Sequence[int]) -> NDArray[Any]:
-        return np.asarray(self.rng.randint(self.lim[0], self.lim[1], shape))
+        return np.asarray(self.rng.randint(self.lim[0], self.lim[1], _sizes(shape)))
 
 
 class OrthogonalInitializer(BaseInitializer):
@@ -118,6 +124,7 @@ class OrthogonalInitializer(BaseInitializer):
         self.rng = _generator(rng)
 
     def __call__(self, shape: Sequence[int]) -> NDArray[np.float32]:
+        shape = _sizes(shape)
         noise = self.rng.standard_normal((shape[0], math.prod(shape[1:])))
         left, _, right = np.linalg.svd(noise, full_matrices=False)
         basis = left if left.shape == noise.shape else right
@@ -129,17 +136,17 @@ class WeightNormalizationScaleInitializer(BaseInitializer):
 
     def __init__(self, w: Variable, dim: int = 0, eps: float = 1e-12) -> None:
         self.w = w
-        self.dim = dim
+        self.dim = as_integer(dim, "dim")
         self.eps = eps
 
     def __call__(self, shape: Sequence[int]) -> NDArray[np.float32]:
         slices = np.moveaxis(np.asarray(self.w.d, np.float64), self.dim, 0)
         squares = np.square(slices).reshape(len(slices), -1).sum(axis=1)
-        return np.asarray(np.sqrt(squares + self.eps).reshape(shape), np.float32)
+        return np.asarray(np.sqrt(squares + self.eps).reshape(_sizes(shape)), np.float32)
 
 
 def _taps(kernel: Sequence[int]) -> float:
-    return float(np.prod(kernel))  # Also takes a bare number.
+    return float(np.prod(rereadable(kernel)))  # Also takes a bare number.
 
 
 def calc_normal_std_he_forward(inmaps: int, outmaps: int, kernel: Sequence[int] = (1, 1)) -> float:

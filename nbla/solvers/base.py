@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from nbla._core import Context, SolverCore, Variable
+from nbla.base.subclassing import TakesArgumentsInNew
 from nbla.formats import Message, Target, atomic_write, choose_suffix, describe, reading
 from nbla.formats import states as state_files
 from nbla.formats.states import StoredState, StoredStates
@@ -41,7 +42,7 @@ class SolverState:
     t: int = 0
 
 
-class Solver:
+class Solver(TakesArgumentsInNew):
     """Updates named parameters from their gradients. The functions of `nbla.solvers` make one.
 
     A parameter whose gradient was zeroed and has not been touched since is skipped by every method.
@@ -51,10 +52,13 @@ class Solver:
     """The arguments that it was made with, by name."""
     _rule: SolverCore | None = None
 
-    def __init__(self, name: str | None = None, arguments: tuple[Any, ...] = ()) -> None:
-        if name is not None:  # A subclass that wraps another solver has no rule.
-            self._rule = SolverCore(name, arguments)
-            self.info = self._rule.arguments
+    @staticmethod
+    def _with_rule(name: str, arguments: tuple[Any, ...]) -> "Solver":
+        """Not a constructor, because a subclass that wraps another solver has arguments of its own."""
+        solver = Solver()
+        solver._rule = SolverCore(name, arguments)
+        solver.info = solver._rule.arguments
+        return solver
 
     @property
     def _core(self) -> SolverCore:

@@ -1,7 +1,9 @@
 """Learning rates as functions of the step: ``solver.set_learning_rate(scheduler.get_learning_rate(i))``."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+
+from nbla.base.iterables import rereadable
 
 
 def _positive(scheduler: object, argument: str, value: int) -> int:
@@ -63,7 +65,7 @@ class StepScheduler(BaseLearningRateScheduler):
     def __init__(self, init_lr: float, gamma: float, iter_steps: Iterable[int]) -> None:
         self.init_lr = init_lr
         self.gamma = gamma
-        self.iter_steps = list(iter_steps) if isinstance(iter_steps, Iterator) else iter_steps
+        self.iter_steps = rereadable(iter_steps)
 
     def get_learning_rate(self, iter: int) -> float:
         return self.init_lr * self.gamma ** sum(iter >= step for step in self.iter_steps)

@@ -53,11 +53,15 @@ cdef list to_list(items, str name):
     return list(items)
 
 
+cpdef bint is_number(value) except -1:
+    """Python's and NumPy's real numbers, and arrays without axes."""
+    return isinstance(value, REALS) or (isinstance(value, np.ndarray) and value.ndim == 0)
+
+
 cdef object one_or_many(values):
     if type(values) is tuple or type(values) is list:
         return values
-    is_number = isinstance(values, REALS) or (isinstance(values, np.ndarray) and values.ndim == 0)
-    return (values,) if is_number else values
+    return (values,) if is_number(values) else values
 
 
 cdef cpp.IntList to_integers(values) except *:

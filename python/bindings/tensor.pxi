@@ -55,7 +55,7 @@ cdef class Tensor:
     def size_from_axis(self, axis=-1):
         """The number of elements from ``axis`` on. A negative axis stands for all of them."""
         size = 1
-        for length in self.shape[max(axis, 0):]:
+        for length in self.shape[max(as_integer(axis, "axis"), 0):]:
             size *= length
         return size
 

@@ -73,7 +73,6 @@ cdef class Variable(Tensor):
 
     cdef shared_ptr[cpp.CgVariable] variable
     cdef bint auto_forwarded
-    cdef bint is_built  # by __new__
     cdef object __weakref__
 
     def __cinit__(self, *arguments, **keywords):
@@ -82,7 +81,6 @@ cdef class Variable(Tensor):
         # A subclass gives the shape to __new__ or to __init__. No instance is ever without a variable.
         if overrides(type(self), Variable, "__new__") or not overrides(type(self), Variable, "__init__"):
             Variable._build(self, *arguments, **keywords)
-            self.is_built = bool(arguments or keywords)
         else:
             self.build_if_shape(dict(zip(("shape", "need_grad", "info"), arguments), **keywords))
 
@@ -91,7 +89,7 @@ cdef class Variable(Tensor):
             cpp.let_go(self.variable)
 
     def __init__(self, *arguments, **keywords):
-        if not self.is_built or overrides(type(self), Variable, "__init__"):
+        if overrides(type(self), Variable, "__init__"):
             Variable._build(self, *arguments, **keywords)
 
     def _build(self, shape=NO_SHAPE, need_grad=None, info=None):
@@ -336,7 +334,7 @@ cdef class Variable(Tensor):
         cdef vector[shared_ptr[cpp.NdArray]] watched
         if isinstance(grad, NdArray):
             seed = (<NdArray>grad).array
-        elif isinstance(grad, REALS):
+        elif is_number(grad):
             seed = cpp.new_array(self.sizes()[0])
             deref(seed).fill(grad)
         elif grad is not None:

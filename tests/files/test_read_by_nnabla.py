@@ -1,58 +1,15 @@
-"""nnabla 1.39 itself loads each kind of file that nbla writes, and gets the same numbers.
-
-NBLA_REFERENCE_PYTHON names an interpreter that has it. Without that, the wheel is installed for Python 3.10.
-"""
+"""nnabla 1.39 itself loads each kind of file that nbla writes, and gets the same numbers."""
 
 import json
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import nbla as nn
 from model_files import GRAPHS, classifier, contents, input_gradient, parameter_values, training_contents
 from nbla.utils.save import save
+from reference import find_reference_python, run
 from shortcuts import noise, value, var
-
-REQUIREMENTS = ["nnabla==1.39.0", "numpy<2", "setuptools<81"]
-
-
-def run(*command, timeout=600):
-    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, stdin=subprocess.DEVNULL)
-
-
-def find_python_3_10():
-    # pyenv puts a python3.10 on PATH that refuses to run unless that version is selected.
-    if shutil.which("pyenv") and (found := run("pyenv", "whence", "--path", "python3.10").stdout):
-        return found.splitlines()[0]
-    return shutil.which("python3.10")
-
-
-@pytest.fixture(scope="module")
-def reference_python(pytestconfig):
-    if given := os.environ.get("NBLA_REFERENCE_PYTHON"):
-        return given
-    folder = pytestconfig.rootpath / "build" / "nnabla-1.39"
-    python, ready = folder / "bin" / "python", folder / "installed"
-    if not ready.exists():
-        base = find_python_3_10()
-        if base is None:
-            pytest.skip("nnabla 1.39 needs Python 3.10: put python3.10 on PATH, or set NBLA_REFERENCE_PYTHON")
-        install = ["-I", "-m", "pip", "install", "--retries=1", *REQUIREMENTS]
-        for command in ([base, "-I", "-m", "venv", "--clear", folder], [python, *install]):
-            try:
-                result = run(*command)
-            except subprocess.TimeoutExpired:
-                pytest.skip("installing nnabla 1.39 took too long; set NBLA_REFERENCE_PYTHON")
-            if result.returncode != 0:
-                pytest.skip(
-                    f"nnabla 1.39 cannot be installed here: {(result.stderr or result.stdout)[-300:]}"
-                )
-        ready.touch()
-    return python
 
 
 def parameter_jobs():
@@ -97,7 +54,8 @@ def network_jobs():
         yield network_job("network", f"{name}.nnp", graph, noise(size, *x.shape[1:]))
 
 
-def test_nnabla_reads_what_nbla_writes(reference_python):
+def test_nnabla_reads_what_nbla_writes(pytestconfig):
+    reference_python = find_reference_python(pytestconfig)
     cases = {"-".join(job[:2]): (job, want) for job, want in [*parameter_jobs(), *network_jobs()]}
     Path("jobs.json").write_text(json.dumps({name: job for name, (job, _) in cases.items()}))
     result = run(reference_python, "-I", Path(__file__).with_name("read_with_nnabla.py"), "jobs.json")

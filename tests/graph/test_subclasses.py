@@ -1,12 +1,38 @@
 """Programs subclass the public classes, and build in __new__ or in __init__."""
 
+import json
+
 import numpy as np
 import pytest
 
 import nbla as nn
 import nbla.functions as F
 import nbla.solvers as S
+import subclass_forms
+from reference import find_reference_python, run
 from shortcuts import leaf, same, value
+
+
+def test_every_class_can_be_built_in_init():
+    for name, found in subclass_forms.outcomes().items():
+        assert isinstance(found["plain"], list), found["plain"]
+        for form in ("empty", "in_init", "same_arguments_in_init", "with_mixin"):
+            assert found[form] == found["plain"], (name, form)
+
+
+def test_nnabla_gives_the_same_for_each_subclass_that_it_takes(tmp_path, pytestconfig):
+    results = tmp_path / "outcomes.json"
+    process = run(find_reference_python(pytestconfig), "-Es", subclass_forms.__file__, results)
+    assert process.returncode == 0, process.stderr[-3000:]
+    ours = subclass_forms.outcomes()
+    taken = {
+        (name, form): answer
+        for name, found in json.loads(results.read_text()).items()
+        for form, answer in found.items()
+        if isinstance(answer, list)
+    }
+    assert {(name, form): ours[name][form] for name, form in taken} == taken
+    assert len(taken) > 5 * len(ours)
 
 
 class BuiltInNew(nn.Variable):
@@ -51,6 +77,15 @@ def test_variable(make):
 @pytest.mark.parametrize("values", [[-1, 2], [7, 8]])
 def test_values_are_not_taken_for_a_shape(values):
     same(BuiltInInit(values).d, values)
+
+
+def test_a_scalar_built_in_new_keeps_its_shape():
+    class Total(nn.Variable):
+        def __new__(cls, terms):
+            return super().__new__(cls).apply(d=sum(terms))
+
+    assert Total([2, 3]).shape == ()
+    same(Total([2, 3]).d, 5)
 
 
 def test_an_iterator_that_is_no_shape_is_left_unread():
@@ -100,6 +135,16 @@ def test_solver_that_hands_its_work_on():
     same(x.d, [0.5])
     with pytest.raises(NotImplementedError, match="Twice has no update rule"):
         Twice(inner).zero_grad()
+
+
+def test_solver_built_in_new():
+    class Labelled(S.Solver):
+        def __new__(cls, label, *, rank):
+            solver = super().__new__(cls, label)
+            solver.label = label, rank
+            return solver
+
+    assert Labelled("first", rank=2).label == ("first", 2)
 
 
 @pytest.mark.parametrize("attribute", ["name", "arguments", "info", "context", "inputs"])

@@ -144,6 +144,21 @@ def test_the_graph_profiler_reports_each_function_and_changes_no_weight():
     assert rows[-1] == ["training_n_run", "3"]
 
 
+def test_a_subclass_of_the_graph_profiler_measures_in_its_own_way():
+    class Once(GraphProfiler):
+        def _measure_execution_time(self, execution):
+            execution()
+            self.ext_module.synchronize(device_id=self.device_id)
+            return "7", 1
+
+    profiler = Once(network(), 0, "cpu", n_run=1)
+    profiler.time_profiling_forward()
+    assert list(profiler.result) == ["forward"]
+    assert list(profiler.name2val.values()) == ["layer/affine/W", "layer/affine/b"]
+    profiler.run()
+    assert (profiler.result["forward_all"], profiler.result["n_run_forward_all"]) == ("7", 1)
+
+
 def test_the_time_profiler_keeps_scopes_and_functions_apart(tmp_path):
     y, profiler = network(), TimeProfiler("cpu", 0)
     hooks = {"function_pre_hook": profiler.pre_hook, "function_post_hook": profiler.post_hook}

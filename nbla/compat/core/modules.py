@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from nbla import functions as F
 from nbla import layers as PF
-from nbla._core import Variable
+from nbla._core import Variable, as_integers
 from nbla.modules.module import Module
 
 
 def complete_dims(s: int | Sequence[int], dims: int) -> tuple[int, ...]:
     """One size for each of ``dims`` axes."""
-    return tuple(s) if isinstance(s, Sequence) else (s,) * dims
+    return as_integers(s, "a size") * (1 if np.iterable(s) else dims)
 
 
 def get_conv_same_pad(k: Sequence[int]) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from nbla.base.iterables import rereadable
 from nbla.data.images.backend_manager import get_available_backends, get_backend, set_backend
 from nbla.data.intensity import rescale, stretch
 from nbla.formats import FormatError, Target, atomic_write, describe, reading
@@ -187,6 +188,7 @@ def imresize(
     """
     if interpolate not in _FILTERS:
         raise ValueError(f"imresize: interpolate must be one of {', '.join(_FILTERS)}, got {interpolate!r}")
+    size = rereadable(size)
     if np.shape(size) != (2,) or min(size) < 1:
         raise ValueError(f"imresize: size must be (width, height), both at least 1, got {size}")
     pixels = _channels_last("imresize", img, channel_first)

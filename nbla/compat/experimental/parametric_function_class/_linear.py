@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nbla.base.iterables import rereadable
 from nbla.compat.experimental.parametric_function_class.module import Module, new_parameter
 from nbla.layers._layer import Ints, Rng, Weights, or_default, positive_size, positive_sizes, split_channels
 from nbla.parameters.initializers import Initializer
@@ -53,7 +54,7 @@ class WindowedLayer(LinearLayer):
             Weights(shape, (outmaps,), inmaps, window), w_init, b_init, fix_parameters, rng, with_bias
         )
         self.base_axis = base_axis
-        self.pad = pad
-        self.stride = stride
-        self.dilation = dilation
+        self.pad = rereadable(pad)
+        self.stride = rereadable(stride)
+        self.dilation = rereadable(dilation)
         self.group = group

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nbla import functions as F
-from nbla._core import Variable
+from nbla._core import Variable, as_integer, as_integers
 from nbla.compat.experimental.parametric_function_class.module import Module, new_parameter
 from nbla.layers._layer import check_param_init
 from nbla.parameters.initializers import ConstantInitializer, Initializer
@@ -32,6 +32,8 @@ class BatchNormalization(Module):
         fix_parameters: bool = False,
         param_init: Mapping[str, Initializer] | None = None,
     ) -> None:
+        n_dims = as_integer(n_dims, f"{type(self).__name__}: n_dims")
+        axes = as_integers(axes, f"{type(self).__name__}: axes")
         if len(axes) != 1 or not -n_dims <= axes[0] < n_dims:
             raise ValueError(f"{type(self).__name__}: axes must name one of {n_dims} axes, got {axes}")
         check_param_init(param_init, ("beta", "gamma", "mean", "var"))
