@@ -44,7 +44,7 @@ def _descend(scope: Scope, path: Sequence[str], create: bool) -> Scope:
         if inner is None:
             # Another thread may be making the same scope.
             inner = scope.setdefault(part, OrderedDict()) if create else OrderedDict()
-        elif not isinstance(inner, MutableMapping):
+        elif not isinstance(inner, (dict, MutableMapping)):  # The first is the quick test.
             raise ValueError(f"{'/'.join(path)!r} cannot be a scope, because {part!r} is a parameter")
         scope = inner
     return scope
@@ -54,7 +54,8 @@ def _locate(key: str, create: bool = False) -> tuple[Scope, str]:
     """The scope that holds the parameter ``key``, and the parameter's name there."""
     *path, leaf = _split(key)
     scope = _descend(_scope.get(), path, create)
-    if isinstance(scope.get(leaf), Mapping):
+    entry = scope.get(leaf)
+    if not isinstance(entry, Variable) and isinstance(entry, Mapping):
         raise ValueError(f"{key!r} is a scope, not a parameter")
     return scope, leaf
 
@@ -146,7 +147,7 @@ def get_parameter_or_create(
     Returns:
         A new variable that shares the parameter's data and gradient.
     """
-    sizes = None if shape is None else tuple(int(size) for size in shape)
+    sizes = None if shape is None else tuple(map(int, shape))
     parameter = get_parameter(name)
     if parameter is None:
         created = _create(name, sizes, initializer)
