@@ -105,6 +105,17 @@ def test_an_outlier_that_meets_zeros_leaves_the_weight_gradient_alone(name, outl
     assert_as_its_terms_allow(WINOGRAD[name], *arrays, results=[2])
 
 
+@pytest.mark.parametrize("name", ["3x3", "5x6", "1d"])
+@pytest.mark.parametrize("outliers", [(1e20, 1e10), (1e12, 1e9)])
+@pytest.mark.parametrize("operand", [0, 2])
+def test_one_outlier_hides_no_other_from_the_weight_gradient(name, outliers, operand, backend):
+    """The larger one reaches every tap of its channel. The one in the corner does not."""
+    arrays = WINOGRAD[name].arrays()
+    image = arrays[operand]
+    image[(0, 0, *(size // 2 for size in image.shape[2:]))], image[0, 1].flat[0] = outliers
+    assert_as_its_terms_allow(WINOGRAD[name], *arrays, results=[2])
+
+
 @pytest.mark.parametrize("padding", [1e30, -1e9, 1e4])
 def test_padding_that_the_loss_masks_out(padding, backend):
     layer = WINOGRAD["1d"]

@@ -25,12 +25,11 @@ float peak_of(const float* values, int64_t count) {
   return peaks[0].value();
 }
 
-// Whether the largest value dwarfs nearly all that are not zero. Trained weights have long tails, and many of
-// them may be dead, so both margins are wide.
-bool has_outlier(const float* values, int64_t count) {
+// Whether `peak` dwarfs nearly all the values that are not zero. Trained weights and their gradients have
+// long tails, and many of them may be dead, so both margins are wide.
+bool is_outlier(float peak, const float* values, int64_t count) {
   constexpr float dwarfed = 1.0f / 2048;
   constexpr int64_t rarity = 8;  // at most one value in so many is an outlier
-  const float peak = peak_of(values, count);
   if (!(peak < largest_transformed)) return true;
   int64_t large = 0, nonzero = 0;
   for (int64_t first = 0; first < count && large * rarity < count; first += stretch) {
@@ -63,17 +62,18 @@ void Cancellation::add_atomically(const Cancellation& other) {
   while (__atomic_test_and_set(&locked_, __ATOMIC_ACQUIRE)) continue;
   small_ += other.small_;
   all_ += other.all_;
+  largest_terms_.add(other.largest_terms_);
   __atomic_clear(&locked_, __ATOMIC_RELEASE);
 }
 
-bool Cancellation::is_severe() const {
+bool Cancellation::is_severe(const float* gradient, int64_t count) const {
   constexpr double severe_share = 1.0 / 32;
   double small = 0, all = 0;
   for (int lane = 0; lane < lanes; ++lane) {
     small += small_[lane];
     all += all_[lane];
   }
-  return !__builtin_isfinite(all) || small > severe_share * all;
+  return small > severe_share * all || is_outlier(largest_terms_.value(), gradient, count);
 }
 
 bool are_whole_numbers(const float* values, int64_t count) {
@@ -85,7 +85,7 @@ bool are_whole_numbers(const float* values, int64_t count) {
 }
 
 bool weights_suit_winograd(const Mapping& m, const float* weights) {
-  if (has_outlier(weights, m.weight_floats())) return false;
+  if (is_outlier(peak_of(weights, m.weight_floats()), weights, m.weight_floats())) return false;
   for (int64_t group = 0; group < m.conv.groups; ++group, weights += m.inputs * m.outputs * m.taps) {
     for (int64_t output = 0; output < m.outputs; ++output) {
       if (is_whole_filter(m, weights + output * m.output_stride)) return false;

@@ -29,7 +29,8 @@ class Peak {
 // Whether the terms of a weight gradient cancelled so far that rounding errors stand out.
 //
 // Any one element may be small by chance. So this takes the share of such elements, each weighted by the
-// square of its terms, which leaves the verdict to those that an outlier has reached.
+// square of its terms, which leaves the verdict to those that an outlier has reached. One outlier can
+// hide another in that share, so terms that dwarf most of the gradient count as severe too.
 class Cancellation {
  public:
   static constexpr float small_result = 1.0f / 256;  // of its terms; one element in 300 is, by chance
@@ -39,16 +40,18 @@ class Cancellation {
     const Doubles size = __builtin_convertvector(terms.raw, Doubles), weight = size * size;
     small_ += weight * __builtin_convertvector(small.raw, Doubles);
     all_ += weight * __builtin_convertvector(count.raw, Doubles);
+    largest_terms_.add(terms);
   }
 
   // Tasks end in any order. In double precision that is too little to sway the verdict.
   void add_atomically(const Cancellation& other);
 
-  bool is_severe() const;
+  bool is_severe(const float* gradient, int64_t count) const;
 
  private:
   typedef double Doubles __attribute__((vector_size(8 * lanes), aligned(8)));
   Doubles small_ = {}, all_ = {};
+  Peak largest_terms_;
   bool locked_ = false;
 };
 

@@ -41,7 +41,7 @@ class WinogradGradient {
     const int64_t batch = m_.conv.batch;
     const bool counts = are_whole_numbers(x, batch * m_.source_pixels * m_.source_channels) &&
                         are_whole_numbers(dy, batch * m_.target_pixels * m_.target_channels);
-    if (!counts && !sum_tiles(x, dy, dw, workspace).is_severe()) return;
+    if (!counts && !sum_tiles(x, dy, dw, workspace).is_severe(dw, m_.weight_floats())) return;
     note_algorithm(direct_gradient.name);
     sum_weight_gradient_directly(m_, parts(), x, dy, dw, workspace);
   }
