@@ -39,6 +39,21 @@ def test_the_mean_of_a_constant_is_that_constant(name, mode, backend):
             assert (value(MEANS[name](var(np.full((1, 3, height, width), constant)))) == constant).all()
 
 
+def test_a_large_window_loses_no_digits():
+    white = var(np.full((1, 1, 700, 700), 255))
+    assert value(F.average_pooling(white, (700, 700))).item() == 255
+    np.testing.assert_allclose(value(F.sum_pooling(white, (700, 700))), 255 * 700**2, rtol=2e-5)
+
+
+@pytest.mark.parametrize("including_pad", [False, True])
+def test_large_windows_with_padding_and_strides(including_pad):
+    x = np.random.default_rng(0).random((1, 90, 100, 2))
+    padded = np.pad(x, [(0, 0), (3, 3), (5, 5), (0, 0)], constant_values=0 if including_pad else np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (70, 80), (1, 2))[:, ::13, ::15]
+    y = F.average_pooling(var(x), (70, 80), (13, 15), True, (3, 5), True, including_pad)
+    np.testing.assert_allclose(value(y), np.nanmean(windows, (4, 5)), rtol=1e-5)
+
+
 @pytest.mark.parametrize("mode", ["off", "always"])
 def test_whole_quotients_are_exact(mode, backend):
     nn.set_plan_mode(mode)

@@ -45,6 +45,26 @@ schema::LinearPooling linear(const Args& args, PoolWeights weights, bool transpo
           transposed,  shape};
 }
 
+// A window is added up element by element in float32, which loses digits as the sum grows. So a large one is
+// pooled along one axis after the other.
+template <class Args>
+Value sum_windows(const Args& args, PoolWeights weights, Value x) {
+  constexpr int64_t most_at_once = 64 * 64;
+  const Shape y = pooled_shape(args, x.shape());
+  const int rank = args.kernel.size(), first = first_pooled_axis(args, x.ndim());
+  int64_t elements = 1;
+  for (int i = 0; i < rank; ++i) elements *= std::min(args.kernel[i], x.dim(first + i));
+  if (elements <= most_at_once) return emit(linear(args, weights, false, y), x);
+  for (int i = 0; i < rank; ++i) {
+    schema::SumPooling line{IntList(rank, 1), IntList(rank, 1), true, IntList(rank, 0), args.channel_last};
+    line.kernel[i] = args.kernel[i];
+    line.stride[i] = args.stride[i];
+    line.pad[i] = args.pad[i];
+    x = emit(linear(line, weights, false, x.shape().with_dim(first + i, y[first + i])), x);
+  }
+  return x;
+}
+
 }  // namespace
 
 struct MaxPooling : Kernel<schema::MaxPooling> {
@@ -136,15 +156,13 @@ NBLA_DEFINE_OP(MaxPoolingBackward)
 struct AveragePooling : Composite<schema::AveragePooling> {
   Values expand(const Values& in) const override {
     const PoolWeights weights = including_pad ? PoolWeights::mean_with_padding : PoolWeights::mean;
-    return {emit(linear(*this, weights, false, pooled_shape(*this, in[0].shape())), in[0])};
+    return {sum_windows(*this, weights, in[0])};
   }
 };
 NBLA_DEFINE_OP(AveragePooling)
 
 struct SumPooling : Composite<schema::SumPooling> {
-  Values expand(const Values& in) const override {
-    return {emit(linear(*this, PoolWeights::sum, false, pooled_shape(*this, in[0].shape())), in[0])};
-  }
+  Values expand(const Values& in) const override { return {sum_windows(*this, PoolWeights::sum, in[0])}; }
 };
 NBLA_DEFINE_OP(SumPooling)
 
