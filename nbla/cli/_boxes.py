@@ -15,6 +15,8 @@ from nbla.formats import FormatError, reading
 from nbla.formats.table import decode_table
 
 Boxes = NDArray[np.float64]
+Frame = tuple[float, float, float, float]
+"""Left, top, right and bottom, as fractions of the image."""
 
 
 def read_boxes(path: Path, classes: int) -> Boxes:
@@ -40,9 +42,10 @@ def read_boxes(path: Path, classes: int) -> Boxes:
     return np.array(boxes).reshape(-1, 5)
 
 
-def reframe(boxes: Boxes, zoom: tuple[float, float]) -> Boxes:
-    """The parts of the boxes that stay in the picture when it is magnified about its centre."""
-    centres, sizes = (boxes[:, 1:3] - 0.5) * zoom + 0.5, boxes[:, 3:] * zoom
+def reframe(boxes: Boxes, frame: Frame) -> Boxes:
+    """The parts of the boxes that lie within ``frame``, as fractions of it."""
+    corner, extent = frame[:2], np.subtract(frame[2:], frame[:2])
+    centres, sizes = (boxes[:, 1:3] - corner) / extent, boxes[:, 3:] / extent
     low, high = np.clip(centres - sizes / 2, 0, 1), np.clip(centres + sizes / 2, 0, 1)
     visible: Boxes = np.hstack([boxes[:, :1], (low + high) / 2, high - low])[(high > low).all(axis=1)]
     return visible

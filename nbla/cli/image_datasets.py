@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from nbla.cli import _boxes, _options
 from nbla.cli._output import made_folder, progress, write_csv
@@ -18,6 +19,7 @@ from nbla.data.images import imread
 
 _SHUFFLE_SEED = 313
 _MAX_PIXELS = 2**26
+_LUMA_PER_MILLE = np.array([299, 587, 114], np.int32)  # ITU-R BT.601
 
 
 def _percentage(text: str) -> int:
@@ -96,44 +98,55 @@ def _stems(args: argparse.Namespace, images: Sequence[Path], prefix: str) -> lis
     return stems
 
 
-def _convert(args: argparse.Namespace, source: Path, stem: str) -> tuple[float, float]:
-    """Write an image in the size asked for, and return how much its content grew within the frame."""
-    grey, size = args.channel == 1, (args.width, args.height)
-    pixels = imread(source, grayscale=grey, num_channels=0 if grey else 3)
+def _frame(args: argparse.Namespace, width: int, height: int) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of what is shown of an image, in its own pixels. Beyond it is black.
+
+    The rounding is nnabla's, so that both write the same pixels.
+    """
+    fitting = max(1, height * args.width // args.height), max(1, width * args.height // args.width)
+    if args.mode == "trimming":
+        left, top = max(0, width - fitting[0]) // 2, max(0, height - fitting[1]) // 2
+        return left, top, width - left, height - top
+    if args.mode == "padding":
+        across, down = max(width, fitting[0]), max(height, fitting[1])
+        left, top = -((across - width) // 2), -((down - height) // 2)
+        return left, top, left + across, top + down
+    return 0, 0, width, height
+
+
+def _convert(args: argparse.Namespace, source: Path, stem: str) -> _boxes.Frame:
+    """Write an image in the size asked for, and return its frame in fractions of the source."""
+    pixels = imread(source, num_channels=3)
     if pixels.dtype != np.uint8:
         raise ValueError(
             f"'{source}' has {pixels.dtype} pixels, which 8 bits cannot hold; name it in a CSV file as it is"
         )
     image = Image.fromarray(pixels)
-    across, down = args.width / image.width, args.height / image.height
-    if args.mode == "resize":
-        result, zoom = image.resize(size, Image.Resampling.BILINEAR), (1.0, 1.0)
-    elif args.mode == "trimming":
-        result = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
-        zoom = max(across, down) / across, max(across, down) / down
-    else:
-        width, height = (max(1, round(side * min(across, down))) for side in image.size)
-        result, zoom = Image.new(image.mode, size), (width / args.width, height / args.height)
-        corner = (args.width - width) // 2, (args.height - height) // 2
-        result.paste(image.resize((width, height), Image.Resampling.BILINEAR), corner)
+    left, top, right, bottom = _frame(args, *image.size)
+    excess = (right - left) * (bottom - top) / _MAX_PIXELS
+    if excess > 1:  # The borders of a thin image would fill the memory.
+        image = image.reduce(math.ceil(math.sqrt(excess)))
+        left, top, right, bottom = _frame(args, *image.size)
+    framed = image.crop((left, top, right, bottom))
+    pixels = np.asarray(framed.resize((args.width, args.height), Image.Resampling.BILINEAR))
+    if args.channel == 1:
+        pixels = (pixels @ _LUMA_PER_MILLE // 1000).astype(np.uint8)
     path = Path(args.outdir, f"{stem}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
-    result.save(path)
-    return zoom
+    Image.fromarray(pixels).save(path)
+    return left / image.width, top / image.height, right / image.width, bottom / image.height
 
 
-def _convert_all(
-    args: argparse.Namespace, images: Sequence[Path], stems: Sequence[str]
-) -> list[tuple[float, float]]:
+def _convert_all(args: argparse.Namespace, images: Sequence[Path], stems: Sequence[str]) -> list[_boxes.Frame]:
     if args.width * args.height > _MAX_PIXELS:
         raise ValueError(f"{args.width} by {args.height} is more than the limit of {_MAX_PIXELS} pixels")
     made_folder(args.outdir)
-    zooms = []
+    frames = []
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress("Converting", len(images)) as advance:
-        for zoom in pool.map(lambda image, stem: _convert(args, image, stem), images, stems):
-            zooms.append(zoom)
+        for frame in pool.map(lambda image, stem: _convert(args, image, stem), images, stems):
+            frames.append(frame)
             advance(1)
-    return zooms
+    return frames
 
 
 def _write_parts(outdir: str, parts: dict[str, list[int]], header: list[str], rows: list[list[str]]) -> None:

@@ -42,12 +42,38 @@ def test_each_image_lands_in_one_file_with_its_class(cli, photos):
     assert Path("out/classes.csv").read_text() == "label,class\n0,ant\n1,bee\n"
 
 
-@pytest.mark.parametrize(("mode", "column"), [("padding", [0, 50, 50, 0]), ("trimming", [50] * 4)])
+@pytest.mark.parametrize(("mode", "column"), [("padding", [7, 44, 44, 7]), ("trimming", [50] * 4)])
 def test_modes(cli, photos, mode, column):
     for _ in range(2):  # The second run must not take the first one's results for a class.
         cli(f"{CLASSIFY} -o photos/out -m {mode} -s false -f1 a.csv")
     assert np.array(Image.open("photos/out/bee/c.png"))[:, 0].tolist() == column
     assert Path("photos/out/a.csv").read_text().splitlines()[-2:] == ['"./bee/a, b.png",1', "./bee/c.png,1"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "frame"),
+    [
+        ("trimming", (32, 15), (5, 0, 27, 15)),
+        ("trimming", (30, 45), (0, 12, 30, 33)),
+        ("padding", (32, 15), (0, -3, 32, 18)),
+        ("padding", (30, 45), (-18, 0, 49, 45)),
+    ],
+)
+def test_an_image_is_framed_in_whole_pixels_then_resized_then_made_grey(cli, mode, size, frame):
+    Path("photos/ant").mkdir(parents=True)
+    image = Image.fromarray(np.random.RandomState(0).randint(0, 256, (size[1], size[0], 3), np.uint8))
+    image.save("photos/ant/a.png")
+    colour = np.array(image.crop(frame).resize((24, 16), Image.Resampling.BILINEAR))
+    for channels, expected in ((3, colour), (1, colour @ [299, 587, 114] // 1000)):
+        cli(f"{CLASSIFY} -c {channels} -w 24 -g 16 -m {mode} -o out -f1 a.csv")
+        np.testing.assert_array_equal(Image.open("out/ant/a.png"), expected)
+
+
+def test_a_thin_image_is_padded_within_the_limit_on_pixels(cli, monkeypatch):
+    monkeypatch.setattr("nbla.cli.image_datasets._MAX_PIXELS", 2**12)
+    picture("photos/ant/a.png", 255, size=(100_000, 1))
+    cli(f"{CLASSIFY} -m padding -o out -f1 a.csv")
+    assert np.array(Image.open("out/ant/a.png")).any(axis=1).tolist() == [False, True, True, False]
 
 
 def test_mistakes_with_images(cli, photos):
