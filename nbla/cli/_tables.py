@@ -19,12 +19,5 @@ def clean_rows(table: Table, rename: Callable[[str], str]) -> list[list[str]]:
         elif is_loadable(cells[0]):
             columns.append([inert_path(rename(cell)) for cell in cells])
         else:
-            columns.append(list(map(_with_decimal_point, cells, table.numbers(index).tolist())))
+            columns.append(table.plain_numbers(index))
     return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _with_decimal_point(cell: str, value: float) -> str:
-    try:
-        return cell if float(cell) == value else repr(value)
-    except ValueError:
-        return repr(value)

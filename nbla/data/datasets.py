@@ -7,6 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import accumulate, product
 from typing import IO, Any
 
@@ -123,15 +124,16 @@ class CsvDataSource(_Reshuffled):
         normalize: bool = False,
     ) -> None:
         super().__init__(shuffle, rng)
+        self._filename = filename
         self._filereader = FileReader(filename)
         self._normalize = normalize
         with self._filereader.open() as file, reading(file) as stream:
             text, self._encoding = decode_table(stream.read())
             self.table = read_table(text, is_loadable)
             """The header and the rows as text, in the order of the file."""
-            self._columns = _group_columns(self.table)
-            self._numbers = [self._parse(columns) for columns in self._columns.values()]
-        self._variables = tuple(self._columns)
+            self._groups = _group_columns(self.table)
+            self._numbers = [self._parse(columns) for columns in self._groups.values()]
+        self._variables = tuple(self._groups)
         self._size = len(self.table.rows)
         self._loads_in_parallel = any(numbers is None for numbers in self._numbers)
         self._wide_variables = {
@@ -172,7 +174,7 @@ class CsvDataSource(_Reshuffled):
 
     def check_files(self) -> None:
         """Raise unless every file that the table names can be opened."""
-        for columns, numbers in zip(self._columns.values(), self._numbers, strict=True):
+        for columns, numbers in zip(self._groups.values(), self._numbers, strict=True):
             if numbers is None:
                 for row, column in product(range(self._size), columns):
                     with self._open(row, column):
@@ -198,8 +200,10 @@ class CsvDataSource(_Reshuffled):
 
     def _get_data(self, position: int) -> Sample:
         row = self._order[position]
+        if "_rows" in vars(self) and (row >= len(self.table.rows) or self._rows[row] != self._unedited[row]):
+            return self._edited_sample(self._rows[row])
         sample: list[Any] = []
-        for columns, numbers in zip(self._columns.values(), self._numbers, strict=True):
+        for columns, numbers in zip(self._groups.values(), self._numbers, strict=True):
             if numbers is not None:
                 sample.append(numbers[row].tolist())
             elif _split_name(self.table.header[columns[0]])[1] is None:
@@ -207,6 +211,68 @@ class CsvDataSource(_Reshuffled):
             else:
                 sample.append([self._load(row, column) for column in columns])
         return sample
+
+    # nnabla's own attributes for the table. Programs read them, and subclasses add columns through them.
+
+    @cached_property
+    def _data_columns(self) -> list[int]:
+        return sorted(column for columns in self._groups.values() for column in columns)
+
+    @cached_property
+    def _columns(self) -> list[tuple[str, str | None, str | None]]:
+        """The variable, the index and the label of each cell of `_rows`."""
+        columns = []
+        for heading in (self.table.header[column] for column in self._data_columns):
+            name, index = _split_name(heading)
+            columns.append((name, None if index is None else str(index), heading.partition(":")[2] or None))
+        return columns
+
+    @cached_property
+    def _variables_dict(self) -> dict[str, Any]:
+        """The label of each variable, or a list of them for a vector."""
+        variables: dict[str, Any] = {}
+        for name, index, label in self._columns:
+            if index is None:
+                variables[name] = {"label": label, "value": None}
+            else:
+                variables.setdefault(name, []).append({"label": label, "value": None})
+        return variables
+
+    @cached_property
+    def _unedited(self) -> list[list[str]]:
+        rows = self.table.rows
+        columns = (
+            [row[column] for row in rows]
+            if is_loadable(rows[0][column])
+            else self.table.plain_numbers(column)
+            for column in self._data_columns
+        )
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    @cached_property
+    def _rows(self) -> list[list[str]]:
+        """The cells without the comments. Changes to them reach the samples."""
+        return [list(row) for row in self._unedited]
+
+    def _edited_sample(self, cells: list[str]) -> Sample:
+        if len(cells) != len(self._columns):
+            raise ValueError(f"a row of _rows has {len(cells)} cells, but _columns has {len(self._columns)}")
+        variables: dict[str, list[Any]] = {name: [] for name, _, _ in self._columns}
+        whole = {}
+        pairs = sorted(
+            zip(self._columns, map(str, cells), strict=True), key=lambda pair: int(pair[0][1] or 0)
+        )
+        for (name, index, _), cell in pairs:
+            if not is_loadable(cell):
+                variables[name].append(float(cell))
+                continue
+            with self._filereader.open(cell) as stream:
+                values = load(os.path.splitext(cell)[1])(stream, normalize=self._normalize)
+            if index is None:
+                whole[name] = values
+            else:
+                variables[name].append(values)
+        return list((variables | whole).values())
 
 
 def _split_name(heading: str) -> tuple[str, int | None]:

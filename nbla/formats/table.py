@@ -66,6 +66,11 @@ class Table:
                 raise FormatError(f"{self.place(row, column)}: {error}{remedy}") from None
         return values
 
+    def plain_numbers(self, column: int) -> list[str]:
+        """The cells of a column of numbers, in a form that ``float`` reads."""
+        cells = (row[column] for row in self.rows)
+        return list(map(_with_decimal_point, cells, self.numbers(column).tolist()))
+
     def matrix(self, columns: Sequence[int]) -> NDArray[Any]:
         """The numbers as (rows, columns): float64, or int64 if they are integers that float64 would round."""
         values = np.stack([self.numbers(column) for column in columns], axis=1)
@@ -73,6 +78,13 @@ class Table:
             with suppress(ValueError, OverflowError):
                 return np.array([[int(row[column]) for column in columns] for row in self.rows], np.int64)
         return values
+
+
+def _with_decimal_point(cell: str, value: float) -> str:
+    try:
+        return cell if float(cell) == value else repr(value)
+    except ValueError:
+        return repr(value)
 
 
 def is_comment(name: str) -> bool:
