@@ -17,7 +17,7 @@ from nbla.base.logger import logger
 from nbla.cli import _options
 from nbla.cli._datasets import open_source
 from nbla.cli._graphs import Batch, Graph, activated, read_config
-from nbla.cli._output import made_folder, progress, write_csv
+from nbla.cli._output import inert_path, made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
 from nbla.data.cache import ORDER, ORIGINAL
 from nbla.data.datasets import CsvDataSource
@@ -28,6 +28,8 @@ from nbla.formats.model import Model
 from nbla.formats.table import decode_table, read_matrix
 
 _FILES_PER_FOLDER = 1000
+# Pixels are rounded down, as in nnabla. In float32, n / 255 * 255 can fall short of n by less than this.
+_LEVEL_SLACK = 3e-5
 _SUMMARIES: dict[str, Any] = {
     "": np.mean,
     "mean": np.mean,
@@ -80,6 +82,8 @@ class _Column:
         self.index, self.scale = index, scale
         self.folder = Path(args.outdir, args.result_outdir)
         self.start = Path(args.outdir, args.outfile).parent
+        # Names are relative to the CSV file. To nnabla's programs, ./ means the output folder.
+        self.prefix = "./" if self.start.resolve() == Path(args.outdir).resolve() else ""
         self.is_picture = len(shape) == 3 and shape[0] in (1, 3)
         count = 1 if self.is_picture or len(shape) == 2 else shape[0] if len(shape) == 3 else math.prod(shape)
         self.headings = [name] if count == 1 else [f"{name}__{element}" for element in range(count)]
@@ -95,13 +99,15 @@ class _Column:
         else:
             from nbla.data.images import imsave
 
-            pixels = np.nan_to_num(values * np.float32(self.scale)).clip(0, 255).round().astype(np.uint8)
+            pixels = np.nan_to_num(values * self.scale + _LEVEL_SLACK).clip(0, 255).astype(np.uint8)
             pictures = {f"{channel}_{number}": plane[None] for channel, plane in enumerate(pixels)}
             paths = []
             for stem, picture in ({str(number): pixels} if self.is_picture else pictures).items():
                 paths.append(folder / f"{stem}.png")
                 imsave(paths[-1], picture, channel_first=True)
-        return ["./" + Path(os.path.relpath(path, self.start)).as_posix() for path in paths]
+        return [
+            inert_path(self.prefix + Path(os.path.relpath(path, self.start)).as_posix()) for path in paths
+        ]
 
 
 def _columns(executors: list[_Executor], args: argparse.Namespace) -> list[_Column]:

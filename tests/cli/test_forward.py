@@ -76,6 +76,16 @@ def test_text_stays_text(cli, line_model):
     assert content.startswith(b"\xef\xbb\xbf") and b'"a;=b"' in content
 
 
+def test_pictures_are_rounded_down_and_named_from_a_table_outside_the_folder(cli):
+    Path("data.csv").write_text("x__0,x__1\n0.999,0.1\n")
+    x = nn.Variable((1, 2))
+    save_executor("m.nnp", x, {"y": F.reshape(x, (1, 1, 1, 2))})
+    for folder, name in (("out", "out/0_0000/0.png"), ("=out", "./=out/0_0000/0.png")):
+        cli(f"forward -c m.nnp -d data.csv --outdir={folder} -f ../results.csv")
+        assert table("results.csv")[1][-1] == name
+        assert np.array(Image.open(name)).tolist() == [[254, 25]]
+
+
 def test_images_and_matrices_become_files(cli):
     pixels = np.arange(48, dtype=np.uint8).reshape(4, 4, 3) * 5
     Image.fromarray(pixels).save("=a.png")

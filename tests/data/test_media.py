@@ -118,6 +118,7 @@ def test_sixteen_bits_need_a_format_that_holds_them(tmp_path):
 
 def test_floats_are_scaled_and_resized_as_floats():
     assert imread(png([[0, 0.1, 0.999, 1]])).tolist() == [[0, 25, 254, 255]]
+    assert imread(png([[0.2 - 1e-12]])).tolist() == [[51]]  # Scaled in float32, as by nnabla.
     resized = imresize(PIXELS[..., :3].transpose(2, 0, 1) / 255, (3, 2), channel_first=True)
     assert (resized.shape, resized.dtype) == ((3, 2, 3), np.float32)
     np.testing.assert_allclose(resized[:, 0, 0], [0.3595038, 0.5261304, 0.4711485], rtol=1e-6)

@@ -224,7 +224,7 @@ def _quantize(pixels: NDArray[Any], as_uint16: bool, auto_scale: bool) -> NDArra
             f"imsave: an image of {pixels.dtype} must lie in [0, 1], got [{pixels.min()}, {pixels.max()}]; "
             "scale it, or convert it to uint8"
         )
-    scaled = pixels.astype(np.promote_types(pixels.dtype, np.float32)) * np.iinfo(dtype).max
+    scaled = pixels.astype(np.float32) * np.float32(np.iinfo(dtype).max)
     return np.asarray(scaled, dtype)
 
 
