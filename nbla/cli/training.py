@@ -119,7 +119,7 @@ class _Run:
 
     def keep_if_best(self, error: float) -> None:
         best = self.state.best_error
-        if self.config.save_best and error < (math.inf if best is None else best):
+        if self.config.save_best and error < math.inf and (best is None or error <= best):
             self.save_result()
             self.state.best_error = error
 

@@ -57,6 +57,16 @@ def test_schedules(cli, line_model, settings):
     compare(cli, "-c line.nntxt")
 
 
+def test_of_equally_good_weights_the_latest_are_kept(cli, line_model):
+    line_model("max_epoch: 3 iter_per_epoch: 4 save_best: true")
+    Path("line.csv").write_text("x\n1\n1\n")
+    path, watched = Path("line.nntxt"), "monitor_variable { variable_name: "
+    path.write_text(path.read_text().replace(f'{watched}"y"', f'{watched}"x"'))
+    compare(cli, "-c line.nntxt")
+    for folder in ("python", "native"):  # Twelve steps of 0.01 / 2.
+        same(read_model([f"{folder}/results.nnp"]).parameters["w"].values, [[0.94, 0.94]])
+
+
 @pytest.mark.parametrize("multiplier", [0.25, 3])
 def test_a_multiplier_scales_the_learning_rate(cli, line_model, multiplier):
     line_model(rate=0.01 * multiplier)

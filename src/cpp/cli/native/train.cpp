@@ -122,7 +122,7 @@ class Run {
   }
 
   void keep_if_best(double error) {
-    if (!config_.save_best() || !(error < state_.best_error.value_or(INFINITY))) return;
+    if (!config_.save_best() || !(error < INFINITY && error <= state_.best_error.value_or(INFINITY))) return;
     save_result();
     state_.best_error = error;
   }
