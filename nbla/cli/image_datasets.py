@@ -137,7 +137,9 @@ def _convert(args: argparse.Namespace, source: Path, stem: str) -> _boxes.Frame:
     return left / image.width, top / image.height, right / image.width, bottom / image.height
 
 
-def _convert_all(args: argparse.Namespace, images: Sequence[Path], stems: Sequence[str]) -> list[_boxes.Frame]:
+def _convert_all(
+    args: argparse.Namespace, images: Sequence[Path], stems: Sequence[str]
+) -> list[_boxes.Frame]:
     if args.width * args.height > _MAX_PIXELS:
         raise ValueError(f"{args.width} by {args.height} is more than the limit of {_MAX_PIXELS} pixels")
     made_folder(args.outdir)

@@ -31,7 +31,8 @@ def apply_names(
     _rename(network, new_names)
     results: list[Description] = []
     for executor, listed in zip(executors, lists, strict=True):
-        result, remapped = dict(executor, remp={}), executor.get("remp", {})
+        result: dict[str, Any] = dict(executor, remp={})
+        remapped = executor.get("remp", {})
         for key, pairs in listed.items():
             result[key] = [new_names.get(name, name) for _, name in pairs]
             for column, name in pairs:

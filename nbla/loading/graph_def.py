@@ -179,7 +179,8 @@ def save(
 ) -> None:
     """Write graphs and networks into one file, as `ProtoGraph.save` does."""
     networks: list[ProtoNetwork] = []
-    for item in [content] if isinstance(content, ProtoGraph | ProtoNetwork) else content:
+    items: Any = [content] if isinstance(content, ProtoGraph | ProtoNetwork) else content
+    for item in items:
         if not isinstance(item, ProtoGraph | ProtoNetwork):
             raise TypeError(f"graph_def.save takes ProtoGraphs and ProtoNetworks, got {type(item).__name__}")
         networks.extend(item.networks.values() if isinstance(item, ProtoGraph) else [item])

@@ -192,7 +192,7 @@ class NnpNetwork:
             set_parameter(
                 value.name, parameters[value.name] if value.need_grad is None else built[value.name]
             )
-        self._variables = built
+        self._variables = dict(sorted(built.items(), key=lambda item: item[0] in parameters))
         self._inputs = {value.name: built[value.name] for value in leaves if value.proto.type == BUFFER}
         self._outputs = {value.name: built[value.name] for value in outputs}
 
@@ -208,7 +208,7 @@ class NnpNetwork:
 
     @property
     def variables(self) -> dict[str, Variable]:
-        """All variables, parameters included."""
+        """All variables, with the parameters last."""
         return self._variables
 
 

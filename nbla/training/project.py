@@ -296,7 +296,10 @@ class _Sections:
         return F.sink(*map(_instance, variables))
 
     def use(self, proto: Message) -> NetworkUse:
-        network = find(self.networks, proto.network_name, "network")
+        if self.built or proto.network_name:
+            network = find(self.networks, proto.network_name, "network")
+        else:  # A file of settings, for a network that the program makes.
+            network = ProtoNetwork(self.graph)
         fed = zip(_variables(network, proto.data_variable), proto.data_variable, strict=True)
         generated = zip(_variables(network, proto.generator_variable), proto.generator_variable, strict=True)
         return NetworkUse(

@@ -184,5 +184,5 @@ def test_a_graph_from_a_message_takes_its_values_or_draws_them():
         declared.initializer.type, declared.initializer.multiplier = "Normal", 1
     drawn = nn.graph_def.ProtoGraph.from_proto(message, batch_size=5, rng=np.random.RandomState(1))
     variables = NnpNetwork(drawn["net"], None, None).variables
-    assert variables["x"].shape == (5, 4)
+    assert variables["x"].shape == (5, 4) and list(variables)[-2:] == ["affine/W", "affine/b"]
     same(variables["affine/W"].d, np.random.RandomState(1).randn(4, 3))

@@ -208,3 +208,10 @@ def test_base_load_makes_solvers_but_no_graph():
     assert (optimizer.solver.name, optimizer.solver.learning_rate()) == ("Adam", 0.0625)
     assert optimizer.target is None and not optimizer.solver.get_parameters()
     assert not nn.get_parameters(grad_only=False)
+
+
+def test_base_load_takes_an_optimizer_without_a_network():
+    Path("m.nntxt").write_text('optimizer { name: "fit" solver { type: "Sgd" sgd_param { lr: 0.5 } } }')
+    assert base_load("m.nntxt").optimizers["fit"].solver.learning_rate() == 0.5
+    with pytest.raises(ValueError, match="there is no network named ''"):
+        load("m.nntxt")

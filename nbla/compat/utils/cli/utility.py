@@ -6,6 +6,10 @@ from numpy.typing import ArrayLike
 from nbla._core import Context, Variable
 
 
+def _called(thing: str, name: str | None) -> str:
+    return thing if name is None else f"{thing} {name!r}"
+
+
 def let_data_to_variable(
     variable: Variable,
     data: ArrayLike,
@@ -25,8 +29,8 @@ def let_data_to_variable(
         values[...] = data
     except ValueError:
         raise ValueError(
-            f"the data {data_name!r} has shape {data.shape}, "
-            f"but the variable {variable_name!r} has shape {variable.shape}"
+            f"{_called('the data', data_name)} has shape {data.shape}, "
+            f"but {_called('the variable', variable_name)} has shape {variable.shape}"
         ) from None
     variable.data.cast(data.dtype)[...] = values
     variable.need_grad = False
