@@ -22,11 +22,16 @@ Scope: TypeAlias = MutableMapping[str, Any]
 
 _scope: Setting[Scope] = Setting(OrderedDict())
 
+
+def _assign_current_scope(module: object, scope: Scope) -> None:
+    _scope.exchange(scope)
+
+
 # Programs read and assign these.
 add_properties(
     __name__,
     root_scope=property(lambda _: _scope.shared, lambda _, scope: setattr(_scope, "shared", scope)),
-    current_scope=property(lambda _: _scope.get(), lambda _, scope: _scope.exchange(scope)),
+    current_scope=property(lambda _: _scope.get(), _assign_current_scope),
     current_no_grad=property(lambda _: no_grad_setting.get(), lambda _, on: no_grad_setting.set(bool(on))),
 )
 
