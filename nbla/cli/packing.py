@@ -16,6 +16,7 @@ from nbla.data.datasets import CacheDataSource, CsvDataSource
 from nbla.data.file_loaders import FileReader
 from nbla.data.source import write_source
 from nbla.formats import atomic_write
+from nbla.formats.temporary import remove_leftovers, temporary_folder
 
 
 def conv_dataset_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,8 @@ def conv_dataset_arguments(parser: argparse.ArgumentParser) -> None:
 
 def conv_dataset(args: argparse.Namespace) -> None:
     folder = Path(args.destination)
+    if folder.is_dir():
+        remove_leftovers(args.destination)
     if folder.is_dir() and any(folder.iterdir()) and not args.force:
         raise FileExistsError(f"'{folder}' is not empty; pass --force to replace the cache in it")
     if folder.resolve() == Path(args.source).resolve():
@@ -36,7 +39,7 @@ def conv_dataset(args: argparse.Namespace) -> None:
     kind = CacheDataSource if os.path.isdir(args.source) else CsvDataSource
     source = kind(args.source, args.shuffle, None, args.normalize)
     # A sample that cannot be read must not cost the cache that is there, so the new one is made aside.
-    with tempfile.TemporaryDirectory(prefix=".nbla-", dir=made_folder(folder)) as draft:
+    with temporary_folder(made_folder(folder)) as draft:
         write_source(source, draft, "cache")
         if isinstance(source, CsvDataSource):
             write_csv(Path(draft, ORIGINAL), [source.table.header, *clean_rows(source.table, str)])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any, TypeAlias, TypeVar
+
+from nbla.formats.temporary import replacing
 
 _T = TypeVar("_T")
 
@@ -98,24 +99,8 @@ def atomic_write(target: Target, is_text: bool = False) -> Iterator[IO[bytes]]:
         with open(target, "wb") as device, atomic_write(device) as buffered:
             yield buffered
         return
-
-    destination = os.path.realpath(target)  # A symbolic link stays one.
-    temporary = os.path.join(os.path.dirname(destination), f".nbla-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(temporary, "x+b") as stream:
-            with suppress(OSError):
-                shutil.copymode(destination, temporary)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(temporary, destination)
-    except OSError as error:
-        if error.errno is None or error.filename not in (None, temporary):
-            raise
-        raise OSError(error.errno, error.strerror, os.fspath(target)) from None
-    finally:
-        with suppress(OSError):
-            os.remove(temporary)
+    with replacing(target) as stream:
+        yield stream
 
 
 def find(entries: Mapping[str, _T], name: str, kind: str) -> _T:

@@ -18,6 +18,11 @@ from nbla.formats.text import decode
 MAX_MESSAGE_BYTES = 2**31 - 1  # Protobuf's own limit.
 _DATA_TAG = b"\xa2\x06"  # Field 100, with a length: the packed floats of a parameter or a state.
 
+# Protobuf has no end mark, so a file starts with its own size. Other readers skip that field, whose number is
+# the highest there is, 2**29 - 1, and whose value takes 8 bytes.
+_SIZE_TAG = b"\xf9\xff\xff\xff\x0f"
+_HEADER_BYTES = len(_SIZE_TAG) + 8
+
 
 def _content(stream: IO[bytes]) -> bytes:
     content = stream.read()
@@ -26,10 +31,22 @@ def _content(stream: IO[bytes]) -> bytes:
     return content
 
 
+def _checked_content(stream: IO[bytes]) -> bytes:
+    """What follows the declared size; or all of a file that declares none."""
+    header = stream.read(_HEADER_BYTES)
+    if len(header) < _HEADER_BYTES or not header.startswith(_SIZE_TAG):
+        stream.seek(0)
+        return _content(stream)
+    content, whole = stream.read(), int.from_bytes(header[len(_SIZE_TAG) :], "little")
+    if (size := _HEADER_BYTES + len(content)) < whole:
+        raise FormatError(f"it is cut short: it has {size} of its {whole} bytes")
+    return content
+
+
 def read_binary(stream: IO[bytes], message: Message) -> Message:
     """Fill ``message`` from the binary form, and return it."""
     try:
-        message.ParseFromString(_content(stream))
+        message.ParseFromString(_checked_content(stream))
     except DecodeError as error:
         raise FormatError("it is cut short, damaged or not a protobuf file") from error
     if not message.ListFields():
@@ -38,7 +55,9 @@ def read_binary(stream: IO[bytes], message: Message) -> Message:
 
 
 def write_binary(stream: IO[bytes], message: Message) -> None:
-    stream.write(message.SerializeToString(deterministic=True))
+    content = message.SerializeToString(deterministic=True)
+    stream.write(_SIZE_TAG + (_HEADER_BYTES + len(content)).to_bytes(8, "little"))
+    stream.write(content)
 
 
 def read_text(stream: IO[bytes], message: Message) -> Message:

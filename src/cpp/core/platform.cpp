@@ -3,14 +3,17 @@
 
 #include "core/platform.hpp"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
@@ -132,6 +135,11 @@ bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
 
 int process_id() { return getpid(); }
 
+std::string host_name() {
+  char name[256] = "";
+  return gethostname(name, sizeof name - 1) == 0 ? name : "";
+}
+
 std::optional<std::string> own_library() {
   Dl_info found;
   if (dladdr(reinterpret_cast<void*>(&own_library), &found) && found.dli_fname) return found.dli_fname;
@@ -165,10 +173,39 @@ bool flush_file(int file) {
 
 bool close_file(int file) { return close(file) == 0; }
 
+int open_unnamed_file([[maybe_unused]] const std::string& folder) {
+#if defined(O_TMPFILE)
+  if (access("/proc/self/fd", F_OK) == 0)
+    return open((folder + ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+#endif
+  return -1;
+}
+
+bool name_file(int file, const std::string& path) {
+  const std::string source = "/proc/self/fd/" + std::to_string(file);
+  return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+int hold_file(int file) {
+  while (flock(file, LOCK_EX) != 0 && errno == EINTR) continue;
+  return fcntl(file, F_DUPFD_CLOEXEC, 0);
+}
+
+Lock lock_on(const std::string& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+  if (file < 0) return Lock::unknown;
+  const Lock lock = flock(file, LOCK_SH | LOCK_NB) == 0 ? Lock::free
+                    : errno == EWOULDBLOCK              ? Lock::held
+                                                        : Lock::unknown;
+  close(file);
+  return lock;
+}
+
 namespace {
 
 FileStatus described(const struct stat& status) {
-  return {S_ISREG(status.st_mode), S_ISDIR(status.st_mode), status.st_size, status.st_mode & 0777u};
+  return {S_ISREG(status.st_mode), S_ISDIR(status.st_mode), status.st_size, status.st_mode & 0777u,
+          status.st_mtime};
 }
 
 }  // namespace
@@ -191,6 +228,15 @@ std::string without_links(const std::string& path) {
 }
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+std::vector<std::string> names_in(const std::string& folder) {
+  std::vector<std::string> names;
+  if (DIR* const listing = opendir((folder + ".").c_str())) {
+    while (const dirent* const entry = readdir(listing)) names.push_back(entry->d_name);
+    closedir(listing);
+  }
+  return names;
+}
 
 bool replace_file(const std::string& from, const std::string& to) {
   return rename(from.c_str(), to.c_str()) == 0;

@@ -49,7 +49,7 @@ void set_errno_from_last_error() {
 
 FileStatus described(const struct _stat64& status) {
   const int kind = status.st_mode & _S_IFMT;
-  return {kind == _S_IFREG, kind == _S_IFDIR, status.st_size, status.st_mode & 0777u};
+  return {kind == _S_IFREG, kind == _S_IFDIR, status.st_size, status.st_mode & 0777u, status.st_mtime};
 }
 
 }  // namespace
@@ -91,6 +91,12 @@ void unmap_pages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
 bool on_fork(void (*)(), void (*)(), void (*)()) { return true; }
 
 int process_id() { return static_cast<int>(GetCurrentProcessId()); }
+
+std::string host_name() {
+  wchar_t name[MAX_COMPUTERNAME_LENGTH + 1];
+  DWORD size = MAX_COMPUTERNAME_LENGTH + 1;
+  return GetComputerNameW(name, &size) ? narrowed(name, size) : "";
+}
 
 std::optional<std::string> own_library() {
   HMODULE module;
@@ -134,6 +140,13 @@ int64_t write_some(int file, const void* source, int bytes) { return _write(file
 bool flush_file(int file) { return _commit(file) == 0; }
 bool close_file(int file) { return _close(file) == 0; }
 
+int open_unnamed_file(const std::string&) { return -1; }
+bool name_file(int, const std::string&) { return false; }
+
+// A file that is open cannot be renamed, so none is held.
+int hold_file(int) { return -1; }
+Lock lock_on(const std::string&) { return Lock::unknown; }
+
 std::optional<FileStatus> status_of(int file) {
   struct _stat64 status;
   return _fstat64(file, &status) == 0 ? std::optional(described(status)) : std::nullopt;
@@ -158,6 +171,18 @@ std::string without_links(const std::string& path) {
 }
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.find_last_of("/\\:") + 1); }
+
+std::vector<std::string> names_in(const std::string& folder) {
+  std::vector<std::string> names;
+  WIN32_FIND_DATAW entry;
+  const HANDLE listing = FindFirstFileW(widened(folder + "*").c_str(), &entry);
+  if (listing == INVALID_HANDLE_VALUE) return names;
+  do {
+    names.push_back(narrowed(entry.cFileName, lstrlenW(entry.cFileName)));
+  } while (FindNextFileW(listing, &entry));
+  FindClose(listing);
+  return names;
+}
 
 bool replace_file(const std::string& from, const std::string& to) {
   if (MoveFileExW(widened(from).c_str(), widened(to).c_str(), MOVEFILE_REPLACE_EXISTING)) return true;

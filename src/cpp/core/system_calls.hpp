@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/platform.hpp"
 
@@ -14,6 +15,7 @@ namespace nbla::core {
 CacheSizes reported_cache_sizes();
 
 int process_id();
+std::string host_name();
 
 // A path that opens the running program's own file.
 std::optional<std::string> own_program();
@@ -30,6 +32,16 @@ enum class OpenTo { read, write_existing, write_new };
 int open_file(const std::string& path, OpenTo purpose);
 bool close_file(int file);
 
+// A new file in `folder` that vanishes with the process unless it is given a name. Only Linux has them.
+int open_unnamed_file(const std::string& folder);
+bool name_file(int file, const std::string& path);
+
+// Locks a file, if its file system has locks, and gives a second descriptor that keeps the lock until it is
+// closed or the process ends.
+int hold_file(int file);
+enum class Lock { held, free, unknown };
+Lock lock_on(const std::string& path);
+
 // Both give the number of bytes moved. Without an offset, reading goes on where it stopped.
 int64_t read_some(int file, void* target, int bytes, std::optional<int64_t> offset);
 int64_t write_some(int file, const void* source, int bytes);
@@ -41,6 +53,7 @@ struct FileStatus {
   bool is_regular, is_folder;
   int64_t size;
   unsigned permissions;
+  int64_t written_at;  // in seconds since 1970
 };
 std::optional<FileStatus> status_of(int file);
 std::optional<FileStatus> status_of(const std::string& path);
@@ -50,6 +63,8 @@ void set_permissions(int file, unsigned permissions);
 std::string without_links(const std::string& path);
 // With its closing separator, or empty.
 std::string folder_of(const std::string& path);
+
+std::vector<std::string> names_in(const std::string& folder);
 
 // In one step, also if `to` exists.
 bool replace_file(const std::string& from, const std::string& to);

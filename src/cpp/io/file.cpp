@@ -1,9 +1,10 @@
 #include "io/file.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <ctime>
+#include <random>
 
 #include "core/error.hpp"
 #include "core/system_calls.hpp"
@@ -33,6 +34,30 @@ int write_and_close(int descriptor, std::initializer_list<std::string_view> piec
   if (reason == 0 && flush && !flush_file(descriptor)) reason = errno;
   if (!close_file(descriptor) && reason == 0) reason = errno;
   return reason;
+}
+
+// Temporary files have the names and the locks of nbla/formats/temporary.py, which gives the reasons.
+constexpr std::string_view temporary_start = ".nbla-";
+constexpr int64_t seconds_until_stale = 24 * 60 * 60;
+
+std::string own_ending() { return "@" + host_name() + ".tmp"; }
+
+std::string temporary_name(const std::string& folder) {
+  std::random_device random;
+  return core::format("{}{}{}-{}{}", folder, temporary_start, random(), random(), own_ending());
+}
+
+void remove_leftovers(const std::string& folder) {
+  for (const std::string& name : names_in(folder)) {
+    if (!name.starts_with(temporary_start) || !name.ends_with(".tmp")) continue;
+    const std::string path = folder + name;
+    const std::optional<FileStatus> status = status_of(path);
+    // A writer locks its file before it fills it, so the size is taken before the lock is tried.
+    const Lock lock = lock_on(path);
+    if (!status || lock == Lock::held) continue;
+    const bool is_abandoned = lock == Lock::free && status->size > 0 && name.ends_with(own_ending());
+    if (is_abandoned || std::time(nullptr) - status->written_at > seconds_until_stale) remove_file(path);
+  }
 }
 
 }  // namespace
@@ -73,17 +98,18 @@ void write_file(const std::string& path, std::initializer_list<std::string_view>
   }
 
   const std::string destination = without_links(path);  // A symbolic link stays one.
-  static std::atomic<int64_t> attempts{0};
-  std::string temporary;
-  int descriptor;
-  do {
-    temporary = core::format("{}.nbla-{}-{}.tmp", folder_of(destination), process_id(), attempts++);
-    descriptor = open_file(temporary, OpenTo::write_new);
-  } while (descriptor < 0 && errno == EEXIST);
+  const std::string folder = folder_of(destination), temporary = temporary_name(folder);
+  remove_leftovers(folder);
+  int descriptor = open_unnamed_file(folder);
+  const bool is_unnamed = descriptor >= 0;
+  if (!is_unnamed) descriptor = open_file(temporary, OpenTo::write_new);
   if (descriptor < 0) fail_to("write", path, errno);
+  const int holder = hold_file(descriptor);
   if (existing) set_permissions(descriptor, existing->permissions);
   int reason = write_and_close(descriptor, pieces, true);
+  if (reason == 0 && is_unnamed && !name_file(holder, temporary)) reason = errno;
   if (reason == 0 && !replace_file(temporary, destination)) reason = errno;
+  if (holder >= 0) close_file(holder);
   if (reason == 0) return;
   remove_file(temporary);
   fail_to("write", path, reason);

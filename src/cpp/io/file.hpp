@@ -33,7 +33,7 @@ class InputFile {
 };
 
 // The pieces are written beside `path`, flushed and renamed, so an earlier version survives any failure.
-// A pipe or a device is written to as it is.
+// What killed saves left in that folder is removed. A pipe or a device is written to as it is.
 void write_file(const std::string& path, std::initializer_list<std::string_view> pieces);
 
 }  // namespace nbla::io

@@ -1,5 +1,6 @@
 #include "utils/files/messages.hpp"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
@@ -15,6 +16,10 @@ namespace protobuf = google::protobuf;
 
 constexpr int64_t max_message_bytes = INT32_MAX;  // protobuf's own limit
 constexpr int max_rank = 32;
+
+// A binary file starts with its own size, in a field that other readers skip: number 2^29 - 1, of 8 bytes.
+constexpr std::string_view size_tag = "\xf9\xff\xff\xff\x0f";
+constexpr size_t header_bytes = size_tag.size() + sizeof(uint64_t);
 
 struct FirstError : protobuf::io::ErrorCollector {
 #if GOOGLE_PROTOBUF_VERSION < 4022000
@@ -63,6 +68,13 @@ bool survives_as_float(const Tensor& values, const Tensor& floats) {
 
 void read_binary(std::string_view bytes, Message& message) {
   check_size(bytes);
+  if (bytes.starts_with(size_tag) && bytes.size() >= header_bytes) {
+    uint64_t whole;
+    protobuf::io::CodedInputStream::ReadLittleEndian64FromArray(
+        reinterpret_cast<const uint8_t*>(bytes.data()) + size_tag.size(), &whole);
+    NBLA_REQUIRE(bytes.size() >= whole, "it is cut short: it has {} of its {} bytes", bytes.size(), whole);
+    bytes.remove_prefix(header_bytes);
+  }
 #if GOOGLE_PROTOBUF_VERSION < 4022000
   const protobuf::LogSilencer silence;
 #endif
@@ -86,8 +98,13 @@ void read_text(std::string_view bytes, Message& message) {
 }
 
 std::string as_binary(const Message& message) {
-  NBLA_REQUIRE(message.ByteSizeLong() <= max_message_bytes, "a protobuf file holds at most 2 GiB; use .h5");
-  return message.SerializeAsString();
+  const uint64_t whole = header_bytes + message.ByteSizeLong();
+  NBLA_REQUIRE(whole <= max_message_bytes, "a protobuf file holds at most 2 GiB; use .h5");
+  uint8_t size[sizeof whole];
+  protobuf::io::CodedOutputStream::WriteLittleEndian64ToArray(whole, size);
+  std::string bytes = std::string(size_tag).append(std::begin(size), std::end(size));
+  NBLA_REQUIRE(message.AppendToString(&bytes), "it cannot be written as protobuf");
+  return bytes;
 }
 
 std::string as_text(const Message& message) {
