@@ -5,16 +5,19 @@ A checkpoint is an ordinary .nnp with one more member, so that one rename commit
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import re
+import shutil
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from nbla.cli._output import write_text
-from nbla.formats import FormatError
+from nbla.formats import FormatError, Message
 from nbla.formats.model import Model
 from nbla.formats.model_files import read_model, write_model
 
@@ -36,6 +39,15 @@ class RunState:
     """The cost and the monitors' values, by epoch."""
     ranks: int = 1
     """How many processes shared the data."""
+    param: int | None = None
+    """The `param_checksum` that the run started with, or 0 for none. Older checkpoints do not say."""
+
+
+def param_checksum(param: str | None, folder: Path) -> int | None:
+    """The CRC-32 of the ``--param`` file, unless it lies in ``folder``, where the run may replace it."""
+    if param is None or not Path(param).is_file() or Path(param).resolve().parent == folder.resolve():
+        return None
+    return zlib.crc32(Path(param).read_bytes())
 
 
 def checkpoints(folder: Path) -> list[Path]:
@@ -46,6 +58,46 @@ def checkpoints(folder: Path) -> list[Path]:
 
 def _epoch_of(path: Path) -> int:
     return int(path.stem.rpartition("_")[2])
+
+
+def set_aside(folder: Path, keep: set[Path]) -> None:
+    """Move an earlier run's checkpoints to a new folder. Its results, and those in ``keep``, are copied."""
+    found = checkpoints(folder)
+    if not found:
+        return
+    candidates = (folder / f"earlier_run_{number}" for number in itertools.count(1))
+    aside = next(candidate for candidate in candidates if not candidate.exists())
+    aside.mkdir()
+    for path in found:
+        if path.resolve() in keep:
+            shutil.copy2(path, aside)
+        else:
+            path.rename(aside / path.name)
+    for path in filter(Path.exists, (folder / "results.nnp", folder / "monitoring_report.yml")):
+        shutil.copy2(path, aside)
+    print(f"The results of an earlier run are kept in {aside}")
+
+
+def require_same_run(
+    path: Path, saved: Model, state: RunState, proto: Message, seed: int | None, param: int | None
+) -> None:
+    """Refuse a checkpoint that was not written for ``proto``, and for ``seed`` and ``param`` if given."""
+    if _MEMBER not in saved.attachments:  # nnabla wrote it, and may have reworded the model.
+        return
+    agreement = {
+        "network": saved.proto.network == proto.network,
+        "optimizer": saved.proto.optimizer == proto.optimizer,
+        "dataset": saved.proto.dataset == proto.dataset,
+        "iter_per_epoch": saved.proto.training_config.iter_per_epoch == proto.training_config.iter_per_epoch,
+        "seed": seed in (None, state.seed),
+        "--param": param is None or state.param in (None, param),
+    }
+    for part, is_same in agreement.items():
+        if not is_same:
+            raise ValueError(
+                f"'{path}' belongs to a run with another {part}. Leave out -r for a new run, and pass the "
+                "checkpoint as --param to start that from its weights"
+            )
 
 
 def save(folder: Path, model: Model, state: RunState, keep: set[Path]) -> None:

@@ -60,12 +60,16 @@ def _steps_per_epoch(config: Message) -> int:
     return math.ceil(int(config.iter_per_epoch) / _ranks.count())
 
 
+def _input_files(args: argparse.Namespace) -> set[Path]:
+    return {Path(name).resolve() for name in (args.config, args.param) if name}
+
+
 class _Run:
     def __init__(self, model: Model, state: RunState, datasets: Datasets, args: argparse.Namespace) -> None:
         self.model, self.state, self.datasets = model, state, datasets
         self.config = model.proto.training_config
         self.folder, self.writes = Path(args.outdir), _ranks.rank() == 0
-        self.inputs = {Path(name).resolve() for name in (args.config, args.param) if name}
+        self.inputs = _input_files(args)
         sections = sorted(model.proto.optimizer, key=lambda section: section.order)
         self.optimizers = [Optimizer(model, section, datasets) for section in sections]
         self.monitors = {section.name: _Monitor(model, section, datasets) for section in model.proto.monitor}
@@ -127,6 +131,9 @@ class _Run:
         state, epochs, length = self.state, self.config.max_epoch, _steps_per_epoch(self.config)
         first_epoch, started = state.epoch, time.monotonic()
         next_save = started
+        # A checkpoint that this run started from is still in the folder, and must not be the latest one.
+        if self.writes and first_epoch == 0 and _checkpoint.checkpoints(self.folder):
+            self.save_checkpoint()
         folder = self.folder if self.writes else None
         with progress("Training", epochs * length, folder, state.epoch * length) as advance:
             while length and state.epoch < epochs:
@@ -175,19 +182,22 @@ def train_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-r", "--resume", action="store_true", help="go on from the checkpoint in the output folder")
     add("-C", "--context", help="cpu or cudnn[:DEVICE], in place of the model's own context")
-    add("--seed", type=int, default=SEED, help="for initial weights, shuffling and random functions")
+    add("--seed", type=int, help="for initial weights, shuffling and random functions")
     add("-O", "--enable-ooc", action="store_true", help="ignored; NBLA_MEMORY_BUDGET caps memory")
     add("-m", "--ooc-gpu-memory-size", metavar="SIZE", help="ignored")
     add("-w", "--ooc-window-length", metavar="SIZE", help="ignored")
 
 
-def _resume(folder: Path, args: argparse.Namespace, config: Message) -> _Saved | None:
+def _resume(
+    folder: Path, args: argparse.Namespace, proto: Message, seed: int, param: int | None
+) -> _Saved | None:
     """The parameters, the solvers' states and the progress that the last checkpoint holds."""
     found = _checkpoint.checkpoints(folder)
     if not found:
         print(f"There is no checkpoint in {folder}, so training starts from the beginning")
         return None
-    saved, state = _checkpoint.load(found[-1], args.seed, _steps_per_epoch(config), _ranks.count())
+    saved, state = _checkpoint.load(found[-1], seed, _steps_per_epoch(proto.training_config), _ranks.count())
+    _checkpoint.require_same_run(found[-1], saved, state, proto, args.seed, param)
     print(f"Resuming from {found[-1]}")
     return saved.parameters, saved.states, state
 
@@ -202,10 +212,15 @@ def _train(args: argparse.Namespace) -> None:
     config = model.proto.training_config
     if min(config.max_epoch, config.iter_per_epoch, config.monitor_interval) < 0:
         raise ValueError(f"the training_config of '{args.config}' has a negative count")
-    state, folder, saved = RunState(args.seed, ranks=_ranks.count()), Path(args.outdir), None
+    seed = SEED if args.seed is None else args.seed
+    folder, saved = Path(args.outdir), None
+    param = _checkpoint.param_checksum(args.param, folder)
+    state = RunState(seed, ranks=_ranks.count(), param=param or 0)
     if _ranks.rank() == 0:
         made_folder(folder)
-        saved = _resume(folder, args, config) if args.resume else None
+        saved = _resume(folder, args, model.proto, seed, param) if args.resume else None
+        if saved is None:
+            _checkpoint.set_aside(folder, _input_files(args))
     if saved := _ranks.of_first(saved):
         parameters, model.states, state = saved
         model.parameters.update(parameters)

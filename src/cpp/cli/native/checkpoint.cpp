@@ -2,6 +2,7 @@
 
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>
+#include <google/protobuf/util/message_differencer.h>
 
 #include <charconv>
 #include <cmath>
@@ -9,6 +10,7 @@
 
 #include "io/file.hpp"
 #include "utils/data/numbers.hpp"
+#include "utils/files/bytes.hpp"
 #include "utils/files/text.hpp"
 
 namespace nbla::native {
@@ -62,9 +64,10 @@ std::string as_json(const RunState& state) {
   };
   const auto values = [](const Named<double>& epoch) { return json_object(epoch, json_number); };
   return core::format(
-      R"({"seed": {}, "epoch": {}, "iteration": {}, "draws": {}, "iterators": {}, "best_error": {}, "history": {}})",
+      R"({"seed": {}, "epoch": {}, "iteration": {}, "draws": {}, "iterators": {}, "best_error": {}, "history": {}, "param": {}})",
       state.seed, state.epoch, state.iteration, state.draws, json_object(state.iterators, position),
-      state.best_error ? json_number(*state.best_error) : "null", json_object(state.history, values));
+      state.best_error ? json_number(*state.best_error) : "null", json_object(state.history, values),
+      state.param ? core::to_text(*state.param) : "null");
 }
 
 // JSON has no words for NaN and infinity, so Python's become texts.
@@ -106,6 +109,7 @@ RunState from_json(const std::string& json) {
                             count(at["order"])};
   }
   if (fields.contains("ranks")) state.ranks = count(fields["ranks"]);
+  if (fields["param"].kind_case() == Value::kNumberValue) state.param = count(fields["param"], 0x1p32);
   if (fields["best_error"].kind_case() != Value::kNullValue) state.best_error = number(fields["best_error"]);
   for (const auto& [key, values] : members(fields["history"])) {
     const std::optional<int64_t> epoch = whole_number(key);
@@ -121,6 +125,19 @@ bool is_identifier(const std::string& name) {
   return !name.empty() && std::ranges::all_of(name, fits) && !std::isdigit(name[0]);
 }
 
+bool is_among(const fs::path& path, const Names& files) {
+  std::error_code ignored;
+  return std::ranges::any_of(files,
+                             [&](const std::string& file) { return fs::equivalent(file, path, ignored); });
+}
+
+template <class Entry>
+bool are_equal(const Entries<Entry>& a, const Entries<Entry>& b) {
+  return std::ranges::equal(a, b, [](const Entry& x, const Entry& y) {
+    return google::protobuf::util::MessageDifferencer::Equivalent(x, y);
+  });
+}
+
 }  // namespace
 
 std::vector<fs::path> checkpoints(const fs::path& folder) {
@@ -133,15 +150,63 @@ std::vector<fs::path> checkpoints(const fs::path& folder) {
   return paths;
 }
 
+std::optional<uint32_t> param_checksum(const std::optional<std::string>& param, const fs::path& folder) {
+  if (!param || !fs::is_regular_file(*param) || fs::canonical(*param).parent_path() == fs::canonical(folder))
+    return std::nullopt;
+  return crc32(read_file(*param));
+}
+
+void set_aside(const fs::path& folder, const Names& keep) {
+  const std::vector<fs::path> found = checkpoints(folder);
+  if (found.empty()) return;
+  int number = 1;
+  const auto aside = [&] { return folder / core::format("earlier_run_{}", number); };
+  while (fs::exists(aside())) ++number;
+  fs::create_directory(aside());
+  const auto copy = [&](const fs::path& path) {
+    fs::copy_file(path, aside() / path.filename());
+    fs::last_write_time(aside() / path.filename(), fs::last_write_time(path));
+  };
+  for (const fs::path& path : found) {
+    if (is_among(path, keep)) {
+      copy(path);
+    } else {
+      fs::rename(path, aside() / path.filename());
+    }
+  }
+  for (const char* name : {"results.nnp", "monitoring_report.yml"}) {
+    if (fs::exists(folder / name)) copy(folder / name);
+  }
+  std::cout << "The results of an earlier run are kept in " << aside().string() << '\n';
+}
+
+void require_same_run(const fs::path& path, const Model& checkpoint, const proto::NNablaProtoBuf& message,
+                      std::optional<uint32_t> seed, std::optional<uint32_t> param, const RunState& state) {
+  if (!checkpoint.attachments.find(member)) return;  // nnabla wrote it, and may have reworded the model.
+  const auto require = [&](bool is_same, const char* part) {
+    NBLA_REQUIRE(
+        is_same,
+        "'{}' belongs to a run with another {}. Leave out -r for a new run, and pass the checkpoint as "
+        "--param to start that from its weights",
+        path.string(), part);
+  };
+  const proto::NNablaProtoBuf& saved = checkpoint.message;
+  require(are_equal(saved.network(), message.network()), "network");
+  require(are_equal(saved.optimizer(), message.optimizer()), "optimizer");
+  require(are_equal(saved.dataset(), message.dataset()), "dataset");
+  require(saved.training_config().iter_per_epoch() == message.training_config().iter_per_epoch(),
+          "iter_per_epoch");
+  require(!seed || *seed == state.seed, "seed");
+  require(!param || !state.param || *param == *state.param, "--param");
+}
+
 // A checkpoint is an ordinary .nnp with one more member, so that one rename commits all of it.
 void save_checkpoint(const fs::path& folder, Model model, const RunState& state, const Names& keep) {
   const fs::path path = folder / core::format("{}{}.nnp", name_start, state.epoch);
   model.attachments[member] = as_json(state);
   model.save(path);
   for (const fs::path& other : checkpoints(folder)) {
-    std::error_code ignored;
-    const auto is_other = [&](const std::string& kept) { return fs::equivalent(kept, other, ignored); };
-    if (other != path && std::ranges::none_of(keep, is_other)) fs::remove(other);
+    if (other != path && !is_among(other, keep)) fs::remove(other);
   }
 }
 

@@ -21,10 +21,23 @@ struct RunState {
   std::optional<double> best_error = {};
   std::map<int64_t, utils::Named<double>> history = {};  // the cost and the monitors' values, by epoch
   int64_t ranks = 1;                                     // how many processes shared the data
+  // The `param_checksum` that the run started with, or 0 for none. Older checkpoints do not say.
+  std::optional<uint32_t> param = {};
 };
+
+// The CRC-32 of the --param file, unless it lies in `folder`, where the run may replace it.
+std::optional<uint32_t> param_checksum(const std::optional<std::string>& param, const fs::path& folder);
 
 // Oldest first.
 std::vector<fs::path> checkpoints(const fs::path& folder);
+
+// Moves an earlier run's checkpoints to a new folder, with copies of its results and of those in `keep`.
+void set_aside(const fs::path& folder, const utils::Names& keep);
+
+// Raises unless the checkpoint at `path` was written for `message`, and for `seed` and `param` if given.
+void require_same_run(const fs::path& path, const utils::Model& checkpoint,
+                      const proto::NNablaProtoBuf& message, std::optional<uint32_t> seed,
+                      std::optional<uint32_t> param, const RunState& state);
 
 // Writes a checkpoint and only then removes the others, except those in `keep`.
 void save_checkpoint(const fs::path& folder, utils::Model model, const RunState& state,

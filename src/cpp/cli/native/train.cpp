@@ -61,6 +61,8 @@ class Run {
   void train() {
     const int64_t first_epoch = state_.epoch, epochs = config_.max_epoch();
     const double started = seconds();
+    // A checkpoint that this run started from is still in the folder, and must not be the latest one.
+    if (first_epoch == 0 && !checkpoints(folder_).empty()) save_progress();
     while (config_.iter_per_epoch() && state_.epoch < epochs) {
       const double cost = train_epoch();
       const Named<double> values = monitor();
@@ -133,13 +135,17 @@ class Run {
     write_report(folder_, state_);
     // Gradients that wait for their update are not saved, so no run could resume here.
     if (std::ranges::any_of(optimizers_, &Optimization::is_accumulating)) return;
+    save_progress();
+    next_save_ = now + work_per_save * (seconds() - now);
+  }
+
+  void save_progress() {
     state_.draws = core::shared_random_stream().upcoming().draw;
     state_.iterators = datasets_.state();
     Model model = project_.snapshot();
     for (const Optimization& optimizer : optimizers_)
       model.states[optimizer.name()] = stored_states(optimizer.solver());
     save_checkpoint(folder_, std::move(model), state_, inputs_);
-    next_save_ = now + work_per_save * (seconds() - now);
   }
 
   void show_progress(double fraction) {
@@ -189,19 +195,28 @@ void forget_stored_weights(Model& model, const std::string& config) {
   model.states = {};
 }
 
+Names input_files(const Flags& flags) {
+  const std::string config = flags.required("config");
+  return {config, flags.text("param").value_or(config)};
+}
+
 // Decides what the run starts from, and puts those parameters and solver states into `model`.
 RunState starting_point(Model& model, const Flags& flags, const fs::path& folder, uint32_t seed) {
   const std::vector<fs::path> found = flags.has("resume") ? checkpoints(folder) : std::vector<fs::path>();
+  const std::optional<uint32_t> param = param_checksum(flags.text("param"), folder);
   if (found.empty()) {
     if (!flags.has("param")) forget_stored_weights(model, flags.required("config"));
     if (flags.has("resume"))
       std::cout << "There is no checkpoint in " << folder.string()
                 << ", so training starts from the beginning\n";
-    return {seed};
+    set_aside(folder, input_files(flags));
+    return {.seed = seed, .param = param.value_or(0)};
   }
   const Model saved = Model::from_file(found.back());
   const RunState state =
       state_of(found.back(), saved, seed, model.message.training_config().iter_per_epoch());
+  require_same_run(found.back(), saved, model.message, flags.has("seed") ? std::optional(seed) : std::nullopt,
+                   param, state);
   model.parameters.update(saved.parameters);
   model.states = saved.states;
   std::cout << "Resuming from " << found.back().string() << '\n';
@@ -232,7 +247,7 @@ void train(const Flags& flags) {
     std::cout << "The training_config has no max_epoch or no iter_per_epoch, so the weights are saved as "
                  "they are\n";
   Project project = activate(std::move(model), flags, state.seed);
-  Run(project, state, folder, {path, flags.text("param").value_or(path)}).train();
+  Run(project, state, folder, input_files(flags)).train();
 }
 
 }  // namespace
