@@ -52,13 +52,23 @@ def _blaming_batch_size() -> Iterator[None]:
 def _pieces_for_any_batch(build: Build) -> list[memoryview]:
     draft, (first, *others) = _core.ModelDraft(), _TRIAL_SIZES
     with _blaming_batch_size():
-        built = _built(build, first)
+        built = build(first)
     draft.add(first, *built)  # What fails here would fail for any size.
     with _blaming_batch_size():
         for size in others:
-            draft.add(size, *_built(build, size))
+            draft.add(size, *build(size))
         draft.free_batch_size()
         return draft.pieces()
+
+
+def _pieces_for(build: Build, batch_size: int | Iterable[int]) -> list[memoryview]:
+    sizes = sorted(set(batch_size)) if isinstance(batch_size, Iterable) else [batch_size]
+    if not sizes or sizes[0] < 1:
+        raise ValueError(f"batch_size must be one or more positive numbers, got {batch_size}")
+    draft = _core.ModelDraft()
+    for size in sizes:
+        draft.add(size, *build(size))
+    return draft.pieces()
 
 
 def save(path: str | os.PathLike[str], build: Build, batch_size: int | Iterable[int] | None = None) -> None:
@@ -71,15 +81,20 @@ def save(path: str | os.PathLike[str], build: Build, batch_size: int | Iterable[
         batch_size: The size or sizes that the model is to take. By default it takes any, or
             `BatchSizeError` says why it cannot.
     """
-    if batch_size is None:
-        return write_compiled(path, _pieces_for_any_batch(build))
-    sizes = sorted(set(batch_size)) if isinstance(batch_size, Iterable) else [batch_size]
-    if not sizes or sizes[0] < 1:
-        raise ValueError(f"batch_size must be one or more positive numbers, got {batch_size}")
-    draft = _core.ModelDraft()
-    for size in sizes:
-        draft.add(size, *_built(build, size))
-    write_compiled(path, draft.pieces())
+    outputs: list[Variable] = []
+
+    def watched(size: int) -> tuple[Mapping[str, Variable], Mapping[str, Variable]]:
+        built = _built(build, size)
+        outputs[:] = built[1].values()
+        return built
+
+    pieces = _pieces_for_any_batch(watched) if batch_size is None else _pieces_for(watched, batch_size)
+    write_compiled(path, pieces)
+    from nbla.networks.training_mode import (
+        warn_of_training_mode,  # Running a model needs none of its imports.
+    )
+
+    warn_of_training_mode("The compiled model", outputs)
 
 
 class Port(NamedTuple):

@@ -11,7 +11,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 # name: (module, summary)
 COMMANDS = {
@@ -48,7 +48,27 @@ _ABSENT = {
 _MISTAKES = (ValueError, OSError, RuntimeError, ImportError, MemoryError, OverflowError)
 
 
+def _refusing_repeats(kind: type[argparse.Action]) -> type[argparse.Action]:
+    class Once(kind):  # type: ignore[misc,valid-type]
+        is_given = False
+
+        def __call__(self, *arguments: Any) -> None:
+            if self.is_given:
+                raise argparse.ArgumentError(self, "it is given twice")
+            self.is_given = True
+            super().__call__(*arguments)
+
+    return Once
+
+
 class _Parser(argparse.ArgumentParser):
+    """It serves one command line, on which only a flag that collects its values may be repeated."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for action in (None, "store", "store_true", "store_false"):
+            self.register("action", action, _refusing_repeats(self._registry_get("action", action)))
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 

@@ -10,6 +10,7 @@ from nbla.cli import _options
 from nbla.cli._graphs import behind, expand_loops
 from nbla.formats import Message, find
 from nbla.formats.model import Model
+from nbla.formats.suffixes import ARRAY_SUFFIXES
 from nbla.loading.files import read_any_model
 from nbla.networks.draft import Draft
 from nbla.networks.sections import named
@@ -48,11 +49,14 @@ def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None
         if args.size:
             raise ValueError("--size applies only when an ONNX model is read")
         return read_any_model(paths)
-    if len(paths) > 1:
-        raise ValueError("an ONNX model cannot be merged with other files; convert it to .nnp first")
+    model, *others = paths
+    if len(others) > 1 or not all(path.lower().endswith((*ARRAY_SUFFIXES, ".protobuf")) for path in others):
+        raise ValueError(
+            "an ONNX model cannot be merged with anything but one file of weights; convert it to .nnp first"
+        )
     from nbla.onnx import _conversion
 
-    return _conversion.read(paths[0], batch_size, dict(args.size or ()))
+    return _conversion.read(model, batch_size, dict(args.size or ()), *others)
 
 
 def add_import_arguments(parser: argparse.ArgumentParser) -> None:

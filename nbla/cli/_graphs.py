@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 import nbla.functions as F
 from nbla._core import Variable
-from nbla.base.logger import logger
 from nbla.devices.choice import get_extension_context
 from nbla.formats import FormatError, Message, find
 from nbla.formats.model import Model
@@ -26,7 +25,7 @@ from nbla.loading.files import read_any_model
 from nbla.networks import BUFFER, PARAMETER
 from nbla.networks.draft import Draft, Node, Value, blaming
 from nbla.networks.functions import Arguments
-from nbla.networks.parameters import provide
+from nbla.networks.parameters import provide, require_trained
 from nbla.networks.repeats import unroll
 from nbla.networks.sections import named
 from nbla.parameters.registry import (
@@ -67,7 +66,13 @@ def expand_loops(proto: Message) -> None:
 
 def read_config(config: str, param: str | None, section: str) -> Model:
     """A model without loops that has at least one entry in ``section``."""
-    model = read_any_model([config])
+    if param is not None and config.lower().endswith(".onnx"):
+        from nbla.onnx import _conversion
+
+        # The weights go in before the import, which may fold some of them into constants.
+        model, param = _conversion.read(config, parameters=param), None
+    else:
+        model = read_any_model([config])
     expand_loops(model.proto)
     if not getattr(model.proto, section):
         raise ValueError(f"'{config}' has no {section}")
@@ -188,13 +193,18 @@ class Graph:
             if self._stream:
                 arguments["seed"] = zlib.crc32(f"{arguments['seed']} {self._stream}".encode()) >> 1
 
-    def warn_of_initial_values(self, model: Model) -> None:
-        needed = (name for name, value in self.needed.items() if value.proto.type == PARAMETER)
-        if untrained := [name for name in needed if name not in model.parameters]:
-            logger.warning(
-                "%d parameters, such as %r, have only initial values; pass trained ones with --param",
-                len(untrained),
-                untrained[0],
+    def check_for_prediction(self, model: Model, executor: Message) -> None:
+        declarations = (value.proto for value in self.needed.values())
+        require_trained(declarations, model.parameters, "pass them with --param")
+        # A backward pass changes no value but the one that VATNoise writes, so it is left out.
+        if executor.need_back_propagation and any(f.type == "VATNoise" for f in self.draft.proto.function):
+            raise ValueError(
+                f"the {self.title} needs back-propagation for its VATNoise, but executors run only forward"
+            )
+        if executor.repeat_evaluation_type not in ("", "mean", "std", "last"):
+            raise ValueError(
+                f"the repeat_evaluation_type of '{executor.name}' must be mean, std or last, "
+                f"got '{executor.repeat_evaluation_type}'"
             )
 
     def feed(self, batch: Batch) -> None:

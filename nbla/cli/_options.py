@@ -3,6 +3,22 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
+
+
+class Distinct(argparse.Action):
+    """Collects the values of a flag that may be repeated. Pairs must differ in their name."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, value: Any, flag: object = None
+    ) -> None:
+        def key(entry: Any) -> Any:
+            return entry[0] if isinstance(entry, tuple) else entry
+
+        earlier = getattr(namespace, self.dest) or []
+        if key(value) in map(key, earlier):
+            raise argparse.ArgumentError(self, f"{key(value)!r} is given twice")
+        setattr(namespace, self.dest, [*earlier, value])
 
 
 def positive(text: str) -> int:
@@ -37,7 +53,7 @@ def _size(text: str) -> tuple[str, int]:
 
 def add_size(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--size", type=_size, action="append", metavar="NAME=N", help="fix a symbolic size of an ONNX model"
+        "--size", type=_size, action=Distinct, metavar="NAME=N", help="fix a symbolic size of an ONNX model"
     )
 
 

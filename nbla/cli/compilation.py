@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import nbla.functions as F
 from nbla import deploy
 from nbla._core import Variable
 from nbla.base.logger import logger
@@ -58,7 +59,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         "--batch-size",
         "--batch_size",
         type=_options.positive,
-        action="append",
+        action=_options.Distinct,
         metavar="N",
         help="take only this batch size; may be repeated. By default any",
     )
@@ -66,7 +67,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--shape",
         type=_shape,
-        action="append",
+        action=_options.Distinct,
         default=[],
         metavar="INPUT=N,3,224,224",
         help="the shape of an input of an ONNX model, with N for the batch size; may be repeated",
@@ -99,6 +100,16 @@ def _executor(model: Model, args: argparse.Namespace) -> Message:
     )
 
 
+def _summary(runs: Sequence[Variable], kind: str) -> Variable:
+    """The mean or the standard deviation of an output over an executor's evaluations."""
+
+    def mean(terms: Sequence[Variable]) -> Variable:
+        return terms[0] if len(terms) == 1 else sum(terms[1:], terms[0]) / len(terms)
+
+    centre = mean(runs)
+    return mean([(run - centre) ** 2 for run in runs]) ** 0.5 if kind == "std" else centre
+
+
 @contextmanager
 def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     refuse_foreign([args.model])
@@ -107,24 +118,29 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     model = read_config(args.model, args.param, "network")
     executor = _executor(model, args)
     network = named(model.proto.network, executor.network_name, "network")
-    if executor.num_evaluations > 1:
-        logger.warning("The executor asks for %d evaluations, but a run makes one", executor.num_evaluations)
+    names = [entry.variable_name for entry in executor.output_variable]
+    evaluations = 1 if executor.repeat_evaluation_type == "last" else max(executor.num_evaluations, 1)
 
-    def graph_for(size: int | None) -> Graph:
-        return Graph(model, executor, executor.output_variable, size)
-
-    def build(size: int) -> tuple[dict[str, Variable], dict[str, Variable]]:
-        graph = graph_for(size)
+    def evaluation(size: int, number: int) -> Graph:
+        graph = Graph(model, executor, executor.output_variable, size, stream=number)
         for generator in executor.generator_variable:
             if generator.variable_name in graph.needed:
                 variable = graph.variables[generator.variable_name]
                 variable.rewire_on(generated(generator, variable.shape))
-        names = [entry.variable_name for entry in executor.output_variable]
-        return {x.name: x for _, x in graph.inputs}, dict(zip(names, graph.outputs, strict=True))
+        return graph
+
+    def build(size: int) -> tuple[dict[str, Variable], dict[str, Variable]]:
+        first, *others = graphs = [evaluation(size, number) for number in range(evaluations)]
+        for graph in others:
+            for (_, x), (_, shared) in zip(graph.inputs, first.inputs, strict=True):
+                x.rewire_on(F.identity(shared))
+        results = zip(*(graph.outputs for graph in graphs), strict=True)
+        outputs = [_summary(runs, executor.repeat_evaluation_type) for runs in results]
+        return {x.name: x for _, x in first.inputs}, dict(zip(names, outputs, strict=True))
 
     with activated(model):
-        own = graph_for(None)
-        own.warn_of_initial_values(model)
+        own = Graph(model, executor, executor.output_variable, None)
+        own.check_for_prediction(model, executor)
         if not any(size < 0 for variable in network.variable for size in variable.shape.dim):
             network.CopyFrom(free_batch_size(network) or network)
         yield _Source(build, own.batch_size)
@@ -159,9 +175,11 @@ def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> 
 def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
     from nbla import onnx
 
-    if args.param or args.executor or args.network:
-        raise ValueError("--param, --executor and --network are not for ONNX models")
+    if args.executor or args.network:
+        raise ValueError("--executor and --network are not for ONNX models")
     model = onnx.load(args.model)
+    if args.param:
+        model.load_parameters(args.param)
     shapes = _input_shapes(model.inputs, args)
 
     def build(size: int) -> tuple[dict[str, Variable], dict[str, Variable]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nbla.functions as F
 from nbla.base.extras import import_extra
+from nbla.cli import _options
 from nbla.cli._graphs import activated, read_config
 from nbla.cli._output import made_folder
 from nbla.formats import atomic_write
@@ -77,7 +78,7 @@ def draw_graph_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", help="a model file")
     add("-o", "--output-dir", default=".", help="the folder for the pictures, one for each network")
-    add("-n", "--network", action="append", help="a network to draw; by default all")
+    add("-n", "--network", action=_options.Distinct, help="a network to draw; by default all")
     add(
         "-f",
         "--format",

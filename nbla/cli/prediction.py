@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbla._core import forward_all
-from nbla.base.logger import logger
 from nbla.cli import _options
 from nbla.cli._datasets import open_source
 from nbla.cli._graphs import Batch, Graph, activated, read_config
@@ -26,6 +25,7 @@ from nbla.data.source import DataSource, read_at, stack
 from nbla.formats import Message, atomic_write, reading
 from nbla.formats.model import Model
 from nbla.formats.table import decode_table, read_matrix
+from nbla.networks.training_mode import warn_of_training_mode
 
 _FILES_PER_FOLDER = 1000
 # Pixels are rounded down, as in nnabla. In float32, n / 255 * 255 can fall short of n by less than this.
@@ -42,16 +42,8 @@ class _Executor:
     def __init__(self, model: Model, section: Message, batch_size: int | None) -> None:
         self.section = section
         self.graph = Graph(model, section, section.output_variable, batch_size)
-        self.graph.warn_of_initial_values(model)
-        if section.need_back_propagation:
-            logger.warning(
-                "the executor %r asks for back-propagation, but only its forward pass is run", section.name
-            )
-        if section.repeat_evaluation_type not in _SUMMARIES:
-            raise ValueError(
-                f"the repeat_evaluation_type of '{section.name}' must be mean, std or last, "
-                f"got '{section.repeat_evaluation_type}'"
-            )
+        self.graph.check_for_prediction(model, section)
+        warn_of_training_mode(f"The {self.graph.title}", self.graph.outputs)
 
     def run(self, batch: Batch) -> list[NDArray[Any]]:
         runs = []

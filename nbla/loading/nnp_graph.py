@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nbla._core import Variable
 from nbla.base.logger import logger
-from nbla.formats import Target
+from nbla.formats import Target, find
 from nbla.loading.files import read_files
 from nbla.loading.proto_graph import ProtoNetwork, loading
 from nbla.networks import BUFFER, PARAMETER
@@ -34,6 +34,12 @@ def _run(rules: _Rules, subject: Node | Value, *arguments: Any) -> None:
     for field, wanted, callback in rules:
         if getattr(subject.proto, field) == wanted:
             callback(subject, *arguments)
+
+
+def _check_names(rules: _Rules, known: Mapping[str, object], kind: str) -> None:
+    for field, wanted, _ in rules:
+        if field == "name":
+            find(known, wanted, kind)
 
 
 def _pooled_area(pooling: Node) -> list[int]:
@@ -145,13 +151,9 @@ class NnpNetworkPass:
                     "Use force_average_pooling_global for inputs of another size."
                 )
 
-    def _warn_of_unknown(self, rules: _Rules, known: Sequence[str], kind: str) -> None:
-        for name in {wanted for field, wanted, _ in rules if field == "name"}.difference(known):
-            logger.warning("The network has no %s named %r, so the change to it is left out", kind, name)
-
     def _edit(self, draft: Draft, scope: Scope) -> None:
-        self._warn_of_unknown(self._function_passes + self._function_callbacks, list(draft.nodes), "function")
-        self._warn_of_unknown(self._variable_callbacks, list(draft.values), "variable")
+        _check_names(self._function_passes + self._function_callbacks, draft.nodes, "function")
+        _check_names(self._variable_callbacks, draft.values, "variable")
         for node in draft.nodes.values():
             _run(self._function_passes, node, draft.values, scope)
         for value in draft.values.values():

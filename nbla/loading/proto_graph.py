@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from nbla._core import Context, Function, Variable
-from nbla.base.logger import logger
 from nbla.formats import Message, Target, choose_suffix, messages
 from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
@@ -26,6 +25,7 @@ from nbla.networks.functions import Arguments, apply, set_arguments
 from nbla.networks.parameters import default_generator, provide
 from nbla.networks.repeats import unroll
 from nbla.networks.sections import Description, add_executor
+from nbla.networks.training_mode import works_as_in_training
 from nbla.parameters import registry
 from nbla.parameters.registry import Scope
 
@@ -159,10 +159,10 @@ class ProtoNetwork:
         Args:
             args: A variable for each of `inputs`, or none at all to have them made.
             kwargs: ``batch_size``, for inputs that are made, and inputs by name. ``training`` is taken as
-                a module takes it, but a network keeps the mode that it was recorded in.
+                a module takes it, but a network keeps its mode: False raises for one in training mode.
         """
         if "training" not in self.inputs and not kwargs.pop("training", True):
-            self._warn_if_for_training()
+            self._refuse_training_mode()
         batch_size = kwargs.pop("batch_size", None) or self.batch_size or None
         if args and len(args) != len(self.inputs):
             raise ValueError(f"{self.description} takes the inputs {self.inputs}, got {len(args)} variables")
@@ -188,15 +188,13 @@ class ProtoNetwork:
         outputs = tuple(built[name] for name in self.outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _warn_if_for_training(self) -> None:
+    def _refuse_training_mode(self) -> None:
         for function in self.functions.values():
-            if function.type == "Dropout" or function.args.get("batch_stat"):
-                logger.warning(
-                    "training=False does not change the %s, whose %r was recorded for training",
-                    self.description,
-                    function.name,
+            if works_as_in_training(function.type, function.args, len(function.inputs)):
+                raise ValueError(
+                    f"training=False cannot change the {self.description}, whose {function.name!r} was "
+                    "recorded for training. Record it again in the other mode, or leave out training="
                 )
-                return
 
     def _name_of(self, variable: object) -> str:
         """The name of one of its own variables, or of a placeholder. Anything else has none."""

@@ -9,7 +9,7 @@ from nbla._core import Variable, no_grad_setting
 from nbla.formats import FormatError, Message
 from nbla.networks import BUFFER, PARAMETER
 from nbla.networks.batch import resolve_arguments, resolve_shape
-from nbla.networks.functions import apply
+from nbla.networks.functions import apply, require_arguments
 from nbla.networks.repeats import unroll
 
 
@@ -123,6 +123,7 @@ class Draft:
                 function.name = f"{function.name or function.type}#{index}"
             if not function.output:
                 raise FormatError(f"the function {function.name!r} has no output")
+            require_arguments(function)
             inputs, outputs = self._find(function, function.input), self._find(function, function.output)
             self.nodes[function.name] = Node(function, inputs, outputs)
         _in_order(self.nodes.values())

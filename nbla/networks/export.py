@@ -49,9 +49,10 @@ class _Exporter:
         names: Mapping[str, Variable],
         parameters: Mapping[str, Variable],
         inputs: Collection[Variable] | None,
+        has_data_set: bool,
     ) -> None:
         self.network = messages.Network(name=name, batch_size=batch_size)
-        self.inputs = inputs
+        self.inputs, self.has_data_set = inputs, has_data_set
         self.given = {variable: name for name, variable in reversed(list(names.items()))}
         self.registered = {variable.data: (name, variable) for name, variable in parameters.items()}
         self.taken = {*names, *parameters}
@@ -90,14 +91,15 @@ class _Exporter:
             return True
         if not any(variable.parent is None for variable in self.given):
             return False
-        if self.network.batch_size > 1:
-            logger.warning(
-                "A variable of shape %s is saved as an input of %r, without its values. "
-                "List it under 'names' if it is one, or make it a parameter to keep them.",
-                leaf.shape,
-                self.network.name,
+        if self.network.batch_size == 1:
+            return True
+        # An input that is not fed holds zeros, so those are not lost.
+        if not self.has_data_set and leaf.data.get_data("r").any():
+            raise ValueError(
+                f"a variable of shape {leaf.shape} holds values and has the size of a batch. List it under "
+                "'names' if it is an input, or register it with nn.parameter.set_parameter to keep its values"
             )
-        return bool(self.network.batch_size == 1)
+        return False
 
     def read(self, variable: Variable, reader: str) -> str:
         """The name by which a function of the type ``reader`` refers to one of its inputs."""
@@ -200,6 +202,7 @@ def export_network(
     parameters: Mapping[str, Variable],
     batch_size: int = 0,
     inputs: Collection[Variable] | None = None,
+    has_data_set: bool = False,
 ) -> Exported:
     """Describe the graph behind ``outputs``.
 
@@ -208,6 +211,7 @@ def export_network(
         parameters: The leaves that are parameters, by name. There may be more than the graph uses.
         batch_size: By default, the first size of the first input.
         inputs: The leaves that are inputs, where that is known. All others with values are constants.
+        has_data_set: A data set feeds the network, so a leaf with the size of a batch is an input.
     """
     for variable in (*outputs, *names.values()):
         if not isinstance(variable, Variable):
@@ -216,7 +220,7 @@ def export_network(
         raise ValueError(f"network {name!r} has no outputs")
     try:
         with auto_forward(False):
-            return _Exporter(name, batch_size, names, parameters, inputs).export(outputs, names)
+            return _Exporter(name, batch_size, names, parameters, inputs, has_data_set).export(outputs, names)
     except ValueError as error:
         raise ValueError(f"cannot save the network {name!r}: {error}") from None
 

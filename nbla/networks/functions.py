@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 from nbla._core import OpType, Variable
-from nbla.formats import Message
+from nbla.formats import FormatError, Message, messages
 from nbla.functions import across_ranks, bases, sync_batch_normalization
 from nbla.graph.optional_inputs import with_absent
 
@@ -92,6 +93,30 @@ def _updatable(statistic: Variable) -> Any:
     if stored.parent or long_axes != sorted(long_axes):
         return statistic
     return bases.reshape(stored, statistic.shape, inplace=True)
+
+
+@functools.cache
+def _needs_stating(kind: str) -> str | None:
+    """An argument of this type of function whose default is not what an empty message gives."""
+    if kind == "Sign":  # nnabla 1.39's ONNX importer leaves its block out, and means alpha = 0.
+        return None
+    if op := extension_ops().get(kind):
+        return next(iter(op.argument_names), None)
+    if op := portable_ops().get(kind):
+        parameters = inspect.signature(getattr(bases, op.function_name)).parameters
+        for name, zero in Arguments(messages.Function(type=kind)).items():
+            takes_default = name in _NEVER_ZERO or isinstance(zero, str)
+            if name in op.argument_names and not takes_default and parameters[name].default != 0:
+                return name
+    return None
+
+
+def require_arguments(function: Message) -> None:
+    """Refuse a function without its block of arguments, unless zeros are its defaults."""
+    block = _argument_fields(function.DESCRIPTOR).get(f"{function.type}Parameter")
+    if block and not function.HasField(block) and (argument := _needs_stating(function.type)):
+        cause = f"{function.type} needs its block {block} with the argument {argument}"
+        raise FormatError(f"function {function.name!r}: {cause}")
 
 
 def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, Any]) -> list[Variable]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbla._core import Variable
-from nbla.base.logger import logger
 from nbla.formats import FormatError, Message
 from nbla.networks import PARAMETER
 from nbla.parameters.registry import Scope, get_parameter, parameter_scope, set_parameter
@@ -22,6 +21,17 @@ MAX_INITIALIZED = 2**30
 _RANDOM = re.compile(
     r"(?P<law>Normal|Uniform)((?P<layer>Affine|Convolution|CLConv)(?P<rule>He|HeForward|HeBackward|Glorot))?"
 )
+
+
+def require_trained(declarations: Iterable[Message], stored: Collection[str], remedy: str) -> None:
+    """Refuse to predict with parameters that are not among those ``stored``.
+
+    A model that has no stored weights at all may spell them out with Constant and Range initializers.
+    """
+    for declared in declarations:
+        is_spelled_out = not stored and declared.initializer.type in ("Constant", "Range")
+        if declared.type == PARAMETER and declared.name not in stored and not is_spelled_out:
+            raise ValueError(f"the parameter {declared.name!r} has no trained values; {remedy}")
 
 
 def default_generator() -> np.random.RandomState:
@@ -42,8 +52,8 @@ def _fan(layer: str, rule: str, shape: tuple[int, ...]) -> int:
 def _initial_values(declared: Message, rng: np.random.RandomState) -> NDArray[Any]:
     kind, multiplier = declared.initializer.type, declared.initializer.multiplier
     shape = tuple(declared.shape.dim)
-    if kind in ("Constant", ""):
-        return np.full(shape, multiplier if kind else 0, np.float32)
+    if kind == "Constant":
+        return np.full(shape, multiplier, np.float32)
     if kind == "Range":
         return np.arange(math.prod(shape)).reshape(shape) * float(multiplier)
     parts = _RANDOM.fullmatch(kind)
@@ -53,6 +63,19 @@ def _initial_values(declared: Message, rng: np.random.RandomState) -> NDArray[An
     if parts["layer"]:
         multiplier *= math.sqrt((2 if normal else 6) / _fan(parts["layer"], parts["rule"], shape))
     return np.asarray((rng.standard_normal(shape) if normal else rng.uniform(-1, 1, shape)) * multiplier)
+
+
+def _made(declared: Message, rng: np.random.RandomState) -> Variable:
+    if declared.initializer.type:
+        return Variable.from_numpy_array(
+            np.asarray(_initial_values(declared, rng), np.float32), need_grad=True
+        )
+    # Programs build a network first and load its weights afterwards, so only a read is an error.
+    variable = Variable(tuple(declared.shape.dim), need_grad=True)
+    variable.data._mark_missing(
+        f"the parameter {declared.name!r} has neither values nor an initializer; load its values first"
+    )
+    return variable
 
 
 def provide(variables: Iterable[Message], scope: Scope, rng: np.random.RandomState) -> dict[str, Variable]:
@@ -74,13 +97,6 @@ def provide(variables: Iterable[Message], scope: Scope, rng: np.random.RandomSta
         count = sum(math.prod(declared.shape.dim) for declared in missing)
         if count > MAX_INITIALIZED:
             raise FormatError(f"its initializers would make {count} values; the limit is {MAX_INITIALIZED}")
-        if zeros := [declared.name for declared in missing if not declared.initializer.type]:
-            logger.warning(
-                "%d parameters, such as %r, have neither values nor an initializer and start at zero",
-                len(zeros),
-                zeros[0],
-            )
         for declared in missing:
-            values = np.asarray(_initial_values(declared, rng), np.float32)
-            set_parameter(declared.name, Variable.from_numpy_array(values, need_grad=True))
+            set_parameter(declared.name, _made(declared, rng))
         return {d.name: p for d in declarations if (p := get_parameter(d.name)) is not None}

@@ -34,17 +34,21 @@ def _required_keys(section: str) -> Iterator[None]:
 
 def _describe(contents: Mapping[str, Any], parameters: Mapping[str, Variable], variable_batch: bool) -> Model:
     """The messages for ``contents``, and the constants of its networks."""
-    for key in contents.keys() - {"global_config", "training_config", "networks", *_SECTIONS}:
-        logger.warning("save: %r is not a section of a model file, and is left out", key)
+    known = ["global_config", "training_config", "networks", *_SECTIONS]
+    if unknown := [key for key in contents if key not in known]:
+        raise ValueError(f"save: {unknown[0]!r} is not a section of a model file; the choice is {known}")
     model = Model()
     with _required_keys("global_config"):
         sections.add_configuration(model.proto, contents)
+    fed = {use.get("network") for key in ("optimizers", "monitors") for use in contents.get(key, ())}
     for entry in contents.get("networks", ()):
         with _required_keys("networks"):
             name, outputs = entry["name"], entry["outputs"]
         names = {**entry.get("names", {}), **outputs}
         batch_size = int(entry.get("batch_size") or 0)
-        exported = export_network(name, list(outputs.values()), names, parameters, batch_size)
+        exported = export_network(
+            name, list(outputs.values()), names, parameters, batch_size, has_data_set=name in fed
+        )
         model.proto.network.append(for_saving(exported.network, variable_batch))
         model.add_parameters(as_stored(exported.constants))
     for section, add in _SECTIONS.items():

@@ -12,7 +12,7 @@ from nbla.networks import PARAMETER
 from nbla.networks.batch import free_axes
 from nbla.networks.export import Exported, export_network, for_saving
 from nbla.onnx._model import Model, load
-from nbla.parameters.registry import as_stored
+from nbla.parameters.registry import as_stored, parameter_scope
 
 EXECUTOR = "exec_0"
 """As nnabla's converter names it."""
@@ -98,14 +98,23 @@ def _network(model: Model, shapes: Shapes, batch_size: int | None) -> Exported:
     return exported._replace(network=network)
 
 
-def read(source: Target, batch_size: int | None = None, sizes: Mapping[str, int] | None = None) -> Content:
+def read(
+    source: Target,
+    batch_size: int | None = None,
+    sizes: Mapping[str, int] | None = None,
+    parameters: Target | None = None,
+) -> Content:
     """One network, an executor for it, and its parameters.
 
     Args:
         sizes: For the symbolic sizes of the inputs, other than the batch size.
+        parameters: A file of weights that replace the model's own.
     """
     model = load(source)
-    with auto_forward(False):
+    if parameters is not None:
+        model.load_parameters(parameters)
+    # The registry has no say in what a file holds.
+    with auto_forward(False), parameter_scope("", {}):
         exported = _network(model, _input_shapes(model, sizes or {}), batch_size)
     network, content = for_saving(exported.network, variable_batch_size=False), Content()
     content.proto.network.append(network)

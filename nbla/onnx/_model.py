@@ -15,7 +15,7 @@ from onnx import ModelProto, defs
 
 import nbla.functions as F
 from nbla._core import NdArray, Variable, forward_all
-from nbla.formats import FormatError, Target, reading
+from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
 from nbla.networks import DECLARES_DTYPE
 from nbla.onnx._graph import Graph
@@ -28,6 +28,9 @@ from nbla.onnx._import.reading import Reader, opsets_of
 from nbla.onnx._import.registry import OLDEST_OPSET
 from nbla.onnx._import.tensor import Constant, Tensor, call, storable
 from nbla.onnx._import.tracing import Guard, Trace
+from nbla.parameters import registry
+from nbla.parameters.imported import ImportedWeights
+from nbla.parameters.loading import overwrite, read_variables
 
 MAX_GRAPHS = 16
 """How many graphs a model keeps, with their plans, for the shapes that it saw last."""
@@ -107,6 +110,8 @@ class Model:
         self.outputs = {name: block.signatures[name] for name in block.outputs}
         self.name: str = proto.graph.name
         self._parameters = reader.parameters
+        self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
+        self._is_settled = False  # Whether it is known which weights the program means.
         self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
         self._built: list[_Built] = []  # The last used comes first.
         self._lock = threading.Lock()
@@ -114,6 +119,41 @@ class Model:
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
         """The weights by name, for a solver. With ``grad_only`` off, also statistics and frozen ones."""
         return {name: p for name, p in self._parameters.items() if p.need_grad or not grad_only}
+
+    def save_parameters(self, path: Target, extension: str = ".h5") -> None:
+        """Write the weights and statistics, in any format of `nbla.save_parameters`."""
+        registry.save_parameters(path, self._parameters, extension)
+
+    def load_parameters(self, path: Target, extension: str = ".h5", raise_if_missing: bool = True) -> None:
+        """Take a file's weights, in place, so that every graph sees them. If that fails, nothing has changed.
+
+        Args:
+            extension: The format of a file object whose name does not tell it.
+            raise_if_missing: Raise if the file lacks a weight that is trained. Otherwise that one stays.
+        """
+        stored = read_variables(path, extension)
+        found = {name: p for name, p in self._parameters.items() if name in stored}
+        if self._parameters and not found:
+            first = next(iter(self._parameters))
+            raise ValueError(f"{describe(path)} holds none of the model's parameters, such as {first!r}")
+        missing = [name for name in self.get_parameters() if name not in stored]
+        if missing and raise_if_missing:
+            raise ValueError(
+                f"{describe(path)} lacks {len(missing)} of the model's parameters, such as {missing[0]!r}"
+            )
+        with self._lock:
+            overwrite(found, stored, path)
+            self._built = []  # Their shapes and branches may have followed from the old values.
+            self._is_settled = True
+
+    def _refuse_stray_weights(self) -> None:
+        """A program that called `nbla.load_parameters` before the import may mean the file for this model."""
+        if not self._is_settled and (name := self._imported.first_other(registry.unclaimed_parameters())):
+            raise ValueError(
+                f"nn.load_parameters read other values for {name!r}, but an ONNX model keeps its weights to "
+                "itself. Call the model's own load_parameters, or nn.clear_parameters if they are not for it"
+            )
+        self._is_settled = True
 
     def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         if len(inputs) > len(self.inputs):
@@ -147,6 +187,7 @@ class Model:
         raise TypeError(f"the input {name!r} must be {dtype}, which cannot hold these {given.dtype} values")
 
     def _trace(self, trace: Trace, inputs: dict[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
+        self._refuse_stray_weights()
         block = self._block
         folded = self._folded if inputs.keys() <= self.inputs.keys() else {}
         scope = {**block.initializers, **folded, **inputs}

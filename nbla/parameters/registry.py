@@ -16,6 +16,7 @@ from nbla.formats import Target, choose_suffix, describe
 from nbla.formats.parameters import read_parameters, write_parameters
 from nbla.formats.stored import StoredParameter
 from nbla.formats.suffixes import MODEL_SUFFIXES, SUFFIXES
+from nbla.parameters import imported
 from nbla.parameters.initializers import Initializer
 
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -94,10 +95,17 @@ def no_grad(no_grad_: bool = True) -> AbstractContextManager[None]:
     return no_grad_setting.within(bool(no_grad_))
 
 
-def get_parameter(key: str) -> Variable | None:
-    """The parameter registered as ``key``, or None."""
+def _peek(key: str) -> Variable | None:
     scope, leaf = _locate(key)
     return scope.get(leaf)
+
+
+def get_parameter(key: str) -> Variable | None:
+    """The parameter registered as ``key``, or None."""
+    parameter = _peek(key)
+    if parameter is not None and imported.unclaimed:
+        imported.unclaimed.discard(parameter)
+    return parameter
 
 
 def pop_parameter(key: str) -> Variable | None:
@@ -204,7 +212,7 @@ def check_stored(stored: Collection[StoredParameter], source: str) -> None:
         try:
             with parameter_scope("", names):  # The file's own names must form a tree as well.
                 set_parameter(name, Variable())
-            existing = get_parameter(name)
+            existing = _peek(name)
         except ValueError as error:
             raise ValueError(f"cannot load {source}: {error}") from None
         if existing is not None and existing.shape != values.shape:
@@ -217,13 +225,31 @@ def check_stored(stored: Collection[StoredParameter], source: str) -> None:
 def register_stored(stored: Collection[StoredParameter], source: str) -> None:
     """Copy stored parameters into the current scope: all of them or, if one does not fit, none."""
     check_stored(stored, source)
+    _write_stored(stored)
+
+
+def _write_stored(stored: Collection[StoredParameter]) -> None:
     for name, values, need_grad in stored:
-        parameter = get_parameter(name)
+        parameter = _peek(name)
         if parameter is None:
             set_parameter(name, Variable.from_numpy_array(values, need_grad=need_grad))
         else:
             parameter.d = values
             parameter.need_grad = need_grad
+
+
+def _is_spare(name: str) -> bool:
+    """Whether no layer uses a parameter of this name."""
+    parameter = _peek(name)
+    return parameter is None or parameter in imported.unclaimed
+
+
+def unclaimed_parameters() -> list[StoredParameter]:
+    """Those under the current scope that `load_parameters` made, and that no layer has asked for."""
+    found = get_parameters(grad_only=False) if imported.unclaimed else {}
+    return as_stored(
+        {name: parameter for name, parameter in found.items() if parameter in imported.unclaimed}
+    )
 
 
 def load_parameters(
@@ -251,9 +277,16 @@ def load_parameters(
         found = model.to_message() if needs_proto else model.proto
     else:
         stored = read_parameters(path, extension)
-    if not stored:
+    if not stored and not needs_proto and proto is None:
+        declared = (v.type for network in (found.network if found else ()) for v in network.variable)
+        if get_parameters(grad_only=False) or "Parameter" in declared:
+            raise ValueError(f"{describe(path)} holds no parameters")
         logger.warning("%s holds no parameters", describe(path))
-    register_stored(stored, describe(path))
+    check_stored(stored, describe(path))
+    spare = [p for p in stored if _is_spare(p.name)]
+    imported.refuse_bypass(spare, _scope.get(), describe(path))
+    _write_stored(stored)
+    imported.unclaimed.update(v for p in spare if (v := _peek(p.name)) is not None)
     if proto is not None and found is not None:
         proto.MergeFrom(found)
     return found if proto is None else proto
@@ -277,9 +310,12 @@ def save_parameters(
 
     Args:
         path: A file name, whose suffix gives the format, or a binary file object.
-        params: The variables to save, by name; by default, all parameters under the current scope.
+        params: The variables to save, by name; by default, all parameters under the current scope, and the
+            weights of each ONNX model that was imported in it and then tuned.
         extension: The format of a file object whose name does not tell it.
     """
-    stored = as_stored(get_parameters(grad_only=False) if params is None else params)
+    if params is None:
+        params = imported.with_tuned(get_parameters(grad_only=False), _scope.get())
+    stored = as_stored(params)
     write_parameters(path, extension, stored)
     logger.info("Saved %d parameters to %s", len(stored), describe(path))

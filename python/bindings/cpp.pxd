@@ -102,6 +102,10 @@ cdef extern from "core/random_stream.hpp" namespace "nbla::core":
     RandomStream& shared_random_stream()
 
 
+cdef extern from "core/missing_values.hpp" namespace "nbla::core":
+    void mark_missing(SyncedArray&, string) except +translate
+
+
 cdef extern from "core/nd_array.hpp" namespace "nbla":
     cdef cppclass Exposure "nbla::core::Exposure":
         Tensor tensor()

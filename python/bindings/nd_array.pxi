@@ -225,6 +225,10 @@ cdef class NdArray(Tensor):
         """Let go of the values and their memory."""
         deref(self.array).clear()
 
+    def _mark_missing(self, str reason not None):
+        """Make every read fail with ``reason``, until the array is given values."""
+        cpp.mark_missing(deref(deref(self.array).buffer()), reason.encode())
+
     @property
     def zeroing(self):
         """Whether it was zeroed, and has been neither written nor viewed since."""

@@ -135,11 +135,3 @@ def test_infer(cli, line_model):
     assert "200." in cli("infer -c line.nntxt -t uint8 -b -1 in.bin")
     assert "takes 4 bytes" in cli.fails("infer -c line.nntxt in.bin")
     assert "a file for each of the inputs ['x']" in cli.fails("infer -c line.nntxt in.bin in.bin")
-
-
-@pytest.mark.parametrize("asked", [False, True])
-def test_back_propagation_is_not_skipped_silently(cli, line_model, caplog, asked):
-    x = nn.Variable((1, 1))
-    save_executor("double.nntxt", x, {"y": x * 2}, need_back_propagation=asked)
-    cli("forward -c double.nntxt -d line.csv -o out")
-    assert ("only its forward pass is run" in caplog.text) == asked

@@ -13,6 +13,8 @@ import pytest
 import nbla as nn
 from model_files import call, classifier, contents, declare, network_text, training_contents
 from native_utils import native, native_fails, native_infer, needs_utils
+from nbla.formats.model_files import read_model
+from nbla.utils.nnp_graph import NnpLoader
 from nbla.utils.save import save
 from onnx_models import from_text
 from shortcuts import noise, same
@@ -43,6 +45,10 @@ def write_model(*parts, executor="", x=(-1, 3), y=(-1,)):
 
 
 def compare(cli, shape, flags="", model="m.nntxt"):
+    if model == "m.nntxt" and "initializer" in Path(model).read_text("latin-1"):
+        NnpLoader(model).get_network("net", shape[0])
+        nn.save_parameters("initial.h5")
+        flags += " -p initial.h5"
     ours = native_infer(model, noise(*shape), flags=f"-b {shape[0]} {flags}")
     cli(f"infer -c {model} -b {shape[0]} {flags} -o python in0.bin")
     assert ours.size
@@ -95,7 +101,13 @@ def test_loops(cli, name):
 )
 def test_initializers(cli, kind):
     write_model(weight("first", 3), weight("w", 7, 5, 2, 3, kind=kind), call("Add2", "x w", "y"))
-    compare(cli, (1, 3))
+    with open("m.nntxt", "a") as text:  # With no epochs, training saves the initial values.
+        text.write(f"""optimizer {{ name: "o" network_name: "net" {generated("x", "Constant")}
+            solver {{ type: "Sgd" }} loss_variable {{ variable_name: "y" }}
+            parameter_variable {{ variable_name: "w" learning_rate_multiplier: 1 }} }}""")
+    native("train -c m.nntxt -o native")
+    cli("train -c m.nntxt -o python")
+    same(*(read_model([f"{folder}/results.nnp"]).parameters["w"].values for folder in ("native", "python")))
 
 
 # Each takes x of shape (batch, 2, 6, 6), and leaves out all arguments that it can.
@@ -107,7 +119,7 @@ SPARSE = {
     "FusedConvolution": ([(3, 2, 3, 3), (3, 3, 4, 4)], "fused_convolution_param { base_axis: 1 }"),
     "MaxPooling": ([], "max_pooling_param { kernel { dim: [2, 3] } }"),
     "SoftPlus": ([], ""),
-    "Softmax": ([], ""),
+    "Softmax": ([], "softmax_param {}"),
     "Pad": ([], "pad_param { pad_width: [1, 2] }"),
     "Dropout": ([], "dropout_param { p: 0.5 seed: -1 }"),
     "Reshape": ([], "reshape_param { shape { dim: [-1, 2, -1] } }"),
@@ -249,7 +261,7 @@ WRONG_NETWORKS = {
     "depends on its own output": [call("Add2", "x y", "y")],
     "function 'to_y': sin: expected at most 1 inputs": [call("Sin", "x x", "y")],
     "function 'to_y': affine: ": [
-        weight("w", 4, 2),
+        weight("w", 4, 2, kind="Constant"),
         call("Affine", "x w", "y", "affine_param { base_axis: 1 }"),
     ],
     "Split gives 3 outputs, but 1 are listed": [call("Split", "x", "y", "split_param { axis: 1 }")],

@@ -149,6 +149,8 @@ def test_a_bad_file(program, message):
         ("absent.npy shift.npy", "cannot read 'absent.npy': No such file"),
         (". shift.npy", "Is a directory"),
         ("x=x.npy x=x.npy", "'x' is given twice"),
+        ("--bench -b 2 --batch-size 3", "--batch-size is given twice"),
+        ("--bench --runs 2 --runs 3", "--runs is given twice"),
         ("x.npy shift.npy -o", "-o needs a value"),
         ("x.npy shift.npy -o a -o b -o c", "has 2 outputs (scores, total), got 3"),
         ("x.npy shift.npy -o a -o a", "two outputs would be written to 'a'"),

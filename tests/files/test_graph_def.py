@@ -130,14 +130,13 @@ def test_declarations_and_placeholders_lead_to_the_graph_that_was_last_built():
         assert affine.function_instance.outputs == [hidden.variable_instance] == result.parent.inputs
 
 
-def test_a_call_takes_the_mode_and_says_if_the_network_has_another(caplog):
+def test_a_call_takes_the_mode_and_raises_if_the_network_has_another():
     g, x = recorded()[0], var(noise(2, 4))
     same(value(g(x, training=False)), value(g(x, training=True)))
-    assert not caplog.records
     with nn.graph_def.graph() as noisy:
         F.dropout(nn.ProtoVariable((2, 4)))
-    noisy(x, training=False)
-    assert "Dropout' was recorded for training" in caplog.text
+    with pytest.raises(ValueError, match="Dropout' was recorded for training"):
+        noisy(x, training=False)
 
 
 def test_executors_name_variables_in_dictionaries():

@@ -8,7 +8,7 @@ import pytest
 
 import nbla.onnx
 from nbla.onnx._import import tracing
-from onnx_models import encoder, encoder_inputs, from_text
+from onnx_models import encoder, encoder_inputs, from_text, one_node
 
 NEGATE = "g (float[n, 2] x) => (float[n, 2] y) { y = Neg(x) }"
 
@@ -218,3 +218,23 @@ def test_external_data_that_is_not_all_there(tmp_path, entries, message):
     np.float32([1, 2]).tofile(tmp_path / "w.bin")
     with pytest.raises(ValueError, match=f"tensor 'w'.*{message}"):
         nbla.onnx.load(with_external_data(tmp_path, **{"location": "w.bin", **entries}))
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "attributes", "message"),
+    [
+        ("LSTM", [(1, 1, 2, 3), (1, 8, 3), (1, 8, 2)], {"hidden_size": 2}, "X must have 3 axes"),
+        ("DepthToSpace", [(4, 2, 2)], {"blocksize": 2}, "input must have 4 axes"),
+        ("Gemm", [(2, 2), (2,)], {}, "B must have 2 axes"),
+    ],
+)
+def test_an_input_of_a_wrong_rank_is_named(op, shapes, attributes, message):
+    model, feeds = one_node(op, [np.ones(shape, np.float32) for shape in shapes], **attributes)
+    with pytest.raises(ValueError, match=message):
+        nbla.onnx.load(model)(**feeds)
+
+
+def test_float64_is_not_narrowed():
+    model, feeds = one_node("Det", [np.float64([[1, 1], [1, 1 + 1e-12]])])
+    with pytest.raises(nbla.onnx.UnsupportedError, match="cannot be computed in float64"):
+        nbla.onnx.load(model)(**feeds)

@@ -19,11 +19,10 @@ from nbla.base.logger import logger
 from nbla.formats import Message, Target, find
 from nbla.formats.model import Model
 from nbla.graph.auto_forward import auto_forward
-from nbla.networks import BUFFER
 from nbla.networks.batch import free_axes, free_batch_size, resolve_shape
 from nbla.networks.draft import Draft, blaming
 from nbla.networks.export import export_network
-from nbla.networks.parameters import provide
+from nbla.networks.parameters import provide, require_trained
 from nbla.networks.sections import generated, named
 from nbla.onnx._export.batch import FixedBatch, with_any_batch
 from nbla.onnx._export.builder import OPSETS, Graph
@@ -147,8 +146,7 @@ def export_model(
             set_parameter(name, Variable.from_numpy_array(values))
         with blaming(f"network {network.name!r}"):
             declared = Draft(network).proto.variable
-            if missing := [v.name for v in declared if v.type != BUFFER and v.name not in model.parameters]:
-                logger.warning("%d parameters, such as %r, have no stored values", len(missing), missing[0])
+            require_trained(declared, model.parameters, "name their file too")
             parameters = provide(declared, scope, np.random.RandomState(0))
             if not any(-1 in variable.shape.dim for variable in declared):
                 network = free_batch_size(Draft(network).proto) or network

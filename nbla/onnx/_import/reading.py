@@ -5,7 +5,6 @@ from __future__ import annotations
 import graphlib
 import math
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,19 +24,16 @@ from onnx import (
 
 from nbla._core import Variable
 from nbla.formats import FormatError
+from nbla.networks import CONSTANT
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.program import Array, Block, Node, Signature, UnsupportedError
 from nbla.onnx._import.tensor import MAX_CONSTANT_SIZE, Constant, Tensor, storable
+from nbla.onnx._import.weights import Roles
 
 MAX_DEPTH = 64
 """Of subgraphs and function calls within each other."""
 MAX_NODES = 1_000_000
 """With each call of a function written out."""
-
-_LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization", "InstanceNormalization"}
-_WEIGHT_NAMES = ("weight", "bias", "gamma", "beta")
-# What these ops read after their first input is a setting, and no weight.
-_WITH_SETTINGS = {"QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul", "Resize", "Upsample"}
 
 Opsets = Mapping[str, int]
 Bindings = Mapping[str, AttributeProto]
@@ -74,6 +70,15 @@ def _in_order(nodes: list[Node]) -> list[Node]:
         return list(graphlib.TopologicalSorter(sources).static_order())
     except graphlib.CycleError as error:
         raise FormatError(f"{error.args[1][0]} depends on its own output") from None
+
+
+def _stored_floats(node: Node) -> tuple[str, Array]:
+    """The output and the value of a Constant node that may hold a weight; for other nodes, no name."""
+    if node.op == "Constant" and not node.domain and len(node.attributes) == 1:
+        [(kind, value)] = node.attributes.items()
+        if kind in ("value", "sparse_value", "value_floats"):
+            return node.outputs[0], np.asarray(value, np.float32 if kind == "value_floats" else None)
+    return "", np.zeros(0)
 
 
 class Reader:
@@ -193,7 +198,9 @@ class Reader:
         block = Block(inputs, outputs, _in_order([self._node(node, opsets, bound) for node in owner.node]))
         self._depth -= 1
         if isinstance(owner, GraphProto):
-            self._read_initializers(owner, block)
+            roles = Roles(block.nodes)
+            self._read_initializers(owner, block, roles)
+            self._read_constant_nodes(block, roles)
         defined = {"", *inputs, *block.initializers, *(name for node in block.nodes for name in node.outputs)}
         read = dict.fromkeys([*(name for node in block.nodes for name in node.reads), *outputs])
         block.captured = [name for name in read if name not in defined]
@@ -234,12 +241,7 @@ class Reader:
                     self.problems.append(f"the model's input or output {value.name!r}: {error}")
         return block
 
-    def _read_initializers(self, graph: GraphProto, block: Block) -> None:
-        """Floats become parameters. But a single number is a constant, unless it is a weight."""
-        readers = defaultdict(list)
-        for node in block.nodes:
-            for place, name in enumerate(node.inputs):
-                readers[name].append((node.op, place))
+    def _read_initializers(self, graph: GraphProto, block: Block, roles: Roles) -> None:
         sparse: list[tuple[str, Any]] = [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
         for name, tensor in [*((tensor.name, tensor) for tensor in graph.initializer), *sparse]:
             _check_names([name])
@@ -248,15 +250,32 @@ class Reader:
             except UnsupportedError as error:
                 self.problems.append(f"initializer {name!r}: {error}")
                 array = np.zeros(0)
-            is_weight = name.endswith(_WEIGHT_NAMES) or any(op in _LAYERS for op, _ in readers[name])
-            is_setting = any(op in _WITH_SETTINGS and place > 0 for op, place in readers[name])
-            if array.dtype not in dtypes.FLOATS or is_setting or array.size <= (0 if is_weight else 1):
+            if roles.is_parameter(name, array):
+                block.initializers[name] = self._parameter(
+                    name, array, roles.is_statistic(name, in_node=False)
+                )
+            else:
                 block.initializers[name] = Constant(array)
-                continue
-            is_statistic = any(op == "BatchNormalization" and place >= 3 for op, place in readers[name])
-            variable = Variable.from_numpy_array(storable(array), need_grad=not is_statistic)
-            self.parameters[self._parameter_name(name)] = variable
-            block.initializers[name] = Tensor.typed(array.dtype, variable)
+
+    def _read_constant_nodes(self, block: Block, roles: Roles) -> None:
+        """Some exporters keep weights in Constant nodes. Those become initializers."""
+        has_initializers = any(not isinstance(x, Constant) for x in block.initializers.values())
+        others = []
+        for node in block.nodes:
+            name, array = _stored_floats(node)
+            if name and roles.is_parameter_in_node(name, array, has_initializers):
+                block.initializers[name] = self._parameter(
+                    name, array, roles.is_statistic(name, in_node=True)
+                )
+            else:
+                others.append(node)
+        block.nodes = others
+
+    def _parameter(self, name: str, array: Array, is_statistic: bool) -> Tensor:
+        variable = Variable.from_numpy_array(storable(array), need_grad=not is_statistic)
+        variable.info = CONSTANT  # A save that is not told its name must not take it for an input.
+        self.parameters[self._parameter_name(name)] = variable
+        return Tensor.typed(array.dtype, variable)
 
     def _parameter_name(self, name: str) -> str:
         """In nbla a slash parts scopes. Dots stand in where a scope would be nameless or a parameter."""

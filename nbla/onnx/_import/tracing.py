@@ -13,9 +13,9 @@ from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
 from nbla._core import Variable
-from nbla.base.logger import logger
 from nbla.graph.auto_forward import auto_forward
 from nbla.onnx._import import dtypes, registry
+from nbla.onnx._import.operands import check_ranks, explanation
 from nbla.onnx._import.program import Array, Block, DependsOnValues, Node, UnsupportedError
 from nbla.onnx._import.reading import MAX_NODES, Reader
 from nbla.onnx._import.tensor import Constant, Tensor, as_tensor, observer
@@ -86,11 +86,6 @@ def _check_types(inputs: Sequence[Value], constraints: Sequence[str | None]) -> 
         constraint = constraints[min(place, len(constraints) - 1)]
         if constraint and isinstance(x, Tensor) and first.setdefault(constraint, x).dtype != x.dtype:
             raise ValueError(f"its inputs {first[constraint]} and {x} must have one element type")
-
-
-@functools.cache
-def _warn_of_precision(op: str) -> None:
-    logger.warning("ONNX's %s is computed in float32, although its input is float64", op)
 
 
 class Trace:
@@ -176,7 +171,7 @@ class Trace:
                 raise ValueError(f"it gives {len(outputs)} outputs, but {len(node.outputs)} are named")
         except (ValueError, RuntimeError, ArithmeticError, LookupError, TypeError, AttributeError) as error:
             kind = type(error) if isinstance(error, UnsupportedError | DependsOnValues) else ValueError
-            raise kind(f"{node}: {error}") from error
+            raise kind(f"{node}: {explanation(error, inputs)}") from error
         scope.update((name, outputs[place]) for place, name in wanted)
 
     def _convert(self, node: Node, inputs: list[Value], scope: Scope) -> list[Value]:
@@ -184,6 +179,7 @@ class Trace:
         if body is None:
             operator = registry.operator_of(node)
             _check_types(inputs, operator.input_types)
+            check_ranks(node, inputs)
             outputs = self._by_converter(node, operator, inputs, scope)
             if outputs is not None:
                 return outputs
@@ -201,7 +197,7 @@ class Trace:
         if converter.float32 and inputs[0].dtype == dtypes.FLOAT64:
             if operator.has_body:
                 return None
-            _warn_of_precision(node.op)
+            raise UnsupportedError("it cannot be computed in float64; convert the model to float32")
         keywords = {**operator.default_values, **node.attributes}
         if "node" in converter.parameters:
             keywords["node"] = node

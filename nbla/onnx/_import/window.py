@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from nbla.onnx._import.movement import pad
 from nbla.onnx._import.tensor import Constant, Tensor
 
-AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+AutoPad: TypeAlias = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+"""Some exporters write NOTSET as an empty text."""
 Sizes: TypeAlias = list[int] | None
 
 
@@ -66,12 +67,18 @@ def slide(
     strides: Sizes,
     dilations: Sizes,
     ceil_mode: int = 0,
+    pools: bool = False,
 ) -> list[Window]:
-    """The windows over each axis of ``x`` after the batch and the channels."""
+    """The windows over each axis of ``x`` after the batch and the channels.
+
+    Args:
+        pools: A window may be larger than the padded axis. As in ONNX Runtime, it is then cut off if it
+            exceeds the axis by less than a stride, and gives no output if by less than two.
+    """
     rank = x.ndim - 2
     if rank < 1:
         raise ValueError(f"the input must have the shape (batch, channels, ...), got {x.shape}")
-    if auto_pad != "NOTSET" and any(pads or ()):
+    if auto_pad not in ("", "NOTSET") and any(pads or ()):
         raise ValueError(f"pads cannot be given with auto_pad={auto_pad!r}")
     kernel, pads = per_axis("kernel_shape", kernel, rank, 1), per_axis("pads", pads, 2 * rank, 0)
     strides, dilations = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
@@ -84,10 +91,10 @@ def slide(
             windows.append(window._replace(before=before, after=after))
             continue
         room = size + window.before + window.after - window.span
-        steps = -(-room // window.stride) if ceil_mode else room // window.stride
+        steps = -(-room // window.stride) if ceil_mode or (pools and room < 0) else room // window.stride
         if ceil_mode and steps * window.stride >= size + window.before:  # It would start in the padding.
             steps -= 1
-        if steps < 0:
+        if steps < (-1 if pools else 0):
             raise ValueError(f"the kernel {kernel} does not fit in shape {x.shape} with the pads {pads}")
         windows.append(window._replace(outputs=steps + 1))
     return windows

@@ -1,5 +1,7 @@
 #include "nbla_utils/parameters.hpp"
 
+#include <algorithm>
+
 #include "core/host.hpp"
 #include "utils/files/model.hpp"
 #include "utils/network/weights.hpp"
@@ -7,8 +9,18 @@
 namespace nbla::utils {
 namespace {
 
-bool load(ParameterDirectory& directory, const StoredParameters& stored, const std::string& source) {
-  if (stored.empty()) core::warn(source + " holds no parameters");
+bool declares_parameters(const proto::Network& network) {
+  return std::ranges::count(network.variable(), std::string("Parameter"), &proto::Variable::type) > 0;
+}
+
+bool load(ParameterDirectory& directory, const Model& model, const std::string& source) {
+  const StoredParameters& stored = model.parameters;
+  if (stored.empty()) {
+    const bool expects_some =
+        !directory.variables().empty() || std::ranges::any_of(model.message.network(), declares_parameters);
+    NBLA_REQUIRE(!expects_some, "{} holds no parameters", source);
+    core::warn(source + " holds no parameters");
+  }
   for (const auto& [name, parameter] : stored) {
     const CgVariablePtr existing = directory.get_parameter(Weights::canonical(name));
     NBLA_REQUIRE(!existing || existing->shape() == parameter.values.shape,
@@ -43,11 +55,11 @@ bool copy_out(const std::string& bytes, void* buffer, unsigned int& size) {
 }  // namespace
 
 bool load_parameters(ParameterDirectory parameters, const std::string& filename) {
-  return load(parameters, Model::from_file(filename).parameters, "'" + filename + "'");
+  return load(parameters, Model::from_file(filename), "'" + filename + "'");
 }
 
 bool load_parameters_h5(ParameterDirectory parameters, const void* buffer, size_t size) {
-  return load(parameters, Model::from_memory(buffer, size).parameters, "the buffer");
+  return load(parameters, Model::from_memory(buffer, size), "the buffer");
 }
 
 bool load_parameters_pb(ParameterDirectory parameters, const void* buffer, size_t size) {

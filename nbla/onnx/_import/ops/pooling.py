@@ -11,7 +11,7 @@ import numpy as np
 
 import nbla.functions as F
 from nbla.onnx._import.arithmetic import absolute, combine, equal, mean, neutral, reduce, where
-from nbla.onnx._import.dtypes import FLOAT32, NARROW_FLOATS
+from nbla.onnx._import.dtypes import FLOAT32, INT64, NARROW_FLOATS
 from nbla.onnx._import.movement import cut, reshape, scatter
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
@@ -33,7 +33,9 @@ def _by_kernel(
 
 def _pool(function: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     """The sum (Add2) or the maximum (Maximum2) of each window."""
-    filler = neutral(function, x.dtype)
+    filler, sizes = neutral(function, x.dtype), [window.outputs for window in windows]
+    if 0 in sizes:
+        return full((*x.shape[:2], *sizes), 0, x.dtype)
     if _has_kernel(x, windows):
         x, padding = even_padding(x, windows, filler)
         return _by_kernel(F.sum_pooling if function == "Add2" else F.max_pooling, x, windows, padding)
@@ -46,6 +48,8 @@ def _pool(function: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
 
 def _positions_of(peaks: Tensor, x: Tensor, windows: Sequence[Window], column_major: bool) -> Tensor:
     """Where in the flat ``x`` each window first has its maximum."""
+    if peaks.size == 0:
+        return full(peaks.shape, 0, INT64)
     plane = math.prod(x.shape[2:])
     places = np.arange(plane).reshape((1, 1, *x.shape[2:]), order="F" if column_major else "C")
     sources, values = padded(Constant(places), windows, -1), padded(x, windows, neutral("Maximum2", x.dtype))
@@ -70,7 +74,7 @@ def max_pool(
     strides: Sizes = None,
     node: Node,
 ) -> Any:
-    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode, pools=True)
     y = _pool("Maximum2", x, windows)
     return (y, _positions_of(y, x, windows, bool(storage_order))) if any(node.outputs[1:]) else y
 
@@ -86,7 +90,8 @@ def _counted(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool
         starts = np.arange(window.outputs) * window.stride - window.before
         places = starts[:, None] + np.arange(0, window.span, window.dilation)
         if with_padding:
-            counts.append(((places < size + window.after) | is_dilated).sum(axis=1))
+            fits = window.span <= window.before + size + window.after
+            counts.append(((places < size + window.after) | (is_dilated and fits)).sum(axis=1))
         else:
             counts.append(((places >= 0) & (places < size)).sum(axis=1))
     return functools.reduce(np.multiply.outer, counts)
@@ -103,9 +108,17 @@ def average_pool(
     dilations: Sizes = None,
     pads: Sizes = None,
     strides: Sizes = None,
+    node: Node,
 ) -> Tensor:
-    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode, pools=True)
     sizes, including = x.shape[2:], bool(count_include_pad)
+    if any(window.outputs == 0 for window in windows):
+        return _pool("Add2", x, windows)
+    # Before opset 19, ONNX Runtime counts all of a window that is larger than the padded input.
+    if including and not ceil_mode and node.opset < 19:
+        windows = [
+            w._replace(after=max(w.after, w.reach(size))) for w, size in zip(windows, sizes, strict=True)
+        ]
     if _has_kernel(x, windows) and all(
         w.reach(size) <= w.after for w, size in zip(windows, sizes, strict=True)
     ):
@@ -128,7 +141,7 @@ def lp_pool(
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Tensor:
-    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    windows = slide(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode, pools=True)
     return combine("Pow2", _pool("Add2", combine("Pow2", absolute(x), p), windows), 1 / p)
 
 

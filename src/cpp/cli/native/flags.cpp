@@ -40,7 +40,9 @@ Flags::Flags(const Command& command, std::span<char*> words) {
       throw UsageError("unrecognized argument: " +
                        (is_letter ? std::string{'-', char(optopt)} : words[optind - 1]));
     } else {
-      values_[std::ranges::find(options, code, &option::val)->name] = optarg ? optarg : "";
+      const char* const name = std::ranges::find(options, code, &option::val)->name;
+      if (!values_.emplace(name, optarg ? optarg : "").second)
+        throw UsageError(core::format("--{} is given twice", name));
     }
   }
   operands_.insert(operands_.end(), words.begin() + optind, words.end());

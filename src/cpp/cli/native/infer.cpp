@@ -65,17 +65,33 @@ void print(const Shape& shape, int axis, const float*& next) {
   std::cout << ']';
 }
 
-void warn_if_untrained(const Prediction& executor, const Names& stored) {
+// A model that has no stored weights at all may spell them out with Constant and Range initializers.
+void require_trained(const Prediction& executor, const Names& stored) {
   const std::unordered_set<std::string> known(stored.begin(), stored.end());
   const Draft& draft = executor.graph()->draft();
-  Names untrained;
   for (int i = 0; i < draft.message().variable_size(); ++i) {
-    const std::string& name = draft.message().variable(i).name();
-    if (executor.needs(i) && draft.is_parameter(i) && !known.contains(name)) untrained.push_back(name);
+    const proto::Variable& declared = draft.message().variable(i);
+    if (!executor.needs(i) || !draft.is_parameter(i) || known.contains(declared.name())) continue;
+    const std::string& initializer = declared.initializer().type();
+    NBLA_REQUIRE(stored.empty() && (initializer == "Constant" || initializer == "Range"),
+                 "the parameter '{}' has no trained values; pass them with --param", declared.name());
   }
-  if (untrained.empty()) return;
-  warn(core::format("{} parameters, such as '{}', have only initial values; pass trained ones with --param",
-                    untrained.size(), untrained[0]));
+}
+
+void warn_of_training_mode(const Prediction& executor) {
+  const Draft& draft = executor.graph()->draft();
+  Names types;
+  for (const proto::Function& function : draft.message().function()) {
+    const auto is_needed = [&](const std::string& name) { return executor.needs(draft.find(name)); };
+    if (std::ranges::any_of(function.output(), is_needed) && works_as_in_training(function) &&
+        !std::ranges::count(types, function.type()))
+      types.push_back(function.type());
+  }
+  if (types.empty()) return;
+  warn(core::format(
+      "the {} is in training mode, at {}: its results depend on chance, on the rest of the batch or on "
+      "earlier runs. For prediction, use a graph that was built for it.",
+      executor.title(), listed(types)));
 }
 
 std::vector<Prediction> read_executors(const Flags& flags) {
@@ -93,7 +109,8 @@ std::vector<Prediction> read_executors(const Flags& flags) {
     executor.require_sources();
     executor.graph()->set_batch_size(batch_size);
     executor.graph()->train_only({});
-    warn_if_untrained(executor, stored);
+    require_trained(executor, stored);
+    warn_of_training_mode(executor);
   }
   return executors;
 }

@@ -64,20 +64,25 @@ Request parse(const Words& words) {
       require_usage(word + 1 != words.end(), flag + " needs a value");
       return *++word;
     };
+    const auto once = [&](bool was_given) { require_usage(!was_given, flag + " is given twice"); };
     if (*word == "--") {
       request.inputs.insert(request.inputs.end(), word + 1, words.end());
       break;
     } else if (*word == "-h" || *word == "--help") {
       request.help = true;
     } else if (*word == "--info") {
+      once(request.info);
       request.info = true;
     } else if (*word == "--bench") {
+      once(request.bench);
       request.bench = true;
     } else if (flag == "-o" || flag == "--output") {
       request.outputs.push_back(value());
     } else if (flag == "-b" || flag == "--batch-size" || flag == "--batch_size") {
+      once(request.batch_size != 0);
       request.batch_size = parse_count(value(), flag);
     } else if (flag == "--runs") {
+      once(request.runs != 0);
       request.runs = parse_count(value(), flag);
     } else {
       require_usage(!word->starts_with('-'), core::format("there is no option {}", *word));

@@ -51,6 +51,13 @@ ops::Argument argument_in(const Message& message, const FieldDescriptor* field, 
   }
 }
 
+const schema::Default* find_default(std::string_view type, const ops::ArgumentInfo& field) {
+  const auto found = std::ranges::find_if(schema::defaults, [&](const schema::Default& entry) {
+    return entry.owner == type && entry.argument == field.name;
+  });
+  return found == std::end(schema::defaults) ? nullptr : found;
+}
+
 }  // namespace
 
 const FieldDescriptor* arguments_field(const Message& owner, const std::string& type) {
@@ -76,11 +83,13 @@ NamedArguments read_arguments(const Message& owner, const std::string& type,
   return arguments;
 }
 
+bool has_plain_default(std::string_view type, const ops::ArgumentInfo& field) {
+  return find_default(type, field) != nullptr;
+}
+
 ops::Argument default_argument(std::string_view type, const ops::ArgumentInfo& field) {
-  const auto found = std::ranges::find_if(schema::defaults, [&](const schema::Default& entry) {
-    return entry.owner == type && entry.argument == field.name;
-  });
-  const schema::Default given = found == std::end(schema::defaults) ? schema::Default{} : *found;
+  const schema::Default* const found = find_default(type, field);
+  const schema::Default given = found ? *found : schema::Default{};
   const double *first = given.numbers.begin(), *last = given.numbers.end();
   const double number = first == last ? 0 : *first;
   switch (field.type) {

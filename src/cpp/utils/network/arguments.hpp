@@ -30,6 +30,7 @@ const google::protobuf::FieldDescriptor* arguments_field(const Message& owner, c
 NamedArguments read_arguments(const Message& owner, const std::string& type,
                               std::span<const ops::ArgumentInfo> fields);
 
+bool has_plain_default(std::string_view type, const ops::ArgumentInfo& field);
 // The schema's default, if it is a plain value; otherwise zero or empty.
 ops::Argument default_argument(std::string_view type, const ops::ArgumentInfo& field);
 

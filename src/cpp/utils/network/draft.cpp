@@ -24,6 +24,7 @@ Draft::Draft(const proto::Network& network)
 void Draft::add_node(proto::Function& function) {
   if (function.name().empty()) function.set_name(core::format("{}#{}", function.type(), nodes_.size()));
   NBLA_REQUIRE(!function.output().empty(), "the function '{}' has no output", function.name());
+  about("function '" + function.name() + "'", [&] { require_arguments(function); });
   const auto declared = [&](const std::string& name) {
     const int* position = positions_.find(name);
     NBLA_REQUIRE(position, "the function '{}' uses '{}', which is not declared", function.name(), name);

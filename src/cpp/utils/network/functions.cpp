@@ -112,15 +112,22 @@ std::optional<int> window_rank(const ops::OpInfo& op, NamedArguments& arguments,
 
 // A message cannot tell a zero from a field that was left out, by hand or by a version that lacked it. Texts
 // and the arguments named here make no sense when zero or empty, so they then take the function's default.
+bool is_never_zero(const ops::ArgumentInfo& field) {
+  return field.type == ops::ArgumentType::text ||
+         is_among(field.name,
+                  {"pad", "stride", "dilation", "output_padding", "group", "multiplier", "divisor", "beta"});
+}
+
+bool is_zero(const ops::Argument& value) {
+  return std::visit([]<class T>(const T& held) { return held == T(); }, value);
+}
+
 void fill_in_defaults(const ops::OpInfo& op, NamedArguments& arguments, const graph::Variables& inputs) {
   const std::optional<int> rank = window_rank(op, arguments, inputs);
   for (int i = 0; i < arguments.values.size(); ++i) {
     const std::string_view name = op.arguments[i].name;
     ops::Argument& value = arguments.values[i];
-    const bool is_never_zero = std::holds_alternative<std::string>(value) ||
-                               is_among(name, {"pad", "stride", "dilation", "output_padding", "group",
-                                               "multiplier", "divisor", "beta"});
-    if (!is_never_zero || !std::visit([]<class T>(const T& held) { return held == T(); }, value)) continue;
+    if (!is_never_zero(op.arguments[i]) || !is_zero(value)) continue;
     if (!rank || !std::holds_alternative<IntList>(value)) {
       value = default_argument(op.class_name, op.arguments[i]);
     } else if (name == "stride") {
@@ -147,6 +154,34 @@ Shape resolve_shape(Shape shape, int64_t batch_size) {
 bool has_own_seed(const proto::Function& function) {
   return read_arguments(function, function.type(), op_of(function).arguments).value_or<int64_t>("seed", -1) !=
          -1;
+}
+
+void require_arguments(const proto::Function& function) {
+  const auto* const block = arguments_field(function, function.type());
+  if (!block || block->number() == function.parameter_case()) return;
+  if (function.type() == "Sign") return;  // nnabla 1.39's ONNX importer leaves it out, and means alpha = 0.
+  const ops::OpInfo& op = op_of(function);
+  for (const ops::ArgumentInfo& field : op.arguments) {
+    NBLA_REQUIRE(is_never_zero(field) || (has_plain_default(op.class_name, field) &&
+                                          is_zero(default_argument(op.class_name, field))),
+                 "{} needs its block {} with the argument {}", function.type(), std::string(block->name()),
+                 field.name);
+  }
+}
+
+bool works_as_in_training(const proto::Function& function) {
+  const std::string& type = function.type();
+  if (is_among(type, {"RandomCrop", "RandomErase", "RandomFlip", "RandomShift"})) return true;
+  NamedArguments arguments = read_arguments(function, type, op_of(function).arguments);
+  if (type == "Dropout") return arguments.value_or("p", 0.0) > 0;
+  if (type == "SpectralNorm") return !arguments.value_or("test", false);
+  if (type == "MinMaxQuantize") return arguments.value_or("x_min_max", false);
+  const bool drops_between_layers = arguments.value_or("training", false) &&
+                                    arguments.value_or("dropout", 0.0) > 0 &&
+                                    arguments.value_or<int64_t>("num_layers", 1) > 1;
+  const bool normalizes = type != "FusedConvolution" || function.input_size() > 4;
+  return drops_between_layers || (normalizes && arguments.value_or("batch_stat", false)) ||
+         arguments.value_or("update_running_mean", false);
 }
 
 graph::Variables apply(const proto::Function& function, graph::Variables inputs, const Shape& output,

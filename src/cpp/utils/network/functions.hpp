@@ -18,6 +18,12 @@ core::Shape resolve_shape(core::Shape shape, int64_t batch_size);
 
 bool has_own_seed(const proto::Function& function);
 
+// Raises if the function has no block of arguments, unless zeros are its defaults.
+void require_arguments(const proto::Function& function);
+
+// Whether it drops or augments at random, or follows the statistics of the batch.
+bool works_as_in_training(const proto::Function& function);
+
 // `output` is the declared shape of the function's first output.
 graph::Variables apply(const proto::Function& function, graph::Variables inputs, const core::Shape& output,
                        const BuildSettings& settings);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/host.hpp"
+#include "core/missing_values.hpp"
 
 namespace nbla::utils {
 namespace {
@@ -36,8 +36,7 @@ Tensor initial_values(const proto::Variable& declared, NumpyRandom& random) {
   const Shape shape = shape_of(declared.shape());
   const std::string& type = declared.initializer().type();
   double scale = declared.initializer().multiplier();
-  if (type.empty() || type == "Constant")
-    return tabulate(shape, [&](int64_t) { return type.empty() ? 0 : scale; });
+  if (type == "Constant") return tabulate(shape, [&](int64_t) { return scale; });
   if (type == "Range") return tabulate(shape, [&](int64_t i) { return i * scale; });
 
   std::string_view rest = type;
@@ -106,15 +105,18 @@ std::vector<const proto::Variable*> Weights::missing_from(const proto::Network& 
 }
 
 void Weights::initialize(const std::vector<const proto::Variable*>& missing) {
-  Names zeros;
   for (const proto::Variable* declared : missing) {
-    const VariablePtr slot = slot_with(initial_values(*declared, random_));
+    const auto slot = std::make_shared<Variable>(shape_of(declared->shape()));
+    if (declared->initializer().type().empty()) {  // A file that is added later may have its values.
+      mark_missing(
+          *slot->data()->buffer(),
+          core::format("the parameter '{}' has neither values nor an initializer; load its values first",
+                       declared->name()));
+    } else {
+      slot->data()->assign(initial_values(*declared, random_));
+    }
     all_[canonical(declared->name())] = {slot, true};
-    if (declared->initializer().type().empty()) zeros.push_back(declared->name());
   }
-  if (zeros.empty()) return;
-  warn(core::format("{} parameters, such as '{}', have neither values nor an initializer and start at zero",
-                    zeros.size(), zeros[0]));
 }
 
 StoredParameters Weights::stored() const {

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "core/host.hpp"
 #include "exec/executor.hpp"
 
 namespace nbla::utils {
@@ -50,8 +49,11 @@ Prediction::Prediction(Project& project, const proto::Executor& message, RandomP
   const std::string& summary = message.repeat_evaluation_type();
   NBLA_REQUIRE(summary.empty() || summary == "mean" || summary == "std" || summary == "last",
                "the repeat_evaluation_type of '{}' must be mean, std or last, got '{}'", name(), summary);
-  if (message.need_back_propagation())
-    warn(core::format("the {} asks for back-propagation, but only its forward pass is run", title()));
+  // A backward pass changes no value but the one that VATNoise writes, so it is left out.
+  const auto& functions = graph()->draft().message().function();
+  NBLA_REQUIRE(!message.need_back_propagation() ||
+                   !std::ranges::count(functions, std::string("VATNoise"), &proto::Function::type),
+               "the {} needs back-propagation for its VATNoise, but executors run only forward", title());
 }
 
 bool Prediction::summarizes() const {
