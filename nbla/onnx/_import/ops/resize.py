@@ -38,7 +38,7 @@ class _Axis(NamedTuple):
 
     def unscaled(self, distances: Array) -> Array:
         if isinstance(self.scale, Fraction):
-            return distances * self.scale.denominator / self.scale.numerator
+            return np.asarray(distances * self.scale.denominator / self.scale.numerator)
         return distances / self.scale
 
     def positions(self, rule: str) -> Array:
