@@ -36,10 +36,8 @@ def _run(rules: _Rules, subject: Node | Value, *arguments: Any) -> None:
             callback(subject, *arguments)
 
 
-def _check_names(rules: _Rules, known: Mapping[str, object], kind: str) -> None:
-    for field, wanted, _ in rules:
-        if field == "name":
-            find(known, wanted, kind)
+def _names(rules: _Rules) -> list[str]:
+    return [wanted for field, wanted, _ in rules if field == "name"]
 
 
 def _pooled_area(pooling: Node) -> list[int]:
@@ -152,8 +150,11 @@ class NnpNetworkPass:
                 )
 
     def _edit(self, draft: Draft, scope: Scope) -> None:
-        _check_names(self._function_passes + self._function_callbacks, draft.nodes, "function")
-        _check_names(self._variable_callbacks, draft.values, "variable")
+        for name in _names(self._variable_callbacks):
+            find(draft.values, name, "variable")
+        # Programs name functions that only some of their files have, such as a dropout to take out.
+        for name in sorted(set(_names(self._function_passes + self._function_callbacks)) - set(draft.nodes)):
+            logger.warning("The network has no function named %r, so there is none to change", name)
         for node in draft.nodes.values():
             _run(self._function_passes, node, draft.values, scope)
         for value in draft.values.values():

@@ -120,9 +120,18 @@ def test_a_misspelt_section_is_not_left_out():
         save("m.nnp", contents(x * 2, x=x) | {"executor": []})
 
 
-def test_a_change_to_a_misspelt_name_is_not_left_out():
+def test_taking_out_a_function_that_is_not_there_leaves_the_network_whole(caplog):
     write(call("ReLU", "x", "y"))
     changes = NnpNetworkPass()
-    changes.drop_function("to_z")
+    changes.drop_function("Dropout_1")
+    network = NnpLoader("m.nntxt").get_network("net", 1, changes)
+    assert network.outputs["y"].parent.name == "ReLU"
+    assert "no function named 'Dropout_1'" in caplog.text
+
+
+def test_an_input_under_a_misspelt_name_is_not_left_out():
+    write(call("ReLU", "x", "y"))
+    changes = NnpNetworkPass()
+    changes.set_variable("to_z", nn.Variable((1, 2)))
     with pytest.raises(ValueError, match="to_z"):
         run_file("m.nntxt", callback=changes)
