@@ -52,6 +52,31 @@ def test_beside_initializers_a_constant_must_be_part_of_a_layer():
     assert list(nbla.onnx.load(from_text(text, w=noise(2, 2))).get_parameters()) == ["w", "v"]
 
 
+@pytest.mark.parametrize(
+    "resizing",
+    [
+        "a = Constant<value_floats=[1.0, 1.0]>() s = Concat<axis=0>(a, two) y = Resize(x, , s)",
+        "a = Shape<start=2>(x) f = Cast<to=1>(a) g = Mul(f, two) s = Cast<to=7>(g) "
+        "y = Resize<axes=[2, 3]>(x, , , s)",
+    ],
+)
+def test_constants_that_decide_sizes_are_no_weights(resizing):
+    nodes = f"two = Constant<value_floats=[2.0, 2.0]>() {resizing}"
+    model = nbla.onnx.load(from_text(f"m (float[n, 1, 2, 2] x) => (float[n, 1, 4, 4] y) {{ {nodes} }}"))
+    assert not model.get_parameters()
+    assert model(nn.Variable((3, 1, 2, 2))).shape == (3, 1, 4, 4)
+
+
+def test_a_constant_that_only_a_loop_reads_is_a_weight():
+    text = """m (float[n, 2] x) => (float[n, 2] y) {
+        w = Constant<value=float[2, 2] {1, 2, 3, 4}>() count = Constant<value_int=2>()
+        y = Loop(count, , x) <body = b (int64 i, bool go, float[n, 2] h) => (bool on, float[n, 2] g) {
+            on = Identity(go) g = MatMul(h, w) }> }"""
+    model = nbla.onnx.load(from_text(text))
+    model.get_parameters()["w"].d = 2 * np.eye(2)
+    same(model(X), 4 * X)
+
+
 def test_statistics_in_constant_nodes_are_frozen():
     constants = " ".join(f"{name} = Constant<value_floats=[1.0, 2.0]>()" for name in "gbmv")
     text = f"m (float[n, 2] x) => (float[n, 2] y) {{ {constants} y = BatchNormalization(x, g, b, m, v) }}"

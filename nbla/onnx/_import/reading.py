@@ -198,7 +198,7 @@ class Reader:
         block = Block(inputs, outputs, _in_order([self._node(node, opsets, bound) for node in owner.node]))
         self._depth -= 1
         if isinstance(owner, GraphProto):
-            roles = Roles(block.nodes)
+            roles = Roles(block)
             self._read_initializers(owner, block, roles)
             self._read_constant_nodes(block, roles)
         defined = {"", *inputs, *block.initializers, *(name for node in block.nodes for name in node.outputs)}
