@@ -9,7 +9,8 @@ from PIL import Image
 
 from nbla.utils.data_iterator import data_iterator_cache, data_iterator_csv_dataset
 
-CLASSIFY = "create_image_classification_dataset -i photos -c 1 -w 4 -g 4"
+CREATE = "create_image_classification_dataset"
+CLASSIFY = f"{CREATE} -i photos -c 1 -w 4 -g 4"
 DETECT = "create_object_detection_dataset -i scenes -o out -n 3 -c 3 -w 16 -g 16 -d 8 -s false -f1 all.csv"
 
 
@@ -65,7 +66,7 @@ def test_an_image_is_framed_in_whole_pixels_then_resized_then_made_grey(cli, mod
     image.save("photos/ant/a.png")
     colour = np.array(image.crop(frame).resize((24, 16), Image.Resampling.BILINEAR))
     for channels, expected in ((3, colour), (1, colour @ [299, 587, 114] // 1000)):
-        cli(f"{CLASSIFY} -c {channels} -w 24 -g 16 -m {mode} -o out -f1 a.csv")
+        cli(f"{CREATE} -i photos -c {channels} -w 24 -g 16 -m {mode} -o out -f1 a.csv")
         np.testing.assert_array_equal(Image.open("out/ant/a.png"), expected)
 
 
@@ -79,7 +80,7 @@ def test_a_thin_image_is_padded_within_the_limit_on_pixels(cli, monkeypatch):
 def test_mistakes_with_images(cli, photos):
     assert "would replace source images" in cli.fails(f"{CLASSIFY} -o photos -f1 a.csv")
     assert "add up to 120" in cli.fails(f"{CLASSIFY} -o out -f1 a.csv -r1 80 -f2 b.csv -r2 40")
-    assert "for each class" in cli.fails(f"{CLASSIFY} -i photos/bee -o out -f1 a.csv")
+    assert "for each class" in cli.fails(f"{CREATE} -i photos/bee -c 1 -w 4 -g 4 -o out -f1 a.csv")
     Path("photos/bee/broken.jpg").write_text("not an image")
     assert "broken.jpg" in cli.fails(f"{CLASSIFY} -o out -f1 a.csv")
 
