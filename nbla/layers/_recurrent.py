@@ -3,6 +3,7 @@
 `rnn`, `gru` and `lstm` run over a whole sequence. With T steps, a batch of B, I input features, H hidden
 features, L layers and D directions (2 if ``bidirectional``), ``x`` is (T, B, I), the states are
 (L, D, B, H) and the output is (T, B, D * H). ``dropout`` acts between layers while ``training``.
+The state decides L: ``num_layers`` must agree with it, or be left at 1.
 """
 
 from __future__ import annotations
@@ -47,6 +48,8 @@ def _stack_parameters(
 ) -> tuple[Variable, Variable | None, Variable | None]:
     """The weight of the first layer, the weight of the others and the bias of all."""
     layers = positive_size(layer, "num_layers", num_layers)
+    if layers == 1 and h.ndim == 4:
+        layers = max(1, h.shape[0])
     directions = 2 if bidirectional else 1
     if x.ndim != 3:
         raise ValueError(f"{layer}: x must have shape (steps, batch, features), got {x.shape}")
@@ -98,7 +101,7 @@ def rnn(
         parameters = _stack_parameters(
             "rnn", x, h, (w0_init, w_init, b_init), num_layers, bidirectional, rng, with_bias, fix_parameters
         )
-    y, last_h = F.rnn(x, h, *parameters, num_layers, nonlinearity, dropout, bidirectional, training)
+    y, last_h = F.rnn(x, h, *parameters, h.shape[0], nonlinearity, dropout, bidirectional, training)
     return y, last_h
 
 
@@ -128,7 +131,7 @@ def gru(
         parameters = _stack_parameters(
             "gru", x, h, (w0_init, w_init, b_init), num_layers, bidirectional, rng, with_bias, fix_parameters
         )
-    y, last_h = F.gru(x, h, *parameters, num_layers, dropout, bidirectional, training)
+    y, last_h = F.gru(x, h, *parameters, h.shape[0], dropout, bidirectional, training)
     return y, last_h
 
 
@@ -159,7 +162,7 @@ def lstm(
         parameters = _stack_parameters(
             "lstm", x, h, (w0_init, w_init, b_init), num_layers, bidirectional, rng, with_bias, fix_parameters
         )
-    y, last_h, last_c = F.lstm(x, h, c, *parameters, num_layers, dropout, bidirectional, training)
+    y, last_h, last_c = F.lstm(x, h, c, *parameters, h.shape[0], dropout, bidirectional, training)
     return y, last_h, last_c
 
 

@@ -37,6 +37,15 @@ def test_recurrent(name, gates, bias_gates, states):
     assert_same(y, getattr(F, name)(*inputs, **made, num_layers=2, bidirectional=True)[0])
 
 
+@pytest.mark.parametrize("name, states", [("rnn", 1), ("gru", 1), ("lstm", 2)])
+def test_the_state_decides_the_number_of_layers(name, states):
+    inputs = [random(3, 2, 6), *[random(3, 1, 2, 5)] * states]
+    y = getattr(PF, name)(*inputs)[0]
+    assert_same(y, getattr(F, name)(*inputs, **parameters(), num_layers=3)[0])
+    with pytest.raises(ValueError, match=r"h must have shape .* \(2, 1, 2, hidden\), got \(3, 1, 2, 5\)"):
+        getattr(PF, name)(*inputs, num_layers=2)
+
+
 def test_lstm_cell_carries_its_state():
     x, zeros = random(2, 3), F.constant(0, (2, 4))
     cell = PF.LSTMCell(2, 4)
