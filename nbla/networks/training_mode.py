@@ -13,10 +13,23 @@ from nbla.networks.export import functions_behind
 _AUGMENTATIONS = ("RandomCrop", "RandomErase", "RandomFlip", "RandomShift")
 
 
+def _augments_at_random(arguments: Mapping[str, Any]) -> bool:
+    """Whether an ImageAugmentation does more than resize."""
+    amounts = ("angle", "distortion", "flip_lr", "flip_ud", "brightness", "noise")
+    factors = [arguments["aspect_ratio"], arguments["contrast"]]
+    return (
+        any(arguments[name] for name in amounts)
+        or factors != [1, 1]
+        or arguments["min_scale"] != arguments["max_scale"]
+    )
+
+
 def works_as_in_training(kind: str, arguments: Mapping[str, Any], input_count: int) -> bool:
     """Whether a function drops or augments at random, or follows the statistics of the batch."""
     if kind == "Dropout":
         return bool(arguments["p"] > 0)
+    if kind == "ImageAugmentation":
+        return _augments_at_random(arguments)
     if kind == "SpectralNorm":
         return not arguments["test"]
     if kind == "MinMaxQuantize":

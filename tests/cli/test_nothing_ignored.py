@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 import nbla as nn
 import nbla.functions as F
@@ -56,6 +58,33 @@ MODES = {
 @pytest.mark.parametrize("line", ["compile m.nnp -o m.nbla", "forward -c m.nnp -d data.csv -o out"])
 def test_training_mode_is_told(cli, caplog, line, kind, training):
     save_model(lambda x: MODES[kind](x, training))
+    cli(line)
+    assert caplog.text.count(f"in training mode, at ['{kind}']") == caplog.text.count("WARNING") == training
+
+
+@pytest.mark.parametrize("settings", [{}, {"flip_lr": True}, {"contrast": 2}, {"max_scale": 1.5}])
+def test_random_image_augmentation_is_told(cli, caplog, settings):
+    save_model(lambda x: F.image_augmentation(x.reshape((2, 1, 1, 2)), **settings))
+    cli("compile m.nnp -b 2 -o m.nbla")
+    assert ("in training mode, at ['ImageAugmentation']" in caplog.text) == bool(settings)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("kind", ["Dropout", "BatchNormalization"])
+@pytest.mark.parametrize("line", ["compile m.onnx -o m.nbla", "forward -c m.onnx -d data.csv -o out"])
+def test_training_mode_of_an_onnx_model_is_told(cli, caplog, line, kind, training):
+    if kind == "Dropout":
+        stored = {"ratio": np.float32(0.5), "training": np.bool_(training)}
+        node = helper.make_node(kind, ["x", *stored], ["y"])
+    else:
+        stored = {name: np.ones(2, np.float32) for name in ("scale", "bias", "mean", "variance")}
+        outputs = ["y", "new_mean", "new_variance"] if training else ["y"]
+        node = helper.make_node(kind, ["x", *stored], outputs, training_mode=int(training))
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", 2]) for name in "xy")
+    initializers = [numpy_helper.from_array(np.asarray(values), name) for name, values in stored.items()]
+    graph = helper.make_graph([node], "net", [x], [y], initializers)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "m.onnx")
+    Path("data.csv").write_text("x__0,x__1\n1,2\n3,5\n")
     cli(line)
     assert caplog.text.count(f"in training mode, at ['{kind}']") == caplog.text.count("WARNING") == training
 

@@ -50,7 +50,8 @@ def batch_normalization(
     given = [scale, bias, running_mean, running_variance]
     features = x.shape[1:2] if spatial else x.shape[1:]
     samples = reshape(x, (x.shape[0], math.prod(features), *x.shape[1 + len(features) :]))
-    if not training_mode and not any(node.outputs[1:]) and _has_kernel(x, *given):
+    is_training = bool(training_mode) or any(node.outputs[1:])
+    if not is_training and _has_kernel(x, *given):
         gamma, beta, centre, variance = (along(each, 1, samples.ndim).variable for each in given)
         y = F.batch_normalization(
             samples.variable, beta, gamma, centre, variance, eps=epsilon, batch_stat=False
@@ -59,13 +60,17 @@ def batch_normalization(
     working = FLOAT64 if any(each.dtype == FLOAT64 for each in (x, *given)) else FLOAT32
     samples, further = cast(samples, working), []
     factor, offset, *statistics = (along(cast(each, working), 1, samples.ndim) for each in given)
-    if training_mode or any(node.outputs[1:]):
+    if is_training:
         present = _moments(samples, [0, *range(2, samples.ndim)])
         further = [
             old * momentum + new * (1 - momentum) for old, new in zip(statistics, present, strict=True)
         ]
         further, statistics = [*further, *present], list(present)
-    normalized = _normalized(samples, statistics[0], statistics[1], epsilon) * factor + offset
+    if is_training and _has_kernel(x, *given):  # By this function, `compile` and `forward` know the mode.
+        y = F.batch_normalization(samples.variable, offset.variable, factor.variable, None, None, eps=epsilon)
+        normalized = Tensor(FLOAT32, y)
+    else:
+        normalized = _normalized(samples, statistics[0], statistics[1], epsilon) * factor + offset
     further = [reshape(cast(each, running_mean.dtype), running_mean.shape) for each in further]
     return reshape(cast(normalized, x.dtype), x.shape), *further
 

@@ -84,5 +84,6 @@ def dropout(
         raise ValueError(f"ratio must be at least 0 and below 1, got {share}")
     if share == 0:
         return x, full(x.shape, 1, BOOL if node.opset >= 10 else x.dtype)
-    kept = _uniform(x.shape, seed) >= share
+    # The mask comes from F.dropout, by which `compile` and `forward` know the training mode.
+    kept = Tensor(FLOAT32, F.dropout(F.constant(1, x.shape), share, _seed(seed))) > 0
     return where(kept, x * (1 / (1 - share)), 0), kept
