@@ -118,6 +118,50 @@ def test_a_held_float32_view_stays_live():
     same(view, [2, 3])
 
 
+RESULTS_IN_NEW_MEMORY = {
+    "argmax": lambda x: F.max(x, axis=1, only_index=True),
+    "argmin": lambda x: F.min(x, axis=1, with_index=True, only_index=True),
+    "reshaped argmax": lambda x: F.reshape(F.max(x, axis=1, only_index=True), (1, 1)),
+    "one_hot": lambda x: F.one_hot(x[:, :1], (2,)),
+    "top_k_data": lambda x: F.top_k_data(x, 1, reduce=False),
+    "scatter_nd": lambda x: F.scatter_nd(x, var([[1]]), (2, 2)),
+    "depthwise_deconvolution": lambda x: F.depthwise_deconvolution(x.reshape((1, 1, 2)), var([[2]])),
+}
+
+
+@pytest.mark.parametrize("clear", [False, True])
+@pytest.mark.parametrize("name", RESULTS_IN_NEW_MEMORY)
+def test_some_results_can_be_collected_without_a_copy(name, clear):
+    function, rows = RESULTS_IN_NEW_MEMORY[name], [[[0, 1]], [[1, 0]]] * 4
+    x = var([[0, 0]])
+    y, collected = function(x), []
+    for row in rows:
+        x.d = np.float32(row)
+        y.forward(clear_no_need_grad=clear)
+        collected.append(y.d)
+    same(collected, [value(function(var(row))) for row in rows])
+
+
+def test_a_result_in_new_memory_still_feeds_the_next_pass():
+    state = var([[1, 2]])
+    y, collected = F.top_k_data(state * 2, 1, reduce=False), []
+    y.data = state.data
+    for _ in range(4):
+        y.forward()
+        collected.append(y.d)
+    same(collected, [[[0, 4]], [[0, 8]], [[0, 16]], [[0, 32]]])
+
+
+def test_a_view_of_any_other_result_follows_the_next_forward():
+    x = var([[0, 1]])
+    largest, position = F.max(x, axis=1, with_index=True)
+    largest.forward()
+    views = largest.d, position.d
+    x.d = np.float32([[3, 2]])
+    largest.forward()
+    same(views, [[3], [0]])
+
+
 def test_a_view_outlives_its_variable():
     view = var([1, 2]).d
     gc.collect()

@@ -3,6 +3,10 @@
 #include "core/guarded.hpp"
 #include "exec/plan/planner.hpp"
 #include "schema/control.hpp"
+#include "schema/convolution_variants.hpp"
+#include "schema/extremes.hpp"
+#include "schema/gather.hpp"
+#include "schema/sorting.hpp"
 
 namespace nbla::exec {
 namespace {
@@ -10,6 +14,25 @@ namespace {
 core::Guarded<Settings>& process_settings() {
   static core::Guarded<Settings> instance(Settings{.context = std::make_shared<Context>()});
   return instance;
+}
+
+// nnabla gives the results of these functions new memory in each forward pass, so programs keep their `.d`
+// without a copy: the actions in a replay buffer, say.
+bool result_gets_new_memory(const CgFunction& node) {
+  const ops::Op& op = *node.op();
+  if (const auto* max = op.as<schema::Max>()) return max->only_index;
+  if (const auto* min = op.as<schema::Min>()) return min->only_index;
+  if (const auto* top = op.as<schema::TopKData>()) return !top->reduce;
+  if (op.as<schema::ScatterNd>()) return node.input_count() < 3 || !node.input(2);  // without `out`
+  return op.as<schema::OneHot>() || op.as<schema::DepthwiseDeconvolution>();
+}
+
+// Moves such a result away from its views. It keeps its values, since an input may share its array.
+void detach_old_views(const CgFunction& node) {
+  const NdArray& result = *node.output_slot(0)->data();
+  SyncedArray& buffer = *result.buffer();
+  if (!buffer.exposed() || result.is_window() || !result_gets_new_memory(node)) return;
+  buffer.borrow(result.read().stable());
 }
 
 }  // namespace
@@ -81,6 +104,7 @@ void let_go(const CgVariablePtr& result) {
 void forward(const Variables& roots, Clearing clearing, const Hooks& hooks) {
   plan::prefetch_forward(roots);
   const Schedule schedule = Schedule::forward(roots, clearing);
+  for (int task = 0; task < schedule.size(); ++task) detach_old_views(schedule.node(task));
   const plan::Pass planned = hooks ? plan::Pass() : plan::plan_forward(roots, clearing, schedule);
   for (int task = 0; task < schedule.size(); ++task) schedule.node(task).draw();
   const Moment began = now();
