@@ -86,7 +86,8 @@ def calls_of_graph(outputs, leaves):
 
 
 def is_written_in_python(function):
-    return getattr(function, "__module__", "").startswith("nbla.functions.")
+    module = getattr(function, "__module__", "")
+    return module.startswith("nbla.functions.") and module != "nbla.functions.bases"  # which is generated
 
 
 def calls_of_row(case):
