@@ -2,98 +2,64 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nbla import _core
-from nbla._core import Variable
 from nbla.formats import Target, reading
 from nbla.formats.compiled import write_compiled
-from nbla.graph.auto_forward import auto_forward
+from nbla.graph.variants import BatchSizeError, Ends, capture_model
 
 __all__ = ["BatchSizeError", "Model", "Port", "load", "save"]
 
-Build: TypeAlias = Callable[[int], tuple[Mapping[str, Variable], Mapping[str, Variable]]]
-"""Builds a graph for a batch size, and gives its inputs and its outputs by name."""
-
-# Two sizes that are unlikely to equal another in the graph give the line that each argument follows.
-# The large one and all the small ones check it.
-_TRIAL_SIZES = (29, 31, 256, 1, 2, 3, 4, 5, 6, 7, 8)
-
-_OPEN_SIZES = {-1: "N", -2: None}
+Build: TypeAlias = Callable[..., Ends]
+"""Builds a graph for some sizes, and gives its inputs and its outputs by name."""
 
 
-class BatchSizeError(ValueError):
-    """A graph cannot be saved for every batch size."""
+def _free_sizes(build: Build) -> list[str]:
+    """The parameters that have no default, or else the first."""
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = inspect.signature(build).parameters.values()
+    positional = [parameter for parameter in parameters if parameter.kind in kinds]
+    if not positional and any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
+        return ["N"]
+    return [p.name for p in [p for p in positional if p.default is p.empty] or positional[:1]]
 
 
-def _built(build: Build, size: int) -> tuple[Mapping[str, Variable], Mapping[str, Variable]]:
-    with auto_forward(False):
-        built = build(size)
-    if not (isinstance(built, Sequence) and len(built) == 2 and all(isinstance(x, Mapping) for x in built)):
-        raise TypeError("build must return two dictionaries of Variables: the inputs and the outputs")
-    return built
-
-
-@contextmanager
-def _blaming_batch_size() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise BatchSizeError(f"the model does not work for every batch size: {error}") from error
-
-
-def _pieces_for_any_batch(build: Build) -> list[memoryview]:
-    draft, (first, *others) = _core.ModelDraft(), _TRIAL_SIZES
-    with _blaming_batch_size():
-        built = build(first)
-    draft.add(first, *built)  # What fails here would fail for any size.
-    with _blaming_batch_size():
-        for size in others:
-            draft.add(size, *build(size))
-        draft.free_batch_size()
-        return draft.pieces()
-
-
-def _pieces_for(build: Build, batch_size: int | Iterable[int]) -> list[memoryview]:
-    sizes = sorted(set(batch_size)) if isinstance(batch_size, Iterable) else [batch_size]
-    if not sizes or sizes[0] < 1:
-        raise ValueError(f"batch_size must be one or more positive numbers, got {batch_size}")
-    draft = _core.ModelDraft()
-    for size in sizes:
-        draft.add(size, *build(size))
-    return draft.pieces()
-
-
-def save(path: str | os.PathLike[str], build: Build, batch_size: int | Iterable[int] | None = None) -> None:
+def save(
+    path: str | os.PathLike[str],
+    build: Build,
+    batch_size: int | Iterable[int] | None = None,
+    *,
+    sizes: Sequence[str] | None = None,
+) -> None:
     """Write a .nbla file; or, if ``path`` has another suffix or none, an executable.
 
     Args:
-        build: Called as ``inputs, outputs = build(batch_size)`` for several sizes. Both are dictionaries of
-            Variables by name. An input takes the dtype of its data. All other leaves are saved with their
-            present values.
-        batch_size: The size or sizes that the model is to take. By default it takes any, or
-            `BatchSizeError` says why it cannot.
+        build: Called as ``inputs, outputs = build(...)``, once or a few times. Each of its parameters
+            that has no default is a free size of that name. The results are dictionaries of Variables by
+            name. An input takes the dtype of its data. All other leaves are saved with their present values.
+        batch_size: The only value or values of the first size.
+        sizes: The names of the free sizes, in place of those of the parameters.
+
+    Raises:
+        BatchSizeError: The program uses a free size as a plain number, or works for none that was tried.
     """
-    outputs: list[Variable] = []
+    names = _free_sizes(build) if sizes is None else list(sizes)
+    listed = [] if batch_size is None else sorted(set(_core.as_integers(batch_size, "batch_size")))
+    if batch_size is not None and not (names and listed and listed[0] >= 1):
+        raise ValueError(f"batch_size must be one or more positive numbers for build, got {batch_size}")
+    # Running a model needs none of these imports.
+    from nbla.networks.training_mode import warn_of_training_mode
 
-    def watched(size: int) -> tuple[Mapping[str, Variable], Mapping[str, Variable]]:
-        built = _built(build, size)
-        outputs[:] = built[1].values()
-        return built
-
-    pieces = _pieces_for_any_batch(watched) if batch_size is None else _pieces_for(watched, batch_size)
+    pieces, outputs = capture_model(build, names, listed)
     write_compiled(path, pieces)
-    from nbla.networks.training_mode import (
-        warn_of_training_mode,  # Running a model needs none of its imports.
-    )
-
     warn_of_training_mode("The compiled model", outputs)
 
 
@@ -103,7 +69,7 @@ class Port(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str | None, ...]
-    """It has ``"N"`` for the batch size, and None for a size that only a run tells."""
+    """It has the name of each free size, and None for a size that only a run tells."""
 
 
 def _as_input(name: str, values: ArrayLike) -> NDArray[Any]:
@@ -120,12 +86,7 @@ class Model:
     def __init__(self, session: _core.ModelSession) -> None:
         self._session = session
         self._lock = threading.Lock()
-        self.inputs, self.outputs = (
-            tuple(
-                Port(name, dtype, tuple(_OPEN_SIZES.get(n, n) for n in shape)) for name, dtype, shape in ports
-            )
-            for ports in session.ports()
-        )
+        self.inputs, self.outputs = (tuple(map(Port._make, ports)) for ports in session.ports())
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
         """Run on NumPy arrays, given in order or by name. Several outputs come as a tuple."""

@@ -27,7 +27,8 @@ typedef enum nbla_dtype {
 } nbla_dtype;
 
 /* The sizes of a port that are not fixed. Only an output can have one that is unknown until a run. */
-#define NBLA_BATCH_SIZE (-1)
+#define NBLA_FREE_SIZE (-1)
+#define NBLA_BATCH_SIZE NBLA_FREE_SIZE /* the commonest */
 #define NBLA_UNKNOWN_SIZE (-2)
 
 /* An input or output of a model. */
@@ -59,7 +60,7 @@ void nbla_model_close(nbla_model* model);
 const nbla_port* nbla_model_inputs(const nbla_model* model, int32_t* count);
 const nbla_port* nbla_model_outputs(const nbla_model* model, int32_t* count);
 
-/* The shapes of the inputs decide the batch size, and their values are converted to the model's dtypes.
+/* The shapes of the inputs decide the free sizes, and their values are converted to the model's dtypes.
    *outputs then points at an array for each output. Those belong to the model and last until its next run,
    to which they may be given as inputs. */
 nbla_status nbla_model_run(nbla_model* model, const nbla_array* inputs, int32_t input_count,

@@ -212,9 +212,9 @@ def _convert(source: _Source, args: argparse.Namespace) -> None:
         if not is_own and shapes == shapes_for(source.own_batch_size):
             raise ValueError(f"the model's batch size is fixed, so it cannot be {size}")
     try:
-        deploy.save(args.output, source.build, args.batch_size)
+        deploy.save(args.output, source.build, args.batch_size, sizes=["N"])
     except deploy.BatchSizeError as error:
-        deploy.save(args.output, source.build, source.own_batch_size)
+        deploy.save(args.output, source.build, source.own_batch_size, sizes=["N"])
         logger.warning("Compiled for the batch size %d alone, since %s", source.own_batch_size, error)
 
 

@@ -29,6 +29,7 @@ def provide(**functions):
     vars(provided).update(functions)
 
 
+include "capture.pxi"
 include "arguments.pxi"
 include "settings.pxi"
 include "op_type.pxi"

@@ -33,6 +33,8 @@ cdef int64_t to_integer(value) except? -1:
     """Programs pass floats as sizes, so those are truncated."""
     if type(value) is int:
         return value
+    if isinstance(value, Symbolic):
+        return int(value)
     if isinstance(value, numbers.Integral):
         return value.__index__()
     real = <object>to_real(value)  # so that Python converts it, and refuses NaN and what is too large
@@ -83,7 +85,7 @@ cdef cpp.Shape to_shape(sizes) except *:
 def as_integer(value, str name):
     """A size, a count or an axis as an int, by the rule for the arguments of ops."""
     try:
-        return to_integer(value)
+        return value.truncated() if isinstance(value, Symbolic) else to_integer(value)
     except (TypeError, ValueError, OverflowError):
         raise TypeError(f"{name} must be an integer, got {value!r}") from None
 
@@ -91,6 +93,8 @@ def as_integer(value, str name):
 def as_integers(values, str name):
     """Sizes or axes as a tuple of ints: from one number, or from any iterable, which is read once."""
     try:
+        if active_captures:
+            return tuple([as_integer(value, name) for value in one_or_many(values)])
         return tuple(from_integers(to_integers(one_or_many(values))))
     except (TypeError, ValueError, OverflowError):
         raise TypeError(f"{name} must be a sequence of integers, got {values!r}") from None

@@ -7,6 +7,7 @@ from libcpp.map cimport map
 from libcpp.memory cimport shared_ptr, unique_ptr
 from libcpp.string cimport string
 from libcpp.utility cimport pair
+from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
 
@@ -369,32 +370,65 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
 ctypedef pair[string, shared_ptr[CgVariable]] NamedVariable
 
 
-cdef extern from "deploy/draft.hpp" namespace "nbla::deploy":
+cdef extern from "model/capture.hpp" namespace "nbla::model":
+    cdef enum class Operation:
+        pass
+
+    cdef struct Term:
+        Operation operation
+        int64_t first, second, third
+
+    cdef struct SizedNumber:
+        int argument, element, term
+
+    cdef cppclass FreeSize:
+        string name
+        int64_t example
+
     cdef cppclass Port:
         string name
         DType dtype
         Shape shape
 
-    cdef cppclass Description:
+    cdef cppclass ModelGraph:
+        vector[FreeSize] free_sizes
         vector[Port] inputs, outputs
 
-    cdef cppclass DraftContents "nbla::deploy::Draft::Contents":
+    ctypedef const CgFunction* NodeAddress "const nbla::CgFunction*"
+    ctypedef const NdArray* ArrayAddress "const nbla::NdArray*"
+
+    cdef cppclass CapturedProgram:
+        vector[NamedVariable] inputs, outputs
+        vector[Term] terms
+        vector[string] reasons
+        vector[shared_ptr[CgVariable]] measured
+        unordered_map[NodeAddress, vector[SizedNumber]] sized_arguments
+        unordered_map[ArrayAddress, vector[SizedNumber]] sized_leaves
+
+    cdef cppclass Trial "nbla::model::Capture::Trial":
+        int reason
+        vector[Shape] shapes
+
+    cdef cppclass Capture:
+        ModelGraph graph
+        vector[Tensor] arrays
+        void add_variant(CapturedProgram&) except +translate
+        Trial try_sizes(int, vector[int64_t]) except +translate
+
+
+cdef extern from "runtime/session.hpp" namespace "nbla::model":
+    cdef cppclass FileContents:
         string head
         vector[Tensor] arrays
 
-    cdef cppclass Draft:
-        void add(int64_t, vector[NamedVariable], vector[NamedVariable]) except +translate
-        void free_batch_size() except +translate
-        DraftContents contents() except +translate
-
-
-cdef extern from "deploy/session.hpp" namespace "nbla::deploy":
     cdef cppclass Session:
         Session(string, string) except +translate
         Session(const char*, size_t) except +translate
-        Description description()
+        const ModelGraph& graph()
         vector[View] run(vector[View]) except +translate
 
+    const int64_t array_alignment
+    FileContents encode(ModelGraph&, vector[Tensor]&) except +translate
     string encode_trailer(int64_t) except +translate
 
 

@@ -11,11 +11,21 @@ cdef vector[cpp.NamedVariable] to_named_variables(variables, str what) except *:
     return result
 
 
-cdef list from_ports(vector[cpp.Port] ports):
+cdef list from_ports(const cpp.ModelGraph& graph, vector[cpp.Port] ports):
+    """A free size is its name, and one that only a run tells is None."""
+    open_sizes = {-2 - k: graph.free_sizes[k].name for k in range(<int>graph.free_sizes.size())} | {-1: None}
+    shapes = [from_integers(ports[i].shape) for i in range(ports.size())]
     return [
-        (ports[i].name, from_dtype(ports[i].dtype), tuple(from_integers(ports[i].shape)))
+        (ports[i].name, from_dtype(ports[i].dtype), tuple([open_sizes.get(size, size) for size in shapes[i]]))
         for i in range(ports.size())
     ]
+
+
+cdef vector[cpp.SizedNumber] to_sized_numbers(numbers) except *:
+    cdef vector[cpp.SizedNumber] result
+    for argument, element, term in numbers:
+        result.push_back(cpp.SizedNumber(argument, element, term))
+    return result
 
 
 cdef cpp.View view_of(array) except *:
@@ -27,25 +37,62 @@ cdef cpp.View view_of(array) except *:
     return cpp.View(cpp.Layout.dense(to_shape(array.shape)), to_dtype(array.dtype), memory)
 
 
-cdef class ModelDraft:
-    cdef cpp.Draft draft
+cdef class ModelCapture:
+    """A model graph in the making. nbla/graph/variants.py drives it."""
 
-    def add(self, int64_t batch_size, inputs, outputs):
-        self.draft.add(
-            batch_size, to_named_variables(inputs, "inputs"), to_named_variables(outputs, "outputs"))
+    cdef cpp.Capture capture
+    cdef dict numbers_in_shapes
 
-    def free_batch_size(self):
-        self.draft.free_batch_size()
+    def __init__(self, free_sizes):
+        self.capture.graph.free_sizes.resize(len(free_sizes))
+        self.numbers_in_shapes = {None: -1}
+        for k, name in enumerate(free_sizes):
+            self.capture.graph.free_sizes[k].name = name
+            self.numbers_in_shapes[name] = -2 - k
 
-    def pieces(self):
+    def add_variant(self, inputs, outputs, terms, reasons, measured, sized_arguments, sized_leaves):
+        """The arguments are the fields of CapturedProgram."""
+        cdef cpp.CapturedProgram program
+        program.inputs = to_named_variables(inputs, "inputs")
+        program.outputs = to_named_variables(outputs, "outputs")
+        for operation, first, second, third in terms:
+            program.terms.push_back(cpp.Term(<cpp.Operation><int>operation, first, second, third))
+        program.reasons = reasons
+        for variable in measured:
+            program.measured.push_back((<Variable?>variable).variable)
+        for function, numbers in sized_arguments.items():
+            program.sized_arguments[(<Function?>function).node.get()] = to_sized_numbers(numbers)
+        for array, numbers in sized_leaves.items():
+            program.sized_leaves[(<NdArray?>array).array.get()] = to_sized_numbers(numbers)
+        self.capture.add_variant(program)
+
+    cdef cpp.Shape to_port_shape(self, shape) except *:
+        return to_shape([self.numbers_in_shapes.get(size, size) for size in shape])
+
+    def declare_inputs(self, shapes):
+        for i in range(self.capture.graph.inputs.size()):
+            self.capture.graph.inputs[i].shape = self.to_port_shape(shapes[i])
+
+    def try_sizes(self, int variant, vector[int64_t] sizes):
+        """The number of the reason for which a guard refuses them, or else the shapes of the outputs."""
+        cdef cpp.Trial trial = self.capture.try_sizes(variant, sizes)
+        if trial.reason >= 0:
+            return trial.reason
+        return [tuple(from_integers(trial.shapes[i])) for i in range(trial.shapes.size())]
+
+    def pieces(self, output_shapes, example_sizes):
         """The file, as buffers to write one after another."""
-        cdef cpp.DraftContents contents = self.draft.contents()
+        for i in range(self.capture.graph.outputs.size()):
+            self.capture.graph.outputs[i].shape = self.to_port_shape(output_shapes[i])
+        for i in range(self.capture.graph.free_sizes.size()):
+            self.capture.graph.free_sizes[i].example = example_sizes[i]
+        cdef cpp.FileContents contents = cpp.encode(self.capture.graph, self.capture.arrays)
         cdef Memory memory
         pieces = [memoryview(<bytes>contents.head)]
         for i in range(contents.arrays.size()):
             memory = Memory.__new__(Memory, UNFILLED)
             memory.tensor = contents.arrays[i]
-            pieces.append(memoryview(memory))
+            pieces += [memoryview(bytes(-pieces[-1].nbytes % cpp.array_alignment)), memoryview(memory)]
         return pieces
 
 
@@ -65,8 +112,8 @@ cdef class ModelSession:
             self.session.reset(new cpp.Session(<const char*>content, <size_t>len(content)))
 
     def ports(self):
-        return (from_ports(deref(self.session).description().inputs),
-                from_ports(deref(self.session).description().outputs))
+        cdef const cpp.ModelGraph* graph = &deref(self.session).graph()
+        return from_ports(graph[0], graph.inputs), from_ports(graph[0], graph.outputs)
 
     def run(self, list arrays not None):
         """The arrays are contiguous, aligned and in native byte order. One call at a time."""

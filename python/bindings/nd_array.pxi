@@ -162,6 +162,7 @@ cdef class NdArray(Tensor):
     @property
     def strides(self):
         """In elements, of the array in logical order."""
+        fix_shape(self)
         cdef cpp.Layout layout = cpp.Layout.dense(self.sizes()[0])
         return from_integers(layout.strides)
 
@@ -173,6 +174,7 @@ cdef class NdArray(Tensor):
     @property
     def data(self):
         """A live, writable NumPy view. Assigning an array copies it and takes its dtype; a number fills."""
+        fix_shape(self)
         return live_view(self.array, deref(self.array).dtype())
 
     @data.setter
@@ -183,6 +185,7 @@ cdef class NdArray(Tensor):
         """The values as a NumPy array: read-only for ``"r"``, else as `cast` gives them."""
         if mode not in ("r", "w", "rw"):
             raise ValueError(f"mode must be 'r', 'w' or 'rw', got {mode!r}")
+        fix_shape(self)
         cdef cpp.DType wanted = deref(self.array).dtype() if dtype is None else to_dtype(dtype)
         if mode == "r":
             return snapshot(self.array, wanted)
@@ -196,7 +199,9 @@ cdef class NdArray(Tensor):
             cpp.move_array(deref(self.array), to_dtype(dtype), deref(to_context(ctx).get()))
             return None
         view = live_view(self.array, to_dtype(dtype))
-        return view if ctx is None else None
+        # While a program is captured, the view would show a free size as a plain number.
+        is_free = active_captures and any([isinstance(size, Symbolic) for size in self.shape])
+        return view if ctx is None and not is_free else None
 
     def data_ptr(self, dtype, ctx=None, write_only=False):
         """The address of the elements, as ``dtype``. It holds until the array is filled, cleared or cast."""
@@ -254,10 +259,12 @@ cdef class NdArray(Tensor):
 
     def view(self, shape):
         """The same memory under another shape."""
+        fix_shape(self)
         return wrap_array(deref(self.array).view(to_shape(shape)))
 
     def narrow(self, dim, start, length):
         """``length`` entries of axis 0 from ``start`` on, in the same memory."""
+        fix_shape(self)
         dim, start, length = as_integers((dim, start, length), "narrow: (dim, start, length)")
         return wrap_array(deref(self.array).narrow(dim, start, length))
 

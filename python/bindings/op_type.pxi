@@ -44,6 +44,8 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
     options.outputs = n_outputs
     cdef cpp.Settings settings = current_settings()
     results = cpp.call(op, variables, options, settings, imperative)
+    if active_captures and (capture := current_capture()) is not None:
+        capture.note_results(inputs, from_variables(results), imperative)
     if record is not None and not imperative:
         return record(inputs, from_variables(results))
     if results.size() == 1:
@@ -114,7 +116,17 @@ cdef class OpType:
         return cpp.make_op(self.info[0], values)
 
     cpdef call(self, tuple inputs, tuple arguments, int n_outputs=-1, outputs=None):
+        if active_captures and (capture := current_capture()) is not None:
+            arguments = capture.begin_call(arguments, self.number_places())
         return call_op(self.make(arguments), cpp.ContextPtr(), inputs, n_outputs, outputs)
+
+    cdef list number_places(self):
+        """For each argument, whether it holds numbers that may be expressions."""
+        cdef cpp.ArgumentInfos fields = self.info.arguments
+        return [
+            fields[i].type != cpp.ArgumentType.boolean and fields[i].type != cpp.ArgumentType.text
+            for i in range(fields.size())
+        ]
 
     def check_inputs(self, tuple inputs not None):
         if self.info.inputs.size() == 0:

@@ -8,7 +8,9 @@ cdef OpType POW2 = OpType("Pow2"), POW_SCALAR = OpType("PowScalar"), R_POW_SCALA
 cdef OpType RESHAPE = OpType("Reshape")
 
 
-cdef double operand(value) except? -1:
+cdef object operand(value):
+    if isinstance(value, Symbolic):
+        return value
     try:
         return to_real(value)
     except TypeError:
@@ -40,7 +42,10 @@ cdef class Tensor:
     @property
     def shape(self):
         """The size of each axis, as a tuple."""
-        return tuple(from_integers(self.sizes()[0]))
+        shape = tuple(from_integers(self.sizes()[0]))
+        if active_captures and (capture := current_capture()) is not None:
+            return capture.shape_of(self, shape)
+        return shape
 
     @property
     def ndim(self):
@@ -50,7 +55,7 @@ cdef class Tensor:
     @property
     def size(self):
         """The number of elements."""
-        return self.sizes().count()
+        return self.size_from_axis(0) if active_captures else self.sizes().count()
 
     def size_from_axis(self, axis=-1):
         """The number of elements from ``axis`` on. A negative axis stands for all of them."""
@@ -89,7 +94,7 @@ cdef class Tensor:
     def __truediv__(self, other):
         if isinstance(other, Tensor):
             return DIV2.call((self, other), (False,))
-        cdef double divisor = operand(other)
+        divisor = operand(other)
         # NumPy's zero gives infinity, and Python's raises.
         if isinstance(other, (np.generic, np.ndarray)):
             return self * np.reciprocal(divisor)

@@ -45,7 +45,7 @@ def forward_all(variables, clear_buffer=False, clear_no_need_grad=False, functio
     cpp.forward(roots, clearing, cpp.function_hooks(before, after))
 
 
-cdef list ancestors(list variables):
+cpdef list ancestors(list variables):
     cdef cpp.Walk order = cpp.walk(to_variables(variables, ""))
     return [wrap_node(order.nodes[i]) for i in range(order.nodes.size())]
 
@@ -55,6 +55,8 @@ def gradient(outputs, seeds, inputs, rules):
     cdef cpp.Variables xs = to_variables(inputs, "inputs")
     if ys.size() != dys.size():
         raise ValueError(f"grad_outputs must have {ys.size()} entries, as outputs has, got {dys.size()}")
+    if (capture := current_capture()) is not None:
+        capture.note_gradient(ancestors([*outputs, *seeds]), [*inputs, *seeds])
     cdef cpp.Settings settings = current_settings()
     cdef cpp.Variables gradients = cpp.grad(ys, dys, xs, cpp.custom_rule(rules), settings)
     if settings.recompute:
@@ -93,7 +95,11 @@ cdef class Variable(Tensor):
             Variable._build(self, *arguments, **keywords)
 
     def _build(self, shape=NO_SHAPE, need_grad=None, info=None):
-        if shape is not NO_SHAPE:
+        if shape is not NO_SHAPE and (capture := current_capture()) is not None:
+            shape = as_integers(shape, "shape")
+            self.variable = new_leaf(cpp.new_array(to_shape(capture.examples(shape))))
+            capture.note_leaf(self, shape)
+        elif shape is not NO_SHAPE:
             self.variable = new_leaf(cpp.new_array(to_shape(shape)))
         elif not self.variable.get():
             self.variable = new_leaf(cpp.new_array(cpp.Shape()))
@@ -143,11 +149,13 @@ cdef class Variable(Tensor):
 
     @data.setter
     def data(self, NdArray array not None):
+        fix_shape(self)
         self.slot().set_data(array.array)
 
     @property
     def grad(self):
         """The gradient, as an NdArray. Assigning one of the same shape binds it, without a copy."""
+        fix_shape(self)
         return wrap_array(self.slot().grad())
 
     @grad.setter
@@ -243,6 +251,7 @@ cdef class Variable(Tensor):
 
     def reset_shape(self, shape, force=False):
         """Change the shape; with ``force``, the size too. The next forward pass carries the change on."""
+        fix_shape(self)
         self.slot().reset_shape(to_shape(shape), bool(force))
 
     def reshape(self, shape, unlink=False):

@@ -2,14 +2,14 @@
 find_package(Threads REQUIRED)
 set(core_dir ${CMAKE_CURRENT_LIST_DIR})
 
-foreach(folder core ops graph exec solvers io deploy)
+foreach(folder core ops graph exec solvers io model formats runtime)
   file(GLOB_RECURSE folder_sources CONFIGURE_DEPENDS ${core_dir}/${folder}/*.cpp)
   list(APPEND core_sources ${folder_sources})
 endforeach()
 add_library(nbla SHARED ${core_sources} ${generated_sources})
 add_dependencies(nbla generate)
 target_include_directories(nbla PUBLIC ${core_dir} ${generated_dir})
-set_source_files_properties(${core_dir}/deploy/c_api.cpp PROPERTIES INCLUDE_DIRECTORIES
+set_source_files_properties(${core_dir}/runtime/c_api.cpp PROPERTIES INCLUDE_DIRECTORIES
                                                                     ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(nbla PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(${core_dir}/core/copy.cpp ${core_dir}/core/half_conversion.cpp

@@ -2,11 +2,11 @@
 // here, so that its faults reach the ops and the planner.
 #include "core/copy.hpp"
 #include "core/isa.hpp"
-#include "deploy/session.hpp"
-#include "deploy/table.hpp"
+#include "formats/nbla_table.hpp"
 #include "io/checksum.hpp"
 #include "io/npy.hpp"
 #include "nbla_mutator.hpp"
+#include "runtime/session.hpp"
 
 namespace nbla::fuzz {
 namespace {

@@ -1,12 +1,12 @@
 // Changes one thing in the description of a .nbla model.
 #pragma once
 
-#include "deploy/graph.hpp"
+#include "model/graph.hpp"
 #include "mutation.hpp"
 
 namespace nbla::fuzz {
 
-using namespace deploy;
+using namespace model;
 
 class ModelMutator {
  public:

@@ -2,20 +2,21 @@
 #include <charconv>
 #include <chrono>
 #include <cstdio>
+#include <map>
 
 #include "core/system_calls.hpp"
 #include "core/thread_pool.hpp"
-#include "deploy/session.hpp"
 #include "io/npy.hpp"
+#include "runtime/session.hpp"
 
-namespace nbla::deploy {
+namespace nbla::model {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 using Words = std::vector<std::string>;
 
 constexpr const char* usage = R"(usage: {} IN.npy... [-o OUT.npy]...
-       {} --info | --bench [IN.npy... | --batch-size N]
+       {} --info | --bench [IN.npy... | --size NAME=N...]
 
 Runs the model in this program on a .npy file for each input, in the order that --info shows.
 
@@ -24,7 +25,8 @@ Runs the model in this program on a .npy file for each input, in the order that 
   --info              show the inputs, the outputs and the memory
   --bench             time the model, on zeros if no inputs are given
   --runs COUNT        for --bench; by default it takes about a second
-  -b, --batch-size N  for --info and --bench without inputs
+  --size NAME=N       a free size, for --info and --bench without inputs
+  -b, --batch-size N  the same for the first free size
 
 NAME=FILE gives an input, or picks an output, by its name. NBLA_NUM_THREADS limits the threads.
 )";
@@ -33,6 +35,7 @@ struct Request {
   Words inputs, outputs;
   bool help = false, info = false, bench = false;
   int64_t batch_size = 0, runs = 0;
+  std::map<std::string, int64_t> sizes;
 };
 
 struct UsageError {
@@ -45,12 +48,12 @@ void require_usage(bool condition, const std::string& message) {
 
 void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
 
-int64_t parse_count(const std::string& text, const std::string& flag) {
+int64_t parse_count(const std::string& text, const std::string& flag, int64_t least = 1) {
   constexpr int64_t most = 100'000'000;
   int64_t count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  require_usage(error == std::errc() && !*end && count >= 1 && count <= most,
-                core::format("{} must be a whole number from 1 to {}, got '{}'", flag, most, text));
+  require_usage(error == std::errc() && !*end && count >= least && count <= most,
+                core::format("{} must be a whole number from {} to {}, got '{}'", flag, least, most, text));
   return count;
 }
 
@@ -81,6 +84,11 @@ Request parse(const Words& words) {
     } else if (flag == "-b" || flag == "--batch-size" || flag == "--batch_size") {
       once(request.batch_size != 0);
       request.batch_size = parse_count(value(), flag);
+    } else if (flag == "--size") {
+      const std::string text = value(), name = text.substr(0, text.rfind('='));
+      require_usage(name != text, core::format("--size takes NAME=N, got '{}'", text));
+      const int64_t size = parse_count(text.substr(name.size() + 1), name, 0);
+      require_usage(request.sizes.emplace(name, size).second, name + " is given twice");
     } else if (flag == "--runs") {
       once(request.runs != 0);
       request.runs = parse_count(value(), flag);
@@ -89,8 +97,11 @@ Request parse(const Words& words) {
       request.inputs.push_back(*word);
     }
   }
-  require_usage(request.batch_size == 0 || (request.inputs.empty() && (request.info || request.bench)),
+  const bool takes_sizes = request.inputs.empty() && (request.info || request.bench);
+  require_usage(request.batch_size == 0 || takes_sizes,
                 "--batch-size is for --info and --bench without inputs; otherwise the inputs decide it");
+  require_usage(request.sizes.empty() || takes_sizes,
+                "--size is for --info and --bench without inputs; otherwise the inputs decide it");
   require_usage(request.runs == 0 || request.bench, "--runs is for --bench");
   return request;
 }
@@ -156,15 +167,38 @@ void print_array(const std::string& name, const View& array) {
 
 double megabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e6; }
 
-void print_info(Session& session, int64_t batch_size) {
-  const Description& model = session.description();
-  const Session::Memory memory = session.memory_for(batch_size);
-  for (const Port& port : model.inputs) print(core::format("input    {}: {}\n", port.name, port));
-  for (const Port& port : model.outputs) print(core::format("output   {}: {}\n", port.name, port));
-  print(core::format("batch    {}\n", model.has_batch_axis() ? "N is " + model.batch_sizes() : "fixed"));
-  std::printf("memory   %.3f MB of weights, %.3f MB to work in", megabytes(memory.weights),
-              megabytes(memory.working));
-  print(model.has_batch_axis() ? core::format(" at N = {}\n", batch_size) : "\n");
+Sizes requested_sizes(const Request& request, const ModelGraph& model) {
+  Sizes sizes = model.example_sizes();
+  for (const auto& [name, size] : request.sizes) {
+    const int k = static_cast<int>(std::ranges::find(model.free_sizes, name, &FreeSize::name) -
+                                   model.free_sizes.begin());
+    require_usage(model.is_in_an_input(k), core::format("the model has no free size '{}'", name));
+    require_usage(k > 0 || request.batch_size == 0, name + " is given twice");
+    sizes[k] = size;
+  }
+  require_usage(request.batch_size == 0 || model.is_in_an_input(0), "the model's batch size is fixed");
+  if (request.batch_size) sizes[0] = request.batch_size;
+  return sizes;
+}
+
+void print_info(Session& session, std::span<const View> inputs) {
+  const ModelGraph& model = session.graph();
+  Sizes sizes;
+  model.find_sizes(inputs, sizes);
+  const Session::Memory memory = session.memory_for(sizes);
+  for (const Port& port : model.inputs)
+    print(core::format("input    {}: {}\n", port.name, model.describe(port)));
+  for (const Port& port : model.outputs)
+    print(core::format("output   {}: {}\n", port.name, model.describe(port)));
+  std::string names, values;
+  for (int k = 0; k < std::ssize(sizes); ++k) {
+    if (!model.is_in_an_input(k)) continue;
+    values += core::format("{}{} = {}", names.empty() ? " at " : ", ", model.free_sizes[k].name, sizes[k]);
+    names += (names.empty() ? "" : ", ") + model.free_sizes[k].name;
+  }
+  print(core::format("sizes    {}\n", names.empty() ? "fixed" : names));
+  std::printf("memory   %.3f MB of weights, %.3f MB to work in%s\n", megabytes(memory.weights),
+              megabytes(memory.working), values.c_str());
   print(core::format("kernels  {}\nthreads  {}\n", active_isa_name(), thread_count()));
 }
 
@@ -196,24 +230,23 @@ void serve(const char* program, const Request& request) {
   if (request.help) return print(core::format(usage, program, program));
   const Clock::time_point started = Clock::now();
   Session session(own_program().value_or(program), program);
-  const Description& model = session.description();
+  const ModelGraph& model = session.graph();
   const Words files = output_files(request.outputs, model.outputs);
 
   const bool has_inputs = !request.inputs.empty() || !(request.info || request.bench);
   require_usage(has_inputs || request.outputs.empty(), "-o needs inputs");
-  require_usage(request.batch_size == 0 || model.has_batch_axis(), "the model's batch size is fixed");
+  const Sizes sizes = requested_sizes(request, model);
   std::vector<Tensor> arrays;
   if (has_inputs) arrays = load_inputs(request.inputs, model.inputs);
   for (size_t i = 0; i < model.inputs.size() && !has_inputs; ++i) {
-    const Shape shape =
-        model.inputs[i].shape_at(request.batch_size ? request.batch_size : model.least_batch_size());
+    const Shape shape = model.inputs[i].shape_at(sizes);
     shape.validate();
     const Tensor zeros = Tensor::filled(shape, model.inputs[i].dtype, 0);
     arrays.push_back(request.bench ? zeros.contiguous() : zeros);
   }
   const std::vector<View> inputs(arrays.begin(), arrays.end());
 
-  if (request.info) print_info(session, session.batch_size_of(inputs));
+  if (request.info) print_info(session, inputs);
   if (request.bench) bench(session, inputs, request.runs, started);
   if (request.outputs.empty() && (request.info || request.bench)) return;
   const std::span<const View> results = session.run(inputs);
@@ -224,10 +257,10 @@ void serve(const char* program, const Request& request) {
 }
 
 }  // namespace
-}  // namespace nbla::deploy
+}  // namespace nbla::model
 
 int main(int count, char** words) {
-  using namespace nbla::deploy;
+  using namespace nbla::model;
   const char* program = count > 0 ? words[0] : "model";
   try {
     serve(program, parse({words + std::min(count, 1), words + count}));

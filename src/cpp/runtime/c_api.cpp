@@ -1,27 +1,30 @@
-#include "deploy/session.hpp"
 #include "nbla/model.h"
+#include "runtime/session.hpp"
 
 using namespace nbla;
-using namespace nbla::deploy;
+using namespace nbla::model;
 
 static_assert(NBLA_BOOL == static_cast<int>(DType::boolean) &&
               NBLA_FLOAT64 == static_cast<int>(DType::float64));
 
-static_assert(NBLA_BATCH_SIZE == Port::batch && NBLA_UNKNOWN_SIZE == Port::unknown);
-
 struct nbla_model {
   template <class... Source>
   explicit nbla_model(const Source&... source) : session(source...) {
-    for (const Port& port : session.description().inputs) inputs.push_back(described(port));
-    for (const Port& port : session.description().outputs) outputs.push_back(described(port));
+    for (const Port& port : session.graph().inputs) inputs.push_back(described(port));
+    for (const Port& port : session.graph().outputs) outputs.push_back(described(port));
     results.resize(outputs.size());
   }
 
-  static nbla_port described(const Port& port) {
-    return {port.name.c_str(), static_cast<int32_t>(port.dtype), port.shape.ndim(), port.shape.data()};
+  nbla_port described(const Port& port) {
+    Shape& shape = shapes.emplace_back(port.shape);
+    for (int64_t& size : shape) {
+      if (size < 0) size = Port::is_free(size) ? NBLA_FREE_SIZE : NBLA_UNKNOWN_SIZE;
+    }
+    return {port.name.c_str(), static_cast<int32_t>(port.dtype), shape.ndim(), shape.data()};
   }
 
   Session session;
+  std::list<Shape> shapes;  // which the ports point into
   std::vector<nbla_port> inputs, outputs;
   std::vector<View> given;
   std::vector<nbla_array> results;

@@ -3,13 +3,18 @@
 
 #include <memory>
 
-#include "deploy/graph.hpp"
 #include "io/file.hpp"
+#include "model/graph.hpp"
 
-namespace nbla::deploy {
+namespace nbla::model {
 
-// All that comes before the elements of the arrays.
-std::string encode(const Description& description);
+// The file is `head`, and then each array after the zeros that bring it to a multiple of `array_alignment`.
+constexpr int64_t array_alignment = 64;
+struct FileContents {
+  std::string head;
+  std::vector<Tensor> arrays;
+};
+FileContents encode(ModelGraph graph, std::span<const Tensor> arrays);
 
 // What follows a model of that size when it is joined to the end of a program.
 std::string encode_trailer(int64_t model_bytes);
@@ -22,7 +27,7 @@ class ModelFile {
   // The memory must outlive this.
   explicit ModelFile(std::string_view memory);
 
-  const Description& description() const { return description_; }
+  const ModelGraph& graph() const { return graph_; }
   // Checked again, since the file may have been changed.
   Tensor read_array(int64_t index) const;
 
@@ -36,8 +41,8 @@ class ModelFile {
   std::unique_ptr<io::InputFile> file_;
   std::string_view memory_;
   std::string culprit_;  // begins each message
-  Description description_;
+  ModelGraph graph_;
   std::vector<int64_t> offsets_;  // of each array
 };
 
-}  // namespace nbla::deploy
+}  // namespace nbla::model

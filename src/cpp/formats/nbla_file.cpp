@@ -1,20 +1,21 @@
-#include "deploy/format.hpp"
+#include "formats/nbla_file.hpp"
 
 #include <array>
 #include <cstring>
 
 #include "core/error.hpp"
-#include "deploy/table.hpp"
+#include "formats/nbla_table.hpp"
 #include "io/checksum.hpp"
+#include "io/npy.hpp"
+#include "model/constants.hpp"
 
-namespace nbla::deploy {
+namespace nbla::model {
 namespace {
 
 using Magic = std::array<char, 8>;
 
 // As in PNG, a transfer that takes the file for text changes these.
 constexpr Magic magic{'\x89', 'N', 'B', 'L', 'A', '\r', '\n', '\x1a'};
-constexpr uint64_t version = 1;
 
 struct Header {
   Magic magic;
@@ -38,9 +39,16 @@ void require(bool condition, const char* pattern, const Args&... args) {
 
 }  // namespace
 
-std::string encode(const Description& description) {
-  const std::string table = encode_table(description);
-  return bytes_of(Header{magic, version, table.size(), io::checksum(table)}) + table;
+FileContents encode(ModelGraph graph, std::span<const Tensor> arrays) {
+  FileContents contents;
+  graph.arrays.clear();
+  for (const Tensor& original : arrays) {
+    const Tensor& array = contents.arrays.emplace_back(in_narrowest_dtype(original));
+    graph.arrays.push_back({{array.shape, array.dtype}, io::checksum(io::bytes_of(array))});
+  }
+  const std::string table = encode_table(graph);
+  contents.head = bytes_of(Header{magic, format_version, table.size(), io::checksum(table)}) + table;
+  return contents;
 }
 
 std::string encode_trailer(int64_t model_bytes) {
@@ -86,20 +94,24 @@ void ModelFile::open(int64_t size) {
   }
   const auto header = read_record<Header>(start);
   require(header.magic == magic && header.version != 0, "it is damaged: its header is wrong");
-  require(header.version <= version,
+  require(header.version <= format_version,
           "its format has version {}, but this nbla reads up to {}. Use a newer nbla", header.version,
-          version);
+          format_version);
 
   int64_t offset = start + header_bytes;
   require(header.table_bytes <= static_cast<uint64_t>(end - offset), "it is cut short");
   std::string table(header.table_bytes, 0);
   read(offset, table.data(), std::ssize(table));
   require(io::checksum(table) == header.table_checksum, "it is damaged: the checksum of its graph is wrong");
-  description_ = decode_table(table);
+  graph_ = decode_table(table, header.version);
 
   offset += std::ssize(table);
   int64_t largest = 0;
-  for (const StoredArray& array : description_.arrays) {
+  for (const StoredArray& array : graph_.arrays) {
+    std::string padding(header.version == 1 ? 0 : (start - offset) & (array_alignment - 1), 0);
+    require(std::ssize(padding) <= end - offset, "it is cut short");
+    read(std::exchange(offset, offset + std::ssize(padding)), padding.data(), std::ssize(padding));
+    require(padding.find_first_not_of('\0') == padding.npos, "it is damaged between its arrays");
     require(array.type.bytes() <= end - offset, "it is cut short");
     offsets_.push_back(std::exchange(offset, offset + array.type.bytes()));
     largest = std::max(largest, array.type.bytes());
@@ -110,7 +122,7 @@ void ModelFile::open(int64_t size) {
 }
 
 void ModelFile::read_checked(int64_t index, void* target) const {
-  const auto& [type, checksum] = description_.arrays[index];
+  const auto& [type, checksum] = graph_.arrays[index];
   read(offsets_[index], target, type.bytes());
   const std::string_view bytes(static_cast<const char*>(target), type.bytes());
   require(io::checksum(bytes) == checksum, "it is damaged: the checksum of its array {} is wrong", index);
@@ -119,10 +131,10 @@ void ModelFile::read_checked(int64_t index, void* target) const {
 }
 
 Tensor ModelFile::read_array(int64_t index) const {
-  const TensorType& type = description_.arrays[index].type;
+  const TensorType& type = graph_.arrays[index].type;
   Tensor array = Tensor::empty(Layout::dense(type.shape), type.dtype);
   blaming(culprit_.c_str(), [&] { read_checked(index, array.base); });
   return array;
 }
 
-}  // namespace nbla::deploy
+}  // namespace nbla::model

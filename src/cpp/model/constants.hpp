@@ -1,9 +1,9 @@
-// Constants in forms that are small, and stay the same when their shape grows with the batch size.
+// Constants in forms that are small.
 #pragma once
 
-#include "deploy/graph.hpp"
+#include "model/graph.hpp"
 
-namespace nbla::deploy {
+namespace nbla::model {
 
 // Cuts to size 1 each axis along which the values merely repeat, as the first of zeros((batch_size, 8)).
 Tensor without_repeats(Tensor array);
@@ -29,4 +29,4 @@ struct Ramp {
   IntList steps;  // for each axis
 };
 
-}  // namespace nbla::deploy
+}  // namespace nbla::model

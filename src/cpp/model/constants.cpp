@@ -1,11 +1,11 @@
-#include "deploy/constants.hpp"
+#include "model/constants.hpp"
 
 #include <cmath>
 
 #include "core/error.hpp"
 #include "io/npy.hpp"
 
-namespace nbla::deploy {
+namespace nbla::model {
 
 using io::bytes_of;
 
@@ -81,4 +81,4 @@ Tensor Ramp::values() const {
   return numbers.as(type.dtype);
 }
 
-}  // namespace nbla::deploy
+}  // namespace nbla::model

@@ -3,10 +3,10 @@
 
 #include <list>
 
-#include "deploy/format.hpp"
 #include "exec/plan/frozen.hpp"
+#include "formats/nbla_file.hpp"
 
-namespace nbla::deploy {
+namespace nbla::model {
 
 // For one thread at a time. Sessions share nothing but the pool of threads.
 class Session {
@@ -16,30 +16,30 @@ class Session {
   Session(const char* bytes, size_t size);
   ~Session();
 
-  const Description& description() const { return file_.description(); }
+  const ModelGraph& graph() const { return file_.graph(); }
 
-  // The inputs may have any layout, and any dtype that holds their values. Their shapes decide the batch
-  // size. The results are contiguous, and last until the next run, to which they may be given.
+  // The inputs may have any layout, and any dtype that holds their values. Their shapes decide the free
+  // sizes. The results are contiguous, and last until the next run, to which they may be given.
   const std::vector<View>& run(std::span<const View> inputs);
 
-  // In bytes. The batch size is planned for, if it was not yet.
+  // In bytes. The sizes are planned for, if they were not yet.
   struct Memory {
     int64_t weights, working;
   };
-  Memory memory_for(int64_t batch_size);
-  int64_t batch_size_of(std::span<const View> inputs) const;
+  Memory memory_for(const Sizes& sizes);
 
  private:
   class Instance;
 
-  Instance& instance_for(int64_t batch_size);
+  Instance& instance_for(const Sizes& sizes);
 
   ModelFile file_;
   exec::plan::WeightPool weights_;
   std::list<std::unique_ptr<Instance>> instances_;  // the last used comes first
   Storage arena_;                                   // they take turns in it
-  std::vector<View> results_ = std::vector<View>(description().outputs.size());
+  std::vector<View> results_ = std::vector<View>(graph().outputs.size());
+  Sizes sizes_;  // of the last run
   uint64_t runs_ = 0;
 };
 
-}  // namespace nbla::deploy
+}  // namespace nbla::model

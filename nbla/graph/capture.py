@@ -1,0 +1,213 @@
+"""What is noted of a program's sizes while it builds one graph. The bindings call in here."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nbla._core import Function, ModelCapture, NdArray, Variable, current_capture
+from nbla.graph import sizes
+from nbla.graph.sizes import Operation, Size
+from nbla.graph.types import Tensor, data_of
+
+_LIBRARIES = tuple(str(Path(file).parent) + os.sep for file in (Path(__file__).parent, np.__file__))
+
+_Term: TypeAlias = tuple[Operation, int, int, int]
+_Sized: TypeAlias = list[tuple[int, int, Size]]
+"""For each number that is an expression: its argument, its place in that, and the expression."""
+
+
+class Guard(NamedTuple):
+    reason: str
+    is_plain_number: bool
+    """True if a size was used as a number, and false for a comparison."""
+    compared: tuple[float, ...] = ()
+    """The two sides of a comparison, in the example."""
+
+
+@contextmanager
+def blaming_sizes_on(culprit: str) -> Iterator[None]:
+    """Guards in the block name ``culprit``, rather than a line of the program."""
+    capture = current_capture()
+    if capture is None:
+        yield
+        return
+    before, capture.culprit = capture.culprit, culprit
+    try:
+        yield
+    finally:
+        capture.culprit = before
+
+
+def _line_of_program() -> str:
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    if frame is None:
+        return "the model"
+    return f"line {frame.f_lineno} of {os.path.basename(frame.f_code.co_filename)}"
+
+
+class Capture:
+    """Holds the expressions and guards of one graph, which is built inside ``_core.capturing(capture)``."""
+
+    def __init__(self) -> None:
+        self.guards: list[Guard] = []
+        self.culprit: str | None = None
+        self._terms: dict[_Term, int] = {}
+        self._sizes: dict[int, Size] = {}  # By term, so that equal expressions are one object.
+        self._guarded: set[int] = set()
+        self._measured: dict[NdArray, int] = {}
+        self._results: dict[NdArray, Variable] = {}  # Those whose shapes may follow the free sizes.
+        self._leaves: dict[NdArray, tuple[Any, ...]] = {}
+        self._arguments: dict[Function, _Sized] = {}
+        self._pending: _Sized = []  # Of the call that has begun.
+
+    # Expressions and guards.
+
+    def _term(self, operation: Operation, first: int, second: int = 0, third: int = 0) -> int:
+        return self._terms.setdefault((operation, first, second, third), len(self._terms))
+
+    def _term_of(self, number: Any) -> int:
+        if isinstance(number, Size):
+            return number.term
+        if isinstance(number, int) and -(2**63) <= number < 2**63:
+            return self._term(Operation.INTEGER, number)
+        return self._term(Operation.REAL, *struct.unpack("q", struct.pack("d", number)))
+
+    def _size(self, term: int, value: float, text: str) -> Size:
+        if term not in self._sizes:
+            self._sizes[term] = Size(self, term, value, text)
+        return self._sizes[term]
+
+    def free_size(self, index: int, name: str, value: int) -> Size:
+        return self._size(self._term(Operation.FREE_SIZE, index), value, name)
+
+    def combined(self, operation: Operation, first: Any, second: Any, value: float, text: str) -> Size:
+        return self._size(self._term(operation, self._term_of(first), self._term_of(second)), value, text)
+
+    def add_guard(self, size: Size, relation: str, other: Any, guard: Guard) -> None:
+        """Refuse the sizes for which ``size relation other`` is false."""
+        sides = [self._term_of(size), self._term_of(other)]
+        operation = Operation.EQUAL if relation in ("==", "!=") else Operation.LESS
+        condition = self._term(operation, *(sides[::-1] if relation in (">", "<=") else sides))
+        if relation in ("!=", ">=", "<="):
+            condition = self._term(Operation.EQUAL, condition, self._term_of(0))
+        if condition not in self._guarded:
+            self._guarded.add(condition)
+            self._term(Operation.GUARD, condition, len(self.guards))
+            self.guards.append(guard)
+
+    def require(self, size: Size, relation: str, other: Any) -> None:
+        reason = f"{self.culprit or _line_of_program()} needs {size.text} {relation} {sizes.text_of(other)}"
+        self.add_guard(size, relation, other, Guard(reason, False, (size.value, sizes.example(other))))
+
+    def fix(self, size: Size) -> None:
+        reason = f"{self.culprit or _line_of_program()} uses {size.text} as the plain number {size.value}"
+        self.add_guard(size, "==", size.value, Guard(reason, True))
+
+    def reads(self, size: Size) -> bool:
+        """Whether a shape, an argument or another expression has ``size`` in it."""
+        in_terms = (term[1:3] for term in self._terms if term[0] >= Operation.ADD)
+        in_arguments = ([n for _, _, n in sized] for sized in self._arguments.values())
+        return any(size.term in operands for operands in in_terms) or any(
+            n is size for numbers in (*in_arguments, *self._leaves.values()) for n in numbers
+        )
+
+    # Shapes.
+
+    def shape_of(self, tensor: Tensor, shape: tuple[int, ...]) -> tuple[Any, ...]:
+        array = data_of(tensor)
+        if array in self._leaves:
+            return self._leaves[array]
+        if array not in self._results:
+            return shape
+        index, parent = self._measured.setdefault(array, len(self._measured)), self._results[array].parent
+        source = "a variable" if parent is None else f"{parent.name}'s result"
+        return tuple(
+            self._size(self._term(Operation.AXIS, index, 0, axis), size, f"axis {axis} of {source}")
+            for axis, size in enumerate(shape)
+        )
+
+    def fix_shape(self, tensor: Tensor) -> None:
+        for size in tensor.shape:
+            if isinstance(size, Size):
+                size.fixed()
+
+    def examples(self, shape: Iterable[Any]) -> list[int]:
+        return [sizes.example(size) for size in shape]
+
+    def _is_own(self, number: object) -> bool:
+        return isinstance(number, Size) and number.owner is self
+
+    def note_leaf(self, leaf: Variable, shape: Sequence[Any]) -> None:
+        if any(map(self._is_own, shape)):
+            self._leaves[leaf.data] = tuple(n if self._is_own(n) else sizes.example(n) for n in shape)
+
+    # Calls.
+
+    def begin_call(self, arguments: Sequence[Any], holds_numbers: Sequence[bool]) -> tuple[Any, ...]:
+        """Note the expressions among an op's arguments, and give the arguments of the example."""
+        plain, self._pending = list(arguments), []
+        for index, (argument, has_numbers) in enumerate(zip(arguments, holds_numbers, strict=False)):
+            is_list = np.iterable(argument) and not isinstance(argument, str | Tensor)
+            if has_numbers and (is_list or isinstance(argument, Size)):
+                items = list(argument) if is_list else [argument]
+                self._pending += [(index, place, n) for place, n in enumerate(items) if self._is_own(n)]
+                plain[index] = self.examples(items) if is_list else argument.value
+        return tuple(plain)
+
+    def note_results(self, inputs: Sequence[Any], results: Sequence[Variable], is_imperative: bool) -> None:
+        sized, self._pending = self._pending, []
+        free_inputs = [x for x in inputs if x is not None and self._follows_sizes(x)]
+        function = results[0].parent
+        if is_imperative or function is None:  # The results are plain arrays.
+            for _, _, size in sized:
+                size.fixed()
+            for x in free_inputs:
+                self.fix_shape(x)
+        elif sized or free_inputs:
+            self._arguments[function] = sized
+            self._results.update((y.data, y) for y in results if not self._follows_sizes(y))
+
+    def _follows_sizes(self, tensor: Tensor) -> bool:
+        array = data_of(tensor)
+        return array in self._results or array in self._leaves
+
+    def note_gradient(self, functions: Iterable[Function], others: Iterable[Variable]) -> None:
+        """Gradient rules are written in C++, where sizes are plain numbers."""
+        with blaming_sizes_on(f"nn.grad in {_line_of_program()}"):
+            for x in [*others, *(x for f in functions for x in (*f.inputs, *f.outputs))]:
+                self.fix_shape(x)
+
+    def note_foreign_functions(self, functions: Iterable[Function]) -> None:
+        """Fix what goes into functions that C++ code has built, or that were rewired onto a free shape."""
+        for function in functions:
+            if function not in self._arguments:
+                with blaming_sizes_on(f"{function.name}, which was built with plain numbers,"):
+                    for x in function.inputs:
+                        self.fix_shape(x)
+
+    def add_to(
+        self, model: ModelCapture, inputs: Mapping[str, Variable], outputs: Mapping[str, Variable]
+    ) -> None:
+        """Add the graph to ``model`` as a variant."""
+        arguments = {
+            function: [(argument, place, size.term) for argument, place, size in sized]
+            for function, sized in self._arguments.items()
+            if sized
+        }
+        leaves = {
+            array: [(0, axis, size.term) for axis, size in enumerate(shape) if isinstance(size, Size)]
+            for array, shape in self._leaves.items()
+        }
+        measured = [self._results[array] for array in self._measured]
+        reasons = [guard.reason for guard in self.guards]
+        model.add_variant(inputs, outputs, list(self._terms), reasons, measured, arguments, leaves)

@@ -1,0 +1,227 @@
+"""Capturing a program for all of its sizes.
+
+One capture serves every size that passes its guards. Other sizes are tried only to find those that need a
+capture of their own, and to report early. A size that no variant serves is refused when the model runs.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from nbla._core import ModelCapture, Variable, ancestors, capturing
+from nbla.graph.auto_forward import auto_forward
+from nbla.graph.capture import Capture, Guard
+from nbla.graph.sizes import Size
+
+Ends: TypeAlias = tuple[Mapping[str, Variable], Mapping[str, Variable]]
+"""The inputs and the outputs of a graph, by name."""
+_Sizes: TypeAlias = tuple[int, ...]
+_Shape: TypeAlias = tuple[int, ...]
+
+_FAULTS = (RuntimeError, ValueError, IndexError, ArithmeticError, AssertionError)
+MOST_VARIANTS = 32
+_REMEDY = "Pass the size to nbla's functions, as in F.arange(0, n) or F.constant(0, (n, 8)), or fix it"
+
+# The first capture is at the first of these that the program takes. Primes are unlikely to equal another
+# size; the multiples of 32 are for networks that halve an image several times, and the last for short tables.
+_FIRST_EXAMPLES = ((29, 31, 37, 41, 43, 47, 53, 59), (64, 96, 160, 224, 288, 352), (2, 3, 5, 7))
+# Each free size takes these values in turn, while the others keep their examples.
+_SMALL_TRIALS = (1, 0, 2, 3, 4, 5, 6, 7, 8)
+_LARGE_TRIALS = (256, 1000, 100_003)
+_MOST_COMPARED_TRIALS = 16
+_MOST_SIZES_AT_CORNERS = 4  # Up to so many free sizes, every mix of 0, 1 and the example is tried.
+
+
+class BatchSizeError(ValueError):
+    """A graph cannot be saved for every value of its free sizes."""
+
+
+class _Refusal(Exception):
+    """The program itself does not take some sizes."""
+
+
+class _Search:
+    def __init__(self, build: Callable[..., Ends], names: Sequence[str], listed: Sequence[int]) -> None:
+        self.build, self.names, self.listed = build, names, listed
+        self.model = ModelCapture(names)
+        self.guards: list[list[Guard]] = []  # Of each variant.
+        self.readings: list[list[list[int | str]]] = []  # For each axis of each input, what it may stand for.
+        self.outputs: Sequence[Variable] = ()
+        self.used: set[str] = set()  # The free sizes that some expression reads.
+        self.seen: dict[_Sizes, list[_Shape]] = {}  # The outputs' shapes at sizes that some variant serves.
+
+    def capture(self, values: _Sizes) -> None:
+        capture = Capture()
+        with capturing(capture), auto_forward(False):
+            sizes = [capture.free_size(k, self.names[k], value) for k, value in enumerate(values)]
+            arguments: list[Size | int] = list(sizes)
+            if self.listed:
+                reason = f"it was compiled for {self.names[0]} = {' or '.join(map(str, self.listed))}"
+                capture.add_guard(sizes[0], "==", values[0], Guard(reason, False))
+                arguments[0] = values[0]
+            try:
+                inputs, outputs = _checked(self.build(*arguments))
+            except _FAULTS as error:
+                raise _Refusal from error
+            self.outputs = list(outputs.values())
+            capture.note_foreign_functions(ancestors(list(self.outputs)))
+            readings = [[self.readings_of(n, sizes) for n in x.shape] for x in inputs.values()]
+        capture.add_to(self.model, inputs, outputs)
+        self.guards.append(capture.guards)
+        self.used.update(name for name, size in zip(self.names, sizes, strict=True) if capture.reads(size))
+        self.declare_inputs(list(inputs), readings)
+        self.serve(values, len(self.guards) - 1)
+
+    def readings_of(self, size: Size | int, sizes: Sequence[Size]) -> list[int | str]:
+        if isinstance(size, Size):
+            return [name for name, free in zip(self.names, sizes, strict=True) if free is size]
+        return [size, self.names[0]] if self.listed and size == sizes[0].value else [size]
+
+    def declare_inputs(self, names: list[str], readings: list[list[list[int | str]]]) -> None:
+        for name, shape, earlier in zip(names, readings, self.readings or readings, strict=True):
+            shape[:] = [[n for n in now if n in before] for now, before in zip(shape, earlier, strict=True)]
+            if not all(shape):
+                raise BatchSizeError(
+                    f"each size of the input {name!r} must be fixed or be one of {self.names}"
+                )
+        self.readings = readings
+        self.model.declare_inputs([[axis[0] for axis in shape] for shape in readings])
+
+    def serve(self, values: _Sizes, variant: int) -> Guard | None:
+        """Note the outputs' shapes, or give the guard that fails. A shape rule's refusal is raised."""
+        result = self.model.try_sizes(variant, values)
+        if isinstance(result, int):
+            return self.guards[variant][result]
+        self.seen[values] = result
+        return None
+
+    def failed_guards(self, values: _Sizes) -> list[Guard]:
+        """Empty if a variant serves the sizes, or if no guard is to blame."""
+        failed = []
+        for variant in range(len(self.guards)):
+            try:
+                guard = self.serve(values, variant)
+            except _FAULTS:
+                continue
+            if guard is None:
+                return []
+            failed.append(guard)
+        return failed
+
+    def capture_first(self, prefix: _Sizes) -> _Sizes:
+        count, causes = len(self.names) - len(prefix), []
+        for examples in _FIRST_EXAMPLES if count else _FIRST_EXAMPLES[:1]:
+            values = (*prefix, *itertools.islice(itertools.cycle(examples), count))
+            try:
+                self.capture(values)
+                return values
+            except _Refusal as refusal:
+                causes.append(refusal.__cause__ or refusal)
+        if not count:
+            raise causes[0]
+        raise self.not_for_every_size(str(causes[0])) from causes[0]
+
+    def not_for_every_size(self, cause: str) -> BatchSizeError:
+        free = " and ".join(self.names[bool(self.listed) :])
+        return BatchSizeError(f"the model does not work for every {free}: {cause}")
+
+    def trials(self, first: _Sizes, free: Sequence[int]) -> Iterator[tuple[_Sizes, bool]]:
+        """Sizes, and whether they are as ordinary as the first."""
+
+        def changed(places: Sequence[int], values: Sequence[int]) -> _Sizes:
+            new = dict(zip(places, values, strict=True))
+            return tuple(new.get(k, value) for k, value in enumerate(first))
+
+        for k in free:
+            yield changed([k], [first[k] * 3]), True
+        if len(free) <= _MOST_SIZES_AT_CORNERS:
+            for corner in itertools.product(*((first[k], 1, 0) for k in free)):
+                yield changed(free, corner), False
+        for value in (1, 2, *(first[k] for k in free)):
+            yield changed(free, [value] * len(free)), False
+        sides = (n for guard in self.guards[0] for n in guard.compared if isinstance(n, int) and n > 8)
+        compared = sorted(set(sides).difference(first))[:_MOST_COMPARED_TRIALS]
+        for k in free:
+            for value in (*_SMALL_TRIALS, first[k] + 1, *compared, *_LARGE_TRIALS):
+                yield changed([k], [value]), False
+
+    def capture_rest(self, first: _Sizes) -> None:
+        free = [k for k in range(bool(self.listed), len(first)) if self.is_in_an_input(self.names[k])]
+        tried = {first}
+        for values, is_ordinary in self.trials(first, free):
+            failed = [] if values in tried else self.failed_guards(values)
+            tried.add(values)
+            if not failed:
+                continue
+            plain = [guard for guard in failed if guard.is_plain_number]
+            if plain and is_ordinary and self.program_takes(values):
+                raise self.not_for_every_size(f"{plain[0].reason}. {_REMEDY}")
+            if len(self.guards) == MOST_VARIANTS * max(len(self.listed), 1):
+                return
+            try:
+                self.capture(values)
+            except _Refusal:
+                continue
+
+    def program_takes(self, values: _Sizes) -> bool:
+        try:
+            with auto_forward(False):
+                self.build(*values)
+        except _FAULTS:
+            return False
+        return True
+
+    def is_in_an_input(self, name: str) -> bool:
+        return any(axis[0] == name for shape in self.readings for axis in shape)
+
+    def require_sizes_in_inputs(self) -> None:
+        """The inputs' shapes are all that tells a run its sizes."""
+        for k, name in enumerate(self.names):
+            varies = len(self.listed) > 1 if k == 0 and self.listed else name in self.used
+            if varies and not self.is_in_an_input(name):
+                raise BatchSizeError(f"the graph depends on {name}, but no input has an axis of that size")
+
+    def output_size(self, output: int, axis: int) -> int | str | None:
+        """A claim that each run checks."""
+        found = {values: shapes[output][axis] for values, shapes in self.seen.items()}
+        size = next(iter(found.values()))
+        if set(found.values()) == {size}:
+            return size if size >= 0 else None
+        for k, name in enumerate(self.names):
+            if all(values[k] == size for values, size in found.items()):
+                return name
+        return None
+
+    def pieces(self) -> list[memoryview]:
+        ranks = map(len, next(iter(self.seen.values())))
+        shapes = [[self.output_size(i, axis) for axis in range(rank)] for i, rank in enumerate(ranks)]
+        return self.model.pieces(shapes, min(self.seen, key=lambda values: (0 in values, sum(values))))
+
+
+def _checked(built: Ends) -> Ends:
+    if not (isinstance(built, Sequence) and len(built) == 2 and all(isinstance(x, Mapping) for x in built)):
+        raise TypeError("build must return two dictionaries of Variables: the inputs and the outputs")
+    for group, kind in zip(built, ("inputs", "outputs"), strict=True):
+        for x in group.values():
+            if not isinstance(x, Variable):
+                raise TypeError(f"{kind} must hold Variables, got {type(x).__name__}")
+    return built
+
+
+def capture_model(
+    build: Callable[..., Ends], names: Sequence[str], listed: Sequence[int] = ()
+) -> tuple[list[memoryview], Sequence[Variable]]:
+    """The pieces of a .nbla file, and the outputs of one of the graphs.
+
+    Args:
+        build: It takes a size for each of ``names``.
+        listed: The only values of the first size, if it is not free.
+    """
+    search = _Search(build, names, listed)
+    firsts = [search.capture_first(prefix) for prefix in [(size,) for size in listed] or [()]]
+    search.require_sizes_in_inputs()
+    for first in firsts:
+        search.capture_rest(first)
+    return search.pieces(), search.outputs
