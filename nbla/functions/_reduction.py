@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from nbla._core import NdArray, Variable, is_number
 from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
+from nbla.graph.sizes import Size
 from nbla.graph.types import Axes, Tensor
 
 __all__ = ["clip_by_norm", "dot", "max", "mean", "min", "norm", "prod", "reduce", "sort", "sum"]
@@ -119,7 +120,7 @@ def _product(a: Any, b: Any) -> Any:
         return np.dot(a, b)
     for tensor, other in ((a, b), (b, a)):
         if is_number(other):
-            return tensor * float(other)
+            return tensor * (other if isinstance(other, Size) else float(other))
     require_tensors("dot", a=a, b=b)
     return _dot(a, b)
 

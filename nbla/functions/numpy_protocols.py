@@ -20,7 +20,7 @@ _REMEDY = "Its values are in Variable.d or NdArray.data, and nbla.functions buil
 _COUNTERPARTS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: np.size(np.broadcast_to(0, a.shape), axis),
+    np.size: lambda a, axis=None: a.size if axis is None else np.size(np.broadcast_to(0, a.shape), axis),
     np.sum: lambda a, axis=None, *, keepdims=False: F.sum(a, axis, keepdims),
     np.mean: lambda a, axis=None, *, keepdims=False: F.mean(a, axis, keepdims),
 }

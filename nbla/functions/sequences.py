@@ -3,6 +3,7 @@
 The shape of a packed batch follows the values of its lengths, which are read when the graph is built.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 import nbla.functions as F
 from nbla._core import NdArray, Variable
+from nbla.graph.sizes import maximum
 from nbla.graph.types import Tensor, data_of
 
 __all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
@@ -45,7 +47,7 @@ def pad_sequence(sequences: Sequence[Tensor], batch_first: bool = False, padding
     shapes = [x.shape for x in sequences]
     if not shapes or not all(shapes) or any(shape[1:] != shapes[0][1:] for shape in shapes):
         raise ValueError(f"sequences must hold one or more arrays of shape (length, *features), got {shapes}")
-    steps = max(shape[0] for shape in shapes)
+    steps = functools.reduce(maximum, (shape[0] for shape in shapes))
     features = [0, 0] * (len(shapes[0]) - 1)
     padded = [F.pad(x, [0, steps - x.shape[0], *features], "constant", padding_value) for x in sequences]
     return F.stack(*padded, axis=0 if batch_first else 1)

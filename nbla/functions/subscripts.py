@@ -14,9 +14,11 @@ import nbla.functions as F
 from nbla._core import NdArray, Variable
 from nbla.functions import bases
 from nbla.graph.auto_forward import get_auto_forward
+from nbla.graph.sizes import Size, broadcast_shapes, example, slice_steps, surely_equal
 from nbla.graph.types import Tensor, data_of
 
 _EXACT_IN_FLOAT32 = 2**24
+_SCALARS = (int, Size)
 
 
 def _values(x: Tensor) -> Any:
@@ -30,11 +32,15 @@ def _as_variable(x: Any) -> Variable:
 
 
 def _reshaped(x: Any, shape: Sequence[int]) -> Any:
-    return x if x.shape == tuple(shape) else F.reshape(x, shape)
+    return x if surely_equal(x.shape, shape) else F.reshape(x, shape)
 
 
 def _broadcast(x: Any, shape: Sequence[int]) -> Any:
-    return x if x.shape == tuple(shape) else F.broadcast(x, shape)
+    return x if surely_equal(x.shape, shape) else F.broadcast(x, shape)
+
+
+def _whole(number: Any) -> Any:
+    return number.truncated() if isinstance(number, Size) else int(number)
 
 
 def _parsed(entry: Any) -> Any:
@@ -43,9 +49,9 @@ def _parsed(entry: Any) -> Any:
         return entry
     if isinstance(entry, slice):
         # nnabla takes floats as bounds, and truncates them.
-        return slice(*(None if part is None else int(part) for part in (entry.start, entry.stop, entry.step)))
-    if isinstance(entry, numbers.Integral):
-        return int(entry)
+        return slice(*[n if n is None else _whole(n) for n in (entry.start, entry.stop, entry.step)])
+    if isinstance(example(entry), numbers.Integral):
+        return _whole(entry)
     if isinstance(entry, Tensor):
         return _values(entry) if data_of(entry).dtype == bool else entry
     array = np.asarray(entry)
@@ -67,7 +73,9 @@ def _checked(index: Any, axis: int, shape: tuple[int, ...]) -> Any:
     is_array = isinstance(index, np.ndarray)
     for extreme in ((index.min(), index.max()) if index.size else ()) if is_array else (index,):
         if not -shape[axis] <= extreme < shape[axis]:
-            raise IndexError(f"index {extreme} is out of range for axis {axis} of shape {shape}")
+            # A loop over the array ends here, so a captured size becomes a plain number.
+            plain = (*shape[:axis], int(shape[axis]), *shape[axis + 1 :])
+            raise IndexError(f"index {extreme} is out of range for axis {axis} of shape {plain}")
     return index.astype(np.int64) if is_array else index
 
 
@@ -126,22 +134,28 @@ def _select(key: Any, shape: tuple[int, ...]) -> _Selection:
             sizes.append(1)
         elif isinstance(entry, slice):
             slices.append(entry)
-            sizes.append(len(range(shape[axis])[entry]))
+            sizes.append(slice_steps(entry, shape[axis])[2])
         else:
             if side_by_side and not picks:
                 points_at, place = axis, len(sizes)
             slices.append(slice(None))
             picks[axis] = entry
-    shapes = [pick.shape for pick in picks.values() if not isinstance(pick, int)]
+    shapes = [pick.shape for pick in picks.values() if not isinstance(pick, _SCALARS)]
     try:
-        points = np.broadcast_shapes(*shapes) if shapes else ()
+        points = broadcast_shapes(*shapes) if shapes else ()
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast") from None
     return _Selection(slices, picks, points, points_at, (*sizes[:place], *points, *sizes[place:]))
 
 
+def _fits_float32(size: Any) -> bool:
+    """Whether it is a captured size that the graph can compute indices from."""
+    return isinstance(size, Size) and -_EXACT_IN_FLOAT32 <= size <= _EXACT_IN_FLOAT32
+
+
 def _stacked(indices: Sequence[Any], sizes: Sequence[int], points: tuple[int, ...]) -> Any:
     """Indices into axes of ``sizes``, broadcast to ``points`` and listed along a new first axis."""
+    indices = [F.constant(index, ()) if _fits_float32(index) else index for index in indices]
     tensors = [index for index in indices if isinstance(index, Tensor)]
     if not tensors:
         return np.array([np.broadcast_to(index, points) for index in indices], np.int64).reshape(
@@ -149,7 +163,7 @@ def _stacked(indices: Sequence[Any], sizes: Sequence[int], points: tuple[int, ..
         )
     if len(indices) == 1:
         return F.reshape(indices[0], (1, *points))
-    if max(sizes) > _EXACT_IN_FLOAT32:
+    if any(size > _EXACT_IN_FLOAT32 for size in sizes):
         raise IndexError(
             f"beside other indices, an index Variable reaches {_EXACT_IN_FLOAT32} entries, but the axes have "
             f"sizes {tuple(sizes)}; use gather_nd or scatter_nd"
@@ -163,9 +177,12 @@ def _stacked(indices: Sequence[Any], sizes: Sequence[int], points: tuple[int, ..
 def get_item(x: Any, key: Any) -> Any:
     selection = _select(key, x.shape)
     slices, picks = selection.slices, selection.picks
-    if all(isinstance(pick, int) for pick in picks.values()):
+    if all(isinstance(pick, _SCALARS) for pick in picks.values()):
         for axis, pick in picks.items():
-            slices[axis] = slice(pick, pick + 1 or None)
+            if isinstance(pick, Size):
+                slices[axis] = slice(pick, pick % x.shape[axis] + 1)
+            else:
+                slices[axis] = slice(pick, pick + 1 or None)
         picks = {}
     if picks and any(isinstance(part, NdArray) for part in (x, *picks.values())):
         x = data_of(x)
@@ -186,17 +203,19 @@ def _coordinates(selection: _Selection, shape: tuple[int, ...]) -> tuple[Any, tu
     axes = len(shape)
     while axes and axes - 1 not in selection.picks and selection.slices[axes - 1] == slice(None):
         axes -= 1
-    ranges = {a: range(shape[a])[selection.slices[a]] for a in range(axes) if a not in selection.picks}
-    sizes, before = [len(steps) for steps in ranges.values()], selection.points_at
+    ranges = {a: slice_steps(selection.slices[a], shape[a]) for a in range(axes) if a not in selection.picks}
+    sizes, before = [length for _, _, length in ranges.values()], selection.points_at
     grid = (*sizes[:before], *selection.points, *sizes[before:])
     indices: dict[int, Any] = {}
-    for position, (axis, steps) in enumerate(ranges.items()):
+    for position, (axis, (start, step, length)) in enumerate(ranges.items()):
         after = len(grid if position < before else sizes) - position - 1
-        indices[axis] = np.arange(steps.start, steps.stop, steps.step).reshape(len(steps), *[1] * after)
+        is_captured = any(isinstance(n, Size) for n in (start, step, length))
+        arange = F.arange if is_captured and shape[axis] <= _EXACT_IN_FLOAT32 else np.arange
+        indices[axis] = arange(start, start + length * step, step).reshape((length, *[1] * after))
     for axis, pick in selection.picks.items():
-        index = _as_variable(pick) if isinstance(pick, Tensor) else np.asarray(pick)
-        spread = (*index.shape, *[1] * (len(sizes) - before))
-        indices[axis] = index if spread == index.shape else index.reshape(spread)
+        index = _as_variable(pick) if isinstance(pick, Tensor) else pick
+        is_spread = len(sizes) > before and not isinstance(index, _SCALARS)
+        indices[axis] = index.reshape((*index.shape, *[1] * (len(sizes) - before))) if is_spread else index
     return _stacked([indices[axis] for axis in range(axes)], shape[:axes], grid), grid + shape[axes:]
 
 
@@ -204,7 +223,7 @@ def _fitted(value: Any, shape: tuple[int, ...]) -> Any:
     """``value``, broadcast as an assignment in NumPy does."""
     extra = max(value.ndim - len(shape), 0)
     sizes = zip(reversed(value.shape), reversed((1,) * extra + shape), strict=False)
-    if any(size not in (1, wanted) for size, wanted in sizes):
+    if any(example(size) not in (1, example(wanted)) for size, wanted in sizes):
         raise RuntimeError(
             f"a value of shape {value.shape} cannot be assigned to a selection of shape {shape}"
         )

@@ -137,9 +137,46 @@ def choose(condition: Any, if_one: Any, if_zero: Any) -> Any:
 
 def surely_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Whether shapes are equal, for a shortcut. False leaves no guard, so the long way must always work."""
-    if len(first) != len(second):
+    if current_capture() is not None and tuple(map(example, first)) != tuple(map(example, second)):
         return False
-    return tuple(map(example, first)) == tuple(map(example, second)) and tuple(first) == tuple(second)
+    return tuple(first) == tuple(second)
+
+
+def broadcast_shapes(*shapes: Sequence[Any]) -> tuple[Any, ...]:
+    """As NumPy's, which checks the example. At other sizes, that is left to the op that broadcasts."""
+    plain = np.broadcast_shapes(*(tuple(map(example, shape)) for shape in shapes))
+    if current_capture() is None:
+        return plain
+    result: list[Any] = [1] * len(plain)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(plain) - len(shape)):
+            if isinstance(result[axis], Size) and not isinstance(size, Size) and size != 1:
+                result[axis] = size
+            else:
+                result[axis] = choose(one_if_equal(result[axis], 1), size, result[axis])
+    return tuple(result)
+
+
+def slice_steps(part: slice, size: Any) -> tuple[Any, Any, Any]:
+    """The first index, the step and the number of indices that ``part`` takes from an axis of ``size``."""
+    if current_capture() is None:
+        steps = range(size)[part]
+        return steps.start, steps.step, len(steps)
+    if part.start is None and part.stop is None and part.step is None:
+        return 0, 1, size
+    step = 1 if part.step is None else part.step
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    lowest, highest = (0, size) if step > 0 else (-1, size - 1)
+
+    def bound(index: Any, default: Any) -> Any:
+        if index is None:
+            return default
+        return minimum(maximum(choose(one_if_less(index, 0), index + size, index), lowest), highest)
+
+    start = bound(part.start, lowest if step > 0 else highest)
+    stop = bound(part.stop, highest if step > 0 else lowest)
+    return start, step, maximum(-((start - stop) // step), 0)
 
 
 def _arithmetic(operation: Operation, plain: Callable[[Any, Any], Any], swap: bool = False) -> Any:
@@ -177,6 +214,14 @@ _UFUNCS = {
     np.maximum: Operation.MAXIMUM,
     np.divide: Operation.DIVIDE,
     np.power: Operation.POWER,
+}
+_COMPARING_UFUNCS = {
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
 }
 
 
@@ -267,9 +312,12 @@ class Size(Symbolic):
         return np.array(self.fixed(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and all(isinstance(x, numbers.Real | Size) for x in inputs):
+        scalars = [x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in inputs]
+        if method == "__call__" and not options and all(isinstance(x, numbers.Real | Size) for x in scalars):
             if ufunc in _UFUNCS:
-                return combine(_UFUNCS[ufunc], *inputs)
+                return combine(_UFUNCS[ufunc], *scalars)
+            if ufunc in _COMPARING_UFUNCS:
+                return _COMPARING_UFUNCS[ufunc](*map(_operand, scalars))
             if ufunc is np.sqrt:
                 return self**0.5
         return getattr(ufunc, method)(*(x.fixed() if isinstance(x, Size) else x for x in inputs), **options)
