@@ -153,7 +153,7 @@ class Graph:
         self._stream = stream
         with blaming(self.title):
             self.draft = Draft(named(model.proto.network, section.network_name, "network"))
-            self.batch_size: int = batch_size or max(self.draft.proto.batch_size, 1)
+            self.batch_size: int = max(self.draft.proto.batch_size, 1) if batch_size is None else batch_size
             wanted = self._values(results)
             if not wanted:
                 raise FormatError("it names no variable to compute")

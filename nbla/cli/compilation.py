@@ -20,7 +20,6 @@ from nbla.cli._graphs import Graph, activated, read_config
 from nbla.formats import Message, find, messages
 from nbla.formats.compiled import write_compiled
 from nbla.formats.model import Model
-from nbla.networks.batch import free_batch_size
 from nbla.networks.draft import Draft
 from nbla.networks.sections import generated, named
 
@@ -117,7 +116,6 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
         raise ValueError("--size and --shape are for ONNX models")
     model = read_config(args.model, args.param, "network")
     executor = _executor(model, args)
-    network = named(model.proto.network, executor.network_name, "network")
     names = [entry.variable_name for entry in executor.output_variable]
     evaluations = 1 if executor.repeat_evaluation_type == "last" else max(executor.num_evaluations, 1)
 
@@ -141,8 +139,6 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     with activated(model):
         own = Graph(model, executor, executor.output_variable, None)
         own.check_for_prediction(model, executor)
-        if not any(size < 0 for variable in network.variable for size in variable.shape.dim):
-            network.CopyFrom(free_batch_size(network) or network)
         yield _Source(build, own.batch_size)
 
 

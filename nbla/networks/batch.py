@@ -44,10 +44,11 @@ def resolve_arguments(function: Message, output: Shape, saved: int, batch_size: 
             shape[growing[0]] = -1
     elif function.type in _SOURCES or function.type == "Broadcast":
         arguments["shape"] = [
-            size // saved * batch_size if axis in growing and size > 0 and size % saved == 0 else size
-            for axis, size in enumerate(arguments["shape"])
+            size // saved * batch_size if axis in growing and size > 0 and size % saved == 0 else resolved
+            for axis, (size, resolved) in enumerate(
+                zip(arguments["shape"], resolve_shape(arguments["shape"], batch_size), strict=True)
+            )
         ]
-        arguments["shape"] = resolve_shape(arguments["shape"], batch_size)
     elif function.type == "Slice" and len(arguments["stop"]) == len(output):
         for axis, bounds in enumerate(
             zip(arguments["start"], arguments["stop"], arguments["step"], strict=False)

@@ -169,6 +169,7 @@ class Draft:
 
         Args:
             batch_size: By default the network's own. Variables that were set beforehand overrule it.
+                Under capture it may be a free size.
             before: Called for each function once its inputs exist.
         """
         if batch_size is not None and batch_size < 1:
@@ -177,7 +178,7 @@ class Draft:
         given = [(value.variable.shape, value.batch_axes) for value in leaves if value.variable is not None]
         saved = max(self.proto.batch_size, 1)
         sizes = (shape[axis] for shape, axes in given for axis in axes if axis < len(shape))
-        batch_size = next(sizes, batch_size or saved)
+        batch_size = next(sizes, saved if batch_size is None else batch_size)
         for value in leaves:
             if value.variable is None:
                 with blaming(f"variable {value.name!r}"):

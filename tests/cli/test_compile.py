@@ -13,10 +13,15 @@ from nbla.utils.save import save
 from shortcuts import count, noise, same, value, var
 
 
-@pytest.mark.parametrize("variable_batch_size", [True, False])
-def test_an_nnp_becomes_a_program_for_any_batch_size(cli, variable_batch_size):
+def test_a_batch_size_that_was_fixed_stays_so(cli):
     x = nn.Variable((2, 1, 4, 4))
-    save("m.nnp", contents(classifier(x), x=x), variable_batch_size=variable_batch_size)
+    save("m.nnp", contents(classifier(x), x=x), variable_batch_size=False)
+    assert "which takes x (2, 1, 4, 4)" in cli("compile m.nnp -o m.nbla")
+
+
+def test_an_nnp_becomes_a_program_for_any_batch_size(cli):
+    x = nn.Variable((2, 1, 4, 4))
+    save("m.nnp", contents(classifier(x), x=x))
     assert "which takes x (N, 1, 4, 4)" in cli("compile m.nnp -o program")
     np.save("x.npy", noise(5, 1, 4, 4))
     subprocess.run(["./program", "x.npy", "-o", "y.npy"], env={}, check=True)
