@@ -141,6 +141,12 @@ class Capture:
             if isinstance(size, Size):
                 size.fixed()
 
+    def fix_arguments(self, functions: Iterable[Function]) -> None:
+        """For a use of the values that ``functions`` compute."""
+        for function in functions:
+            for _, _, size in self._arguments.get(function, ()):
+                size.fixed()
+
     def examples(self, shape: Iterable[Any]) -> list[int]:
         return [sizes.example(size) for size in shape]
 

@@ -8,13 +8,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 import nbla.functions as F
+from nbla.graph.sizes import Size
+from nbla.onnx._import.shapes import always_equal, at_most, broadcast_shapes
 from nbla._core import Variable
 from nbla.onnx._import import dtypes, movement
 from nbla.onnx._import.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NARROW_FLOATS, DType, Limits
-from nbla.onnx._import.tensor import Constant, Operand, Tensor, call, full
+from nbla.onnx._import.tensor import Constant, Operand, Tensor, call, from_number, full, single_number
 
 
 def _truncate(x: Variable) -> Any:
@@ -50,7 +50,8 @@ def unary(function: str, x: Tensor) -> Tensor:
 def _divide(x: Variable, divisor: float) -> Any:
     """A product with the reciprocal fuses better, and serves where it is exact or the rounding is open."""
     after_product = x.parent is not None and x.parent.name == "BatchMatmul"
-    if 1e-30 < abs(divisor) < 1e30 and (after_product or abs(math.frexp(divisor)[0]) == 0.5):
+    is_exact = not isinstance(divisor, Size) and abs(math.frexp(divisor)[0]) == 0.5
+    if (after_product or is_exact) and 1e-30 < abs(divisor) < 1e30:
         return F.mul_scalar(x, 1 / divisor)
     return F.div2(x, F.constant(divisor, (1,) * x.ndim))
 
@@ -82,10 +83,10 @@ _MONOTONIC: dict[str, _Function] = {
 
 def _in_float32(function: str, a: Tensor, b: Tensor) -> Any:
     on_variables, number_second, number_first = _IN_FLOAT32[function]
-    if b.number is not None and b.ndim <= a.ndim:
-        return number_second(a.variable, float(b.number))
-    if a.number is not None and a.ndim <= b.ndim:
-        return number_first(b.variable, float(a.number))
+    if b.ndim <= a.ndim and (number := single_number(b)) is not None:
+        return number_second(a.variable, number * 1.0)
+    if a.ndim <= b.ndim and (number := single_number(a)) is not None:
+        return number_first(b.variable, number * 1.0)
     return on_variables(a.variable, b.variable)
 
 
@@ -103,7 +104,7 @@ def _as_tensors(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
     """A number takes the dtype of the other operand, at no less than float32's precision."""
     dtype = next(x.dtype for x in (a, b) if isinstance(x, Tensor))
     precise = FLOAT32 if dtype in NARROW_FLOATS else dtype
-    first, second = (x if isinstance(x, Tensor) else Constant(x, precise) for x in (a, b))
+    first, second = (x if isinstance(x, Tensor) else from_number(x, precise) for x in (a, b))
     return first, second
 
 
@@ -164,7 +165,7 @@ def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     dtype = (a if isinstance(if_true, Tensor) else b).dtype
     if condition.array is not None and (condition.array.all() or not condition.array.any()):
         chosen = cast(a if condition.array.all() else b, dtype)
-        return movement.broadcast(chosen, np.broadcast_shapes(condition.shape, a.shape, b.shape))
+        return movement.broadcast(chosen, broadcast_shapes(condition.shape, broadcast_shapes(a.shape, b.shape)))
     exact = None
     if a.is_wide or b.is_wide:
         exact = call("TypedSelect", (condition.variable, a.exact, b.exact), dtype.name)
@@ -183,6 +184,7 @@ def _limits_over(function: str, x: Tensor, count: int) -> Limits | None:
     if x.is_float:
         return None
     if function == "Add2":
+        count = at_most(count)
         return _if_it_fits(dtypes.union(x.limits, (count * x.limits[0], count * x.limits[1])), x.dtype)
     if function == "Mul2":
         return (0, 1) if dtypes.within(x.limits, (0, 1)) else None
@@ -196,22 +198,23 @@ def reduced_shape(x: Tensor, axes: Sequence[int], keepdims: bool) -> list[int]:
 def reduce(function: str, x: Tensor, axes: Sequence[int], keepdims: bool = True) -> Tensor:
     """Combine the elements along ``axes`` by Add2, Mul2, Maximum2 or Minimum2."""
     shape, count = reduced_shape(x, axes, keepdims), math.prod(x.shape[axis] for axis in axes)
-    if x.size == 0:
+    if x.is_empty:
         return full(shape, neutral(function, x.dtype), x.dtype)
-    if count == 1:
+    if always_equal(count, 1):
         return movement.reshape(x, shape)
     limits = _limits_over(function, x, count)
     if x.dtype in NARROW_FLOATS or _exact_in_float32(limits, x):
         plain: Any = {"Add2": F.sum, "Mul2": F.prod, "Maximum2": F.max, "Minimum2": F.min}[function]
         return Tensor(x.dtype, plain(x.variable, sorted(axes), keepdims), limits=limits)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
-    rows = movement.reshape(movement.transpose(x, [*kept, *axes]), (x.size // count, count, 1))
+    outer = math.prod(x.shape[axis] for axis in kept)
+    rows = movement.reshape(movement.transpose(x, [*kept, *axes]), (outer, count, 1))
     y = call("TypedReduce", (rows.exact,), x.dtype.name, function, False)
     return movement.reshape(Tensor.typed(x.dtype, y, limits), shape)
 
 
 def mean(x: Tensor, axes: Sequence[int], keepdims: bool = True) -> Tensor:
-    if x.dtype in NARROW_FLOATS and x.size and axes:
+    if x.dtype in NARROW_FLOATS and not x.is_empty and axes:
         return Tensor(x.dtype, F.mean(x.variable, sorted(axes), keepdims))
     wide = x if x.is_float or x.dtype.itemsize == 8 else cast(x, INT64)
     return cast(reduce("Add2", wide, axes, keepdims) / math.prod(x.shape[axis] for axis in axes), x.dtype)
@@ -219,14 +222,14 @@ def mean(x: Tensor, axes: Sequence[int], keepdims: bool = True) -> Tensor:
 
 def accumulate(function: str, x: Tensor, axis: int) -> Tensor:
     """The running sums (Add2) or products (Mul2)."""
-    if x.size == 0:
+    if x.is_empty:
         return x
     limits = _limits_over(function, x, x.shape[axis])
     if x.dtype in NARROW_FLOATS or _exact_in_float32(limits, x):
         return Tensor(
             x.dtype, (F.cumsum if function == "Add2" else F.cumprod)(x.variable, axis), limits=limits
         )
-    lines = movement.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
+    lines = movement.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
     y = call("TypedReduce", (lines.exact,), x.dtype.name, function, True)
     return movement.reshape(Tensor.typed(x.dtype, y, limits), x.shape)
 
@@ -235,7 +238,7 @@ def argsort(x: Tensor, descending: bool = False) -> Tensor:
     """Along the last axis. Equal elements keep their order."""
     dtype = FLOAT32 if x.dtype in NARROW_FLOATS else x.dtype
     order = call("TypedArgSort", (x.exact,), dtype.name, descending)
-    return Tensor.typed(INT64, order, (0, x.shape[-1]))
+    return Tensor.typed(INT64, order, (0, at_most(x.shape[-1])))
 
 
 def _product_in_float32(a: Variable, b: Variable) -> Any:
@@ -243,25 +246,26 @@ def _product_in_float32(a: Variable, b: Variable) -> Any:
 
 
 def _matrix_product(a: Tensor, b: Tensor, shape: tuple[int, ...]) -> Tensor:
-    depth = a.shape[-1]
-    if a.size == 0 or b.size == 0:
+    depth = b.shape[-2] if isinstance(a.shape[-1], Size) else a.shape[-1]
+    if a.is_empty or b.is_empty:
         return full(shape, 0, a.dtype)
     if a.dtype in NARROW_FLOATS:
         return Tensor(a.dtype, _product_in_float32(a.variable, b.variable))
     # Products of small integers, as in a quantized model, can go through float32 in runs that stay exact.
     term = math.inf if a.is_float else max(1, *map(abs, a.limits)) * max(1, *map(abs, b.limits))
     run = int(dtypes.WHOLE_IN_FLOAT32[1] // term)
-    if run >= min(depth, 64):
+    if not isinstance(depth, Size) and run >= min(depth, 64):
         parts = []
         for start in range(0, depth, run):
             part = slice(start, start + run)
             left, right = movement.cut(a, {a.ndim - 1: part}), movement.cut(b, {b.ndim - 2: part})
-            most = int(term) * left.shape[-1]
+            most = int(term) * min(run, depth - start)
             y = _product_in_float32(left.variable, right.variable)
             parts.append(cast(Tensor(INT64, y, limits=(-most, most)), a.dtype))
         return sum(parts[1:], parts[0])
+    count = math.prod(shape[:-2])
     stacks = [
-        movement.reshape(movement.broadcast(x, shape[:-2] + x.shape[-2:]), (-1, *x.shape[-2:]))
+        movement.reshape(movement.broadcast(x, shape[:-2] + x.shape[-2:]), (count, *x.shape[-2:]))
         for x in (a, b)
     ]
     y = call("TypedMatMul", tuple(x.exact for x in stacks), a.dtype.name)
@@ -272,11 +276,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """NumPy's rules."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"cannot multiply matrices of the shapes {a.shape} and {b.shape}")
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     a = a if rows else movement.reshape(a, (1, a.size))
     b = b if columns else movement.reshape(b, (b.size, 1))
-    return movement.reshape(_matrix_product(a, b, (*batch, a.shape[-2], b.shape[-1])), batch + rows + columns)
+    product = _matrix_product(a, b, (*batch, a.shape[-2], b.shape[-1]))
+    return product if rows and columns else movement.reshape(product, batch + rows + columns)
 
 
 Tensor.combine = staticmethod(combine)

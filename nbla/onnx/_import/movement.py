@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 import nbla.functions as F
+from nbla.graph.sizes import Size, maximum
+from nbla.onnx._import.shapes import LARGEST_SIZE, always_same, any_free, at_most
 from nbla._core import Variable
 from nbla.onnx._import import dtypes
-from nbla.onnx._import.tensor import Constant, Tensor, call
+from nbla.onnx._import.tensor import Constant, Tensor, call, from_number, count_up, full, single_number
 
 
 def _moved(sources: Sequence[Tensor], variable: Variable, op: str, *arguments: Any, by: Any = None) -> Tensor:
@@ -25,9 +27,9 @@ def _moved(sources: Sequence[Tensor], variable: Variable, op: str, *arguments: A
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    if tuple(shape) == x.shape:
+    if always_same(shape, x.shape):
         return x
-    if x.foldable is not None:
+    if x.foldable is not None and not any_free(shape):
         return Constant(x.foldable.reshape(shape))
     variable, exact = F.reshape(x.variable, shape), None
     if x.is_wide:  # A reshape keeps any dtype.
@@ -60,17 +62,41 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
-    if x.foldable is not None:
+    if x.foldable is not None and not any_free(shape):
         return Constant(np.broadcast_to(x.foldable, shape))
+    filler = single_number(x)
+    if x.number is not None:
+        return full(shape, filler, x.dtype)
     x = reshape(x, (1,) * (len(shape) - x.ndim) + x.shape)
-    if tuple(shape) == x.shape:
+    if always_same(shape, x.shape):
         return x
-    return _moved([x], F.broadcast(x.variable, shape), "TypedBroadcast", shape)
+    result = _moved([x], F.broadcast(x.variable, shape), "TypedBroadcast", shape)
+    result.filler = filler
+    return result
+
+
+def _sliced(x: Tensor, start: Sequence[int], stop: Sequence[int], step: Sequence[int]) -> Tensor:
+    return _moved([x], call("Slice", (x.variable,), start, stop, step), "TypedSlice", start, stop, step)
+
+
+def _cut_at_any_size(x: Tensor, key: Sequence[slice]) -> Tensor:
+    """The op clamps the bounds as Python does, once the sizes are known."""
+    whole, bounds = (0, LARGEST_SIZE, 1), []
+    for part in key:
+        step = 1 if part.step is None else part.step
+        first, last = whole[:2] if step > 0 else (-1, -LARGEST_SIZE)
+        start, stop = first if part.start is None else part.start, last if part.stop is None else part.stop
+        bounds.append((start, stop, step))
+    if all(always_same(each, whole) for each in bounds):
+        return x
+    return _sliced(x, *zip(*bounds, strict=True))
 
 
 def cut(x: Tensor, slices: Mapping[int, slice]) -> Tensor:
     """Python's slicing, by axis."""
     key = tuple(slices.get(axis, slice(None)) for axis in range(x.ndim))
+    if any_free(x.shape) or any(any_free((part.start, part.stop, part.step)) for part in slices.values()):
+        return _cut_at_any_size(x, key)
     if x.foldable is not None:
         return Constant(x.foldable[key])
     ranges = [range(size)[part] or range(0) for size, part in zip(x.shape, key, strict=True)]
@@ -79,7 +105,7 @@ def cut(x: Tensor, slices: Mapping[int, slice]) -> Tensor:
     ranges = [kept if len(kept) != 1 else range(kept[0], kept[0] + 1) for kept in ranges]
     start, step = [kept.start for kept in ranges], [kept.step for kept in ranges]
     stop = [kept.stop if kept.stop >= 0 else -size - 1 for kept, size in zip(ranges, x.shape, strict=True)]
-    return _moved([x], call("Slice", (x.variable,), start, stop, step), "TypedSlice", start, stop, step)
+    return _sliced(x, start, stop, step)
 
 
 def flip(x: Tensor, axis: int) -> Tensor:
@@ -92,7 +118,7 @@ def pick(x: Tensor, axis: int, index: int) -> Tensor:
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
-    parts = [x for x in parts if x.size] or parts
+    parts = [x for x in parts if not x.is_empty] or parts
     if len(parts) == 1:
         return parts[0]
     if len(arrays := [x.array for x in parts if x.array is not None]) == len(parts):
@@ -109,13 +135,14 @@ def _from_the_front(indices: Tensor, size: int) -> Variable:
     if indices.array is not None:
         if indices.size and not dtypes.within(indices.limits, (-size, size - 1)):
             raise ValueError(f"indices must be from {-size} to {size - 1}, got {indices.limits}")
-        return (indices if indices.limits[0] >= 0 else Constant(indices.array % size)).variable
+        if indices.limits[0] >= 0 or not isinstance(size, Size):
+            return (indices if indices.limits[0] >= 0 else Constant(indices.array % size)).variable
     if indices.limits[0] >= 0:
-        return indices.exact if size > dtypes.WHOLE_IN_FLOAT32[1] else indices.variable
+        return indices.exact if at_most(size) > dtypes.WHOLE_IN_FLOAT32[1] else indices.variable
     negative = F.less_scalar(indices.variable, 0)
-    if 2 * size < dtypes.WHOLE_IN_FLOAT32[1]:
+    if 2 * at_most(size) < dtypes.WHOLE_IN_FLOAT32[1]:
         return F.add2(indices.variable, negative * size)  # type: ignore[no-any-return]
-    shift = call("TypedBinary", (negative, Constant(size).variable), "int64", "Mul2")
+    shift = call("TypedBinary", (negative, from_number(size, dtypes.INT64).exact), "int64", "Mul2")
     return call("TypedBinary", (indices.exact, shift), "int64", "Add2")  # type: ignore[no-any-return]
 
 
@@ -139,10 +166,14 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return move_axis(gather(move_axis(x, axis, last), move_axis(indices, axis, last), last, last), last, axis)
 
 
+def multiples(count: int, step: int) -> Tensor:
+    return count_up(count) * step if any_free((count, step)) else Constant(np.arange(count) * step)
+
+
 def locate(coordinates: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
     """Positions in a flat array of ``shape``. Looking each coordinate up in a table also checks it."""
     terms = [
-        gather(Constant(np.arange(shape[axis]) * math.prod(shape[axis + 1 :])), indices, 0)
+        gather(multiples(shape[axis], math.prod(shape[axis + 1 :])), indices, 0)
         for axis, indices in enumerate(coordinates)
     ]
     return sum(terms[1:], terms[0])
@@ -150,7 +181,7 @@ def locate(coordinates: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
 
 def scatter(base: Tensor, positions: Tensor, updates: Tensor, function: str) -> Tensor:
     """``base`` (rows, inner), where ``function`` joins each row of ``updates`` to the row at its position."""
-    if updates.size == 0:
+    if updates.is_empty:
         return base
     in_float32 = base.computes_in_float32 and updates.computes_in_float32
     index = reshape(positions, (1, positions.size)).exact
@@ -168,16 +199,17 @@ def scatter(base: Tensor, positions: Tensor, updates: Tensor, function: str) -> 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: Tensor) -> Tensor:
     """``value`` before and after each axis. A negative width cuts."""
     sizes = [size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)]
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise ValueError(f"the widths {list(widths)} cut away more than shape {x.shape} has")
     ends = {
-        axis: slice(max(-before, 0), max(x.shape[axis] + after, 0))
+        axis: slice(maximum(-before, 0), maximum(x.shape[axis] + after, 0))
         for axis, (before, after) in enumerate(widths)
+        if any_free((before, after)) or min(before, after) < 0
     }
-    x, widths = cut(x, ends), [(max(before, 0), max(after, 0)) for before, after in widths]
-    if x.size == 0:
+    x, widths = cut(x, ends), [(maximum(before, 0), maximum(after, 0)) for before, after in widths]
+    if x.is_empty:
         return broadcast(reshape(value, ()), sizes)
-    padded = [axis for axis, sides in enumerate(widths) if any(sides)]
+    padded = [axis for axis, sides in enumerate(widths) if not always_same(sides, (0, 0))]
     if padded and x.dtype in dtypes.NARROW_FLOATS and value.number is not None:
         flat = [width for sides in widths[padded[0] :] for width in sides]
         return Tensor(x.dtype, F.pad(x.variable, flat, "constant", value.number))

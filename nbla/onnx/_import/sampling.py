@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.arithmetic import absolute, equal, maximum, minimum, unary, where
 from nbla.onnx._import.dtypes import INT64
 from nbla.onnx._import.movement import gather, locate, reshape
@@ -36,7 +37,7 @@ def reflect(x: Tensor, low: float, high: float) -> Tensor:
 def as_index(position: Tensor, size: int) -> Tensor:
     """Whole floats as indices below ``size``. Those outside, and NaN, read the edge."""
     inside = where(position >= 0, minimum(position, size - 1), 0)
-    return Tensor(INT64, inside.variable, limits=(0, size - 1))
+    return Tensor(INT64, inside.variable, limits=(0, at_most(size - 1)))
 
 
 def pixels(x: Tensor, indices: Sequence[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 import nbla.functions as F
+from nbla.graph.sizes import Size, example
+from nbla.onnx._import.shapes import LARGEST_SIZE, any_free, nearest_float32
 from nbla._core import OpType, Variable
 from nbla.networks import CONSTANT
 from nbla.onnx._import import dtypes
@@ -57,6 +59,8 @@ class Tensor:
 
     combine: ClassVar[Callable[[str, Operand, Operand], Tensor]]
     """What the operators call. `arithmetic`, which is built on this class, supplies it."""
+    filler: Any = None
+    """The value of every element, if it is one known number spread over a free shape."""
 
     def __init__(
         self, dtype: DType, variable: Variable, exact: Variable | None = None, limits: Limits | None = None
@@ -95,6 +99,12 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        """False leaves no guard, so what follows must be right for no elements too, or refuse them."""
+        size = self.size
+        return example(size) == 0 and size == 0
 
     @property
     def value(self) -> Array:
@@ -195,19 +205,91 @@ class Constant(Tensor):
         return not self.computes_in_float32
 
 
+class FromSizes(Tensor):
+    """A few numbers, of which some follow from free sizes. Like a constant, it has variables on demand."""
+
+    def __init__(self, elements: Array, dtype: DType, limits: Limits | None) -> None:
+        self.elements, self.dtype, self.shape, self.array = elements, dtype, elements.shape, None
+        if dtype in dtypes.LIMITS:
+            self.limits = limits or dtypes.LIMITS[dtype]
+        self.is_wide = not self.computes_in_float32
+
+    def _in_float32(self, numbers: Sequence[Any]) -> Any:
+        if not self.shape:
+            return F.constant(numbers[0], ())
+        return F.reshape(F.concatenate(*(F.constant(n, (1,)) for n in numbers), axis=0), self.shape)
+
+    @functools.cached_property
+    def variable(self) -> Variable:  # type: ignore[override]
+        return self._in_float32(list(self.elements.flat))  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def exact(self) -> Variable:  # type: ignore[override]
+        """The sum of three parts, each of which float32 holds."""
+        if not self.is_wide:
+            return self.variable
+        rests, parts = list(self.elements.flat), []
+        for bits in (24, 48):
+            part = [nearest_float32(n) if self.is_float else n % 2**bits for n in rests]
+            rests = [n - taken for n, taken in zip(rests, part, strict=True)]
+            parts.append(self._in_float32(part))
+        total = self._in_float32(rests)
+        for variable in reversed(parts):
+            total = call("TypedBinary", (total, variable), "float64" if self.is_float else "int64", "Add2")
+        return total  # type: ignore[no-any-return]
+
+    @property
+    def value(self) -> Array:
+        """This fixes the sizes."""
+        plain = [n.fixed() if isinstance(n, Size) else n for n in self.elements.flat]
+        return np.array(plain, self.dtype).reshape(self.shape)
+
+
+def from_numbers(
+    numbers: Sequence[Any], shape: Sequence[int], dtype: DType, limits: Limits | None = None
+) -> Tensor:
+    """A constant, unless some of the numbers are free."""
+    if not any_free(numbers):
+        return Constant(np.array(numbers, dtype).reshape(shape))
+    elements = np.fromiter(numbers, object, len(numbers)).reshape(shape)
+    return FromSizes(elements, dtype, limits)
+
+
+def from_number(number: Any, dtype: DType) -> Tensor:
+    if not isinstance(number, Size):
+        return Constant(number, dtype)
+    return from_numbers([number * 1.0 if dtype in dtypes.FLOATS else number], (), dtype)
+
+
+def single_number(x: Tensor) -> Any:
+    """As `Tensor.number`, but it may be a Size."""
+    return x.elements.item() if isinstance(x, FromSizes) and x.size == 1 else x.number
+
+
 def as_tensor(result: Any, dtype: DType) -> Any:
     """What a converter gave, with a float32 variable standing for ``dtype``."""
     return Tensor(dtype, result) if isinstance(result, Variable) else result
 
 
-def full(shape: Any, value: Any, dtype: DType) -> Constant:
-    if min(shape, default=0) < 0:
+def full(shape: Any, value: Any, dtype: DType) -> Tensor:
+    if any(example(size) < 0 for size in shape):
         raise ValueError(f"sizes must not be negative, got {list(shape)}")
-    return Constant(np.broadcast_to(Constant(value, dtype).array, shape))
+    element = Constant(value, dtype)
+    if not any_free(shape):
+        return Constant(np.broadcast_to(element.array, shape))
+    exact = call("TypedBroadcast", (element.exact,), dtype.name, shape) if element.is_wide else None
+    limits = None if element.is_float else element.limits
+    result = Tensor(dtype, F.constant(float(element.number), shape), exact, limits)
+    result.filler = element.number
+    return result
 
 
 def count_up(count: int) -> Tensor:
-    return Constant(np.arange(count), dtypes.INT64)
+    if not isinstance(count, Size):
+        return Constant(np.arange(count), dtypes.INT64)
+    from_one = call("TypedReduce", (F.constant(1, (1, count, 1)),), "int64", "Add2", True)
+    exact = call("TypedBinary", (F.reshape(from_one, (count,)), F.constant(1, ())), "int64", "Sub2")
+    return Tensor.typed(dtypes.INT64, exact, (0, LARGEST_SIZE))
 
 
 class _OfOpenShape(Tensor):
@@ -236,6 +318,9 @@ Integers: TypeAlias = Tensor | list[int]
 
 
 def integers(given: Integers) -> list[int]:
+    """While a model is compiled, they may be Sizes. So may the result of `scalar`."""
+    if isinstance(given, FromSizes) and not given.is_float:
+        return list(given.elements.flat)
     return [int(n) for n in given.value.ravel()] if isinstance(given, Tensor) else given
 
 
@@ -245,4 +330,4 @@ def scalar(given: Operand) -> Any:
         return given
     if given.size != 1:
         raise ValueError(f"expected a single number, got shape {given.shape}")
-    return given.value.item()
+    return (given.elements if isinstance(given, FromSizes) else given.value).item()

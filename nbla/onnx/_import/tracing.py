@@ -12,13 +12,15 @@ from onnx import FunctionProto, NodeProto, helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from nbla._core import Variable
+from nbla.graph.capture import blaming_sizes_on
+from nbla.onnx._import.size_arithmetic import with_sizes
+from nbla._core import Variable, ancestors, current_capture
 from nbla.graph.auto_forward import auto_forward
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.operands import check_ranks, explanation
 from nbla.onnx._import.program import Array, Block, DependsOnValues, Node, UnsupportedError
 from nbla.onnx._import.reading import MAX_NODES, Reader
-from nbla.onnx._import.tensor import Constant, Tensor, as_tensor, observer
+from nbla.onnx._import.tensor import Constant, FromSizes, Tensor, as_tensor, observer
 
 Value: TypeAlias = Any
 """A Tensor, a list of them for a sequence, or None for an optional that is empty."""
@@ -73,11 +75,10 @@ def _type_message(x: Value) -> bytes:
     if isinstance(x, list):
         element = helper.make_tensor_type_proto(dtypes.CODES[x[0].dtype if x else dtypes.FLOAT32], None)
         return helper.make_sequence_type_proto(element).SerializeToString()
-    return (
-        b""
-        if x is None
-        else helper.make_tensor_type_proto(dtypes.CODES[x.dtype], x.shape).SerializeToString()
-    )
+    if x is None:
+        return b""
+    shape = [size if isinstance(size, int) else None for size in x.shape]
+    return helper.make_tensor_type_proto(dtypes.CODES[x.dtype], shape).SerializeToString()
 
 
 def _check_types(inputs: Sequence[Value], constraints: Sequence[str | None]) -> None:
@@ -101,6 +102,7 @@ class Trace:
         self._inputs = set(inputs)
         self._varies: dict[Variable, bool] = dict.fromkeys(inputs, True)  # Of each that has been computed.
         self._conversions = 0
+        self._capture = current_capture()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -138,6 +140,8 @@ class Trace:
             if not self._have_values:
                 raise DependsOnValues
             self.guards.append(Guard(x.exact, x.exact.data.get_data("r")))
+        if self._capture is not None:
+            self._capture.fix_arguments(ancestors([x.exact]))
         return read(x.exact, x.dtype)
 
     def _fold(self, x: Value) -> Value:
@@ -165,7 +169,11 @@ class Trace:
         inputs = [scope[name] if name else None for name in node.inputs]
         try:
             self._count()
-            outputs = self._convert(node, inputs, scope)
+            if self._capture is None or self._capture.culprit:
+                outputs = self._convert(node, inputs, scope)
+            else:
+                with blaming_sizes_on(str(node)):
+                    outputs = self._convert(node, inputs, scope)
             wanted = [(place, name) for place, name in enumerate(node.outputs) if name]
             if wanted and wanted[-1][0] >= len(outputs):
                 raise ValueError(f"it gives {len(outputs)} outputs, but {len(node.outputs)} are named")
@@ -203,7 +211,11 @@ class Trace:
             keywords["node"] = node
         if "run" in converter.parameters:
             keywords["run"] = functools.partial(self.run, outer=scope)
-        result = converter.function(*inputs, **keywords)
+        result = None
+        if self._capture is not None and any(isinstance(x, FromSizes) for x in inputs):
+            result = with_sizes(node, inputs, keywords, converter.function)
+        if result is None:
+            result = converter.function(*inputs, **keywords)
         if result is NotImplemented:
             return None
         dtype = next((x.dtype for x in inputs if isinstance(x, Tensor)), dtypes.FLOAT32)

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from nbla.graph.sizes import maximum, one_if_less
+from nbla.onnx._import.shapes import always_equal, any_free
 from nbla.onnx._import.movement import pad
 from nbla.onnx._import.tensor import Constant, Tensor
 
@@ -23,6 +25,7 @@ class Window(NamedTuple):
     before: int
     after: int
     outputs: int
+    rounds_up: bool = False
 
     @property
     def span(self) -> int:
@@ -87,23 +90,31 @@ def slide(
         window = Window(kernel[axis], strides[axis], dilations[axis], pads[axis], pads[rank + axis], 0)
         if auto_pad.startswith("SAME"):
             window = window._replace(outputs=-(-size // window.stride))
-            before, after = halves(max(window.reach(size), 0), auto_pad)
+            total = window.span - 1 if window.stride == 1 else maximum(window.reach(size), 0)
+            before, after = halves(total, auto_pad)
             windows.append(window._replace(before=before, after=after))
             continue
         room = size + window.before + window.after - window.span
         steps = -(-room // window.stride) if ceil_mode or (pools and room < 0) else room // window.stride
-        if ceil_mode and steps * window.stride >= size + window.before:  # It would start in the padding.
-            steps -= 1
+        if ceil_mode:  # The last window must not start in the padding.
+            steps -= 1 - one_if_less(steps * window.stride, size + window.before)
         if steps < (-1 if pools else 0):
             raise ValueError(f"the kernel {kernel} does not fit in shape {x.shape} with the pads {pads}")
-        windows.append(window._replace(outputs=steps + 1))
+        windows.append(window._replace(outputs=steps + 1, rounds_up=bool(ceil_mode)))
     return windows
+
+
+def ends_vary(x: Tensor, windows: Sequence[Window]) -> bool:
+    """Whether it may depend on a free size if the same padding at both ends will do."""
+    return any_free(x.shape[2:]) and any(w.rounds_up or not always_equal(w.before, w.after) for w in windows)
 
 
 def even_padding(x: Tensor, windows: Sequence[Window], value: float) -> tuple[Tensor, list[int]]:
     """nnabla's functions pad both ends alike. This pads ``x`` where that will not do, and gives the rest."""
     sizes = x.shape[2:]
-    if all(0 <= w.before - w.reach(size) < w.stride for w, size in zip(windows, sizes, strict=True)):
+    if not ends_vary(x, windows) and all(
+        0 <= w.before - w.reach(size) < w.stride for w, size in zip(windows, sizes, strict=True)
+    ):
         return x, [window.before for window in windows]
     return padded(x, windows, value), [0] * len(windows)
 

@@ -81,7 +81,7 @@ def gelu(x: Tensor, *, approximate: Literal["none", "tanh"]) -> Any:
 
 
 def along_one_axis(op: str, x: Tensor, axis: int) -> Tensor:
-    if x.size == 0:
+    if x.is_empty:
         return x
     if op == "Hardmax":
         first = position_of_extreme(x, axis, largest=True)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from nbla.graph.sizes import maximum
+from nbla.onnx._import.ops.shape import diagonal_numbers
+from nbla.onnx._import.shapes import LARGEST_SIZE, always_equal, any_free
 from nbla.onnx._import import dtypes
-from nbla.onnx._import.arithmetic import cast
+from nbla.onnx._import.arithmetic import cast, equal
 from nbla.onnx._import.dtypes import FLOAT32, INT64, NARROW_FLOATS
 from nbla.onnx._import.program import Array
 from nbla.onnx._import.registry import ElementType, converter
-from nbla.onnx._import.tensor import Constant, Tensor, full, integers, scalar
+from nbla.onnx._import.tensor import Constant, Tensor, count_up, from_numbers, full, integers, scalar
 
 
 @converter("Constant")
@@ -40,19 +44,30 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 
 @converter("Shape")
 def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return Constant(x.shape[start:end], INT64)
+    sizes = x.shape[start:end]
+    return from_numbers(sizes, (len(sizes),), INT64, (0, LARGEST_SIZE))
 
 
 @converter("Size")
 def size(x: Tensor) -> Tensor:
-    return Constant(x.size, INT64)
+    return from_numbers([x.size], (), INT64, (0, LARGEST_SIZE))
 
 
 @converter("EyeLike")
 def eye_like(x: Tensor, *, k: int, dtype: ElementType = 0) -> Tensor:
     if x.ndim != 2:
         raise ValueError(f"the input must be a matrix, got shape {x.shape}")
-    return Constant(np.eye(x.shape[0], x.shape[1], k), dtypes.from_code(dtype) if dtype else x.dtype)
+    result = dtypes.from_code(dtype) if dtype else x.dtype
+    if any_free(x.shape):
+        return cast(equal(diagonal_numbers(*x.shape), k), result)
+    return Constant(np.eye(x.shape[0], x.shape[1], k), result)
+
+
+def _free_range(first: Any, last: Any, step: Any, dtype: dtypes.DType) -> Tensor:
+    count = math.ceil((last - first) / step) if dtype in dtypes.FLOATS else -((first - last) // step)
+    steps = cast(count_up(maximum(count, 0)), dtype)
+    steps = steps if always_equal(step, 1) else steps * step
+    return steps if always_equal(first, 0) else steps + first
 
 
 @converter("Range")
@@ -60,8 +75,10 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: Element
     first, last, step = scalar(start), scalar(limit), scalar(delta)
     if step == 0:
         raise ValueError("delta must not be zero")
+    working = dtypes.from_code(stash_type) if start.dtype in NARROW_FLOATS - {FLOAT32} else start.dtype
+    if any_free((first, last, step)):
+        return cast(_free_range(first, last, step, working), start.dtype)
     if not start.is_float:
         return Constant(first + step * np.arange(len(range(first, last, step))), start.dtype)
-    working = dtypes.from_code(stash_type) if start.dtype in NARROW_FLOATS - {FLOAT32} else start.dtype
     counts = np.arange(max(math.ceil((last - first) / step), 0)).astype(working)
     return cast(Constant(working.type(first) + counts * working.type(step)), start.dtype)

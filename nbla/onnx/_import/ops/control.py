@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbla.graph.sizes import Size
 from nbla.onnx._import.arithmetic import where
 from nbla.onnx._import.dtypes import FLOAT32, INT64
 from nbla.onnx._import.movement import flip, move_axis, pad, pick, reshape, stack
@@ -54,6 +55,7 @@ def loop(
     if trips is None and condition is None:
         raise ValueError("it has neither a trip count nor a condition, so it would never end")
     limit = np.inf if trips is None else scalar(trips)
+    limit = limit.fixed() if isinstance(limit, Size) else limit
     if condition is None:
         check_node_count(int(limit) * (1 + len(body.nodes)))
     state, steps = list(initial), list[list[Tensor]]()
@@ -100,7 +102,7 @@ def scan(
     axes = _one_each("scan_input_axes", scan_input_axes, len(scanned))
     backwards = _one_each("scan_input_directions", scan_input_directions, len(scanned))
     sequences = [move_axis(x, axis, 0) for x, axis in zip(scanned, axes, strict=True)]
-    if len({x.shape[0] for x in sequences}) != 1:
+    if any(x.shape[0] != sequences[0].shape[0] for x in sequences):
         raise ValueError(f"the scanned inputs {list(scanned)} must have one length along the axes {axes}")
     count, steps = sequences[0].shape[0] if length is None else length, []
     check_node_count(count * (1 + len(body.nodes)))

@@ -80,7 +80,7 @@ def conv(
     strides: Sizes = None,
 ) -> Any:
     windows = windows_of(x, weight, kernel_shape, auto_pad, pads, strides, dilations)
-    if x.dtype not in NARROW_FLOATS or len(windows) > 3 or x.size == 0:
+    if x.dtype not in NARROW_FLOATS or len(windows) > 3 or x.is_empty:
         return _with_bias(convolve_exactly(x, weight, windows, group), bias)
     x, padding = even_padding(x, windows, 0)
     strides, dilations = [window.stride for window in windows], [window.dilation for window in windows]
@@ -136,7 +136,7 @@ def conv_transpose(
 def _tap_positions(windows: Sequence[Window]) -> list[Array]:
     """On each axis, where each tap of each window lies: (taps, windows)."""
     kernel = np.indices([window.kernel for window in windows]).reshape(len(windows), -1, 1)
-    outputs = np.indices([window.outputs for window in windows]).reshape(len(windows), 1, -1)
+    outputs = np.indices([int(window.outputs) for window in windows]).reshape(len(windows), 1, -1)
     return [outputs[i] * w.stride + kernel[i] * w.dilation - w.before for i, w in enumerate(windows)]
 
 
@@ -183,9 +183,9 @@ def columns_to_image(
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Tensor:
-    sizes = integers(image_shape)
+    sizes = [*map(int, integers(image_shape))]
     windows = slide(
-        full((1, 1, *sizes), 0, x.dtype), integers(block_shape), "NOTSET", pads, strides, dilations
+        full((1, 1, *sizes), 0, x.dtype), [*map(int, integers(block_shape))], "NOTSET", pads, strides, dilations
     )
     places = _tap_positions(windows)
     count, blocks = places[0].shape

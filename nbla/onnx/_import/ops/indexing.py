@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import nbla.functions as F
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import import movement
 from nbla.onnx._import.arithmetic import accumulate, argsort, cast, equal, negate, where
 from nbla.onnx._import.dtypes import BOOL, INT64
@@ -139,10 +140,12 @@ def reverse_sequence(
 
 @converter("NonZero")
 def non_zero(x: Tensor) -> Tensor:
+    if x.filler is not None and x.ndim == 1 and x.filler != 0:  # How some exporters spell a range.
+        return reshape(count_up(x.size), (1, x.size))
     mask = reshape(cast(x, BOOL), x.shape or (1,))
     if x.size == 0:
         return full((x.ndim, 0), 0, INT64)
-    coordinates = value_shaped(INT64, F.nonzero(mask.variable), (0, max(mask.shape)))
+    coordinates = value_shaped(INT64, F.nonzero(mask.variable), (0, max(map(at_most, mask.shape))))
     return coordinates if x.ndim else cut(coordinates, {0: slice(0)})
 
 

@@ -6,9 +6,9 @@ import math
 import string
 from typing import Any
 
-import numpy as np
-
 import nbla.functions as F
+from nbla.graph.sizes import surely_equal
+from nbla.onnx._import.shapes import broadcast_shapes
 from nbla.onnx._import.arithmetic import cast, matmul, reduce
 from nbla.onnx._import.dtypes import FLOAT64, NARROW_FLOATS
 from nbla.onnx._import.movement import broadcast, cut, move_axis, reshape, transpose
@@ -38,13 +38,12 @@ def gemm(
         alpha == 1
         and a.dtype in NARROW_FLOATS
         and a.ndim > 1
-        and a.size
-        and b.size
-        and c.shape == b.shape[1:]
+        and not (a.is_empty or b.is_empty)
+        and surely_equal(c.shape, b.shape[1:])
     ):
         return F.affine(a.variable, b.variable, bias.variable, a.ndim - 1)
     product = _scaled(matmul(a, b), alpha)
-    if np.broadcast_shapes(product.shape, c.shape) != product.shape:
+    if broadcast_shapes(product.shape, c.shape) != product.shape:
         raise ValueError(f"C {c.shape} must broadcast to the shape of the product, {product.shape}")
     return product + bias
 
@@ -97,7 +96,7 @@ def _simplified(x: Tensor, term: str, needed: str) -> tuple[Tensor, str]:
 
 @converter("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Any:
-    if operands[0].dtype in NARROW_FLOATS and all(x.size for x in operands):
+    if operands[0].dtype in NARROW_FLOATS and not any(x.is_empty for x in operands):
         return F.einsum(*(x.variable for x in operands), equation=equation)
     terms, result = _labels(equation, operands)
     a, left = _simplified(operands[0], terms[0], "".join([*terms[1:], result]))

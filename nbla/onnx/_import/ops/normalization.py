@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 import nbla.functions as F
+from nbla.graph.sizes import surely_equal
+from nbla.onnx._import.shapes import broadcast_shapes
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.arithmetic import absolute, cast, combine, equal, mean, reduce, unary, where
 from nbla.onnx._import.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS
@@ -29,7 +29,7 @@ def _normalized(x: Tensor, centre: Tensor, variance: Tensor, epsilon: float) -> 
 
 
 def _has_kernel(*operands: Tensor | None) -> bool:
-    return all(x is None or (x.dtype in NARROW_FLOATS and x.size) for x in operands)
+    return all(x is None or (x.dtype in NARROW_FLOATS and not x.is_empty) for x in operands)
 
 
 @converter("BatchNormalization", since=7)
@@ -87,7 +87,7 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
 def group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: ElementType
 ) -> Any:
-    if dtypes.from_code(stash_type) != FLOAT32 or not x.size:
+    if dtypes.from_code(stash_type) != FLOAT32 or x.is_empty:
         return NotImplemented
     beta, gamma = (along(each, 1, x.ndim).variable for each in (bias, scale))
     return F.group_normalization(x.variable, beta, gamma, num_groups, eps=epsilon)
@@ -106,12 +106,11 @@ def layer_normalization(
 ) -> Any:
     axis, stashed = x.axis(axis), dtypes.from_code(stash_type)
     shape = (1,) * axis + x.shape[axis:]
-    fits = all(
-        each is None or np.broadcast_shapes(each.shape, (1,) * x.ndim) == shape for each in (scale, bias)
-    )
+    gamma, beta = (each and reshape(each, broadcast_shapes(each.shape, (1,) * x.ndim)) for each in (scale, bias))
+    fits = all(each is None or surely_equal(each.shape, shape) for each in (gamma, beta))
     if fits and axis > 0 and stashed == FLOAT32 and _has_kernel(x) and not any(node.outputs[1:]):
-        beta, gamma = (None if each is None else reshape(each, shape).variable for each in (bias, scale))
-        return F.layer_normalization(x.variable, beta, gamma, list(range(axis)), epsilon)
+        offset, factor = (None if each is None else each.variable for each in (beta, gamma))
+        return F.layer_normalization(x.variable, offset, factor, list(range(axis)), epsilon)
     # The function body takes the variance as E[x^2] - E[x]^2, which cancels.
     working = cast(x, FLOAT64 if FLOAT64 in (x.dtype, stashed) else FLOAT32)
     centre, variance = _moments(working, range(axis, x.ndim))

@@ -12,16 +12,16 @@ import numpy as np
 import nbla.functions as F
 from nbla.onnx._import.arithmetic import absolute, combine, equal, mean, neutral, reduce, where
 from nbla.onnx._import.dtypes import FLOAT32, INT64, NARROW_FLOATS
-from nbla.onnx._import.movement import cut, reshape, scatter
+from nbla.onnx._import.movement import cut, multiples, reshape, scatter, transpose
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
-from nbla.onnx._import.tensor import Constant, Tensor, full, integers
-from nbla.onnx._import.window import AutoPad, Sizes, Window, even_padding, padded, per_axis, slide, taps
+from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, integers
+from nbla.onnx._import.window import AutoPad, Sizes, Window, ends_vary, even_padding, padded, per_axis, slide, taps
 
 
 def _has_kernel(x: Tensor, windows: Sequence[Window]) -> bool:
     plain = len(windows) <= 3 and all(window.dilation == 1 for window in windows)
-    return plain and x.dtype in NARROW_FLOATS and x.size > 0
+    return plain and x.dtype in NARROW_FLOATS and not x.is_empty
 
 
 def _by_kernel(
@@ -48,17 +48,19 @@ def _pool(function: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
 
 def _positions_of(peaks: Tensor, x: Tensor, windows: Sequence[Window], column_major: bool) -> Tensor:
     """Where in the flat ``x`` each window first has its maximum."""
-    if peaks.size == 0:
+    if peaks.is_empty:
         return full(peaks.shape, 0, INT64)
-    plane = math.prod(x.shape[2:])
-    places = np.arange(plane).reshape((1, 1, *x.shape[2:]), order="F" if column_major else "C")
-    sources, values = padded(Constant(places), windows, -1), padded(x, windows, neutral("Maximum2", x.dtype))
+    sizes = x.shape[2:]
+    places = reshape(count_up(math.prod(sizes)), (1, 1, *(sizes[::-1] if column_major else sizes)))
+    if column_major:
+        places = transpose(places, [0, 1, *range(x.ndim - 1, 1, -1)])
+    sources, values = padded(places, windows, -1), padded(x, windows, neutral("Maximum2", x.dtype))
     found: Tensor = full(peaks.shape, 0, sources.dtype)
     for key in reversed(taps(windows)):
         source = cut(sources, key)
         found = where(source < 0, found, where(equal(cut(values, key), peaks), source, found))
-    planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(windows))
-    return found + Constant(planes * plane)
+    planes = multiples(math.prod(x.shape[:2]), math.prod(sizes))
+    return found + reshape(planes, x.shape[:2] + (1,) * len(windows))
 
 
 @converter("MaxPool")
@@ -85,6 +87,8 @@ def _counted(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool
     The specification does not say whether what ceil_mode adds beyond the padding is padding. It is not for
     PyTorch, whose models must keep their values. It is in ONNX's test of dilation, which PyTorch lacks.
     """
+    sizes = [*map(int, sizes)]
+    windows = [Window._make(map(int, window)) for window in windows]  # type: ignore[arg-type]
     counts, is_dilated = [], any(window.dilation > 1 for window in windows)
     for window, size in zip(windows, sizes, strict=True):
         starts = np.arange(window.outputs) * window.stride - window.before
@@ -95,6 +99,14 @@ def _counted(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool
         else:
             counts.append(((places >= 0) & (places < size)).sum(axis=1))
     return functools.reduce(np.multiply.outer, counts)
+
+
+def _counted_in_graph(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool) -> Tensor:
+    """The same for free sizes, without dilation: the sums over an array of ones."""
+    if with_padding:
+        sizes = [w.before + size + w.after for w, size in zip(windows, sizes, strict=True)]
+        windows = [w._replace(before=0, after=0, rounds_up=True) for w in windows]
+    return _pool("Add2", full((1, 1, *sizes), 1, FLOAT32), windows)
 
 
 @converter("AveragePool")
@@ -119,6 +131,8 @@ def average_pool(
         windows = [
             w._replace(after=max(w.after, w.reach(size))) for w, size in zip(windows, sizes, strict=True)
         ]
+    if _has_kernel(x, windows) and ends_vary(x, windows):
+        return _pool("Add2", x, windows) / _counted_in_graph(windows, sizes, including)
     if _has_kernel(x, windows) and all(
         w.reach(size) <= w.after for w, size in zip(windows, sizes, strict=True)
     ):
@@ -147,7 +161,7 @@ def lp_pool(
 
 @converter("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Any:
-    if x.ndim == 4 and x.size and x.dtype in NARROW_FLOATS:
+    if x.ndim == 4 and not x.is_empty and x.dtype in NARROW_FLOATS:
         return F.global_average_pooling(x.variable)
     return mean(x, range(2, x.ndim))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import nbla.functions as F
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.arithmetic import cast, where
 from nbla.onnx._import.dtypes import BOOL, FLOAT32
@@ -66,7 +67,7 @@ def bernoulli(p: Tensor, *, dtype: ElementType = 0, seed: float | None = None) -
 def multinomial(logits: Tensor, *, dtype: ElementType, sample_size: int, seed: float | None = None) -> Tensor:
     classes = broadcast(count_up(logits.shape[-1]), logits.shape)
     drawn = F.random_choice(classes.variable, F.softmax(logits.variable), (sample_size,), seed=_seed(seed))
-    return Tensor(dtypes.from_code(dtype), drawn, limits=(0, logits.shape[-1]))
+    return Tensor(dtypes.from_code(dtype), drawn, limits=(0, at_most(logits.shape[-1])))
 
 
 @converter("Dropout", since=7, foldable=False)

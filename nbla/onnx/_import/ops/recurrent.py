@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import nbla.functions as F
+from nbla.graph.sizes import surely_equal
 from nbla.onnx._import.arithmetic import absolute, matmul, unary, where
 from nbla.onnx._import.dtypes import NARROW_FLOATS
 from nbla.onnx._import.movement import along, concatenate, flip, move_axis, pick, reshape, stack
@@ -172,6 +173,8 @@ def recurrent(
     ]
     if lengths is not None and lengths.array is not None and (lengths.array == steps).all():
         lengths = None
+    if lengths is not None and lengths.filler is not None and surely_equal([lengths.filler], [steps]):
+        lengths = None
     count, names = len(_USUAL[op]), [name.lower() for name in activations] or _USUAL[op] * len(directions)
     if len(names) < count * len(directions):
         raise ValueError(f"activations must have {count * len(directions)} entries, got {list(activations)}")
@@ -194,7 +197,7 @@ def recurrent(
             variant,
         )
         states = [pick(state, 0, place) for state in initial]
-        if is_plain and x.dtype in NARROW_FLOATS and x.size and own in (_USUAL[op], ["relu"]):
+        if is_plain and x.dtype in NARROW_FLOATS and not x.is_empty and own in (_USUAL[op], ["relu"]):
             options = {"nonlinearity": own[0]} if op == "RNN" else {}
             results.append(cell.by_kernel(x, states, backwards, **options))
         else:

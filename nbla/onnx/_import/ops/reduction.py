@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import nbla.functions as F
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.arithmetic import (
     absolute,
     accumulate,
@@ -56,20 +58,21 @@ def reduction(
     over = sorted({x.axis(axis) for axis in integers(axes or [])})
     if not over and not noop_with_empty_axes:
         over = list(range(x.ndim))
-    return reshape(_REDUCTIONS[node.op](x, over), reduced_shape(x, over, bool(keepdims)))
+    y = _REDUCTIONS[node.op](x, over)
+    return y if keepdims else reshape(y, reduced_shape(x, over, keepdims=False))
 
 
 def position_of_extreme(x: Tensor, axis: int, largest: bool) -> Tensor:
     """Of the first one along ``axis``, which stays with size 1."""
     if x.shape[axis] == 0:
         raise ValueError(f"shape {x.shape} has no elements along axis {axis}")
-    if x.size == 0:
+    if x.is_empty:
         return full(with_size(x.shape, axis, 1), 0, INT64)
     if x.is_wide:
         order = argsort(move_axis(x, axis, -1), descending=largest)
         return move_axis(cut(order, {x.ndim - 1: slice(1)}), -1, axis)
     index = (F.max if largest else F.min)(x.variable, axis, keepdims=True, only_index=True)
-    return Tensor.typed(INT64, index, (0, x.shape[axis] - 1))
+    return Tensor.typed(INT64, index, (0, at_most(x.shape[axis] - 1)))
 
 
 @converter("ArgMax", "ArgMin")
@@ -89,12 +92,12 @@ def top_k(x: Tensor, k: Operand, *, axis: int, largest: int = 1, sorted: int = 1
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to {x.shape[axis]}, got {count}")
     rows = move_axis(x, axis, -1)
-    if x.is_wide or count == 0 or x.size == 0:
+    if x.is_wide or count == 0 or x.is_empty:
         index = cut(argsort(rows, bool(largest)), {x.ndim - 1: slice(count)})
     else:
-        matrix = reshape(rows, (-1, x.shape[axis])).variable
+        matrix = reshape(rows, (math.prod(rows.shape[:-1]), x.shape[axis])).variable
         _, top = F.top_k_data(matrix, count, largest=bool(largest), with_index=True)
-        index = reshape(Tensor.typed(INT64, top, (0, x.shape[axis] - 1)), (*rows.shape[:-1], count))
+        index = reshape(Tensor.typed(INT64, top, (0, at_most(x.shape[axis] - 1))), (*rows.shape[:-1], count))
     index = move_axis(index, -1, axis)
     return gather_elements(x, index, axis), index
 

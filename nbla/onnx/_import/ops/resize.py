@@ -11,13 +11,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import nbla.functions as F
+from nbla.graph.sizes import surely_equal
+from nbla.onnx._import.shapes import any_free
 from nbla.onnx._import.arithmetic import cast, maximum, minimum, reduce, unary, where
 from nbla.onnx._import.dtypes import FLOAT32, FLOAT64, LIMITS, NARROW_FLOATS
 from nbla.onnx._import.movement import along, gather
 from nbla.onnx._import.program import Array
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.sampling import cubic_weight
-from nbla.onnx._import.tensor import Constant, Tensor, as_tensor, integers
+from nbla.onnx._import.tensor import Constant, FromSizes, Tensor, as_tensor, integers
 
 _KERNEL_KNOWS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn")
 _NEAREST: dict[str, Callable[[Array], Array]] = {
@@ -69,6 +71,8 @@ class _Axis(NamedTuple):
 
 
 def _floats(given: Tensor | list[float] | None) -> list[float]:
+    if isinstance(given, FromSizes):
+        return list(given.elements.flat)
     return [float(number) for number in given.value.ravel()] if isinstance(given, Tensor) else given or []
 
 
@@ -145,9 +149,29 @@ def resize(
     before, wanted, factors = [x.shape[axis] for axis in chosen], integers(sizes or []), _floats(scales)
     if bool(wanted) == bool(factors):
         raise ValueError("either scales or sizes must be given")
+    has_kernel = rule in _KERNEL_KNOWS and keep_aspect_ratio_policy == "stretch" and x.dtype in NARROW_FLOATS
+
+    def by_kernel(factors: Sequence[float], counts: Sequence[int]) -> Any:
+        return F.onnx_resize(
+            x.variable, (), factors, counts, mode, rule, cubic_coeff_a, exclude_outside, 0, nearest_mode
+        )
+
+    if any_free((*before, *wanted, *factors)) and len(wanted or factors) == len(chosen):
+        given = dict(zip(chosen, wanted or factors, strict=True))
+        if has_kernel and not (antialias and mode != "nearest") and not x.is_empty:
+            every = [given.get(axis, size if wanted else 1.0) for axis, size in enumerate(x.shape)]
+            return by_kernel([], every) if wanted else by_kernel(every, [])
+        # The tables below need plain numbers, but only for the axes that change.
+        if rule != "tf_crop_and_resize" and keep_aspect_ratio_policy == "stretch":
+            chosen = [k for k in chosen if not surely_equal([given[k]], [x.shape[k] if wanted else 1])]
+        if not chosen:
+            return x
+        before = [int(x.shape[axis]) for axis in chosen]
+        wanted = [int(given[axis]) for axis in chosen if wanted]
+        factors = [float(given[axis]) for axis in chosen if factors]
     described = _by_sizes(before, wanted, keep_aspect_ratio_policy) if wanted else _by_scales(before, factors)
     if rule == "tf_crop_and_resize":
-        box = _floats(roi) or [0] * len(chosen) + [1] * len(chosen)
+        box = [*map(float, _floats(roi))] or [0] * len(chosen) + [1] * len(chosen)
         if len(box) != 2 * len(chosen):
             raise ValueError(f"roi must have {2 * len(chosen)} entries, got {box}")
         described = [
@@ -160,14 +184,11 @@ def resize(
     }
 
     smooths = antialias and mode != "nearest" and any(each.scale < 1 for each in changed.values())
-    is_plain = rule in _KERNEL_KNOWS and not smooths and keep_aspect_ratio_policy == "stretch"
-    if is_plain and x.dtype in NARROW_FLOATS and x.size:
-        every = [changed.get(axis, _Axis(size, size, 1)) for axis, size in enumerate(x.shape)]
-        counts = [each.resized for each in every] if wanted else []
-        factors = [] if wanted else [float(each.scale) for each in every]
-        return F.onnx_resize(
-            x.variable, (), factors, counts, mode, rule, cubic_coeff_a, exclude_outside, 0, nearest_mode
-        )
+    if has_kernel and not smooths and not x.is_empty:
+        whole = [changed.get(axis, _Axis(size, size, 1)) for axis, size in enumerate(x.shape)]
+        if wanted:
+            return by_kernel([], [each.resized for each in whole])
+        return by_kernel([float(each.scale) for each in whole], [])
 
     precise = FLOAT32 if x.computes_in_float32 else FLOAT64
     y = x if mode == "nearest" else cast(x, precise)

@@ -10,13 +10,15 @@ from typing import Any, Literal
 import numpy as np
 
 import nbla.functions as F
+from nbla.graph.sizes import Size, choose, example, maximum, minimum, one_if_equal
+from nbla.onnx._import.shapes import always_equal, always_same, any_free, broadcast_shapes
 from nbla.onnx._import import movement
 from nbla.onnx._import.arithmetic import where
 from nbla.onnx._import.dtypes import NARROW_FLOATS
 from nbla.onnx._import.movement import broadcast, concatenate, cut, gather, reshape
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
-from nbla.onnx._import.tensor import Constant, Integers, Operand, Tensor, integers, scalar
+from nbla.onnx._import.tensor import Constant, Integers, Operand, Tensor, count_up, integers, scalar
 
 
 def _distinct_axes(x: Tensor, axes: Sequence[int], extra: int = 0) -> list[int]:
@@ -31,13 +33,22 @@ def identity(x: Any) -> Any:
     return x
 
 
+def _unless_zero(size: int, x: Tensor, axis: int) -> int:
+    """Zero stands for the size that ``x`` has on the same axis."""
+    if isinstance(size, Size) and axis < x.ndim:
+        return choose(one_if_equal(size, 0), x.shape[axis], size)  # type: ignore[no-any-return]
+    return x.shape[x.axis(axis)] if size == 0 else size
+
+
 @converter("Reshape", since=5)
 def reshape_to(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     given = integers(shape)
-    sizes = [x.shape[x.axis(axis)] if n == 0 and not allowzero else n for axis, n in enumerate(given)]
-    if sizes.count(-1) == 1 and 0 not in sizes:
-        sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
-    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+    sizes = list(given) if allowzero else [_unless_zero(n, x, axis) for axis, n in enumerate(given)]
+    open_axes = [axis for axis, n in enumerate(sizes) if n < 0 and n == -1]
+    if len(open_axes) == 1 and example(known := -math.prod(sizes)) != 0:
+        sizes[open_axes[0]] = x.size // known
+    # At other sizes than the example's, the op checks the count.
+    if any(example(n) < 0 for n in sizes) or example(math.prod(sizes)) != example(x.size):
         raise ValueError(f"shape {x.shape} cannot be made {given}")
     return reshape(x, sizes)
 
@@ -50,9 +61,10 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @converter("Squeeze")
 def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
-    units = [axis for axis, size in enumerate(x.shape) if size == 1]
-    gone = units if axes is None else [x.axis(axis) for axis in integers(axes)]
-    if not set(gone) <= set(units):
+    if axes is None:
+        return reshape(x, [size for size in x.shape if size != 1])
+    gone = [x.axis(axis) for axis in integers(axes)]
+    if any(x.shape[axis] != 1 for axis in gone):
         raise ValueError(f"the axes {gone} of shape {x.shape} do not all have size 1")
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
@@ -75,17 +87,17 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @converter("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return broadcast(x, np.broadcast_shapes(x.shape, tuple(integers(shape))))
+    return broadcast(x, broadcast_shapes(x.shape, integers(shape)))
 
 
 @converter("Tile", since=6)
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     counts = integers(repeats)
-    if len(counts) != x.ndim or min(counts, default=0) < 0:
+    if len(counts) != x.ndim or any(count < 0 for count in counts):
         raise ValueError(f"repeats must have a count for each axis of shape {x.shape}, got {counts}")
     for axis, count in enumerate(counts):
         before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        if count != 1:
+        if not always_equal(count, 1):
             copies = broadcast(reshape(x, (*before, 1, size, *after)), (*before, count, size, *after))
             x = reshape(copies, (*before, count * size, *after))
     return x
@@ -93,11 +105,11 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @converter("Concat", since=4)
 def concat(*parts: Tensor, axis: int) -> Tensor:
-    return concatenate(parts, next((x for x in parts if x.size), parts[0]).axis(axis))
+    return concatenate(parts, next((x for x in parts if not x.is_empty), parts[0]).axis(axis))
 
 
 def split_into(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
-    if min(sizes, default=0) < 0 or sum(sizes) != x.shape[axis]:
+    if any(size < 0 for size in sizes) or sum(sizes) != x.shape[axis]:
         raise ValueError(f"axis {axis} of shape {x.shape} cannot be split into {list(sizes)}")
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [cut(x, {axis: slice(start, stop)}) for start, stop in bounds]
@@ -109,7 +121,7 @@ def split_evenly_or_by_sizes(
 ) -> tuple[Tensor, ...]:
     axis, count = x.axis(axis), len(node.outputs)
     part = -(-x.shape[axis] // count)
-    sizes = integers(split or []) or [max(min(part, x.shape[axis] - i * part), 0) for i in range(count)]
+    sizes = integers(split or []) or [maximum(minimum(part, x.shape[axis] - i * part), 0) for i in range(count)]
     if len(sizes) != count or num_outputs not in (None, count):
         raise ValueError(f"it has {count} outputs, but asks for {num_outputs or len(sizes)} parts")
     return tuple(split_into(x, sizes, axis))
@@ -124,7 +136,7 @@ def slice_axes(
     strides = [1] * len(firsts) if steps is None else integers(steps)
     # Unlike Python, ONNX moves a start that lies before the axis onto its first element when it steps back.
     slices = {
-        axis: slice(max(first, -x.shape[axis]), last, step)
+        axis: slice(maximum(first, -x.shape[axis]) if step < 0 else first, last, step)
         for axis, first, last, step in zip(chosen, firsts, integers(ends), strides, strict=True)
     }
     return cut(x, slices)
@@ -147,14 +159,14 @@ def pad(
     filler = value if isinstance(value, Tensor) else Constant(value or 0, x.dtype)
     if mode == "constant":
         return movement.pad(x, widths, filler)
-    x = movement.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths], filler)
-    widths = [(max(before, 0), max(after, 0)) for before, after in widths]
-    padded = [axis for axis in range(x.ndim) if any(widths[axis])]
-    if padded and x.size and x.dtype in NARROW_FLOATS and mode != "wrap":
+    x = movement.pad(x, [(minimum(before, 0), minimum(after, 0)) for before, after in widths], filler)
+    widths = [(maximum(before, 0), maximum(after, 0)) for before, after in widths]
+    padded = [axis for axis in range(x.ndim) if not always_same(widths[axis], (0, 0))]
+    if padded and not x.is_empty and x.dtype in NARROW_FLOATS and mode != "wrap":
         flat = [width for pair in widths[padded[0] :] for width in pair]
         return Tensor(x.dtype, F.pad(x.variable, flat, "repeat" if mode == "edge" else mode))
     for axis in padded:
-        x = gather(x, Constant(np.pad(np.arange(x.shape[axis]), widths[axis], mode)), axis)
+        x = gather(x, Constant(np.pad(np.arange(int(x.shape[axis])), [*map(int, widths[axis])], mode)), axis)
     return x
 
 
@@ -180,9 +192,16 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
     return reshape(movement.transpose(blocks, order), (batch, channels * n**2, height // n, width // n))
 
 
+def diagonal_numbers(rows: int, columns: int) -> Tensor:
+    """For each element of a matrix, its column less its row."""
+    if any_free((rows, columns)):
+        return count_up(columns) - reshape(count_up(rows), (rows, 1))
+    return Constant(np.arange(columns) - np.arange(rows)[:, None])
+
+
 @converter("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     rows, columns = x.shape[-2:]
-    diagonals = Constant(np.arange(columns) - np.arange(rows)[:, None])
+    diagonals = diagonal_numbers(rows, columns)
     bound = 0 if k is None else scalar(k) if k.array is not None else reshape(k, ())
     return where(diagonals >= bound if upper else diagonals <= bound, x, 0)
