@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -30,17 +29,18 @@ if TYPE_CHECKING:
 class _Source(NamedTuple):
     build: deploy.Build
     own_batch_size: int
+    sizes: Sequence[str] = ("N",)
+    """The names of those that `build` takes. The first is the batch size."""
 
 
-def _shape(text: str) -> tuple[str, list[int | None]]:
-    """None stands for the batch size."""
+def _shape(text: str) -> tuple[str, list[int | str]]:
     name, _, listed = text.rpartition("=")
     sizes = listed.strip("()[] ").replace(",", " ").split()
-    if not name or not all(size == "N" or size.isdecimal() for size in sizes):
+    if not name or not all(size.isidentifier() or size.isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(
             f"expected an input and its sizes, such as x=N,3,224,224, got {text!r}"
         )
-    return name, [None if size == "N" else int(size) for size in sizes]
+    return name, [int(size) if size.isdecimal() else size for size in sizes]
 
 
 def compile_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +69,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         action=_options.Distinct,
         default=[],
         metavar="INPUT=N,3,224,224",
-        help="the shape of an input of an ONNX model, with N for the batch size; may be repeated",
+        help="the shape of an input of an ONNX model, with a name for each free size; may be repeated",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--executor", metavar="NAME", help="needed if the model has several")
@@ -142,29 +142,36 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
         yield _Source(build, own.batch_size)
 
 
-def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> dict[str, list[int | None]]:
-    """With None for the batch size, which is the one symbolic size that the flags leave open."""
-    sizes, shapes = dict(args.size or ()), dict(args.shape)
-    symbols = {size: None for x in inputs.values() for size in x.shape or () if isinstance(size, str)}
-    for name in sizes:
-        find(symbols, name, "symbolic size")
-    for name in shapes:
+def _declared_shape(name: str, x: Signature, taken: set[str]) -> list[int | str]:
+    """A size that the model leaves unnamed gets a name that is not ``taken``."""
+    if x.shape is None:
+        raise ValueError(f"the input {name!r} is declared with no shape; give its sizes with --shape")
+    shape = []
+    for axis, size in enumerate(x.shape):
+        if size is None:
+            size = "N" if axis == 0 and "N" not in taken else f"{name}_{axis}"
+            while size in taken:
+                size += "_"
+            taken.add(size)
+        shape.append(size)
+    return shape
+
+
+def _symbols(shapes: Iterable[Sequence[int | str | None]]) -> list[str]:
+    return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
+
+
+def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> dict[str, list[int | str]]:
+    """With a name for each size that the flags leave free."""
+    given = dict(args.shape)
+    for name in given:
         find(inputs, name, "input")
-    open_sizes = set()
-    for name in [name for name in inputs if name not in shapes]:
-        declared = inputs[name].shape
-        if declared is None or None in declared[1:]:
-            raise ValueError(f"the input {name!r} is declared as {declared}; give its sizes with --shape")
-        shape = [sizes.get(size, size) for size in declared]
-        open_sizes |= {(axis, size) for axis, size in enumerate(shape) if not isinstance(size, int)}
-        shapes[name] = [size if isinstance(size, int) else None for size in shape]
-    # Some exporters give each input's first axis a name of its own.
-    leading = {size for axis, size in open_sizes if axis == 0}
-    inner = sorted(map(str, {size for _, size in open_sizes} - leading))
-    if len(inner) + bool(leading) > 1:
-        flags = " ".join(f"--size {shlex.quote(f'{size}=SIZE')}" for size in inner)
-        raise ValueError(f"only one size can be left to each run; fix the others, as with {flags}")
-    return shapes
+    taken = set(_symbols([*(x.shape or () for x in inputs.values()), *given.values()]))
+    shapes = {name: given[name] if name in given else _declared_shape(name, x, taken) for name, x in inputs.items()}
+    fixed = dict(args.size or ())
+    for name in fixed:
+        find(dict.fromkeys(sorted(taken)), name, "symbolic size")
+    return {name: [fixed.get(size, size) for size in shape] for name, shape in shapes.items()}
 
 
 @contextmanager
@@ -178,13 +185,19 @@ def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
         model.load_parameters(args.param)
     shapes = _input_shapes(model.inputs, args)
 
-    def build(size: int) -> tuple[dict[str, Variable], dict[str, Variable]]:
+    leading = _symbols(shape[:1] for shape in shapes.values())
+    if args.batch_size:  # Some exporters give each input's first axis a name of its own.
+        shapes = {name: [leading[0] if n in leading else n for n in shape] for name, shape in shapes.items()}
+    names = _symbols([leading[:1], *shapes.values()]) or ["N"]
+
+    def build(*values: int) -> tuple[dict[str, Variable], dict[str, Variable]]:
+        sizes = dict(zip(names, values, strict=True))
         graph = model.graph(
-            {name: [size if n is None else n for n in shape] for name, shape in shapes.items()}
+            {name: [sizes[n] if isinstance(n, str) else n for n in shape] for name, shape in shapes.items()}
         )
         return graph.inputs, graph.outputs
 
-    yield _Source(build, 1)
+    yield _Source(build, 1, names)
 
 
 def _suffix(path: str) -> str:
@@ -202,16 +215,23 @@ def _convert(source: _Source, args: argparse.Namespace) -> None:
     def shapes_for(size: int) -> list[tuple[int, ...]]:
         return [x.shape for x in source.build(size)[0].values()]
 
-    for size in args.batch_size or ():
+    first, *others = source.sizes
+    for size in () if others else args.batch_size or ():
         shapes = shapes_for(size)
         is_own = size == source.own_batch_size or any(shape[:1] == (size,) for shape in shapes)
         if not is_own and shapes == shapes_for(source.own_batch_size):
             raise ValueError(f"the model's batch size is fixed, so it cannot be {size}")
     try:
-        deploy.save(args.output, source.build, args.batch_size, sizes=["N"])
+        deploy.save(args.output, source.build, args.batch_size, sizes=source.sizes)
     except deploy.BatchSizeError as error:
-        deploy.save(args.output, source.build, source.own_batch_size, sizes=["N"])
-        logger.warning("Compiled for the batch size %d alone, since %s", source.own_batch_size, error)
+        try:
+            if args.batch_size:
+                raise
+            deploy.save(args.output, source.build, source.own_batch_size, sizes=source.sizes)
+        except deploy.BatchSizeError as again:
+            raise ValueError(f"{again} (--size NAME=SIZE fixes any of {others})") from again
+        which = "the batch size" if first == "N" else f"{first} ="
+        logger.warning("Compiled for %s %d alone, since %s", which, source.own_batch_size, error)
 
 
 def compile(args: argparse.Namespace) -> None:
