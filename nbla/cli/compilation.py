@@ -167,7 +167,9 @@ def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> 
     for name in given:
         find(inputs, name, "input")
     taken = set(_symbols([*(x.shape or () for x in inputs.values()), *given.values()]))
-    shapes = {name: given[name] if name in given else _declared_shape(name, x, taken) for name, x in inputs.items()}
+    shapes = {
+        name: given[name] if name in given else _declared_shape(name, x, taken) for name, x in inputs.items()
+    }
     fixed = dict(args.size or ())
     for name in fixed:
         find(dict.fromkeys(sorted(taken)), name, "symbolic size")

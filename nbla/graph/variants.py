@@ -32,6 +32,18 @@ _SMALL_TRIALS = (1, 0, 2, 3, 4, 5, 6, 7, 8)
 _LARGE_TRIALS = (256, 1000, 100_003)
 _MOST_COMPARED_TRIALS = 16
 _MOST_SIZES_AT_CORNERS = 4  # Up to so many free sizes, every mix of 0, 1 and the example is tried.
+_MOST_TIED_SIZES = 6  # Up to so many sizes that cannot change alone, every group of them changes together.
+
+
+def _first_examples(count: int) -> Iterator[_Sizes]:
+    """Distinct sizes if the program takes them; or else equal ones, of which one may be the sum of two."""
+    for examples in _FIRST_EXAMPLES:
+        yield tuple(itertools.islice(itertools.cycle(examples), count))
+    units = [examples[0] for examples in _FIRST_EXAMPLES]
+    yield from ((unit,) * count for unit in units)
+    for unit, total in itertools.product((units[0], 1), range(count)):
+        yield tuple(2 * unit if k == total else unit for k in range(count))
+    yield (1,) * count
 
 
 class BatchSizeError(ValueError):
@@ -51,6 +63,7 @@ class _Search:
         self.outputs: Sequence[Variable] = ()
         self.used: set[str] = set()  # The free sizes that some expression reads.
         self.seen: dict[_Sizes, list[_Shape]] = {}  # The outputs' shapes at sizes that some variant serves.
+        self.knows_outputs = True  # Whether those sizes are enough to tell what the shapes follow.
 
     def capture(self, values: _Sizes) -> None:
         capture = Capture()
@@ -112,8 +125,8 @@ class _Search:
 
     def capture_first(self, prefix: _Sizes) -> _Sizes:
         count, causes = len(self.names) - len(prefix), []
-        for examples in _FIRST_EXAMPLES if count else _FIRST_EXAMPLES[:1]:
-            values = (*prefix, *itertools.islice(itertools.cycle(examples), count))
+        for examples in dict.fromkeys(_first_examples(count)):
+            values = (*prefix, *examples)
             try:
                 self.capture(values)
                 return values
@@ -147,13 +160,31 @@ class _Search:
             for value in (*_SMALL_TRIALS, first[k] + 1, *compared, *_LARGE_TRIALS):
                 yield changed([k], [value]), False
 
+    def tied_trials(self, first: _Sizes, free: Sequence[int]) -> Iterator[tuple[_Sizes, bool]]:
+        """For sizes that must be equal, or add up. They follow `trials`, which shows those."""
+        tied = [k for k in free if (*first[:k], first[k] * 3, *first[k + 1 :]) not in self.seen]
+        if len(tied) < 2:
+            return
+        yield tuple(value * 3 if k in tied else value for k, value in enumerate(first)), True
+        if len(tied) > _MOST_TIED_SIZES:
+            self.knows_outputs = False
+            return
+        for count in range(2, len(tied) + 1):
+            for group in itertools.combinations(tied, count):
+                least = min(first[k] for k in group)
+                for change in (1, 1 - least, -least, 1000):
+                    yield tuple(value + change * (k in group) for k, value in enumerate(first)), False
+
     def capture_rest(self, first: _Sizes) -> None:
         free = [k for k in range(bool(self.listed), len(first)) if self.is_in_an_input(self.names[k])]
         tried = {first}
-        for values, is_ordinary in self.trials(first, free):
-            failed = [] if values in tried else self.failed_guards(values)
+        for values, is_ordinary in itertools.chain(self.trials(first, free), self.tied_trials(first, free)):
+            if values in tried:
+                continue
             tried.add(values)
-            if not failed:
+            failed = self.failed_guards(values)
+            # Where an op refuses an empty array, the program may have another way for it.
+            if not failed and (values in self.seen or 0 not in values):
                 continue
             plain = [guard for guard in failed if guard.is_plain_number]
             if plain and is_ordinary and self.program_takes(values):
@@ -185,6 +216,8 @@ class _Search:
 
     def output_size(self, output: int, axis: int) -> int | str | None:
         """A claim that each run checks."""
+        if not self.knows_outputs:
+            return None
         found = {values: shapes[output][axis] for values, shapes in self.seen.items()}
         size = next(iter(found.values()))
         if set(found.values()) == {size}:

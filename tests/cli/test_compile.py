@@ -94,7 +94,12 @@ sequences (int64[batch, length] ids, bool[batch, length] mask)
 
 @pytest.mark.parametrize(
     ("flags", "shape"),
-    [("--size length=4", (5, 4)), ("--shape ids=N,4 --shape mask=N,4", (1, 4)), ("--size batch=2", (2, 9))],
+    [
+        ("", (3, 7)),
+        ("--size length=4", (5, 4)),
+        ("--shape ids=N,4 --shape mask=N,4", (1, 4)),
+        ("--size batch=2", (2, 9)),
+    ],
 )
 def test_an_onnx_model_with_symbolic_sizes_and_wide_types(cli, flags, shape):
     onnx.save(onnx.parser.parse_model(SEQUENCES), "m.onnx")
@@ -122,7 +127,6 @@ def test_an_onnx_model_with_symbolic_sizes_and_wide_types(cli, flags, shape):
         ("m.nnp -o m.onnx", "is the name of a model"),
         ("m.nnp -o p --executor other", "the choice is ['run']"),
         ("m.nnp -o p --size length=3", "for ONNX models"),
-        ("m.onnx -o p", "fix the others, as with --size length=SIZE"),
         ("m.onnx -o p --size width=3", "the choice is ['batch', 'length']"),
         ("m.onnx -o p --size length", "expected NAME="),
         ("m.onnx -o p --size length=3 --shape ids=N", "'ids' must have the shape"),

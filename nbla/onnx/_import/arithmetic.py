@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import nbla.functions as F
-from nbla.graph.sizes import Size
-from nbla.onnx._import.shapes import always_equal, at_most, broadcast_shapes
 from nbla._core import Variable
+from nbla.graph.sizes import Size, broadcast_shapes
 from nbla.onnx._import import dtypes, movement
 from nbla.onnx._import.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NARROW_FLOATS, DType, Limits
+from nbla.onnx._import.shapes import always_equal, at_most
 from nbla.onnx._import.tensor import Constant, Operand, Tensor, call, from_number, full, single_number
 
 
@@ -165,7 +165,7 @@ def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     dtype = (a if isinstance(if_true, Tensor) else b).dtype
     if condition.array is not None and (condition.array.all() or not condition.array.any()):
         chosen = cast(a if condition.array.all() else b, dtype)
-        return movement.broadcast(chosen, broadcast_shapes(condition.shape, broadcast_shapes(a.shape, b.shape)))
+        return movement.broadcast(chosen, broadcast_shapes(condition.shape, a.shape, b.shape))
     exact = None
     if a.is_wide or b.is_wide:
         exact = call("TypedSelect", (condition.variable, a.exact, b.exact), dtype.name)

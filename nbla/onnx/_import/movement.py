@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 import nbla.functions as F
-from nbla.graph.sizes import Size, maximum
-from nbla.onnx._import.shapes import LARGEST_SIZE, always_same, any_free, at_most
 from nbla._core import Variable
+from nbla.graph.sizes import Size, maximum
 from nbla.onnx._import import dtypes
-from nbla.onnx._import.tensor import Constant, Tensor, call, from_number, count_up, full, single_number
+from nbla.onnx._import.shapes import LARGEST_SIZE, always_same, any_free, at_most
+from nbla.onnx._import.tensor import Constant, Tensor, call, count_up, from_number, full, single_number
 
 
 def _moved(sources: Sequence[Tensor], variable: Variable, op: str, *arguments: Any, by: Any = None) -> Tensor:

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.arithmetic import absolute, equal, maximum, minimum, unary, where
 from nbla.onnx._import.dtypes import INT64
 from nbla.onnx._import.movement import gather, locate, reshape
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.tensor import Tensor
 
 

@@ -6,13 +6,10 @@ input passes. A shortcut uses the functions here, which leave none.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from nbla.graph.sizes import Size, choose, one_if_equal
+from nbla.graph.sizes import Size
 
 LARGEST_SIZE = 2**63 - 1
 
@@ -34,23 +31,6 @@ def always_same(first: Sequence[Any], second: Sequence[Any]) -> bool:
 def at_most(count: Any) -> int:
     """A plain number that ``count`` never exceeds."""
     return LARGEST_SIZE if isinstance(count, Size) else count
-
-
-def _stretched(a: Any, b: Any) -> Any:
-    if always_equal(a, 1) or always_equal(a, b):
-        return b
-    if always_equal(b, 1):
-        return a
-    if not one_if_equal(a, b) + one_if_equal(a, 1) + one_if_equal(b, 1):
-        raise ValueError(f"the sizes {a} and {b} do not broadcast")
-    return choose(one_if_equal(a, 1), b, a) if isinstance(b, Size) else b
-
-
-def broadcast_shapes(first: Sequence[Any], second: Sequence[Any]) -> tuple[Any, ...]:
-    if not any_free((*first, *second)):
-        return np.broadcast_shapes(tuple(first), tuple(second))
-    pairs = itertools.zip_longest(reversed(first), reversed(second), fillvalue=1)
-    return tuple(itertools.starmap(_stretched, pairs))[::-1]
 
 
 def nearest_float32(number: Any) -> Any:

@@ -184,7 +184,9 @@ def _result(op: str, inputs: Sequence[Any], keywords: dict[str, Any], convert: C
     raise _NoExpression
 
 
-def with_sizes(node: Node, inputs: Sequence[Any], keywords: dict[str, Any], convert: Callable[..., Any]) -> Any:
+def with_sizes(
+    node: Node, inputs: Sequence[Any], keywords: dict[str, Any], convert: Callable[..., Any]
+) -> Any:
     """What a converter would give for a node that reads free sizes, or None if there is no expression."""
     try:
         return None if node.domain else _result(node.op, inputs, keywords, convert)

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 import nbla.functions as F
-from nbla.graph.sizes import Size, example
-from nbla.onnx._import.shapes import LARGEST_SIZE, any_free, nearest_float32
 from nbla._core import OpType, Variable
+from nbla.graph.sizes import Size, example
 from nbla.networks import CONSTANT
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.dtypes import DType, Limits
 from nbla.onnx._import.program import Array, DependsOnValues
+from nbla.onnx._import.shapes import LARGEST_SIZE, any_free, nearest_float32
 
 MAX_CONSTANT_SIZE = 2**32
 
@@ -287,8 +287,10 @@ def full(shape: Any, value: Any, dtype: DType) -> Tensor:
 def count_up(count: int) -> Tensor:
     if not isinstance(count, Size):
         return Constant(np.arange(count), dtypes.INT64)
-    from_one = call("TypedReduce", (F.constant(1, (1, count, 1)),), "int64", "Add2", True)
-    exact = call("TypedBinary", (F.reshape(from_one, (count,)), F.constant(1, ())), "int64", "Sub2")
+    # F.arange would round. The running sum needs at least one term, so it gets one too many.
+    sums = call("TypedReduce", (F.constant(1, (1, count + 1, 1)),), "int64", "Add2", True)
+    from_one = call("TypedSlice", (F.reshape(sums, (count + 1,)),), "int64", [0], [count], [1])
+    exact = call("TypedBinary", (from_one, F.constant(1, ())), "int64", "Sub2")
     return Tensor.typed(dtypes.INT64, exact, (0, LARGEST_SIZE))
 
 

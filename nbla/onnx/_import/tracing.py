@@ -12,14 +12,14 @@ from onnx import FunctionProto, NodeProto, helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from nbla.graph.capture import blaming_sizes_on
-from nbla.onnx._import.size_arithmetic import with_sizes
 from nbla._core import Variable, ancestors, current_capture
 from nbla.graph.auto_forward import auto_forward
+from nbla.graph.capture import blaming_sizes_on
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.operands import check_ranks, explanation
 from nbla.onnx._import.program import Array, Block, DependsOnValues, Node, UnsupportedError
 from nbla.onnx._import.reading import MAX_NODES, Reader
+from nbla.onnx._import.size_arithmetic import with_sizes
 from nbla.onnx._import.tensor import Constant, FromSizes, Tensor, as_tensor, observer
 
 Value: TypeAlias = Any

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from nbla.graph.sizes import maximum, one_if_less
-from nbla.onnx._import.shapes import always_equal, any_free
 from nbla.onnx._import.movement import pad
+from nbla.onnx._import.shapes import always_equal, any_free
 from nbla.onnx._import.tensor import Constant, Tensor
 
 AutoPad: TypeAlias = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]

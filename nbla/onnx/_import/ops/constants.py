@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from nbla.graph.sizes import maximum
-from nbla.onnx._import.ops.shape import diagonal_numbers
-from nbla.onnx._import.shapes import LARGEST_SIZE, always_equal, any_free
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.arithmetic import cast, equal
 from nbla.onnx._import.dtypes import FLOAT32, INT64, NARROW_FLOATS
+from nbla.onnx._import.ops.shape import diagonal_numbers
 from nbla.onnx._import.program import Array
 from nbla.onnx._import.registry import ElementType, converter
+from nbla.onnx._import.shapes import LARGEST_SIZE, always_equal, any_free
 from nbla.onnx._import.tensor import Constant, Tensor, count_up, from_numbers, full, integers, scalar
 
 

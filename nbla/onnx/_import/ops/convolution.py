@@ -185,7 +185,12 @@ def columns_to_image(
 ) -> Tensor:
     sizes = [*map(int, integers(image_shape))]
     windows = slide(
-        full((1, 1, *sizes), 0, x.dtype), [*map(int, integers(block_shape))], "NOTSET", pads, strides, dilations
+        full((1, 1, *sizes), 0, x.dtype),
+        [*map(int, integers(block_shape))],
+        "NOTSET",
+        pads,
+        strides,
+        dilations,
     )
     places = _tap_positions(windows)
     count, blocks = places[0].shape

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import nbla.functions as F
-from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import import movement
 from nbla.onnx._import.arithmetic import accumulate, argsort, cast, equal, negate, where
 from nbla.onnx._import.dtypes import BOOL, INT64
 from nbla.onnx._import.movement import along, cut, locate, move_axis, pick, reshape, with_size
 from nbla.onnx._import.registry import converter
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, scalar, value_shaped
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]

@@ -7,8 +7,7 @@ import string
 from typing import Any
 
 import nbla.functions as F
-from nbla.graph.sizes import surely_equal
-from nbla.onnx._import.shapes import broadcast_shapes
+from nbla.graph.sizes import broadcast_shapes, surely_equal
 from nbla.onnx._import.arithmetic import cast, matmul, reduce
 from nbla.onnx._import.dtypes import FLOAT64, NARROW_FLOATS
 from nbla.onnx._import.movement import broadcast, cut, move_axis, reshape, transpose

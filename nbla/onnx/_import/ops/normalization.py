@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import nbla.functions as F
-from nbla.graph.sizes import surely_equal
-from nbla.onnx._import.shapes import broadcast_shapes
+from nbla.graph.sizes import broadcast_shapes, surely_equal
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.arithmetic import absolute, cast, combine, equal, mean, reduce, unary, where
 from nbla.onnx._import.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS
@@ -106,7 +105,9 @@ def layer_normalization(
 ) -> Any:
     axis, stashed = x.axis(axis), dtypes.from_code(stash_type)
     shape = (1,) * axis + x.shape[axis:]
-    gamma, beta = (each and reshape(each, broadcast_shapes(each.shape, (1,) * x.ndim)) for each in (scale, bias))
+    gamma, beta = (
+        each and reshape(each, broadcast_shapes(each.shape, (1,) * x.ndim)) for each in (scale, bias)
+    )
     fits = all(each is None or surely_equal(each.shape, shape) for each in (gamma, beta))
     if fits and axis > 0 and stashed == FLOAT32 and _has_kernel(x) and not any(node.outputs[1:]):
         offset, factor = (None if each is None else each.variable for each in (beta, gamma))

@@ -16,7 +16,17 @@ from nbla.onnx._import.movement import cut, multiples, reshape, scatter, transpo
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, integers
-from nbla.onnx._import.window import AutoPad, Sizes, Window, ends_vary, even_padding, padded, per_axis, slide, taps
+from nbla.onnx._import.window import (
+    AutoPad,
+    Sizes,
+    Window,
+    ends_vary,
+    even_padding,
+    padded,
+    per_axis,
+    slide,
+    taps,
+)
 
 
 def _has_kernel(x: Tensor, windows: Sequence[Window]) -> bool:

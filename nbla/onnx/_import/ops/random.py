@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 import nbla.functions as F
-from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.arithmetic import cast, where
 from nbla.onnx._import.dtypes import BOOL, FLOAT32
 from nbla.onnx._import.movement import broadcast
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import ElementType, converter
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.tensor import Operand, Tensor, count_up, full, scalar
 
 

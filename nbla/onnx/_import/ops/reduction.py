@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import nbla.functions as F
-from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.arithmetic import (
     absolute,
     accumulate,
@@ -26,6 +25,7 @@ from nbla.onnx._import.dtypes import FLOAT64, INT64
 from nbla.onnx._import.movement import cut, flip, gather_elements, move_axis, pad, reshape, with_size
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.tensor import Constant, Integers, Operand, Tensor, full, integers, scalar
 
 

@@ -12,13 +12,13 @@ import numpy as np
 
 import nbla.functions as F
 from nbla.graph.sizes import surely_equal
-from nbla.onnx._import.shapes import any_free
 from nbla.onnx._import.arithmetic import cast, maximum, minimum, reduce, unary, where
 from nbla.onnx._import.dtypes import FLOAT32, FLOAT64, LIMITS, NARROW_FLOATS
 from nbla.onnx._import.movement import along, gather
 from nbla.onnx._import.program import Array
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.sampling import cubic_weight
+from nbla.onnx._import.shapes import any_free
 from nbla.onnx._import.tensor import Constant, FromSizes, Tensor, as_tensor, integers
 
 _KERNEL_KNOWS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn")

@@ -10,14 +10,14 @@ from typing import Any, Literal
 import numpy as np
 
 import nbla.functions as F
-from nbla.graph.sizes import Size, choose, example, maximum, minimum, one_if_equal
-from nbla.onnx._import.shapes import always_equal, always_same, any_free, broadcast_shapes
+from nbla.graph.sizes import Size, broadcast_shapes, choose, example, maximum, minimum, one_if_equal
 from nbla.onnx._import import movement
 from nbla.onnx._import.arithmetic import where
 from nbla.onnx._import.dtypes import NARROW_FLOATS
 from nbla.onnx._import.movement import broadcast, concatenate, cut, gather, reshape
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
+from nbla.onnx._import.shapes import always_equal, always_same, any_free
 from nbla.onnx._import.tensor import Constant, Integers, Operand, Tensor, count_up, integers, scalar
 
 
@@ -87,7 +87,12 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @converter("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    return broadcast(x, broadcast_shapes(x.shape, integers(shape)))
+    given = integers(shape)
+    sizes = broadcast_shapes(x.shape, given)
+    for n, size in zip(reversed(given), reversed(sizes), strict=False):  # The op checks only the shape of x.
+        if not one_if_equal(n, size) + one_if_equal(n, 1):
+            raise ValueError(f"shape {x.shape} cannot be expanded to {given}")
+    return broadcast(x, sizes)
 
 
 @converter("Tile", since=6)
@@ -121,7 +126,9 @@ def split_evenly_or_by_sizes(
 ) -> tuple[Tensor, ...]:
     axis, count = x.axis(axis), len(node.outputs)
     part = -(-x.shape[axis] // count)
-    sizes = integers(split or []) or [maximum(minimum(part, x.shape[axis] - i * part), 0) for i in range(count)]
+    sizes = integers(split or []) or [
+        maximum(minimum(part, x.shape[axis] - i * part), 0) for i in range(count)
+    ]
     if len(sizes) != count or num_outputs not in (None, count):
         raise ValueError(f"it has {count} outputs, but asks for {num_outputs or len(sizes)} parts")
     return tuple(split_into(x, sizes, axis))
