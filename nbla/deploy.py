@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -81,11 +80,10 @@ def _as_input(name: str, values: ArrayLike) -> NDArray[Any]:
 
 
 class Model:
-    """A model that `load` has opened. Calls from several threads take turns."""
+    """A model that `load` has opened. Calls from several threads run at once."""
 
     def __init__(self, session: _core.ModelSession) -> None:
         self._session = session
-        self._lock = threading.Lock()
         self.inputs, self.outputs = (tuple(map(Port._make, ports)) for ports in session.ports())
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
@@ -95,8 +93,7 @@ class Model:
             raise TypeError(f"the model takes the inputs {names}, got {len(inputs)} and then {list(named)}")
         given = dict(zip(names, inputs, strict=False)) | named
         arrays = [_as_input(name, given[name]) for name in names]
-        with self._lock:
-            outputs = self._session.run(arrays)
+        outputs = self._session.run(arrays)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -105,5 +102,5 @@ def load(file: Target) -> Model:
     with reading(file) as stream:
         if isinstance(file, str | os.PathLike):
             name = os.fsdecode(file).encode(errors="backslashreplace").decode()
-            return Model(_core.ModelSession(os.fsencode(file), name, None))
-        return Model(_core.ModelSession(None, "", stream.read()))
+            return Model(_core.ModelSession.from_file(os.fsencode(file), name))
+        return Model(_core.ModelSession.from_bytes(stream.read()))

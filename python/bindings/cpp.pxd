@@ -118,6 +118,7 @@ cdef extern from "core/nd_array.hpp" namespace "nbla":
         bool exposed()
         Device* device()
         uint64_t written_at()
+        bool exposed_to_writes()
         void borrow(Tensor) except +translate
 
     cdef cppclass NdArray:
@@ -421,11 +422,20 @@ cdef extern from "runtime/session.hpp" namespace "nbla::model":
         string head
         vector[Tensor] arrays
 
+    cdef cppclass CompiledModel:
+        CompiledModel(ModelGraph, vector[Tensor]) except +translate
+        const ModelGraph& graph() const
+
     cdef cppclass Session:
+        Session(shared_ptr[const CompiledModel]) except +translate
         Session(string, string) except +translate
         Session(const char*, size_t) except +translate
         const ModelGraph& graph()
-        vector[View] run(vector[View]) except +translate
+        shared_ptr[const CompiledModel] model()
+        void run(vector[View]) except +translate
+        vector[Tensor] take_results() except +translate
+        bool has_plan_for(vector[View]) except +translate
+        bool try_to_plan(vector[View]) except +translate
 
     const int64_t array_alignment
     FileContents encode(ModelGraph&, vector[Tensor]&) except +translate

@@ -80,6 +80,17 @@ cdef class ModelCapture:
             return trial.reason
         return [tuple(from_integers(trial.shapes[i])) for i in range(trial.shapes.size())]
 
+    def session(self, input_dtypes):
+        """Runs the model from the arrays that were captured, with no file between."""
+        for i in range(self.capture.graph.inputs.size()):
+            self.capture.graph.inputs[i].dtype = to_dtype(input_dtypes[i])
+        for i in range(self.capture.graph.outputs.size()):
+            rank = self.capture.graph.outputs[i].shape.size()
+            self.capture.graph.outputs[i].shape = self.to_port_shape([None] * rank)
+        cdef shared_ptr[const cpp.CompiledModel] model
+        model.reset(new cpp.CompiledModel(self.capture.graph, self.capture.arrays))
+        return ModelSession.of(new cpp.Session(model))
+
     def pieces(self, output_shapes, example_sizes):
         """The file, as buffers to write one after another."""
         for i in range(self.capture.graph.outputs.size()):
@@ -100,29 +111,89 @@ def model_trailer(int64_t model_bytes):
     return <bytes>cpp.encode_trailer(model_bytes)
 
 
-cdef class ModelSession:
-    cdef unique_ptr[cpp.Session] session
-    cdef bytes content  # which the session reads from
+def versions_of(variables):
+    """Numbers that stay the same while the variables' data does. None if a live view could change it."""
+    cdef cpp.SyncedArray* buffer
+    versions = []
+    for variable in variables:
+        buffer = deref((<NdArray?>variable.data).array).buffer().get()
+        if buffer.exposed_to_writes():
+            return None
+        versions.append(buffer.written_at())
+    return versions
 
-    def __cinit__(self, bytes path, str name not None, bytes content):
-        self.content = content
-        if content is None:
-            self.session.reset(new cpp.Session(<string>path, <string>name))
-        else:
-            self.session.reset(new cpp.Session(<const char*>content, <size_t>len(content)))
+
+cdef vector[cpp.View] views_of(list arrays) except *:
+    cdef vector[cpp.View] views
+    for array in arrays:
+        views.push_back(view_of(array))
+    return views
+
+
+cdef class ModelSession:
+    """Runs a compiled model. Threads may share it: each call borrows a C++ session that is idle.
+
+    The arrays that its methods take are contiguous, aligned and in native byte order.
+    """
+
+    cdef shared_ptr[const cpp.CompiledModel] model
+    cdef vector[shared_ptr[cpp.Session]] idle  # changed only under the GIL
+    cdef bytes content  # which the model reads from
+
+    def __cinit__(self, key=None):
+        if key is not UNFILLED:
+            raise TypeError("a ModelSession comes from a file, from bytes or from a ModelCapture")
+
+    @staticmethod
+    cdef ModelSession of(cpp.Session* first):
+        cdef ModelSession result = ModelSession.__new__(ModelSession, UNFILLED)
+        result.idle.push_back(shared_ptr[cpp.Session](first))
+        result.model = first.model()
+        return result
+
+    @staticmethod
+    def from_file(bytes path not None, str name not None):
+        return ModelSession.of(new cpp.Session(<string>path, <string>name))
+
+    @staticmethod
+    def from_bytes(bytes content not None):
+        cdef size_t size = len(content)
+        cdef ModelSession result = ModelSession.of(new cpp.Session(<const char*>content, size))
+        result.content = content
+        return result
+
+    cdef shared_ptr[cpp.Session] borrow(self) except *:
+        if self.idle.empty():
+            return shared_ptr[cpp.Session](new cpp.Session(self.model))
+        cdef shared_ptr[cpp.Session] session = self.idle.back()
+        self.idle.pop_back()
+        return session
 
     def ports(self):
-        cdef const cpp.ModelGraph* graph = &deref(self.session).graph()
+        cdef const cpp.ModelGraph* graph = &deref(self.model).graph()
         return from_ports(graph[0], graph.inputs), from_ports(graph[0], graph.outputs)
 
-    def run(self, list arrays not None):
-        """The arrays are contiguous, aligned and in native byte order. One call at a time."""
-        cdef vector[cpp.View] inputs, results
-        for array in arrays:
-            inputs.push_back(view_of(array))
-        results = deref(self.session).run(inputs)
+    def has_plan_for(self, list arrays not None):
+        cdef vector[cpp.View] inputs = views_of(arrays)
+        return not self.idle.empty() and deref(self.idle.back()).has_plan_for(inputs)
+
+    def run(self, list arrays not None, bint may_refuse=False):
+        """With ``may_refuse``, shapes that the model does not take give None instead of an error."""
+        cdef vector[cpp.View] inputs = views_of(arrays)
+        cdef vector[cpp.Tensor] results
+        cdef Memory memory
+        cdef shared_ptr[cpp.Session] session = self.borrow()
+        try:
+            if may_refuse and not deref(session).try_to_plan(inputs):
+                return None
+            deref(session).run(inputs)
+            results = deref(session).take_results()
+        finally:
+            self.idle.push_back(session)
         outputs = []
         for i in range(results.size()):
-            outputs.append(np.empty(from_integers(results[i].shape), from_dtype(results[i].dtype)))
-            cpp.copy(results[i], view_of(outputs[-1]))
+            memory = Memory.__new__(Memory, UNFILLED)
+            memory.tensor = results[i]
+            memory.is_sole_owner = True
+            outputs.append(memory.as_numpy())
         return outputs

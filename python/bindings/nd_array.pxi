@@ -14,6 +14,7 @@ cdef class Memory:
 
     cdef cpp.Tensor tensor
     cdef unique_ptr[cpp.Exposure] exposure
+    cdef bint is_sole_owner  # of the tensor, which may then be written too
 
     def __cinit__(self, key=None):
         if key is not UNFILLED:
@@ -21,7 +22,8 @@ cdef class Memory:
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         cdef Py_ssize_t size = self.tensor.shape.count() * cpp.size_of(self.tensor.dtype)
-        PyBuffer_FillInfo(buffer, self, self.tensor.bytes(), size, self.exposure.get() == NULL, flags)
+        cdef bint is_read_only = self.exposure.get() == NULL and not self.is_sole_owner
+        PyBuffer_FillInfo(buffer, self, self.tensor.bytes(), size, is_read_only, flags)
 
     cdef object as_numpy(self):
         return np.ndarray(from_integers(self.tensor.shape), from_dtype(self.tensor.dtype), self)

@@ -9,7 +9,7 @@ import xxhash
 
 import nbla.functions as F
 from compiled_files import encoded, joined, opened, parts
-from deployed_models import build_pair, builder, pair
+from deployed_models import build_pair, builder
 from nbla import deploy
 from shortcuts import count, noise, same, var
 
@@ -125,9 +125,7 @@ def test_a_file_that_changes_while_in_use(tmp_path):
     path = tmp_path / "pair.nbla"
     deploy.save(path, build_pair)
     model, content = deploy.load(path), path.read_bytes()
-    model(count(1, 3), [0])
     path.write_bytes(content[:-1] + b"x")
-    same(model(count(1, 3), [0])[0], pair(count(1, 3), 0)[0])
     with pytest.raises(ValueError, match="checksum of its array 0"):
         model(count(2, 3), [0, 0])
     path.write_bytes(b"")

@@ -305,7 +305,7 @@ def _check_compiled(case):
     arrays = [np.array(expected.inputs[int(name)], order="C") for name in inputs]
     draft = _core.ModelDraft()
     draft.add(1, inputs, {str(i): y for i, y in enumerate(_listed(case.function(*tensors)))})
-    outputs = _core.ModelSession(None, "", b"".join(draft.pieces())).run(arrays)
+    outputs = _core.ModelSession.from_bytes(b"".join(draft.pieces())).run(arrays)
     for position, (output, want) in enumerate(zip(outputs, expected.outputs, strict=True)):
         if want is not None:
             assert output.shape == want.shape

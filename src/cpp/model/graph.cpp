@@ -107,15 +107,22 @@ Sizes ModelGraph::example_sizes() const {
   return sizes;
 }
 
-void ModelGraph::find_sizes(std::span<const View> given, Sizes& sizes) const {
-  if (given.size() != inputs.size())
-    fail(Exception::Kind::value, "the model takes {} inputs, got {}", inputs.size(), given.size());
+bool ModelGraph::try_to_find_sizes(std::span<const View> given, Sizes& sizes) const {
+  if (given.size() != inputs.size()) return false;
   sizes.resize(free_sizes.size());
   for (int k = 0; k < std::ssize(sizes); ++k) {
     const auto [port, axis] = place_of(k, inputs);
     const Shape* shape = port ? &given[port - inputs.data()].shape : nullptr;
     sizes[k] = shape && axis < shape->ndim() ? (*shape)[axis] : free_sizes[k].example;
   }
+  return std::ranges::equal(inputs, given,
+                            [&](const Port& port, const View& x) { return port.fits(x.shape, sizes); });
+}
+
+void ModelGraph::find_sizes(std::span<const View> given, Sizes& sizes) const {
+  if (try_to_find_sizes(given, sizes)) return;
+  if (given.size() != inputs.size())
+    fail(Exception::Kind::value, "the model takes {} inputs, got {}", inputs.size(), given.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = inputs[i];
     if (port.fits(given[i].shape, sizes)) continue;

@@ -100,6 +100,7 @@ struct ModelGraph {
   // Reads the sizes off the inputs, or raises and names one that does not fit. A run must not allocate, so
   // `sizes` is the caller's.
   void find_sizes(std::span<const View> given, Sizes& sizes) const;
+  bool try_to_find_sizes(std::span<const View> given, Sizes& sizes) const;
 
   // Such as "float32 (batch, ?, 3)".
   std::string describe(const Port& port) const;

@@ -6,16 +6,16 @@
 #include "core/loop_nest.hpp"
 #include "core/random_stream.hpp"
 #include "exec/eager.hpp"
-#include "model/binding.hpp"
-#include "model/constants.hpp"
+#include "runtime/lowering.hpp"
 
 namespace nbla::model {
 namespace {
 
 namespace plan = exec::plan;
 
-// So many sets of sizes keep their plans.
-constexpr size_t most_instances = 8;
+// The plans that were used last are kept: at least so many, and more while they are within both limits.
+constexpr size_t least_instances = 8, most_instances = 512;
+constexpr int64_t most_instance_bytes = 16 << 20;
 
 // An integer input must get its values as they are: a wrapped or truncated one would be a silent misread.
 void require_exact(const View& values, const Port& port) {
@@ -55,113 +55,51 @@ Values apply_now(const OpPtr& op, const Values& inputs) {
   return outputs;
 }
 
-// The values of an array or a ramp.
-Tensor constant_of(const ModelFile& file, const OpInfo& op, const Arguments& arguments) {
-  if (&op == &ramp_op) return Ramp::from(arguments).values();
-  const auto [shape, dtype] = source_type(op, arguments, {}, file.graph().arrays);
-  const Tensor array = file.read_array(std::get<int64_t>(arguments[0])).as(dtype);
-  return array.with(array.broadcast_to(shape)).contiguous();
+bool lies_in(const void* address, std::span<const Tensor> tensors) {
+  return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
+    const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(tensor.base);
+    return tensor && offset < tensor.storage.bytes();
+  });
 }
-
-// Turns a variant into a program for the planner. Nodes whose shapes follow from values are left for later.
-class Lowering final : public Builder {
- public:
-  Lowering(const ModelFile& file, const Variant& variant, const Sizes& sizes)
-      : binding(variant, sizes), file_(file) {
-    const Scope scope(*this);
-    program.stages.emplace_back();
-    for (const Port& port : file.graph().inputs)
-      inputs_.push_back(load({port.shape_at(sizes), port.dtype}, false));
-    binding.emit_early_nodes(
-        [&](const OpInfo& op, const Arguments& arguments) { return source(op, arguments); });
-    for (int i = 0; i < std::ssize(variant.nodes); ++i) {
-      has_late_nodes |= binding.is_late(i);
-      if (binding.is_late(i))
-        std::ranges::for_each(variant.nodes[i].inputs, [&](Operand x) { hand_over(x); });
-    }
-    for (const Operand result : variant.results) hand_over(result);
-    binding.forget_values();
-  }
-
-  Values apply(const OpPtr& op, const Values& inputs) override {
-    recorder_.model.owner = op->info().function_name;
-    return recorder_.record(op, inputs);
-  }
-
-  Binding binding;
-  plan::Program program;
-  std::vector<int64_t> seeds;                    // of the keys, whose slots follow those of the inputs
-  std::vector<std::function<Tensor()>> weights;  // by slot
-  std::vector<Operand> handed_over;              // the program's results
-  bool has_late_nodes = false;
-
- private:
-  Value load(const TensorType& type, bool steady) {
-    type.shape.validate();
-    const int slot = static_cast<int>(steady ? weights.size() : inputs_.size() + seeds.size());
-    const int value = program.add_value(type);
-    program.stages[0].loads.push_back(
-        {.value = value, .type = type, .place = {slot}, .order = iota(type.shape.ndim()), .steady = steady});
-    return recorder_.value(value);
-  }
-
-  Value source(const OpInfo& op, const Arguments& arguments) {
-    if (&op == &input_op) return inputs_[std::get<int64_t>(arguments[0])];
-    const Value value = load(source_type(op, arguments, {}, file_.graph().arrays), &op != &key_op);
-    if (&op == &key_op)
-      seeds.push_back(std::get<int64_t>(arguments[0]));
-    else
-      weights.push_back([&file = file_, &op, arguments] { return constant_of(file, op, arguments); });
-    return value;
-  }
-
-  void hand_over(Operand operand) {
-    if (!operand || binding.is_late(operand.node)) return;
-    const int value = plan::StepRecorder::id(binding.value_of(operand));
-    program.stages[0].writes.push_back({plan::Write::Kind::store, {plan::none}, value});
-    handed_over.push_back(operand);
-  }
-
-  const ModelFile& file_;
-  plan::StepRecorder recorder_{program, program.steps};
-  Values inputs_;
-};
 
 }  // namespace
 
 // The model at one set of sizes.
 class Session::Instance {
  public:
-  Instance(const ModelFile& file, const Sizes& own_sizes, plan::WeightPool& pool, Lowering&& lowered)
+  Instance(const CompiledModel& model, const Sizes& own_sizes, Lowering&& lowered)
       : sizes(own_sizes),
-        seeds(std::move(lowered.seeds)),
-        plan(
-            std::move(lowered.program), static_cast<int>(file.graph().inputs.size() + seeds.size()),
-            {.isa = isa}, [&](int slot) { return lowered.weights[slot](); }, pool),
-        file_(file),
+        plan(std::move(lowered.program), static_cast<int>(model.graph().inputs.size() + lowered.seeds.size()),
+             {.isa = isa},
+             {[&](int slot, plan::Fingerprint& key) { lowered.weights[slot].identify(model, key); },
+              [&](int slot) { return lowered.weights[slot].values(model); }}),
+        model_(model),
+        seeds_(std::move(lowered.seeds)),
+        keys_(seeds_.size()),
         handed_over_(std::move(lowered.handed_over)) {
     if (lowered.has_late_nodes) unfinished_ = std::move(lowered.binding);
   }
 
-  void run(char* arena, std::vector<View>& results) {
-    plan.run(arena);
-    if (unfinished_) return interpret_rest(*unfinished_, results);
-    for (int i = 0; i < std::ssize(results); ++i) results[i] = plan.result(i);
+  // An op with a seed draws what it would in a graph of variables.
+  void draw_keys(uint64_t run) {
+    for (int i = 0; i < std::ssize(seeds_); ++i) {
+      keys_[i] =
+          seeds_[i] == -1 ? shared_random_stream().next() : RandomKey{static_cast<uint64_t>(seeds_[i]), run};
+      plan.set_input(static_cast<int>(model_.graph().inputs.size()) + i, &keys_[i]);
+    }
   }
 
-  const Sizes sizes;
-  const Isa isa = active_isa();
-  const std::vector<int64_t> seeds;
-  plan::FrozenPlan plan;
+  bool has_late_nodes() const { return unfinished_.has_value(); }
 
- private:
-  void interpret_rest(Binding binding, std::vector<View>& results) {
+  // Gives the model's results, from those of the plan.
+  std::vector<Tensor> run_late_nodes(std::span<const Tensor> planned) const {
+    Binding binding = *unfinished_;
     exec::EagerBuilder eager;
     const Builder::Scope scope(eager);
     for (int i = 0; i < std::ssize(handed_over_); ++i)
-      binding.replace(handed_over_[i], exec::to_value(plan.result(i)));
+      binding.replace(handed_over_[i], exec::to_value(planned[i]));
     const auto constant = [&](const OpInfo& op, const Arguments& arguments) {
-      return exec::to_value(constant_of(file_, op, arguments));
+      return exec::to_value(ConstantSource{&op, arguments}.values(model_));
     };
     try {
       binding.run_late_nodes(constant, [](const OpPtr& op, const Values& in) { return apply_now(op, in); });
@@ -169,74 +107,130 @@ class Session::Instance {
       fail(Exception::Kind::value, "the model cannot take these values: {}",
            binding.variant().reasons[guard.reason]);
     }
-    late_results_.clear();
-    for (int i = 0; i < std::ssize(results); ++i) {
-      const Tensor result = exec::to_tensor(binding.value_of(binding.variant().results[i]));
-      results[i] = late_results_.emplace_back(result.contiguous());
-    }
+    std::vector<Tensor> results;
+    for (const Operand result : binding.variant().results)
+      results.push_back(exec::to_tensor(binding.value_of(result)).contiguous());
+    return results;
   }
 
-  const ModelFile& file_;
+  const Sizes sizes;
+  const Isa isa = active_isa();
+  plan::FrozenPlan plan;
+  int64_t bytes = 0;  // that keeping it costs
+
+ private:
+  const CompiledModel& model_;
+  const std::vector<int64_t> seeds_;
+  std::vector<RandomKey> keys_;
   const std::vector<Operand> handed_over_;
   std::optional<Binding> unfinished_;  // if there are late nodes
-  std::vector<Tensor> late_results_;
 };
 
-Session::Session(const std::string& path, const std::string& name) : file_(path, name) {}
-Session::Session(const char* bytes, size_t size) : file_({bytes, size}) {}
+Session::Session(std::shared_ptr<const CompiledModel> model) : model_(std::move(model)) {}
+Session::Session(const std::string& path, const std::string& name)
+    : Session(std::make_shared<CompiledModel>(ModelFile(path, name))) {}
+Session::Session(const char* bytes, size_t size)
+    : Session(std::make_shared<CompiledModel>(ModelFile(std::string_view(bytes, size)))) {}
 Session::~Session() = default;
 
-Session::Instance& Session::instance_for(const Sizes& sizes) {
-  const auto found = std::ranges::find_if(instances_, [&](const auto& instance) {
-    return instance->sizes == sizes && instance->isa == active_isa();
+Session::Instance* Session::find_instance(const Sizes& sizes) {
+  const auto found = std::ranges::find_if(instances_, [&, isa = active_isa()](const auto& instance) {
+    return instance->sizes == sizes && instance->isa == isa;
   });
-  if (found != instances_.end()) {
-    instances_.splice(instances_.begin(), instances_, found);
-    return *instances_.front();
+  if (found == instances_.end()) return nullptr;
+  instances_.splice(instances_.begin(), instances_, found);
+  return instances_.front().get();
+}
+
+Session::Instance& Session::add_instance(std::unique_ptr<Instance> instance) {
+  // The first plan's weights are the model's. Those that a later one adds are there for its sizes.
+  const plan::FrozenPlan::Usage& usage = instance->plan.usage();
+  instance->bytes = usage.plan + (instances_.empty() ? 0 : usage.new_weights);
+  instance_bytes_ += instance->bytes;
+  instances_.push_front(std::move(instance));
+  while (instances_.size() > most_instances ||
+         (instances_.size() > least_instances && instance_bytes_ > most_instance_bytes)) {
+    instance_bytes_ -= instances_.back()->bytes;
+    instances_.pop_back();
   }
-  std::optional<Lowering> lowered;
-  bind_some_variant(graph(), sizes, [&](const Variant& variant) { lowered.emplace(file_, variant, sizes); });
-  if (instances_.size() == most_instances) instances_.pop_back();
-  instances_.push_front(std::make_unique<Instance>(file_, sizes, weights_, std::move(*lowered)));
-  weights_.drop_unused();
-  clear_memory_cache();  // It is full of the originals of packed weights, which no run will want.
+  // Packing has filled the allocator's cache with blocks that no run will want.
+  if (usage.new_weights > usage.weights / 2) clear_memory_cache();
   return *instances_.front();
 }
 
+Session::Instance& Session::instance_for(const Sizes& sizes) {
+  if (Instance* known = find_instance(sizes)) return *known;
+  std::optional<Lowering> lowered;
+  bind_some_variant(graph(), sizes,
+                    [&](const Variant& variant) { lowered.emplace(graph(), variant, sizes); });
+  return add_instance(std::make_unique<Instance>(*model_, sizes, std::move(*lowered)));
+}
+
+// Also sets `sizes_`.
+bool Session::fits(std::span<const View> inputs) { return graph().try_to_find_sizes(inputs, sizes_); }
+
+bool Session::has_plan_for(std::span<const View> inputs) { return fits(inputs) && find_instance(sizes_); }
+
+bool Session::try_to_plan(std::span<const View> inputs) {
+  if (!fits(inputs)) return false;
+  try {
+    instance_for(sizes_);
+    return true;
+  } catch (const Exception& error) {
+    if (error.kind() != Exception::Kind::value) throw;
+    return false;
+  }
+}
+
 Session::Memory Session::memory_for(const Sizes& sizes) {
-  const plan::FrozenPlan& plan = instance_for(sizes).plan;
-  return {weights_.bytes(), plan.arena_bytes() + plan.own_bytes()};
+  const plan::FrozenPlan::Usage& usage = instance_for(sizes).plan.usage();
+  return {usage.weights, usage.working};
+}
+
+// An input is read where it is, unless it must be converted or this run would overwrite it.
+const void* Session::elements_of_input(int index, const View& given) {
+  const DType dtype = graph().inputs[index].dtype;
+  const bool is_aligned = reinterpret_cast<uintptr_t>(given.bytes()) % size_of(given.dtype) == 0;
+  if (given.dtype == dtype && given.is_contiguous() && is_aligned && given.bytes() &&
+      !lies_in(given.bytes(), memory_.results) && !lies_in(given.bytes(), late_results_)) {
+    return given.bytes();
+  }
+  Storage& room = input_copies_[index];
+  plan::reserve(room, given.shape.count() * size_of(dtype));
+  copy(given, View(Layout::dense(given.shape), dtype, room.memory()));
+  return room.memory();
 }
 
 const std::vector<View>& Session::run(std::span<const View> inputs) {
   graph().find_sizes(inputs, sizes_);
   Instance& instance = instance_for(sizes_);
-  const int input_count = static_cast<int>(inputs.size());
-  for (int i = 0; i < input_count; ++i) {
+  for (int i = 0; i < std::ssize(inputs); ++i) {
     require_exact(inputs[i], graph().inputs[i]);
-    if (const Tensor& target = instance.plan.input(i)) copy(inputs[i], target);
+    if (instance.plan.reads_input(i)) instance.plan.set_input(i, elements_of_input(i, inputs[i]));
   }
-  // An op with a seed draws what it would in a graph of variables.
-  for (int i = 0; i < std::ssize(instance.seeds); ++i) {
-    const RandomKey key = instance.seeds[i] == -1
-                              ? shared_random_stream().next()
-                              : RandomKey{static_cast<uint64_t>(instance.seeds[i]), runs_};
-    if (const Tensor& target = instance.plan.input(input_count + i)) *target.data<RandomKey>() = key;
-  }
-  ++runs_;
-  if (!arena_ || std::cmp_less(arena_.bytes(), instance.plan.arena_bytes())) {
-    arena_ = {};
-    arena_ = Storage(instance.plan.arena_bytes());
-  }
-  instance.run(static_cast<char*>(arena_.memory()), results_);
+  instance.draw_keys(runs_++);
+  late_results_.clear();
+  instance.plan.run(memory_);
+  if (instance.has_late_nodes()) late_results_ = instance.run_late_nodes(memory_.results);
   for (size_t i = 0; i < results_.size(); ++i) {
     const Port& port = graph().outputs[i];
-    const View& result = results_[i];
+    const View& result = results_[i] = (instance.has_late_nodes() ? late_results_ : memory_.results)[i];
     NBLA_REQUIRE(result.dtype == port.dtype && port.fits(result.shape, instance.sizes),
                  "the output '{}' should be {}, but came out as {} {}", port.name, graph().describe(port),
                  result.dtype, result.shape);
   }
   return results_;
+}
+
+std::vector<Tensor> Session::take_results() {
+  std::vector<Tensor> results = std::move(late_results_.empty() ? memory_.results : late_results_);
+  memory_ = {};
+  late_results_.clear();
+  std::ranges::fill(input_copies_, Storage());
+  for (Tensor& result : results) {
+    if (result.storage.shared()) result = result.copy(iota(result.shape.ndim()), result.dtype);
+  }
+  return results;
 }
 
 }  // namespace nbla::model

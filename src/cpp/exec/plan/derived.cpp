@@ -13,12 +13,16 @@ class SharedResults {
     return found == results_.end() ? nullptr : found->second.lock();
   }
 
-  void insert(std::string key, const std::shared_ptr<const Tensor>& result) {
+  // Gives the result of another thread, if that came first.
+  std::shared_ptr<const Tensor> insert(std::string key, std::shared_ptr<const Tensor> result) {
     const std::lock_guard lock(mutex_);
-    results_.insert_or_assign(std::move(key), result);
-    if (results_.size() < next_sweep_) return;
+    std::weak_ptr<const Tensor>& entry = results_[std::move(key)];
+    if (std::shared_ptr<const Tensor> earlier = entry.lock()) return earlier;
+    entry = result;
+    if (results_.size() < next_sweep_) return result;
     std::erase_if(results_, [](const auto& entry) { return entry.second.expired(); });
     next_sweep_ = 2 * results_.size() + 64;
+    return result;
   }
 
  private:
@@ -32,6 +36,10 @@ class SharedResults {
 void Fingerprint::add_bytes(const void* data, size_t count) {
   bytes_.append(reinterpret_cast<const char*>(&count), sizeof count);
   bytes_.append(static_cast<const char*>(data), count);
+}
+
+void Fingerprint::add(int64_t number) {
+  bytes_.append(reinterpret_cast<const char*>(&number), sizeof number);
 }
 
 void Fingerprint::add(const Arguments& arguments) {
@@ -52,7 +60,8 @@ void Fingerprint::add(const Op& op) {
 }
 
 void Fingerprint::add(const TensorType& type) {
-  add(Arguments{IntList(type.shape), static_cast<int64_t>(type.dtype)});
+  add_bytes(type.shape.data(), type.shape.size() * sizeof(int64_t));
+  add(static_cast<int64_t>(type.dtype));
 }
 
 void Fingerprint::add(const Tensor& constant) {
@@ -60,15 +69,19 @@ void Fingerprint::add(const Tensor& constant) {
   add_bytes(constant.contiguous().bytes(), constant.shape.count() * size_of(constant.dtype));
 }
 
+std::shared_ptr<const Tensor> shared_result(std::string key, FunctionRef<Tensor()> compute) {
+  if (key.empty()) return std::make_shared<const Tensor>(compute());
+  static SharedResults& results = *new SharedResults;  // plans may outlive static objects
+  if (std::shared_ptr<const Tensor> known = results.find(key)) return known;
+  // No lock is held meanwhile, since kernels release the host's. So two threads may both compute it.
+  return results.insert(std::move(key), std::make_shared<const Tensor>(compute()));
+}
+
 std::shared_ptr<const Tensor> shared_result(const Derivation& derivation, std::span<const Moment> written_at,
                                             FunctionRef<Tensor()> compute) {
-  if (derivation.fingerprint.empty()) return std::make_shared<const Tensor>(compute());
-  static SharedResults& results = *new SharedResults;  // plans may outlive static objects
   std::string key = derivation.fingerprint;
-  key.append(reinterpret_cast<const char*>(written_at.data()), written_at.size_bytes());
-  std::shared_ptr<const Tensor> result = results.find(key);
-  if (!result) results.insert(std::move(key), result = std::make_shared<const Tensor>(compute()));
-  return result;
+  if (!key.empty()) key.append(reinterpret_cast<const char*>(written_at.data()), written_at.size_bytes());
+  return shared_result(std::move(key), compute);
 }
 
 }  // namespace nbla::exec::plan

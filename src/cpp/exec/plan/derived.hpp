@@ -10,6 +10,7 @@ namespace nbla::exec::plan {
 // Bytes that are equal only if what was added is.
 class Fingerprint {
  public:
+  void add(int64_t number);
   void add(const Arguments& arguments);
   void add(const Op& op);
   void add(const TensorType& type);
@@ -22,6 +23,10 @@ class Fingerprint {
 
   std::string bytes_;
 };
+
+// The result that some plan still holds under this key, or else that of `compute`. Nothing is shared under an
+// empty key.
+std::shared_ptr<const Tensor> shared_result(std::string key, FunctionRef<Tensor()> compute);
 
 // The result that some plan still holds for this derivation of the sources as they were written at those
 // moments, or else that of `compute`.

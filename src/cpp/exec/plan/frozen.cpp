@@ -2,7 +2,9 @@
 
 #include "core/copy.hpp"
 #include "core/host.hpp"
+#include "core/integers.hpp"
 #include "core/poison.hpp"
+#include "exec/plan/planner.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -11,109 +13,148 @@ std::span<const Load> sources_of(const Load& load) {
   return load.derivation ? std::span(load.derivation->sources) : std::span(&load, 1);
 }
 
+// Empty if the derivation has no fingerprint.
+std::string key_of(const Load& load, const WeightSource& weights) {
+  if (load.derivation && load.derivation->fingerprint.empty()) return {};
+  Fingerprint sources;
+  for (const Load& source : sources_of(load)) weights.identify(source.place.slot, sources);
+  return "frozen" + (load.derivation ? load.derivation->fingerprint : "") + sources.bytes();
+}
+
 }  // namespace
 
-Tensor WeightPool::share(const Tensor& weights, const AxisOrder& order) {
-  const int64_t bytes = weights.shape.count() * size_of(weights.dtype);
-  const bool fits = weights.is_dense_in(order) && weights.offset == 0;
-  const Storage storage = fits ? weights.storage : weights.copy(order, weights.dtype).storage;
-  const std::string_view elements(static_cast<const char*>(storage.memory()), bytes);
-  return {Layout::dense(weights.shape, order), weights.dtype,
-          by_elements_.try_emplace(elements, storage).first->second};
+// A size that keeps rising, as a decoder's does, gets room to spare, so that most runs find enough.
+void reserve(Storage& storage, int64_t bytes) {
+  const bool is_own = storage && !storage.shared();
+  if (is_own && std::cmp_greater_equal(storage.bytes(), bytes)) return;
+  const int64_t spare = is_own ? static_cast<int64_t>(storage.bytes()) / 8 : 0;
+  storage = {};
+  storage = Storage(bytes + spare);
 }
 
-void WeightPool::drop_unused() {
-  std::erase_if(by_elements_, [](const auto& entry) { return !entry.second.shared(); });
-}
-
-int64_t WeightPool::bytes() const {
-  int64_t total = 0;
-  for (const auto& [elements, storage] : by_elements_) total += std::ssize(elements);
-  return total;
-}
-
-FrozenPlan::FrozenPlan(Program program, int input_count, const Options& options,
-                       FunctionRef<Tensor(int)> fetch, WeightPool& pool)
-    : inputs_(input_count) {
+FrozenPlan::FrozenPlan(Program program, int input_count, const Options& options, const WeightSource& weights)
+    : input_buffers_(input_count, none) {
   plan_.options = options;
   compile_program(program, plan_);
-  held_.resize(plan_.buffers.size());
+  count_plan();
   memory_.resize(plan_.buffers.size());
-  for (const auto& [buffer, tensor] : plan_.constants) bind(buffer, tensor);
-  std::vector<Load> weights;
+  std::vector<const Load*> steady_loads;
   for (const Load& load : plan_.stages[0].loads) {
     if (load.steady || load.derivation) {
-      weights.push_back(load);
-      continue;
+      steady_loads.push_back(&load);
+    } else {
+      input_buffers_[load.place.slot] = plan_.ports.at(load.value).buffer;
+      usage_.working += load.type.bytes();
     }
-    const Operand& port = plan_.ports.at(load.value);
-    bind(port.buffer, inputs_[load.place.slot] = allocate(port.view, port.view.dtype));
   }
-  bind_weights(std::move(weights), fetch, pool);
-  for (const Write& write : plan_.stages[0].writes) bind_result(plan_.ports.at(write.value));
+  bind_weights(std::move(steady_loads), weights);
+  add_results();
+  bind_constants();
+  // A run needs only the calls and the buffers.
+  plan_.stages = decltype(plan_.stages)();
+  plan_.ports = decltype(plan_.ports)();
+  plan_.constants = decltype(plan_.constants)();
+  plan_.calls.shrink_to_fit();
+  plan_.buffers.shrink_to_fit();
+  usage_.working += plan_.arena_bytes;
+  usage_.plan += std::ssize(plan_.calls) * sizeof(KernelCall) + std::ssize(plan_.buffers) * sizeof(Buffer);
 }
 
-Tensor FrozenPlan::allocate(Layout layout, DType dtype) {
-  own_bytes_ += layout.shape.count() * size_of(dtype);
-  return Tensor::empty(std::move(layout), dtype);
+// Most constants were only steps on the way to others, and are not kept.
+void FrozenPlan::bind_constants() {
+  for (const auto& [buffer, tensor] : plan_.constants) {
+    const auto shows_it = [buffer](const Result& result) { return result.source.buffer == buffer; };
+    if (plan_.buffers[buffer].last == none && std::ranges::none_of(results_, shows_it)) continue;
+    memory_[buffer] = static_cast<char*>(tensor.base);
+    usage_.plan += constants_.emplace_back(tensor.storage).bytes();
+  }
 }
 
-void FrozenPlan::bind(int buffer, const Tensor& tensor) {
-  held_[buffer] = tensor.storage;
-  memory_[buffer] = static_cast<char*>(tensor.base);
-}
-
-void FrozenPlan::bind_weights(std::vector<Load> loads, FunctionRef<Tensor(int)> fetch, WeightPool& pool) {
+void FrozenPlan::bind_weights(std::vector<const Load*> loads, const WeightSource& weights) {
   // The largest go first, so that their passing copies do not come on top of all the others.
-  std::ranges::stable_sort(loads, std::greater(), [](const Load& load) { return load.type.bytes(); });
+  std::ranges::stable_sort(loads, std::greater(), [](const Load* load) { return load->type.bytes(); });
   struct Original {
     int reads_left = 0;
     Tensor tensor;
   };
   std::unordered_map<int, Original> originals;
-  for (const Load& load : loads) {
-    for (const Load& source : sources_of(load)) ++originals[source.place.slot].reads_left;
+  for (const Load* load : loads) {
+    for (const Load& source : sources_of(*load)) ++originals[source.place.slot].reads_left;
   }
-  for (const Load& load : loads) {
+  const auto make = [&](const Load& load) {
     std::unordered_map<int, Tensor> known;
     for (const Load& source : sources_of(load)) {
       Original& original = originals.at(source.place.slot);
-      if (!original.tensor) original.tensor = fetch(source.place.slot);
-      known[source.value] = original.tensor;
+      if (!original.tensor) original.tensor = weights.fetch(source.place.slot);
+      known[source.value] = original.reads_left == 1 ? std::move(original.tensor) : original.tensor;
+    }
+    usage_.new_weights += load.type.bytes();
+    if (!load.derivation) return known.at(load.value).contiguous();
+    known.insert(load.derivation->constants.begin(), load.derivation->constants.end());
+    return evaluate(load.derivation->steps, std::move(known), {&load.derivation->result, 1})[0].contiguous();
+  };
+  for (const Load* load : loads) {
+    weights_.push_back(shared_result(key_of(*load, weights), [&] { return make(*load); }));
+    memory_[plan_.ports.at(load->value).buffer] = weights_.back()->bytes();
+    for (const Load& source : sources_of(*load)) {
+      Original& original = originals.at(source.place.slot);
       if (--original.reads_left == 0) original.tensor = {};
     }
-    if (const auto& derivation = load.derivation) {
-      known.insert(derivation->constants.begin(), derivation->constants.end());
-      Tensor derived = evaluate(derivation->steps, std::move(known), {&derivation->result, 1})[0];
-      known = {{load.value, std::move(derived)}};
-    }
-    const Operand& port = plan_.ports.at(load.value);
-    bind(port.buffer, pool.share(known.at(load.value), port.view.order()));
+  }
+  std::ranges::sort(weights_);
+  weights_.erase(std::ranges::unique(weights_).begin(), weights_.end());
+  for (const auto& weight : weights_) usage_.weights += weight->shape.count() * size_of(weight->dtype);
+}
+
+// Each result has memory of its own. One that shows an input, a weight or another result is a copy.
+void FrozenPlan::add_results() {
+  std::vector<bool> is_result(plan_.buffers.size());
+  for (const Write& write : plan_.stages[0].writes) {
+    const Operand& port = plan_.ports.at(write.value);
+    const Buffer& buffer = plan_.buffers[port.buffer];
+    const int64_t bytes = port.view.shape.count() * size_of(port.view.dtype);
+    const bool in_place = buffer.kind == Buffer::Kind::separate && !is_result[port.buffer] &&
+                          port.view.is_contiguous() && port.view.offset == 0 && bytes == buffer.bytes;
+    if (in_place) is_result[port.buffer] = true;
+    results_.push_back({port, in_place});
+    usage_.working += bytes;
+  }
+  for (size_t i = 0; i < plan_.buffers.size(); ++i) {
+    Buffer& buffer = plan_.buffers[i];
+    if (buffer.kind != Buffer::Kind::separate || is_result[i]) continue;
+    buffer.kind = Buffer::Kind::arena;
+    buffer.offset = plan_.arena_bytes;
+    plan_.arena_bytes += round_up(buffer.bytes, memory_alignment);
   }
 }
 
-// A result that shows an input is copied, so that the caller may feed it to the next run.
-void FrozenPlan::bind_result(const Operand& port) {
-  const Buffer& buffer = plan_.buffers[port.buffer];
-  const bool is_computed = buffer.kind == Buffer::Kind::separate;
-  if (is_computed && !held_[port.buffer])
-    bind(port.buffer, allocate(Layout::dense({buffer.bytes}), DType::uint8));
-  const Tensor shown(port.view, port.view.dtype, held_[port.buffer]);
-  if (is_computed && shown.is_contiguous())
-    results_.push_back({shown, std::nullopt});
-  else
-    results_.push_back({allocate(Layout::dense(shown.shape), shown.dtype), shown});
+void FrozenPlan::set_input(int slot, const void* elements) {
+  if (reads_input(slot)) memory_[input_buffers_[slot]] = static_cast<char*>(const_cast<void*>(elements));
 }
 
-void FrozenPlan::run(char* arena) {
+void FrozenPlan::run(RunMemory& memory) {
+  reserve(memory.arena, plan_.arena_bytes);
+  char* const arena = static_cast<char*>(memory.arena.memory());
   for (size_t i = 0; i < memory_.size(); ++i) {
     if (plan_.buffers[i].kind == Buffer::Kind::arena) memory_[i] = arena + plan_.buffers[i].offset;
   }
-  const KernelScope kernels((arena_bytes() + own_bytes_) / sizeof(float), KernelScope::may_stop_it);
-  poison(arena, arena_bytes());
+  memory.results.resize(results_.size());
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const auto& [source, is_computed_in_place] = results_[i];
+    Storage storage = std::exchange(memory.results[i], {}).storage;
+    reserve(storage, source.view.shape.count() * size_of(source.view.dtype));
+    if (is_computed_in_place) memory_[source.buffer] = static_cast<char*>(storage.memory());
+    memory.results[i] = {Layout::dense(source.view.shape), source.view.dtype, std::move(storage)};
+  }
+
+  const KernelScope kernels((usage_.working + usage_.weights) / sizeof(float), KernelScope::may_stop_it);
+  poison(arena, plan_.arena_bytes);
   for (KernelCall& call : plan_.calls) call.run(plan_, memory_);
-  for (const Result& result : results_) {
-    if (result.copied_from) copy(*result.copied_from, result.tensor);
+  unpoison(arena, plan_.arena_bytes);
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const auto& [source, is_computed_in_place] = results_[i];
+    if (!is_computed_in_place)
+      copy(View(source.view, source.view.dtype, memory_[source.buffer]), memory.results[i]);
   }
 }
 

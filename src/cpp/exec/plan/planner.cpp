@@ -97,7 +97,7 @@ bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr
     entry.plan = make();
     entry.unplannable = !entry.plan;
     if (entry.plan && !schedule.pattern().backward) entry.footprint = {schedule, *entry.plan};
-    plan_count += !entry.unplannable;
+    if (entry.plan) count_plan();
   }
   entry.last_call = now();
   return entry.plan && !entry.plan->running;
@@ -127,6 +127,8 @@ int64_t memory_budget() {
   const int64_t shared = settings().options.budget;
   return shared && thread_budget ? std::min(shared, thread_budget) : std::max(shared, thread_budget);
 }
+
+void count_plan() { ++plan_count; }
 
 int64_t plans_made() { return plan_count; }
 

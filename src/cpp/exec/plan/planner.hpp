@@ -31,6 +31,7 @@ Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedu
 
 // How many plans have been made in this process.
 int64_t plans_made();
+void count_plan();
 
 // The plan that `root` gets with these flags, made afresh, with the schedules that it was made for.
 struct Draft {

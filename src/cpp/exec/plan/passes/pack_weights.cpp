@@ -136,7 +136,7 @@ std::string fingerprint_of(const Derivation& derivation, const Program& program)
   std::unordered_map<int, int64_t> numbers{{none, 0}};  // in the order in which they are met
   const auto add_value = [&](int value) {
     const auto [entry, is_new] = numbers.try_emplace(value, numbers.size());
-    fingerprint.add(Arguments{entry->second});
+    fingerprint.add(entry->second);
     if (!is_new) return;
     fingerprint.add(program.types[value]);
     if (derivation.constants.contains(value)) fingerprint.add(derivation.constants.at(value));

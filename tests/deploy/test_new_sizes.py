@@ -1,0 +1,108 @@
+"""What a compiled model does when its sizes change: which plans, weights and memory it keeps."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import nbla as nn
+import nbla.functions as F
+import nbla.parametric_functions as PF
+from nbla import _core, deploy
+from shortcuts import noise
+
+
+def layers(x):
+    h = PF.batch_normalization(PF.affine(x, 8, name="a"), batch_stat=False)
+    return PF.affine(F.relu(h), 8, name="b") + PF.affine(x, 8, name="c")
+
+
+def model_of(function, path, width=8):
+    def build(n):
+        x = nn.Variable((n, width))
+        results = function(x)
+        return {"x": x}, dict(zip("yzw", results if isinstance(results, tuple) else [results], strict=False))
+
+    deploy.save(path, build)
+    return deploy.load(path)
+
+
+def expected(x):
+    y = layers(nn.Variable.from_numpy_array(x))
+    y.forward()
+    return y.d
+
+
+def test_a_new_size_reads_no_weight(tmp_path):
+    path = tmp_path / "model.nbla"
+    model = model_of(layers, path)
+    model(noise(3, 8))
+    path.write_bytes(b"")
+    for size in range(2, 700):  # More than keep their plans.
+        x = noise(size, 8)
+        y = model(x)
+        if size % 100 == 2:
+            np.testing.assert_allclose(y, expected(x), atol=1e-5)
+
+
+def test_models_of_one_form_keep_their_own_weights(tmp_path):
+    x, kept = noise(3, 8), []
+    for number in range(6):
+        nn.clear_parameters()
+        model = model_of(layers, tmp_path / f"{number}.nbla")
+        np.testing.assert_allclose(model(x), expected(x), atol=1e-5)
+        kept += [model] * (number % 2)  # The others leave their addresses to later models.
+
+
+def test_many_sizes_keep_their_plans(tmp_path):
+    model, before = model_of(layers, tmp_path / "model.nbla"), _core.plans_made()
+    for size in [*range(1, 101)] * 2:
+        model(noise(size, 8))
+    assert _core.plans_made() == before + 100
+
+
+def test_memory_does_not_grow_with_the_sizes_seen(tmp_path):
+    def build(n):
+        x = nn.Variable((n, 256))
+        table = nn.Variable((n, 256))  # A constant for each size, of 1 MB or more.
+        table.data.fill(2)
+        return {"x": x}, {"y": F.tanh(x) * table}
+
+    deploy.save(tmp_path / "model.nbla", build)
+    model = deploy.load(tmp_path / "model.nbla")
+    gc.collect()
+    before = _core.memory_use()["live"]
+    for size in range(1024, 1124):
+        assert model(np.zeros((size, 256), np.float32)).shape == (size, 256)
+    assert _core.memory_use()["live"] - before < 20 << 20
+
+
+@pytest.mark.parametrize(
+    "function, reference",
+    [
+        (lambda x: (x, x), lambda x: (x, x)),
+        (lambda x: (x * 2,) * 2, lambda x: (x * 2,) * 2),
+        (lambda x: (F.transpose(y := x + 1, (1, 0)), y, y[:, 1:]), lambda x: (x.T + 1, x + 1, x[:, 1:] + 1)),
+        (lambda x: (F.transpose(x + 1, (1, 0)), x - 1), lambda x: (x.T + 1, x - 1)),
+    ],
+)
+def test_each_result_is_the_callers_own(function, reference, tmp_path):
+    model, runs = model_of(function, tmp_path / "model.nbla"), []
+    for size in (3, 5, 3, 2):
+        x = noise(size, 8) + len(runs)
+        runs.append((x.copy(), model(x)))
+        x[...] = 0
+    for x, results in runs:
+        for y, wanted in zip(results, reference(x), strict=True):
+            np.testing.assert_array_equal(y, wanted)
+            y[...] = np.nan
+
+
+def test_threads_run_one_plan_at_once(tmp_path):
+    model = model_of(layers, tmp_path / "model.nbla")
+    batches = [noise(20_000 + i % 2, 8) + i for i in range(16)]
+    alone = [model(x) for x in batches]
+    with ThreadPoolExecutor(4) as pool:
+        for got, wanted in zip(pool.map(model, batches), alone, strict=True):
+            np.testing.assert_array_equal(got, wanted)
