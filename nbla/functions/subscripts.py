@@ -72,10 +72,11 @@ def _checked(index: Any, axis: int, shape: tuple[int, ...]) -> Any:
         return index
     is_array = isinstance(index, np.ndarray)
     for extreme in ((index.min(), index.max()) if index.size else ()) if is_array else (index,):
-        if not -shape[axis] <= extreme < shape[axis]:
-            # A loop over the array ends here, so a captured size becomes a plain number.
-            plain = (*shape[:axis], int(shape[axis]), *shape[axis + 1 :])
-            raise IndexError(f"index {extreme} is out of range for axis {axis} of shape {plain}")
+        size: Any = shape[axis]
+        if isinstance(size, Size) and example(extreme) == size.value:
+            size = size.fixed()  # A loop over the array ends here.
+        if not -size <= extreme < size:
+            raise IndexError(f"index {extreme} is out of range for axis {axis} of shape {shape}")
     return index.astype(np.int64) if is_array else index
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,16 +13,26 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nbla._core import Function, ModelCapture, NdArray, Variable, current_capture
+from nbla._core import Function, ModelCapture, NdArray, Variable, current_capture, plain_shape
 from nbla.graph import sizes
 from nbla.graph.sizes import Operation, Size
 from nbla.graph.types import Tensor, data_of
 
-_LIBRARIES = tuple(str(Path(file).parent) + os.sep for file in (Path(__file__).parent, np.__file__))
+_LIBRARIES = (
+    *(str(Path(file).parent) + os.sep for file in (Path(__file__).parent, np.__file__)),
+    inspect.getfile(contextmanager),
+)
 
 _Term: TypeAlias = tuple[Operation, int, int, int]
 _Sized: TypeAlias = list[tuple[int, int, Size]]
 """For each number that is an expression: its argument, its place in that, and the expression."""
+
+
+class _Result(NamedTuple):
+    """An output of a function. A variable would not do, since it can be rewired."""
+
+    function: Function
+    place: int
 
 
 class Guard(NamedTuple):
@@ -65,10 +76,11 @@ class Capture:
         self._sizes: dict[int, Size] = {}  # By term, so that equal expressions are one object.
         self._guarded: set[int] = set()
         self._measured: dict[NdArray, int] = {}
-        self._results: dict[NdArray, Variable] = {}  # Those whose shapes may follow the free sizes.
+        self._results: dict[NdArray, _Result] = {}  # Those whose shapes may follow the free sizes.
         self._leaves: dict[NdArray, tuple[Any, ...]] = {}
         self._arguments: dict[Function, _Sized] = {}
-        self._pending: _Sized = []  # Of the call that has begun.
+        self._fixed: set[Function] = set()  # Those whose results' values the program has read.
+        self._shown: set[int] = set()  # The terms that it has turned into text.
 
     # Expressions and guards.
 
@@ -121,6 +133,21 @@ class Capture:
             n is size for numbers in (*in_arguments, *self._leaves.values()) for n in numbers
         )
 
+    def note_text(self, size: Size) -> None:
+        frame = inspect.currentframe()
+        while frame is not None and frame.f_globals.get("__name__") in (__name__, sizes.__name__):
+            frame = frame.f_back
+        if frame is None or not frame.f_code.co_filename.startswith(_LIBRARIES):  # Theirs is for messages.
+            self._shown.add(size.term)
+
+    def note_name(self, name: str) -> None:
+        """A parameter that is named after a size would be another at other sizes."""
+        numbers = {int(digits) for digits in re.findall(r"[0-9]+", name)} if self._shown else ()
+        for size in [self._sizes[term] for term in self._shown]:
+            if int(abs(size.value)) in numbers:
+                # It may be chance, which a capture at another size then shows.
+                self.require(size, "==", size.value)
+
     # Shapes.
 
     def shape_of(self, tensor: Tensor, shape: tuple[int, ...]) -> tuple[Any, ...]:
@@ -129,63 +156,105 @@ class Capture:
             return self._leaves[array]
         if array not in self._results:
             return shape
-        index, parent = self._measured.setdefault(array, len(self._measured)), self._results[array].parent
-        source = "a variable" if parent is None else f"{parent.name}'s result"
+        index = self._measured.setdefault(array, len(self._measured))
+        source = f"{self._results[array].function.name}'s result"
         return tuple(
             self._size(self._term(Operation.AXIS, index, 0, axis), size, f"axis {axis} of {source}")
             for axis, size in enumerate(shape)
         )
 
+    def _fix_all(self, numbers: Iterable[Any]) -> None:
+        for number in numbers:
+            sizes.plain(number)
+
     def fix_shape(self, tensor: Tensor) -> None:
-        for size in tensor.shape:
-            if isinstance(size, Size):
-                size.fixed()
+        self._fix_all(self.shape_of(tensor, plain_shape(tensor)))
 
-    def fix_arguments(self, functions: Iterable[Function]) -> None:
-        """For a use of the values that ``functions`` compute."""
-        for function in functions:
-            for _, _, size in self._arguments.get(function, ()):
-                size.fixed()
-
-    def examples(self, shape: Iterable[Any]) -> list[int]:
-        return [sizes.example(size) for size in shape]
+    def fix_values(self, tensor: object) -> None:
+        """Fix every size that the shape or the values of ``tensor`` follow from."""
+        if not isinstance(tensor, Tensor):
+            return
+        self.fix_shape(tensor)
+        pending = [data_of(tensor)]
+        while pending:
+            array = pending.pop()
+            if array in self._leaves:
+                self._fix_all(self._leaves[array])
+            elif array in self._results and (function := self._results[array].function) not in self._fixed:
+                self._fixed.add(function)
+                self._fix_all(size for _, _, size in self._arguments[function])
+                pending += [x.data for x in function.inputs]
 
     def _is_own(self, number: object) -> bool:
         return isinstance(number, Size) and number.owner is self
 
+    def examples(self, shape: Iterable[Any]) -> list[int]:
+        return [size.value if self._is_own(size) else sizes.plain(size) for size in shape]
+
     def note_leaf(self, leaf: Variable, shape: Sequence[Any]) -> None:
         if any(map(self._is_own, shape)):
-            self._leaves[leaf.data] = tuple(n if self._is_own(n) else sizes.example(n) for n in shape)
-
-    # Calls.
-
-    def begin_call(self, arguments: Sequence[Any], holds_numbers: Sequence[bool]) -> tuple[Any, ...]:
-        """Note the expressions among an op's arguments, and give the arguments of the example."""
-        plain, self._pending = list(arguments), []
-        for index, (argument, has_numbers) in enumerate(zip(arguments, holds_numbers, strict=False)):
-            is_list = np.iterable(argument) and not isinstance(argument, str | Tensor)
-            if has_numbers and (is_list or isinstance(argument, Size)):
-                items = list(argument) if is_list else [argument]
-                self._pending += [(index, place, n) for place, n in enumerate(items) if self._is_own(n)]
-                plain[index] = self.examples(items) if is_list else argument.value
-        return tuple(plain)
-
-    def note_results(self, inputs: Sequence[Any], results: Sequence[Variable], is_imperative: bool) -> None:
-        sized, self._pending = self._pending, []
-        free_inputs = [x for x in inputs if x is not None and self._follows_sizes(x)]
-        function = results[0].parent
-        if is_imperative or function is None:  # The results are plain arrays.
-            for _, _, size in sized:
-                size.fixed()
-            for x in free_inputs:
-                self.fix_shape(x)
-        elif sized or free_inputs:
-            self._arguments[function] = sized
-            self._results.update((y.data, y) for y in results if not self._follows_sizes(y))
+            self._leaves[leaf.data] = tuple(n if self._is_own(n) else sizes.plain(n) for n in shape)
 
     def _follows_sizes(self, tensor: Tensor) -> bool:
         array = data_of(tensor)
         return array in self._results or array in self._leaves
+
+    # Calls.
+
+    def split_arguments(
+        self, arguments: Sequence[Any], holds_numbers: Sequence[bool]
+    ) -> tuple[tuple[Any, ...], _Sized]:
+        """An op's arguments in the example, and the expressions among them."""
+        plain, sized = list(arguments), []
+        for index, (argument, has_numbers) in enumerate(zip(arguments, holds_numbers, strict=False)):
+            is_list = np.iterable(argument) and not isinstance(argument, str | Tensor)
+            if has_numbers and (is_list or isinstance(argument, Size)):
+                items = list(argument) if is_list else [argument]
+                sized += [(index, place, n) for place, n in enumerate(items) if self._is_own(n)]
+                plain[index] = self.examples(items) if is_list else self.examples(items)[0]
+        return tuple(plain), sized
+
+    def sized_arguments(self, function: Function) -> _Sized:
+        return self._arguments.get(function, [])
+
+    def arguments_of(self, function: Function, plain: Mapping[str, Any]) -> dict[str, Any]:
+        """The reverse of `split_arguments`, by name."""
+        arguments, names = dict(plain), list(plain)
+        for index, place, size in self.sized_arguments(function):
+            old = arguments[names[index]]
+            is_list = isinstance(old, Sequence)
+            arguments[names[index]] = [*old[:place], size, *old[place + 1 :]] if is_list else size
+        return arguments
+
+    @contextmanager
+    def calling(
+        self, operands: Sequence[Tensor | None], sized: _Sized, is_imperative: bool, has_targets: bool
+    ) -> Iterator[list[Variable]]:
+        """Surrounds the call of an op. The block adds the results to the list."""
+        inputs = [x for x in operands if x is not None and self._follows_sizes(x)]
+        results: list[Variable] = []
+        try:
+            yield results
+        except Exception:
+            # The program may catch this, and go a way that it would not go at other sizes.
+            self._fix_all(size for _, _, size in sized)
+            for x in inputs:
+                self.fix_shape(x)
+            raise
+        function = results[0].parent
+        if is_imperative or function is None:  # The results are plain arrays.
+            self._fix_all(size for _, _, size in sized)
+            for x in inputs:
+                self.fix_values(x)
+        elif sized or inputs:
+            self._arguments[function] = list(sized)
+            for index, y in enumerate(results):
+                if not self._follows_sizes(y):
+                    self._results[y.data] = _Result(function, index)
+                if has_targets:
+                    self.fix_shape(y)
+            if inputs and function.name == "Split":  # The one op whose number of results is a size.
+                sizes.plain(inputs[0].shape[function.arguments["axis"]])
 
     def note_gradient(self, functions: Iterable[Function], others: Iterable[Variable]) -> None:
         """Gradient rules are written in C++, where sizes are plain numbers."""
@@ -193,9 +262,18 @@ class Capture:
             for x in [*others, *(x for f in functions for x in (*f.inputs, *f.outputs))]:
                 self.fix_shape(x)
 
-    def note_foreign_functions(self, functions: Iterable[Function]) -> None:
-        """Fix what goes into functions that C++ code has built, or that were rewired onto a free shape."""
-        for function in functions:
+    def note_foreign_functions(self, functions: Iterable[Function], outputs: Iterable[Variable] = ()) -> None:
+        """Fix what goes into functions that C++ code has built, or that were rewired onto a free shape.
+
+        A twin of a result whose function is not among ``functions`` is a constant, so that is fixed too.
+        """
+        computed = dict.fromkeys(functions)
+        with blaming_sizes_on("an unlinked variable"):
+            for x in [*outputs, *(x for function in computed for x in function.inputs)]:
+                result = self._results.get(x.data) if x.parent is None else None
+                if result is not None and result.function not in computed:
+                    self.fix_values(x)
+        for function in computed:
             if function not in self._arguments:
                 with blaming_sizes_on(f"{function.name}, which was built with plain numbers,"):
                     for x in function.inputs:
@@ -214,6 +292,7 @@ class Capture:
             array: [(0, axis, size.term) for axis, size in enumerate(shape) if isinstance(size, Size)]
             for array, shape in self._leaves.items()
         }
-        measured = [self._results[array] for array in self._measured]
+        results = (self._results[array] for array in self._measured)
+        measured = [function.outputs[place] for function, place in results]
         reasons = [guard.reason for guard in self.guards]
         model.add_variant(inputs, outputs, list(self._terms), reasons, measured, arguments, leaves)

@@ -72,15 +72,22 @@ class Owner(Protocol):
 
     def fix(self, size: Size) -> None: ...
 
+    def note_text(self, size: Size) -> None: ...
+
 
 def _is_live(value: object) -> bool:
-    """A size that has outlived its capture is a plain number."""
+    """Outside its capture, as on another thread, a size is a plain number."""
     return isinstance(value, Size) and value.owner is current_capture()
 
 
 def example(value: Any) -> Any:
     """What a size is in the example at hand. This leaves no guard, so the graph must not depend on it."""
     return value.value if isinstance(value, Size) else value
+
+
+def plain(value: Any) -> Any:
+    """A size as a plain number, which fixes it."""
+    return value.fixed() if isinstance(value, Size) else value
 
 
 def text_of(value: Any) -> str:
@@ -90,7 +97,7 @@ def text_of(value: Any) -> str:
 def _operand(value: Any) -> Any:
     if _is_live(value):
         return value
-    value = example(value)
+    value = plain(value)
     return int(value) if isinstance(value, numbers.Integral | np.bool_) else float(value)
 
 
@@ -144,12 +151,12 @@ def surely_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
 
 def broadcast_shapes(*shapes: Sequence[Any]) -> tuple[Any, ...]:
     """As NumPy's, which checks the example. At other sizes, that is left to the op that broadcasts."""
-    plain = np.broadcast_shapes(*(tuple(map(example, shape)) for shape in shapes))
+    in_example = np.broadcast_shapes(*(tuple(map(example, shape)) for shape in shapes))
     if current_capture() is None:
-        return plain
-    result: list[Any] = [1] * len(plain)
+        return in_example
+    result: list[Any] = [1] * len(in_example)
     for shape in shapes:
-        for axis, size in enumerate(shape, len(plain) - len(shape)):
+        for axis, size in enumerate(shape, len(result) - len(shape)):
             if isinstance(result[axis], Size) and not isinstance(size, Size) and size != 1:
                 result[axis] = size
             else:
@@ -179,12 +186,12 @@ def slice_steps(part: slice, size: Any) -> tuple[Any, Any, Any]:
     return start, step, maximum(-((start - stop) // step), 0)
 
 
-def _arithmetic(operation: Operation, plain: Callable[[Any, Any], Any], swap: bool = False) -> Any:
+def _arithmetic(operation: Operation, compute: Callable[[Any, Any], Any], swap: bool = False) -> Any:
     def method(self: Size, other: Any) -> Any:
         if isinstance(other, numbers.Real | Size | np.bool_):
             return combine(operation, other, self) if swap else combine(operation, self, other)
         if isinstance(other, np.ndarray):
-            return plain(other, self.fixed()) if swap else plain(self.fixed(), other)
+            return compute(other, self.fixed()) if swap else compute(self.fixed(), other)
         return NotImplemented
 
     return method
@@ -192,12 +199,12 @@ def _arithmetic(operation: Operation, plain: Callable[[Any, Any], Any], swap: bo
 
 def _comparison(compare: Callable[[Any, Any], Any], if_true: str, if_false: str) -> Any:
     def method(self: Size, other: Any) -> Any:
-        if isinstance(other, np.ndarray):
+        if isinstance(other, np.ndarray) or not _is_live(self):
             return compare(self.fixed(), other)
         if not isinstance(other, numbers.Real | Size | np.bool_):
             return NotImplemented
         answer = bool(compare(self.value, example(other)))
-        if other is not self and _is_live(self):
+        if other is not self:
             self.owner.require(self, if_true if answer else if_false, _operand(other))
         return answer
 
@@ -237,8 +244,7 @@ class Size(Symbolic):
 
     def fixed(self) -> Any:
         """As a plain number. The graph then holds for no other value."""
-        if _is_live(self):
-            self.owner.fix(self)
+        self.owner.fix(self)
         return self.value
 
     def truncated(self) -> Any:
@@ -295,7 +301,7 @@ class Size(Symbolic):
         return operator.index(self.fixed())
 
     def __int__(self) -> int:
-        return int(example(self.truncated()) if not _is_live(self) else self.truncated().fixed())
+        return int(plain(self.truncated()))
 
     __trunc__ = __int__
 
@@ -320,16 +326,17 @@ class Size(Symbolic):
                 return _COMPARING_UFUNCS[ufunc](*map(_operand, scalars))
             if ufunc is np.sqrt:
                 return self**0.5
-        return getattr(ufunc, method)(*(x.fixed() if isinstance(x, Size) else x for x in inputs), **options)
+        return getattr(ufunc, method)(*map(plain, inputs), **options)
 
     def __deepcopy__(self, _: object) -> Size:
         return self
 
-    # Text leaves no guard, so that a program can print its shapes.
+    # Text leaves no guard, so that a program can print its shapes, unless it goes into a parameter's name.
     def __repr__(self) -> str:
-        return repr(self.value)
+        return format(self)
 
     def __format__(self, specification: str) -> str:
+        self.owner.note_text(self)
         return format(self.value, specification)
 
 

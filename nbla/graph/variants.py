@@ -76,10 +76,13 @@ class _Search:
                 arguments[0] = values[0]
             try:
                 inputs, outputs = _checked(self.build(*arguments))
-            except _FAULTS as error:
+            except Exception as error:
+                # Until the program has built a graph, most kinds of error are mistakes in it.
+                if not self.guards and not isinstance(error, _FAULTS):
+                    raise
                 raise _Refusal from error
             self.outputs = list(outputs.values())
-            capture.note_foreign_functions(ancestors(list(self.outputs)))
+            capture.note_foreign_functions(ancestors(list(self.outputs)), self.outputs)
             readings = [[self.readings_of(n, sizes) for n in x.shape] for x in inputs.values()]
         capture.add_to(self.model, inputs, outputs)
         self.guards.append(capture.guards)
@@ -148,7 +151,7 @@ class _Search:
             return tuple(new.get(k, value) for k, value in enumerate(first))
 
         for k in free:
-            yield changed([k], [first[k] * 3]), True
+            yield from ((changed([k], [value]), True) for value in (first[k] * 3, first[k] + 1))
         if len(free) <= _MOST_SIZES_AT_CORNERS:
             for corner in itertools.product(*((first[k], 1, 0) for k in free)):
                 yield changed(free, corner), False
@@ -157,7 +160,7 @@ class _Search:
         sides = (n for guard in self.guards[0] for n in guard.compared if isinstance(n, int) and n > 8)
         compared = sorted(set(sides).difference(first))[:_MOST_COMPARED_TRIALS]
         for k in free:
-            for value in (*_SMALL_TRIALS, first[k] + 1, *compared, *_LARGE_TRIALS):
+            for value in (*_SMALL_TRIALS, *compared, *_LARGE_TRIALS):
                 yield changed([k], [value]), False
 
     def tied_trials(self, first: _Sizes, free: Sequence[int]) -> Iterator[tuple[_Sizes, bool]]:
@@ -178,6 +181,7 @@ class _Search:
     def capture_rest(self, first: _Sizes) -> None:
         free = [k for k in range(bool(self.listed), len(first)) if self.is_in_an_input(self.names[k])]
         tried = {first}
+        blames: dict[int, BatchSizeError] = {}  # By free size.
         for values, is_ordinary in itertools.chain(self.trials(first, free), self.tied_trials(first, free)):
             if values in tried:
                 continue
@@ -187,20 +191,27 @@ class _Search:
             if not failed and (values in self.seen or 0 not in values):
                 continue
             plain = [guard for guard in failed if guard.is_plain_number]
-            if plain and is_ordinary and self.program_takes(values):
-                raise self.not_for_every_size(f"{plain[0].reason}. {_REMEDY}")
+            if plain and is_ordinary:
+                blame = self.not_for_every_size(f"{plain[0].reason}. {_REMEDY}")
+                if self.program_takes(values):
+                    raise blame
+                blames.setdefault(next(k for k in free if values[k] != first[k]), blame)
             if len(self.guards) == MOST_VARIANTS * max(len(self.listed), 1):
                 return
             try:
                 self.capture(values)
             except _Refusal:
                 continue
+        for k, blame in blames.items():
+            # As when the first capture made a parameter whose shape has that size.
+            if {values[k] for values in self.seen} == {first[k]}:
+                raise blame
 
     def program_takes(self, values: _Sizes) -> bool:
         try:
             with auto_forward(False):
                 self.build(*values)
-        except _FAULTS:
+        except Exception:
             return False
         return True
 
@@ -253,7 +264,7 @@ def capture_model(
         listed: The only values of the first size, if it is not free.
     """
     search = _Search(build, names, listed)
-    firsts = [search.capture_first(prefix) for prefix in [(size,) for size in listed] or [()]]
+    firsts = [search.capture_first((size,)) for size in listed] or [search.capture_first(())]
     search.require_sizes_in_inputs()
     for first in firsts:
         search.capture_rest(first)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nbla._core import Setting, Variable, no_grad_setting
+from nbla._core import Setting, Variable, current_capture, no_grad_setting
 from nbla.base.logger import logger
 from nbla.base.module_properties import add_properties
 from nbla.formats import Target, choose_suffix, describe
@@ -40,6 +40,8 @@ add_properties(
 def _split(name: str) -> list[str]:
     if not isinstance(name, str):
         raise TypeError(f"the name of a parameter or scope must be a str, got {name!r}")
+    if (capture := current_capture()) is not None:
+        capture.note_name(name)
     return name.split("/")
 
 

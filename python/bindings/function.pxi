@@ -83,7 +83,9 @@ cdef class Function:
         implementation = <object>cpp.python_function_of(self.operation()[0])
         if implementation is not None:
             return dict(getattr(implementation, "args", {}))
-        return from_arguments(self.operation().info().arguments, self.operation().arguments())
+        arguments = from_arguments(self.operation().info().arguments, self.operation().arguments())
+        capture = current_capture()
+        return arguments if capture is None else capture.arguments_of(self, arguments)
 
     @property
     def args(self):
@@ -188,10 +190,12 @@ cdef class Function:
     def __call__(self, *inputs, n_outputs=-1, outputs=None, auto_forward=None):
         """Apply the op to ``inputs``. A function that was not connected becomes the new node."""
         inputs = tuple(self.with_absent(list(inputs)))
+        capture = current_capture()
+        sized = () if capture is None else capture.sized_arguments(self)
         if auto_forward is not None:
             before = AUTO_FORWARD.exchange(bool(auto_forward))
         try:
-            results = call_op(self.op, self.built_under, inputs, n_outputs, outputs)
+            results = call_op(self.op, self.built_under, inputs, n_outputs, outputs, sized)
         finally:
             if auto_forward is not None:
                 AUTO_FORWARD.exchange(before)
@@ -206,6 +210,9 @@ cdef class Function:
         cdef shared_ptr[cpp.CgFunction] earlier = self.detached if self.detached.get() else self.node
         cdef bint had_saved_values = not self.lacks_saved_values
         inputs, outputs = self.with_absent(to_list(inputs, "inputs")), to_list(outputs, "outputs")
+        if active_captures:
+            for x in (*inputs, *outputs, *(self.outputs if self.node.get() else ())):
+                fix_shape(x)
         if has_operands(self.node.get(), inputs, outputs):
             return self.node
         if has_operands(self.detached.get(), inputs, outputs):

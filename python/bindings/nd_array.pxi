@@ -203,12 +203,16 @@ cdef class NdArray(Tensor):
         view = live_view(self.array, to_dtype(dtype))
         # While a program is captured, the view would show a free size as a plain number.
         is_free = active_captures and any([isinstance(size, Symbolic) for size in self.shape])
-        return view if ctx is None and not is_free else None
+        if ctx is not None or is_free:
+            return None
+        fix_shape(self)
+        return view
 
     def data_ptr(self, dtype, ctx=None, write_only=False):
         """The address of the elements, as ``dtype``. It holds until the array is filled, cleared or cast."""
         if isinstance(ctx, Context) and uses_gpu(ctx):
             raise NotImplementedError("data_ptr: nbla gives out no addresses on a GPU. Pass a CPU context.")
+        fix_shape(self)
         if write_only and self.clear_called:
             self.fill(0)
         cdef unique_ptr[cpp.Exposure] exposure = deref(self.array).expose(to_dtype(dtype))
@@ -255,6 +259,7 @@ cdef class NdArray(Tensor):
         """Take the values and the dtype of ``arr``, which must have the same size. Returns self."""
         if arr.size != self.size:
             raise RuntimeError(f"copy_from: arr must have the size of shape {self.shape}, got {arr.shape}")
+        fix_shape(arr)
         cdef cpp.Device* device = deref(arr.array).buffer().get().device()
         deref(self.array).assign(deref(arr.array).read(deref(arr.array).dtype(), device))
         return self

@@ -15,8 +15,12 @@ cdef int check_input(const cpp.OpInfo* info, int index, x) except -1:
     )
 
 
-cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_outputs, outputs):
-    """Add a node; or, if an input is an NdArray, run the op now. Several outputs come as a tuple."""
+cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_outputs, outputs,
+                    sized=()):
+    """Add a node; or, if an input is an NdArray, run the op now. Several outputs come as a tuple.
+
+    ``sized`` is what the capture has noted of the op's arguments.
+    """
     cdef const cpp.OpInfo* info = &op.get().info()
     cdef cpp.Variables variables, results
     cdef cpp.NodeOptions options
@@ -39,13 +43,19 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
     for target in to_list(outputs, "outputs") if outputs is not None else ():
         if target is not None and not isinstance(target, NdArray):
             raise TypeError(f"{info.function_name}: outputs must hold NdArrays, got {type(target).__name__}")
+        fix_shape(target)
         options.targets.push_back(shared_ptr[cpp.NdArray]() if target is None else (<NdArray>target).array)
     options.context = context
     options.outputs = n_outputs
     cdef cpp.Settings settings = current_settings()
-    results = cpp.call(op, variables, options, settings, imperative)
+    if active_captures:
+        fix_in_other_captures(inputs)
     if active_captures and (capture := current_capture()) is not None:
-        capture.note_results(inputs, from_variables(results), imperative)
+        with capture.calling(inputs, sized, imperative, options.targets.size() > 0) as noted:
+            results = cpp.call(op, variables, options, settings, imperative)
+            noted.extend(from_variables(results))
+    else:
+        results = cpp.call(op, variables, options, settings, imperative)
     if record is not None and not imperative:
         return record(inputs, from_variables(results))
     if results.size() == 1:
@@ -116,9 +126,10 @@ cdef class OpType:
         return cpp.make_op(self.info[0], values)
 
     cpdef call(self, tuple inputs, tuple arguments, int n_outputs=-1, outputs=None):
+        sized = ()
         if active_captures and (capture := current_capture()) is not None:
-            arguments = capture.begin_call(arguments, self.number_places())
-        return call_op(self.make(arguments), cpp.ContextPtr(), inputs, n_outputs, outputs)
+            arguments, sized = capture.split_arguments(arguments, self.number_places())
+        return call_op(self.make(arguments), cpp.ContextPtr(), inputs, n_outputs, outputs, sized)
 
     cdef list number_places(self):
         """For each argument, whether it holds numbers that may be expressions."""

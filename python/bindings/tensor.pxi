@@ -43,9 +43,7 @@ cdef class Tensor:
     def shape(self):
         """The size of each axis, as a tuple."""
         shape = tuple(from_integers(self.sizes()[0]))
-        if active_captures and (capture := current_capture()) is not None:
-            return capture.shape_of(self, shape)
-        return shape
+        return captured_shape(self, shape) if active_captures else shape
 
     @property
     def ndim(self):

@@ -275,6 +275,8 @@ cdef class Variable(Tensor):
 
     def rewire_on(self, Variable var not None):
         """Take the place of ``var`` as the output of its function. What reads this variable follows."""
+        if active_captures and self.shape != var.shape:  # The comparison leaves the guards.
+            raise RuntimeError(f"rewire_on: var must have shape {self.shape}, got {var.shape}")
         deref(self.variable).rewire_on(deref(var.variable))
 
     def _clear_parent(self):
@@ -341,6 +343,7 @@ cdef class Variable(Tensor):
         """
         cdef shared_ptr[cpp.NdArray] seed
         cdef vector[shared_ptr[cpp.NdArray]] watched
+        fix_shape(self)
         if isinstance(grad, NdArray):
             seed = (<NdArray>grad).array
         elif is_number(grad):

@@ -12,7 +12,7 @@ from onnx import FunctionProto, NodeProto, helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from nbla._core import Variable, ancestors, current_capture
+from nbla._core import Variable, current_capture
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.capture import blaming_sizes_on
 from nbla.onnx._import import dtypes, registry
@@ -140,8 +140,6 @@ class Trace:
             if not self._have_values:
                 raise DependsOnValues
             self.guards.append(Guard(x.exact, x.exact.data.get_data("r")))
-        if self._capture is not None:
-            self._capture.fix_arguments(ancestors([x.exact]))
         return read(x.exact, x.dtype)
 
     def _fold(self, x: Value) -> Value:
