@@ -12,7 +12,7 @@ import pytest
 
 import nbla.functions as F
 import nbla.parametric_functions as PF
-from deployed_models import build_pair, builder, pair
+from deployed_models import build_cache, build_pair, builder, pair
 from model_files import attention, classifier, recurrent
 from nbla import _core, deploy
 from shortcuts import count, same
@@ -130,9 +130,8 @@ BAD_FILES = {
     "its type is '<c8'": declared("'<c8'"),
     "its type is '|O'": declared("'|O'"),
     "it holds records": declared("[('a', '<f4')]"),
-    "'x' must be float32 (N, 3), got shape (6,)": declared(shape="(6,)"),
-    "N must be at least 1": declared(shape="(0, 3)"),
-    "the input 'x' has N = 1": declared(shape="(1, 3)", size=12),
+    "'x' must be float32 (batch_size, 3), got shape (6,)": declared(shape="(6,)"),
+    "the input 'x' has batch_size = 1": declared(shape="(1, 3)", size=12),
 }
 
 
@@ -158,6 +157,12 @@ def test_a_bad_file(program, message):
         ("x.npy shift.npy -o total=/dev/full", "No space left"),
         ("x.npy shift.npy --fast", "there is no option --fast"),
         ("x.npy shift.npy -b 2", "the inputs decide it"),
+        ("x.npy shift.npy --size batch_size=2", "the inputs decide it"),
+        ("--info --size length=2", "no free size 'length'"),
+        ("--info --size 2", "--size takes NAME=N"),
+        ("--info --size batch_size=-1", "batch_size must be a whole number from 0"),
+        ("--info --size batch_size=1 --size batch_size=2", "batch_size is given twice"),
+        ("--info --size batch_size=1 -b 2", "batch_size is given twice"),
         ("--bench -b 0", "-b must be a whole number"),
     ],
 )
@@ -181,15 +186,35 @@ def test_a_damaged_program(program):
 def test_info_and_bench(program):
     info = succeeds(program, "--info -b 100000").splitlines()
     assert info[:5] == [
-        "input    x: float32 (N, 3)",
-        "input    shift: int32 (N,)",
-        "output   scores: float32 (N, 2)",
-        "output   total: float32 (N, 1)",
-        "batch    N is any",
+        "input    x: float32 (batch_size, 3)",
+        "input    shift: int32 (batch_size,)",
+        "output   scores: float32 (batch_size, 2)",
+        "output   total: float32 (batch_size, 1)",
+        "sizes    batch_size",
     ]
-    working = float(re.search(r"([\d.]+) MB to work in at N = 100000", info[5])[1])
+    working = float(re.search(r"([\d.]+) MB to work in at batch_size = 100000", info[5])[1])
     assert 2.8 <= working < 6  # The inputs and outputs take 28 bytes for each sample.
     assert re.search(r"median +[\d.]+ ms of 7 runs", succeeds(program, "--bench x.npy shift.npy --runs 7"))
+
+
+def test_several_free_sizes():
+    deploy.save("cache", build_cache)
+    info = succeeds("./cache", "--info --size seen=0 --size=new=5 -b 2").splitlines()
+    assert info[:5] == [
+        "input    past: float32 (batch, seen, 2)",
+        "input    x: float32 (batch, new, 2)",
+        "output   present: float32 (batch, ?, 2)",
+        "output   scaled: float32 (batch, new, 2)",
+        "sizes    batch, seen, new",
+    ]
+    assert info[5].endswith("at batch = 2, seen = 0, new = 5")
+    assert "of 2 runs" in succeeds("./cache", "--bench --runs 2 --size seen=100")
+    np.save("past.npy", count(3, 0, 2))
+    np.save("x.npy", count(3, 4, 2))
+    succeeds("./cache", "past.npy x.npy -o a.npy -o b.npy")
+    same(np.load("a.npy"), count(3, 4, 2))
+    same(np.load("b.npy"), count(3, 4, 2) / 4)
+    assert "seen = 0 (axis 1 of 'past'), new = 0" in fails("./cache", "past.npy past.npy")
 
 
 def test_it_needs_only_the_c_library(program):

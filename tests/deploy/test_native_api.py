@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import nbla
-from deployed_models import build_pair, builder
+from deployed_models import build_cache, build_pair, builder
 from nbla import deploy
 from shortcuts import noise, same
 
@@ -28,7 +28,7 @@ def test_a_c_program(installed, tmp_path):
         "the model takes 2 inputs, got 1",
         "model, inputs and outputs must not be null",
         "inputs[1].data is null",
-        "the input 'shift' must be int32 (N,), got shape (2, 3); the input 'x' has N = 2",
+        "the input 'shift' must be int32 (batch_size,), got shape (2, 3); the input 'x' has batch_size = 2",
         "inputs[0].dtype is no nbla_dtype: 99",
     ]
 
@@ -39,8 +39,17 @@ def test_a_cpp_program_with_threads_and_state(installed, tmp_path):
     assert installed.run(program, tmp_path / "swap.nbla").splitlines() == [
         "6765 10946 17711",
         "x1 y0",
-        "the input 'x1' must be float32 (N,), got shape (2,); the input 'x0' has N = 3",
+        "the input 'x1' must be float32 (batch_size,), got shape (2,); the input 'x0' has batch_size = 3",
     ]
+
+
+class Port(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("dtype", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+    )
 
 
 class Array(ctypes.Structure):
@@ -60,4 +69,23 @@ def test_the_c_api_from_a_python_thread_that_has_let_go_of_the_gil(tmp_path):
     given = Array(10, 1, (ctypes.c_int64 * 1)(x.size), np.ctypeslib.as_ctypes(x))
     assert library.nbla_model_run(model, ctypes.byref(given), 1, ctypes.byref(outputs)) == 0
     same(np.ctypeslib.as_array(outputs[0].data, x.shape), 2 * x)
+    library.nbla_model_close(model)
+
+
+def test_the_c_api_with_several_free_sizes(tmp_path):
+    deploy.save(tmp_path / "m.nbla", build_cache)
+    library = ctypes.CDLL(str(next(Path(nbla.__file__).parent.glob("libnbla.*"))))
+    model, outputs, x = ctypes.c_void_p(), ctypes.POINTER(Array)(), noise(3, 4, 2)
+    assert library.nbla_model_open(bytes(tmp_path / "m.nbla"), ctypes.byref(model)) == 0
+    library.nbla_model_outputs.restype = ctypes.POINTER(Port)
+    assert library.nbla_model_outputs(model, ctypes.byref(ctypes.c_int32()))[0].shape[:3] == [-1, -2, 2]
+    shape = ctypes.c_int64 * 3
+    past, new = (
+        Array(10, 3, shape(3, 0, 2), None),
+        Array(10, 3, shape(3, 4, 2), np.ctypeslib.as_ctypes(x.ravel())),
+    )
+    for steps in (1, 2):
+        assert library.nbla_model_run(model, (Array * 2)(past, new), 2, ctypes.byref(outputs)) == 0
+        past = outputs[0]
+        same(np.ctypeslib.as_array(past.data, past.shape[:3]), np.tile(x, (1, steps, 1)))
     library.nbla_model_close(model)

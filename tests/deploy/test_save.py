@@ -37,13 +37,14 @@ def one_left_out(x):
 MORE_GRAPHS = {
     "convolutions": lambda x: classifier(F.reshape(x, (-1, 1, 3, 4))),
     "batch-statistics": lambda x: classifier(F.reshape(x, (-1, 1, 3, 4)), training=True),
-    "gradient": lambda x: input_gradient(
-        F.broadcast(F.reshape(x, (-1, 1, 3, 4)), (x.shape[0], 3, 3, 4)).apply(need_grad=True)
-    ),
-    "repeated-constant": lambda x: x + var(np.tile(count(3, 4), (x.shape[0], 1, 1))),
+    "repeated-constant": lambda x: x + F.tile(var(count(3, 4)), (x.shape[0], 1, 1)),
     "range-of-the-batch": lambda x: x + F.reshape(F.arange(0, x.shape[0]), (-1, 1, 1)),
-    "counting-constant": lambda x: x + var(count(x.shape[0], 3, 1) - count(4) * x.shape[0]),
-    "batch-as-a-constant": lambda x: x / var([[[x.shape[0]]]]),
+    "counting-constant": lambda x: x + var(count(3, 1) - count(4) * 5),
+    "batch-as-a-constant": lambda x: x / F.constant(x.shape[0], (1, 1, 1)),
+    "over-the-batch": lambda x: x / x.shape[0],
+    "first-half": lambda x: x[: x.shape[0] // 2 + 1],
+    "at-most-100": lambda x: x[: min(x.shape[0], 100)],
+    "at-least-6": lambda x: x * max(x.shape[0], 6),
     "minus-zero": lambda x: 1 / (F.abs(x) * var([-0.0, 1, 2, 3])),
     "times-the-batch": lambda x: x * x.shape[0],
     "another-graph-for-one": lambda x: x + 1 if x.shape[0] == 1 else x * 2,
@@ -69,13 +70,9 @@ def test_a_model_equals_its_graph_at_any_batch_size(name, tmp_path):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: x[: min(x.shape[0], 100)], "arguments of slice"),
-        (lambda x: x[: x.shape[0] // 2 + 1], "arguments of slice"),
-        (lambda x: x * max(x.shape[0], 6), "arguments of mul_scalar"),
-        (lambda x: x / x.shape[0], "arguments of mul_scalar"),
-        (lambda x: x + var(count(x.shape[0], 2) ** 2), "a constant of shape"),
-        (lambda x: F.add_n(*F.split(x, 0)), "other functions"),
-        (lambda x: x + var(count(4, 2)), "add2"),
+        (lambda x: x + var(count(x.shape[0], 2) ** 2), "uses batch_size as the plain number"),
+        (lambda x: F.add_n(*F.split(x, 0)), "uses batch_size as the plain number"),
+        (lambda x: F.concatenate(x, var(count(4, 2))), "concatenate"),
     ],
 )
 def test_a_graph_that_does_not_follow_the_batch_is_refused_or_fixed(function, reason, tmp_path):
@@ -88,19 +85,33 @@ def test_a_graph_that_does_not_follow_the_batch_is_refused_or_fixed(function, re
         model(count(3, 2))
 
 
+def test_a_gradient_graph_needs_its_sizes_listed(tmp_path):
+    def gradient(x):
+        return input_gradient(F.broadcast(x, (x.shape[0], 3, 3, 4)).apply(need_grad=True))
+
+    with pytest.raises(deploy.BatchSizeError, match=r"nn\.grad in line"):
+        compiled(tmp_path, gradient, (None, 1, 3, 4))
+    model = compiled(tmp_path, gradient, (None, 1, 3, 4), batch_size=[1, 5])
+    for x in (noise(1, 1, 3, 4), noise(5, 1, 3, 4)):
+        same(model(x), value(gradient(var(x))), atol=1e-5)
+
+
 def test_several_fixed_batch_sizes(tmp_path):
     model = compiled(tmp_path, lambda x: x / x.shape[0], (None, 2), batch_size=[8, 2, 8])
     same(model(count(2, 2)), count(2, 2) / 2)
     same(model(count(8, 2)), count(8, 2) / 8)
-    with pytest.raises(ValueError, match="compiled for the batch size 2 or 8, got 4"):
+    with pytest.raises(ValueError, match=r"batch_size = 4 .* compiled for batch_size = 2 or 8"):
         model(count(4, 2))
 
 
 def test_ports_and_calls_by_name(tmp_path):
     deploy.save(tmp_path / "pair.nbla", build_pair)
     model = deploy.load(io.BytesIO((tmp_path / "pair.nbla").read_bytes()))
-    assert model.inputs == (("x", np.float32, ("N", 3)), ("shift", np.int32, ("N",)))
-    assert model.outputs == (("scores", np.float32, ("N", 2)), ("total", np.float32, ("N", 1)))
+    assert model.inputs == (("x", np.float32, ("batch_size", 3)), ("shift", np.int32, ("batch_size",)))
+    assert model.outputs == (
+        ("scores", np.float32, ("batch_size", 2)),
+        ("total", np.float32, ("batch_size", 1)),
+    )
     x = np.asfortranarray(count(2, 3).astype(">f8"))
     for got, want in zip(model(shift=[5.0, -1.0], x=x), pair(x, [5, -1]), strict=True):
         same(got, want)
@@ -110,9 +121,8 @@ def test_ports_and_calls_by_name(tmp_path):
     ("inputs", "error", "pattern"),
     [
         ([count(2, 3)], TypeError, r"takes the inputs \['x', 'shift'\]"),
-        ([count(2, 4), [0, 0]], ValueError, r"'x' must be float32 \(N, 3\), got shape \(2, 4\)"),
-        ([count(2, 3), [0, 0, 0]], ValueError, "'shift' must be .* the input 'x' has N = 2"),
-        ([count(0, 3), []], ValueError, "N must be at least 1"),
+        ([count(2, 4), [0, 0]], ValueError, r"'x' must be float32 \(batch_size, 3\), got shape \(2, 4\)"),
+        ([count(2, 3), [0, 0, 0]], ValueError, "'shift' must be .* the input 'x' has batch_size = 2"),
         ([count(1, 3), [0.5]], ValueError, "'shift' takes int32, which cannot hold the value 0.5"),
         ([count(1, 3), [2**31]], ValueError, "cannot hold"),
         ([count(1, 3), [np.nan]], ValueError, "cannot hold"),
@@ -158,7 +168,7 @@ def test_shapes_that_follow_from_values(tmp_path):
         return F.reshape(F.bool_gather(h, F.greater_scalar(F.sum(x, 1), 0)) + 1, (-1,)), h
 
     model = compiled(tmp_path, positive_rows, (None, 2))
-    assert [port.shape for port in model.outputs] == [(None,), ("N", 2)]
+    assert [port.shape for port in model.outputs] == [(None,), ("batch_size", 2)]
     for x in (count(3, 2), -count(3, 2), noise(9, 2)):
         rows, doubled = model(x)
         same(rows, (2 * x[x.sum(1) > 0] + 1).ravel())

@@ -25,23 +25,25 @@ Tensor filled(const TensorType& type, bool is_tame) {
 }
 
 std::string file_around(std::string_view table, bool is_tame) {
-  Description description = decode_table(table);
-  std::string arrays;
-  for (StoredArray& stored : description.arrays) {
-    const Tensor array = filled(stored.type, is_tame);
-    stored.checksum = io::checksum(io::bytes_of(array));
-    arrays += io::bytes_of(array);
+  const ModelGraph graph = decode_table(table, format_version);
+  std::vector<Tensor> arrays;
+  for (const StoredArray& stored : graph.arrays) arrays.push_back(filled(stored.type, is_tame));
+  const FileContents contents = encode(graph, arrays);
+  std::string file = contents.head;
+  for (const Tensor& array : contents.arrays) {
+    file.append(-std::ssize(file) & (array_alignment - 1), 0);
+    file += io::bytes_of(array);
   }
-  return encode(description) + arrays;
+  return file;
 }
 
 void run(std::string_view file, bool is_tame) {
   Session session(file.data(), file.size());
-  const int64_t batch_size = session.description().least_batch_size();
+  const Sizes sizes = session.graph().example_sizes();
   std::vector<Tensor> inputs;
-  for (const Port& port : session.description().inputs)
-    inputs.push_back(filled({port.shape_at(batch_size), port.dtype}, is_tame));
-  if (session.memory_for(batch_size).working > most_working_bytes) return;
+  for (const Port& port : session.graph().inputs)
+    inputs.push_back(filled({port.shape_at(sizes), port.dtype}, is_tame));
+  if (session.memory_for(sizes).working > most_working_bytes) return;
   for (const View& result : session.run(std::vector<View>(inputs.begin(), inputs.end())))
     io::checksum(io::bytes_of(result));
 }
@@ -66,9 +68,9 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t roo
   Dice dice(seed);
   if (dice.one_in(16)) return LLVMFuzzerMutate(data, size, room);
   try {
-    Description description = decode_table(as_bytes(data, size));
-    ModelMutator(description, dice).mutate();
-    return hand_over(encode_table(description), data, size, room);
+    ModelGraph graph = decode_table(as_bytes(data, size), format_version);
+    ModelMutator(graph, dice).mutate();
+    return hand_over(encode_table(graph), data, size, room);
   } catch (const Exception&) {
     return LLVMFuzzerMutate(data, size, room);
   }

@@ -1,6 +1,7 @@
-// Changes one thing in the description of a .nbla model.
+// Changes one thing in the graph of a .nbla model.
 #pragma once
 
+#include "core/error.hpp"
 #include "model/graph.hpp"
 #include "mutation.hpp"
 
@@ -10,18 +11,22 @@ using namespace model;
 
 class ModelMutator {
  public:
-  ModelMutator(Description& description, Dice& dice)
-      : description_(description), dice_(dice), graph_(dice.pick(description.graphs)) {}
+  ModelMutator(ModelGraph& model, Dice& dice)
+      : model_(model), dice_(dice), graph_(dice.pick(model.variants)) {}
 
   void mutate() {
     Node& node = dice_.pick(graph_.nodes);
-    switch (dice_.below(10)) {
+    switch (dice_.below(14)) {
       case 0: return add_node();
       case 1: return change_operands(node);
       case 2:
       case 3: return change_port();
       case 4:
       case 5: return replace_size();
+      case 6:
+      case 7: return change_term();
+      case 8: return add_expression(node);
+      case 9: return change_free_size();
       default: return change_argument(node);
     }
   }
@@ -62,12 +67,48 @@ class ModelMutator {
 
   void change_argument(Node& node) {
     Node& target = node.op == &input_op ? graph_.nodes.back() : node;
-    if (target.base.empty()) return change_port();
-    const int which = dice_.below(target.base.size());
-    change(target.base[which], target.op->arguments[which]);
-    target.per_sample[which] = Node(*target.op, target.base).per_sample[which];
-    if (auto* slope = std::get_if<int64_t>(&target.per_sample[which]); slope && dice_.one_in(16))
-      *slope = dice_.changed(*slope);
+    if (target.arguments.empty()) return change_port();
+    const int which = dice_.below(target.arguments.size());
+    change(target.arguments[which], target.op->arguments[which]);
+  }
+
+  // It mostly reads what is there: the terms before `place`, a node or a free size.
+  Term any_term(size_t place) {
+    const auto operation = static_cast<Operation>(dice_.below(operation_count));
+    const auto below = [&](size_t end) { return int64_t{dice_.below(std::max<size_t>(end, 1))}; };
+    switch (operation) {
+      case Operation::integer: return {operation, dice_.changed(int64_t{1})};
+      case Operation::real: return {operation, std::bit_cast<int64_t>(dice_.changed(1.0))};
+      case Operation::free_size: return {operation, below(model_.free_sizes.size())};
+      case Operation::axis: return {operation, below(graph_.nodes.size()), dice_.one_in(8), below(4)};
+      case Operation::guard:
+        graph_.reasons.resize(std::max<size_t>(graph_.reasons.size(), 1));
+        return {operation, below(place), below(graph_.reasons.size())};
+      default: return {operation, below(place), below(place)};
+    }
+  }
+
+  void change_term() {
+    if (graph_.terms.empty()) return graph_.terms.push_back({Operation::integer, 1});
+    const int place = dice_.below(graph_.terms.size());
+    Term& term = graph_.terms[place];
+    int64_t* const fields[] = {&term.first, &term.second, &term.third};
+    int64_t& field = *dice_.pick(fields);
+    dice_.one_in(2) ? void(term = any_term(place)) : void(field = dice_.changed(field));
+  }
+
+  // A new term takes the place of a number among the node's arguments.
+  void add_expression(Node& node) {
+    if (node.arguments.empty() || graph_.terms.empty()) return change_term();
+    const int term = static_cast<int>(graph_.terms.size());
+    graph_.terms.push_back(any_term(term));
+    node.sized.push_back({dice_.below(node.arguments.size()), dice_.one_in(2) ? 0 : dice_.below(4), term});
+  }
+
+  void change_free_size() {
+    if (model_.free_sizes.empty() || dice_.one_in(8)) model_.free_sizes.push_back({"n", 1});
+    FreeSize& size = dice_.pick(model_.free_sizes);
+    size.example = dice_.changed(size.example);
   }
 
   void change_operands(Node& node) {
@@ -78,17 +119,17 @@ class ModelMutator {
   }
 
   void change_port() {
-    Port& port = dice_.pick(description_.inputs.empty() ? description_.outputs : description_.inputs);
+    Port& port = dice_.pick(model_.inputs.empty() ? model_.outputs : model_.inputs);
     dice_.one_in(8) ? void(port.dtype = any_dtype()) : change_list(port.shape);
   }
 
   // Changing a size wherever it occurs tends to leave the model valid.
   void replace_size() {
     std::vector<IntList*> lists;
-    for (Port& port : description_.inputs) lists.push_back(&port.shape);
-    for (StoredArray& array : description_.arrays) lists.push_back(&array.type.shape);
+    for (Port& port : model_.inputs) lists.push_back(&port.shape);
+    for (StoredArray& array : model_.arrays) lists.push_back(&array.type.shape);
     for (Node& node : graph_.nodes) {
-      for (Argument& argument : node.base) {
+      for (Argument& argument : node.arguments) {
         if (IntList* list = std::get_if<IntList>(&argument)) lists.push_back(list);
       }
     }
@@ -114,8 +155,8 @@ class ModelMutator {
       const Operand given = operands.empty() ? graph_.results[0] : any_operand(graph_.nodes.size());
       operands.push_back(input.optional && dice_.one_in(2) ? Operand{} : given);
     }
-    if (op.random) operands.back() = append({key_op, {int64_t{0}}});
-    graph_.results[0] = append({op, arguments, operands});
+    if (op.random) operands.back() = append({&key_op, {int64_t{0}}});
+    graph_.results[0] = append({&op, arguments, operands});
   }
 
   Operand append(Node node) {
@@ -123,9 +164,9 @@ class ModelMutator {
     return {static_cast<int>(graph_.nodes.size()) - 1, 0};
   }
 
-  Description& description_;
+  ModelGraph& model_;
   Dice& dice_;
-  Graph& graph_;
+  Variant& graph_;
 };
 
 }  // namespace nbla::fuzz

@@ -22,9 +22,10 @@ from compiled_files import parts  # noqa: E402
 from harness import Case, _draw, _listed, _variable  # noqa: E402
 from internal_ops import CALLS  # noqa: E402
 from model_files import GRAPHS, call, contents, declare, network_text, training_contents  # noqa: E402
-from nbla import _core  # noqa: E402
+from nbla.graph.variants import capture_model  # noqa: E402
 from nbla.utils import nnabla_pb2  # noqa: E402
 from nbla.utils.save import save  # noqa: E402
+from sized_programs import Program  # noqa: E402
 
 MOST_ELEMENTS, ROWS_OF_A_FUNCTION = 400, 2
 
@@ -95,14 +96,19 @@ def model_files():
             yield saved({"networks": [network], "executors": [executor]})
 
 
+def table_of(build, free_sizes):
+    return parts(b"".join(capture_model(build, free_sizes)[0]))[0]
+
+
 def compiled_tables():
     yield (TESTS / "deploy/version1.nbla").read_bytes()
     yield from (parts(internal.file(internal.result()))[0] for internal in CALLS)
     for inputs, outputs in graphs_of_rows():
         with contextlib.suppress(ValueError, RuntimeError):
-            draft = _core.ModelDraft()
-            draft.add(1, inputs, outputs)
-            yield parts(b"".join(draft.pieces()))[0]
+            yield table_of(lambda ends=(inputs, outputs): ends, ())
+    for seed in range(40):  # These have expressions and guards.
+        nn.clear_parameters()
+        yield table_of(Program(seed, 2).build, ("batch", "length"))
 
 
 def arrays():

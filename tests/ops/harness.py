@@ -30,6 +30,7 @@ import pytest
 import nbla as nn
 import nbla.functions as F
 from nbla import _core
+from nbla.graph.variants import capture_model
 
 DIRECTIONS = 3
 STEP = 1e-7
@@ -303,9 +304,9 @@ def _check_compiled(case):
     tensors = _tensors(expected.inputs, "static")
     inputs = {str(i): x for i, x in enumerate(tensors) if x is not None}
     arrays = [np.array(expected.inputs[int(name)], order="C") for name in inputs]
-    draft = _core.ModelDraft()
-    draft.add(1, inputs, {str(i): y for i, y in enumerate(_listed(case.function(*tensors)))})
-    outputs = _core.ModelSession.from_bytes(b"".join(draft.pieces())).run(arrays)
+    results = {str(i): y for i, y in enumerate(_listed(case.function(*tensors)))}
+    pieces, _ = capture_model(lambda: (inputs, results), ())
+    outputs = _core.ModelSession.from_bytes(b"".join(pieces)).run(arrays)
     for position, (output, want) in enumerate(zip(outputs, expected.outputs, strict=True)):
         if want is not None:
             assert output.shape == want.shape

@@ -7,6 +7,7 @@ import xxhash
 
 from nbla import deploy
 
+MAGIC = b"\x89NBLA\r\n\x1a"
 HEADER = struct.Struct("<8sQQQ")
 
 
@@ -17,14 +18,19 @@ def opened(content):
 def parts(content):
     magic, version, size, checksum = HEADER.unpack_from(content)
     table = content[HEADER.size : HEADER.size + size]
-    assert (magic, version, checksum) == (b"\x89NBLA\r\n\x1a", 1, xxhash.xxh64_intdigest(table))
-    return table, content[HEADER.size + size :]
+    assert (magic, checksum) == (MAGIC, xxhash.xxh64_intdigest(table))
+    rest = content[HEADER.size + size :]
+    return table, rest[_padding(table, version) :]
 
 
-def joined(table, arrays, version=1):
-    return (
-        HEADER.pack(b"\x89NBLA\r\n\x1a", version, len(table), xxhash.xxh64_intdigest(table)) + table + arrays
-    )
+def joined(table, arrays, version=2):
+    padding = bytes(_padding(table, version) if arrays else 0)
+    return HEADER.pack(MAGIC, version, len(table), xxhash.xxh64_intdigest(table)) + table + padding + arrays
+
+
+def _padding(table, version):
+    """Before the first array."""
+    return 0 if version == 1 else -(HEADER.size + len(table)) % 64
 
 
 def integer(number):

@@ -37,6 +37,13 @@ def build_pair(batch_size):
     return {"x": x, "shift": shift}, {"scores": scores, "total": total}
 
 
+def build_cache(batch, seen, new):
+    """present = past and x, joined; scaled = x over the length of that."""
+    past, x = nn.Variable((batch, seen, 2)), nn.Variable((batch, new, 2))
+    present = F.concatenate(past, x, axis=1)
+    return {"past": past, "x": x}, {"present": present, "scaled": x / present.shape[1]}
+
+
 def pair(x, shift):
     """What that model gives."""
     return np.maximum(x @ WEIGHTS - 10, 0), (x.sum(1) + shift)[:, None]

@@ -34,12 +34,9 @@ TYPE_NUMBERS = {bool: 0, int: 1, float: 2, Ints: 3, Floats: 4, str: 5}
 
 
 def _stored(argument):
-    """Each number comes with its growth with the batch size, which is zero."""
     if isinstance(argument, list):
-        return [_stored(number) for number in argument]
-    if isinstance(argument, bool):
-        return int(argument)
-    return argument if isinstance(argument, str) else (argument, type(argument)(0))
+        return list(argument)
+    return int(argument) if isinstance(argument, bool) else argument
 
 
 @dataclass(frozen=True)
@@ -63,18 +60,19 @@ class Call:
         given = [x for x in self.inputs if x]
         numbers = iter(range(len(given)))
         operands = [(next(numbers) if x else -1, 0) for x in self.inputs]
-        nodes = [(0, (number, 0), []) for number in range(len(given))]
+        nodes = [(0, number, [], []) for number in range(len(given))]
         if _core.OpType(self.op).random:
             operands.append((len(nodes), 0))
-            nodes.append((1, (0, 0), []))
-        nodes.append((2, *map(_stored, self.arguments.values()), operands))
+            nodes.append((1, 0, [], []))
+        nodes.append((2, *map(_stored, self.arguments.values()), operands, []))
         declared = [(name, TYPE_NUMBERS[type(value)]) for name, value in self.arguments.items()]
         table = encoded(
+            [],
             [(f"x{number}", x.dtype, list(x.shape)) for number, x in enumerate(given)],
             [("y", result.dtype, list(result.shape))],
             [],
             [("@Input", [("index", 1)]), ("@Key", [("seed", 1)]), (self.op, declared)],
-            [(0, nodes, [(len(nodes) - 1, 0)])],
+            [(nodes, [(len(nodes) - 1, 0)], [], [])],
         )
         return joined(table, b"")
 
