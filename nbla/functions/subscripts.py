@@ -154,8 +154,8 @@ def _fits_float32(size: Any) -> bool:
     return isinstance(size, Size) and -_EXACT_IN_FLOAT32 <= size <= _EXACT_IN_FLOAT32
 
 
-def _stacked(indices: Sequence[Any], sizes: Sequence[int], points: tuple[int, ...]) -> Any:
-    """Indices into axes of ``sizes``, broadcast to ``points`` and listed along a new first axis."""
+def _stacked(indices: Sequence[Any], points: tuple[int, ...]) -> Any:
+    """Indices, broadcast to ``points`` and listed along a new first axis."""
     indices = [F.constant(index, ()) if _fits_float32(index) else index for index in indices]
     tensors = [index for index in indices if isinstance(index, Tensor)]
     if not tensors:
@@ -164,11 +164,6 @@ def _stacked(indices: Sequence[Any], sizes: Sequence[int], points: tuple[int, ..
         )
     if len(indices) == 1:
         return F.reshape(indices[0], (1, *points))
-    if any(size > _EXACT_IN_FLOAT32 for size in sizes):
-        raise IndexError(
-            f"beside other indices, an index Variable reaches {_EXACT_IN_FLOAT32} entries, but the axes have "
-            f"sizes {tuple(sizes)}; use gather_nd or scatter_nd"
-        )
     wrap = type(tensors[0]).from_numpy_array
     return F.stack(
         *(_broadcast(i if isinstance(i, Tensor) else wrap(np.asarray(i)), points) for i in indices)
@@ -191,7 +186,7 @@ def get_item(x: Any, key: Any) -> Any:
     if not picks or any(part != slice(None) for part in slices):
         x = F.slice(x, [s.start for s in slices], [s.stop for s in slices], [s.step for s in slices])
     if picks:
-        indices = _stacked(list(picks.values()), [x.shape[axis] for axis in picks], selection.points)
+        indices = _stacked(list(picks.values()), selection.points)
         order = [*picks, *(axis for axis in range(x.ndim) if axis not in picks)]
         x = F.gather_nd(x if order == sorted(order) else F.transpose(x, order), indices)
         if (before := selection.points_at) and (count := len(selection.points)):
@@ -217,7 +212,7 @@ def _coordinates(selection: _Selection, shape: tuple[int, ...]) -> tuple[Any, tu
         index = _as_variable(pick) if isinstance(pick, Tensor) else pick
         is_spread = len(sizes) > before and not isinstance(index, _SCALARS)
         indices[axis] = index.reshape((*index.shape, *[1] * (len(sizes) - before))) if is_spread else index
-    return _stacked([indices[axis] for axis in range(axes)], shape[:axes], grid), grid + shape[axes:]
+    return _stacked([indices[axis] for axis in range(axes)], grid), grid + shape[axes:]
 
 
 def _fitted(value: Any, shape: tuple[int, ...]) -> Any:

@@ -9,6 +9,7 @@ from nbla._core import Variable, no_grad_setting
 from nbla.formats import FormatError, Message
 from nbla.networks import BUFFER, PARAMETER
 from nbla.networks.batch import resolve_arguments, resolve_shape
+from nbla.networks.dtypes import read_dtype
 from nbla.networks.functions import apply, require_arguments
 from nbla.networks.repeats import unroll
 
@@ -197,7 +198,9 @@ class Draft:
 
 def _leaf(value: Value, parameters: Mapping[str, Variable], batch_size: int) -> Variable:
     if value.proto.type == BUFFER:
-        return Variable(resolve_shape(value.proto.shape.dim, batch_size)).apply(name=value.name)
+        leaf = Variable(resolve_shape(value.proto.shape.dim, batch_size)).apply(name=value.name)
+        read_dtype(value.proto, leaf)
+        return leaf
     parameter = parameters[value.name].apply(name=value.name)
     need_grad = False if no_grad_setting.get() else value.need_grad
     if need_grad is None:

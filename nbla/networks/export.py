@@ -13,6 +13,7 @@ from nbla.formats import Message, messages
 from nbla.graph.auto_forward import auto_forward
 from nbla.networks import BUFFER, CONSTANT, DECLARES_DTYPE, PARAMETER
 from nbla.networks.batch import free_batch_size
+from nbla.networks.dtypes import declared_dtype, write_dtype
 from nbla.networks.functions import extension_ops, portable_ops, set_arguments
 from nbla.networks.lowering import rule_for
 
@@ -84,6 +85,8 @@ class _Exporter:
     def is_constant(self, leaf: Variable) -> bool:
         """Whether a leaf holds values that belong to the network, rather than a batch to be replaced."""
         if leaf in self.given or leaf in self.computed or leaf.data.modification_count == 0:
+            return False
+        if declared_dtype(leaf) is not None:  # Only an input has one.
             return False
         if self.inputs is not None:
             return leaf not in self.inputs
@@ -188,8 +191,11 @@ class _Exporter:
             known_as = self.names.get(variable) or self.read(variable, "Identity")
             if name != known_as and (variable in outputs or known_as in self.buffers):
                 self.copy("Identity", variable, name)
+        typed = {name: x for x, name in self.names.items() if declared_dtype(x) is not None}
         for name, shape in self.buffers.items():
-            self.network.variable.add(name=name, type=BUFFER, shape={"dim": shape})
+            buffer = self.network.variable.add(name=name, type=BUFFER, shape={"dim": shape})
+            if name in typed:
+                write_dtype(typed[name], buffer)
         for name, parameter in self.parameters.items():
             self.network.variable.add(name=name, type=PARAMETER, shape={"dim": parameter.shape})
         return Exported(self.network, self.parameters, self.constants, self.names)

@@ -18,6 +18,7 @@ from nbla._core import NdArray, Variable, forward_all
 from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
 from nbla.networks import DECLARES_DTYPE
+from nbla.networks.dtypes import declare_dtype
 from nbla.onnx._graph import Graph
 from nbla.onnx._import import (
     dtypes,
@@ -240,12 +241,8 @@ class Model:
             x = inputs[name] if inputs and name in inputs else self._declared_shape(name, sizes or {})
             variable = x if isinstance(x, Variable) else Variable(x, need_grad=False)
             dtype = self._signature(name, variable.shape).dtype or dtypes.FLOAT32
-            if (
-                variable is not x
-                and dtype != dtypes.FLOAT32
-                and dtype in dtypes.CODES.keys() - {dtypes.BFLOAT16}
-            ):
-                variable.data.cast(dtype)
+            if variable is not x:
+                declare_dtype(variable, dtype)
             variables[name], tensors[name] = variable, Tensor.typed(dtype, variable)
         names, trace = self._output_names(outputs), Trace(variables.values(), have_values=get_auto_forward())
         with self._lock:

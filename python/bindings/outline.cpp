@@ -1,6 +1,7 @@
 #include "outline.hpp"
 
 #include "ops/base/formula_op.hpp"
+#include "ops/base/wide.hpp"
 
 namespace nbla::python {
 
@@ -42,7 +43,9 @@ Values Outline::inputs_for(const OpInfo& info) {
 
 void Outline::call(const OpPtr& op) {
   const Scope scope(*this);
-  finish(emit_all(op, inputs_for(op->info())));
+  finish(emit_function(op, inputs_for(op->info())));
+  const Updates updates = op->updates();  // The last step may be one that stands in for the op.
+  steps.back().updates.assign(updates.begin(), updates.end());
 }
 
 bool Outline::unfold(const OpPtr& op) {

@@ -313,8 +313,9 @@ def test_a_deep_graph():
 
 
 @pytest.mark.parametrize("move", [F.identity, lambda x: x[:, :2], lambda x: F.reshape(x[:, 1:], (2, 2, 1))])
-def test_the_remainder_of_moved_integers_has_the_graphs_sign(move):
-    x = nn.Variable.from_numpy_array(np.array([[-7, 8, -9], [4, -5, 6]], np.int32))
+@pytest.mark.parametrize("dtype", [np.int16, np.int32])
+def test_the_remainder_of_moved_integers_has_the_graphs_sign(move, dtype):
+    x = nn.Variable.from_numpy_array(np.array([[-7, 8, -9], [4, -5, 6]], dtype))
     moved = move(x)
     y = F.mod2(moved, nn.Variable.from_numpy_array(np.full((1,) * moved.ndim, 4, np.int32)))
     np.testing.assert_array_equal(exported({"x": x}, [y])(x=x.d)[0], value(y))

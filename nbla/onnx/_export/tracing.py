@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbla._core import Function, Variable
+from nbla.networks.dtypes import declared_dtype
 from nbla.networks.export import functions_behind
 from nbla.onnx._export import converters  # noqa: F401  (They register themselves.)
 from nbla.onnx._export.builder import Graph
@@ -24,6 +25,12 @@ class Variables(NamedTuple):
     parameters: Mapping[str, Variable]
     function_names: Mapping[Variable, str] = {}
     """By each function's first output. The others are named after their type."""
+
+
+def _keeps_any_dtype(function: Function) -> bool:
+    if function.name == "Reshape":
+        return bool(function.arguments["inplace"])
+    return function.name in ("Identity", "Mod2") or op_type(function.name).internal
 
 
 class _Tracer:
@@ -85,8 +92,14 @@ class _Tracer:
         g.seed = arguments.get("seed", -1)
         if kind == "VATNoise":  # An opaque op, of which the core has no outline.
             return g.translate(kind, inputs, arguments, [(function.outputs[0].shape, np.dtype(np.float32))])
-        if kind == "Mod2" and inputs[0] and self.was_moved(function.inputs[0]):
-            inputs = [g.number(inputs[0]), *inputs[1:]]
+        if (
+            any(x and x.value is None and x.dtype == np.float32 for x in inputs)
+            and not op_type(kind).internal
+        ):
+            # NumPy's constants are mostly float64, which must not widen a float32 network.
+            inputs = [
+                g.number(x) if x and x.value is not None and x.dtype == np.float64 else x for x in inputs
+            ]
         results, updates = g.call(kind, inputs, arguments)
         if kind == "Dropout" and arguments["p"] > 0:
             self.training.append(g.origin)
@@ -98,20 +111,10 @@ class _Tracer:
                 self.tensors[target] = results[output]  # For the functions that follow.
         return results
 
-    def was_moved(self, x: Variable) -> bool:
-        """Integers that a slice or the like has moved stay integers here, but are floats in nbla's graph.
-
-        That shows only in the sign of a remainder.
-        """
-        while x.parent and x.parent.name in ("Reshape", "Identity", "Mod2") and x not in self.given:
-            x = x.parent.inputs[0]
-        if not x.parent or not x.parent.inputs or x in self.given or op_type(x.parent.name).internal:
-            return False
-        return any(self.read(source).dtype.kind == "i" for source in x.parent.inputs)
-
     def finish(self, result: Tensor, function: Function) -> Tensor:
-        """Positions are uint64 in nbla, but few runtimes compute with that."""
-        source = result.made_by("Cast")
+        if result.dtype in (np.int8, np.int16) and not _keeps_any_dtype(function):
+            result = self.translator.number(result)  # As in the graph. It decides the sign of a remainder.
+        source = result.made_by("Cast")  # Positions are uint64 in nbla, but few runtimes compute with that.
         if source and source.dtype == np.int64 and result.dtype == np.uint64:
             result = result if op_type(function.name).internal else source
         if self.translator.sized_by_values and result.node and result.node.origin == self.translator.origin:
@@ -132,7 +135,9 @@ def _only_indexed(graph: Graph) -> list[str]:
 
 
 def _dtype_of(x: Variable) -> np.dtype[Any]:
-    """Variables have no declared dtype. Integers stay; floats become what the functions compute in."""
+    """Unless a dtype is declared, integers stay and floats become what the functions compute in."""
+    if (declared := declared_dtype(x)) is not None:
+        return declared
     held: np.dtype[Any] = np.dtype(x.data.dtype)
     if held.kind != "f":
         return held

@@ -176,7 +176,7 @@ class Translator(Builder):
             name = next((x.name for x in given if x.name), "")
             self._folded[key] = [self.constant(array, name=name) for array in arrays]
         results = self._folded[key]
-        # Called by itself, an op that only moves integers gives floats.
+        # Called by itself, an op that only moves narrow integers gives floats.
         return results if results[0].dtype == types[0][1] else None
 
     def _convert(

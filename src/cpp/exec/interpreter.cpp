@@ -3,6 +3,7 @@
 #include "core/host.hpp"
 #include "exec/eager.hpp"
 #include "ops/base/expressions.hpp"
+#include "ops/base/wide.hpp"
 
 namespace nbla::exec {
 namespace {
@@ -17,6 +18,9 @@ class Interpreter final : public Machine {
   Value load(ArrayOf array, std::optional<DType> dtype) override {
     const NdArrayPtr held = array.get();
     return to_value(held->read(dtype.value_or(held->dtype()), target_.device));
+  }
+  DType wide_or_float32(ArrayOf array) override {
+    return is_wide(array.get()->dtype()) ? array.get()->dtype() : DType::float32;
   }
   void store(ArrayOf array, const Value& value) override { array.get()->assign(to_tensor(value)); }
   void add(ArrayOf array, const Value& value, DType dtype) override {

@@ -1,6 +1,7 @@
 #include "exec/machine.hpp"
 
 #include "ops/base/expressions.hpp"
+#include "ops/base/wide.hpp"
 
 namespace nbla::exec {
 
@@ -20,8 +21,12 @@ void check_shapes(const Schedule& schedule, int task) {
 Values evaluate_node(const CgFunction& node, Machine& machine) {
   Values inputs;
   for (int i = 0; i < node.input_count(); ++i) {
-    inputs.push_back(node.input(i) ? machine.load({*node.input(i)->variable()}, node.input_dtype(i))
-                                   : Value());
+    Value& input = inputs.emplace_back();
+    if (!node.input(i)) continue;
+    const ArrayOf array{*node.input(i)->variable()};
+    std::optional<DType> dtype = node.input_dtype(i);
+    if (!dtype && converts_unless_wide(*node.op(), i)) dtype = machine.wide_or_float32(array);
+    input = machine.load(array, dtype);
   }
   return node.evaluate(std::move(inputs));
 }

@@ -18,6 +18,8 @@ class Machine : public Builder {
  public:
   // With no dtype, in the array's own.
   virtual Value load(ArrayOf array, std::optional<DType> dtype) = 0;
+  // The array's own dtype if that is wide, and else float32.
+  virtual DType wide_or_float32(ArrayOf array) = 0;
   virtual void store(ArrayOf array, const Value& value) = 0;
   // array += value, kept as `dtype`.
   virtual void add(ArrayOf array, const Value& value, DType dtype) = 0;

@@ -6,6 +6,7 @@
 #include "graph/devices.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/seed.hpp"
+#include "ops/base/wide.hpp"
 
 namespace nbla {
 
@@ -209,8 +210,14 @@ void CgFunction::setup() {
   Values types;
   for (int i = 0; i < input_count(); ++i) {
     const CgVariable* x = input(i);
-    types.push_back(x ? placeholder({x->shape(), input_dtype(i).value_or(x->variable()->data()->dtype())})
-                      : Value());
+    if (!x) {
+      types.emplace_back();
+      continue;
+    }
+    // Shapes and gradients are the same whether or not wide values pass through.
+    const bool is_float32 = !derived_ && converts_unless_wide(*op_, i);
+    const DType own = is_float32 ? DType::float32 : x->variable()->data()->dtype();
+    types.push_back(placeholder({x->shape(), input_dtype(i).value_or(own)}));
   }
   if (const OpaqueOp* host_op = opaque()) {
     while (output_count() < host_op->output_count())
@@ -248,7 +255,8 @@ void CgFunction::compute_shaped() {
   ValueShapedOp::Tensors inputs;
   for (int i = 0; i < input_count(); ++i) {
     const NdArray* x = input(i) ? input(i)->variable()->data().get() : nullptr;
-    inputs.push_back(x ? x->read(input_dtype(i).value_or(x->dtype())).contiguous() : Tensor());
+    inputs.push_back(x ? x->read(input_dtype(i).value_or(dtype_read(*op_, i, x->dtype()))).contiguous()
+                       : Tensor());
   }
   ValueShapedOp::Tensors results = static_cast<const ValueShapedOp&>(*op_).compute(inputs);
   for (Tensor& result : results) {
@@ -286,11 +294,12 @@ std::optional<DType> CgFunction::input_dtype(int index) const {
   const Role role = info.input(index).role;
   if (role == Role::index) return DType::int64;
   if (role == Role::any && (derived_ || info.keeps_dtype || op_->shares_data())) return std::nullopt;
+  if (!derived_ && converts_unless_wide(*op_, index)) return std::nullopt;
   return DType::float32;
 }
 
 Values CgFunction::evaluate(Values inputs) const {
-  Values outputs = emit_all(op_, std::move(inputs));
+  Values outputs = emit_function(op_, std::move(inputs));
   for (int i = 0; i < visible_outputs_ && target_.half && !op_->info().keeps_dtype; ++i) {
     if (outputs[i].dtype() == DType::float32) outputs[i] = cast(outputs[i], DType::float16);
   }

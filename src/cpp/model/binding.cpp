@@ -1,6 +1,7 @@
 #include "model/binding.hpp"
 
 #include "model/constants.hpp"
+#include "ops/base/wide.hpp"
 
 namespace nbla::model {
 namespace {
@@ -97,7 +98,7 @@ void Binding::emit_early_nodes(Source source) {
       NBLA_REQUIRE(op->kind() != Op::Kind::opaque,
                    "it runs outside the library, so no compiled model can use it");
       is_late_[i] = is_late_[i] || op->kind() == Op::Kind::value_shaped;
-      if (!is_late_[i]) values_[i] = emit_all(op, operands_of(node));
+      if (!is_late_[i]) values_[i] = emit_function(op, operands_of(node));
     });
     evaluate_terms(i + 1);
   }
@@ -110,7 +111,9 @@ void Binding::run_late_nodes(Source source, Apply apply) {
       values_[i] = blaming(node.op->function_name, [&] {
         const Arguments arguments = arguments_of(node).value();
         if (is_source(*node.op)) return Values{source(*node.op, arguments)};
-        return apply(make_op(*node.op, arguments), operands_of(node));
+        const OpPtr op = make_op(*node.op, arguments);
+        const Values operands = operands_of(node);
+        return op->kind() == Op::Kind::value_shaped ? apply(op, operands) : emit_function(op, operands);
       });
     }
     evaluate_terms(i + 1);

@@ -9,6 +9,7 @@
 #include "model/binding.hpp"
 #include "model/constants.hpp"
 #include "ops/base/seed.hpp"
+#include "ops/base/wide.hpp"
 #include "schema/control.hpp"
 #include "schema/shape.hpp"
 
@@ -105,12 +106,15 @@ class Capture::Recorder {
     return {static_cast<int>(types_.size()) - 1, 0};
   }
 
-  Operand add(const Op& op, std::vector<Operand> operands, std::vector<SizedNumber> sized = {}) {
+  Operand add(const OpPtr& op, std::vector<Operand> operands, std::vector<SizedNumber> sized = {}) {
     Values values;
     for (const Operand operand : operands)
       values.push_back(operand ? placeholder(type_of(operand)) : Value());
-    return add({&op.info(), op.arguments(), std::move(operands), std::move(sized)},
-               checked_infer(op, values));
+    ShapeBuilder shapes;
+    const Builder::Scope scope(shapes);
+    Types types;
+    for (const Value& output : emit_function(op, values)) types.push_back(output.type());
+    return add({&op->info(), op->arguments(), std::move(operands), std::move(sized)}, std::move(types));
   }
 
   void add_input(const std::string& name, const CgVariable& variable) {
@@ -131,15 +135,16 @@ class Capture::Recorder {
     std::vector<bool> as_index(graph.nodes.size()), as_number(graph.nodes.size());
     for (const Operand result : graph.results) as_number[result.node] = true;
     for (size_t i = graph.nodes.size(); i-- > 0;) {
-      const OpInfo* op = graph.nodes[i].op;
+      const Node& node = graph.nodes[i];
       const bool is_index = as_index[i] && !as_number[i];
-      const bool takes_index = op == &schema::Reshape::schema_info
-                                   ? is_index
-                                   : op == &schema::Cast::schema_info && types_[i][0].dtype == DType::int64;
-      for (const Operand input : graph.nodes[i].inputs) {
-        if (input) (takes_index ? as_index : as_number)[input.node] = true;
+      const bool makes_index = node.op == &schema::Cast::schema_info && types_[i][0].dtype == DType::int64;
+      const OpPtr op = is_index && !is_source(*node.op) ? make_op(*node.op, node.arguments) : nullptr;
+      for (int k = 0; k < std::ssize(node.inputs); ++k) {
+        const bool takes_index = makes_index || (op && moves_input(*op, k));
+        if (node.inputs[k]) (takes_index ? as_index : as_number)[node.inputs[k].node] = true;
       }
-      if (op == &input_op && is_index && inputs[i].dtype == DType::float32) inputs[i].dtype = DType::int64;
+      if (node.op == &input_op && is_index && inputs[i].dtype == DType::float32)
+        inputs[i].dtype = DType::int64;
     }
   }
 
@@ -155,12 +160,12 @@ class Capture::Recorder {
     for (int i = 0; i < node.input_count(); ++i) {
       if (i == node.visible_inputs())
         write(data_of(*node.input(i)), add({&key_op, {seed_of(op)}}, {{{2}, DType::int64}}));
-      if (node.input(i)) operands.push_back(read(*node.input(i), node.input_dtype(i)));
+      if (node.input(i)) operands.push_back(read_input(node, i));
       if (!node.connected_input(i)) operands.emplace_back();
     }
     const int number =
         (op.kind() == Op::Kind::value_shaped ? add_value_shaped(node, std::move(operands), sized)
-                                             : add(op, std::move(operands), sized))
+                                             : add(node.op(), std::move(operands), sized))
             .node;
     if (node.is_alias()) {
       const NdArray& array = *node.output_slot(0)->data();
@@ -197,6 +202,12 @@ class Capture::Recorder {
 
   void write(const NdArray& array, Operand value) { held_[array.buffer().get()] = {{&array, value}}; }
 
+  Operand read_input(const CgFunction& node, int index) {
+    const Operand value = read(*node.input(index), node.input_dtype(index));
+    return node.input_dtype(index) ? value
+                                   : converted(value, dtype_read(*node.op(), index, type_of(value).dtype));
+  }
+
   // With no dtype, in the array's own.
   Operand read(const CgVariable& variable, std::optional<DType> dtype) {
     const NdArray& array = data_of(variable);
@@ -209,14 +220,14 @@ class Capture::Recorder {
     if (same == contents.end()) {
       NBLA_REQUIRE(!array.is_window() && !contents[0].array->is_window(),
                    "a variable that is a window of a computed array cannot be compiled; use a slice");
-      value = add(*schema::Reshape{.shape = array.shape(), .inplace = false}.make(), {value});
+      value = add(schema::Reshape{.shape = array.shape(), .inplace = false}.make(), {value});
     }
     return converted(value, dtype);
   }
 
   Operand converted(Operand value, std::optional<DType> dtype) {
     if (!dtype || *dtype == type_of(value).dtype) return value;
-    return add(*schema::Cast{.dtype = static_cast<int64_t>(*dtype)}.make(), {value});
+    return add(schema::Cast{.dtype = static_cast<int64_t>(*dtype)}.make(), {value});
   }
 
   Operand store(const NdArray& array, DType dtype) {

@@ -6,6 +6,7 @@
 #include "core/loop_nest.hpp"
 #include "core/random_stream.hpp"
 #include "exec/eager.hpp"
+#include "ops/base/wide.hpp"
 #include "runtime/lowering.hpp"
 
 namespace nbla::model {
@@ -40,10 +41,9 @@ void require_exact(const View& values, const Port& port) {
 }
 
 Values apply_now(const OpPtr& op, const Values& inputs) {
-  if (op->kind() != Op::Kind::value_shaped) return emit_all(op, inputs);
   ValueShapedOp::Tensors tensors;
   for (int i = 0; i < inputs.size(); ++i) {
-    const Role role = op->info().input(i).role;
+    const Role role = moves_input(*op, i) ? Role::any : op->info().input(i).role;
     const DType dtype = role == Role::any     ? inputs[i].dtype()
                         : role == Role::index ? DType::int64
                                               : DType::float32;

@@ -95,7 +95,8 @@ bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr
     entry.plan = nullptr;
   if (!entry.plan && !entry.unplannable && (entry.last_call || is_worth_planning_at_once(schedule))) {
     entry.plan = make();
-    entry.unplannable = !entry.plan;
+    // The first call shows which dtypes a host's ops write, so the second may succeed.
+    entry.unplannable = !entry.plan && entry.last_call;
     if (entry.plan && !schedule.pattern().backward) entry.footprint = {schedule, *entry.plan};
     if (entry.plan) count_plan();
   }

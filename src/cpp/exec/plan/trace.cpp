@@ -4,6 +4,7 @@
 
 #include "exec/machine.hpp"
 #include "ops/base/expressions.hpp"
+#include "ops/base/wide.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -48,12 +49,20 @@ class Tracer final : public Machine {
     }
     if (!dtype) {
       if (contents.written_by_host) throw Unplannable();
-      const View* coming = foreseen(*array.get()->buffer());
-      dtype = coming ? coming->dtype : array.get()->dtype();
-      trace_.guards.push_back({stage().backward, place_of(array), *dtype});
+      dtype = own_dtype(array, contents);
     }
     const Value held = reshape(read(array, contents, *dtype), shape);
     return contents.pending == Write::Kind::add ? held + reshape(contents.value, shape) : held;
+  }
+
+  DType wide_or_float32(ArrayOf array) override {
+    const Contents& contents = contents_of(*array.get());
+    const DType dtype = contents.pending ? contents.dtype : own_dtype(array, contents);
+    // A host's op is expected to go on writing float32 once it has done so.
+    const bool is_open = is_wide(dtype) || array.get()->buffer()->written_at() == 0;
+    if (contents.written_by_host && !contents.pending && contents.last_stored == none && is_open)
+      throw Unplannable();
+    return is_wide(dtype) ? dtype : DType::float32;
   }
 
   void store(ArrayOf array, const Value& value) override {
@@ -86,6 +95,15 @@ class Tracer final : public Machine {
   const View* foreseen(const SyncedArray& buffer) const {
     const auto found = foreseen_.find(&buffer);
     return found == foreseen_.end() || buffer.exposed() ? nullptr : &found->second;
+  }
+
+  // That of what an earlier stage stored; or else the present one, which the plan then depends on.
+  DType own_dtype(ArrayOf array, const Contents& contents) {
+    if (contents.last_stored != none) return trace_.program.types[contents.last_stored].dtype;
+    const View* coming = foreseen(*array.get()->buffer());
+    const DType dtype = coming ? coming->dtype : array.get()->dtype();
+    trace_.guards.push_back({stage().backward, place_of(array), dtype});
+    return dtype;
   }
 
   AxisOrder order_of(const SyncedArray& buffer, const Shape& shape) const {

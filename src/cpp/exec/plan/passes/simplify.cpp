@@ -1,6 +1,9 @@
 #include "exec/plan/passes/passes.hpp"
 #include "ops/base/expressions.hpp"
+#include "ops/base/wide.hpp"
+#include "schema/padding.hpp"
 #include "schema/shape.hpp"
+#include "schema/typed.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -95,9 +98,62 @@ void merge_views(Program& program) {
   rewriter.finish();
 }
 
+bool converts_wide_to_float32(const Program& program, const Step& step) {
+  return match<schema::Cast>(&step) && is_wide(program.types[step.inputs[0]].dtype) &&
+         program.types[step.outputs[0]].dtype == DType::float32;
+}
+
+// Whether a step gives the same in float32 if its wide inputs are converted first, which is no more work.
+bool commutes_with_rounding(const Program& program, const Step& step) {
+  const TensorType& result = program.types[step.outputs[0]];
+  const auto is_alike = [&](int input) { return program.types[input].dtype == result.dtype; };
+  if (!is_wide(result.dtype)) return false;
+  if (match<schema::Cast>(&step))
+    return result.dtype == DType::float64 && size_of(program.types[step.inputs[0]].dtype) <= 4;
+  if (match<schema::TypedSelect>(&step)) {
+    return program.types[step.inputs[0]].dtype == DType::float32 && is_alike(step.inputs[1]) &&
+           is_alike(step.inputs[2]);
+  }
+  if (match<schema::Concatenate>(&step) || match<schema::Extend>(&step)) return true;
+  return is_view(step) && result.shape.count() >= program.shape(step.inputs[0]).count();
+}
+
+// Wide values that are moved and then converted to float32 are converted first, so that a float32 network
+// gets the same steps whatever dtype it is fed. The wide steps die unless something else reads them.
+void convert_early(Program& program) {
+  std::vector<bool> is_wanted(program.types.size());  // in float32
+  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
+    if (converts_wide_to_float32(program, *step) ||
+        (is_wanted[step->outputs[0]] && commutes_with_rounding(program, *step))) {
+      for (const int input : step->inputs) is_wanted[input] = true;
+    }
+  }
+  if (std::ranges::find(is_wanted, true) == is_wanted.end()) return;
+  Rewriter rewriter(program);
+  std::unordered_map<int, Value> twins;  // in float32, of wide values
+  for (const Step& step : program.steps) {
+    if (converts_wide_to_float32(program, step) && twins.contains(step.inputs[0])) {
+      rewriter.replace(step.outputs[0], twins[step.inputs[0]]);
+      continue;
+    }
+    rewriter.keep(step);
+    if (!is_wanted[step.outputs[0]] || !commutes_with_rounding(program, step)) continue;
+    rewriter.stand_in_for(step);
+    Values in;
+    for (const int input : step.inputs)
+      in.push_back(twins.contains(input) ? twins[input] : cast(rewriter.value(input), DType::float32));
+    twins[step.outputs[0]] = match<schema::Cast>(&step)          ? in[0]
+                             : match<schema::TypedSelect>(&step) ? select(Truth{in[0]}, in[1], in[2])
+                                                                 : emit_all(step.op, in)[0];
+  }
+  rewriter.finish();
+}
+
 }  // namespace
 
 void simplify(Program& program) {
+  convert_early(program);
+  remove_dead_code(program);
   merge_views(program);
   merge_equal_steps(program);
 }
