@@ -19,6 +19,7 @@ from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
 from nbla.networks import DECLARES_DTYPE
 from nbla.networks.dtypes import declare_dtype
+from nbla.onnx._captured import CapturedRuns
 from nbla.onnx._graph import Graph
 from nbla.onnx._import import (
     dtypes,
@@ -114,6 +115,7 @@ class Model:
         self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
         self._is_settled = False  # Whether it is known which weights the program means.
         self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
+        self._captured = CapturedRuns(block.signatures, self._parameters)
         self._built: list[_Built] = []  # The last used comes first.
         self._lock = threading.Lock()
 
@@ -260,6 +262,14 @@ class Model:
             raise ValueError(f"give a shape for the input {name!r}, which is declared as {declared}")
         return [size for size in shape if size is not None]
 
+    def _build_outputs(
+        self, trace: Trace, inputs: dict[str, Tensor], names: Sequence[str]
+    ) -> list[tuple[Variable, dtypes.DType]]:
+        with self._lock:
+            results = self._trace(trace, inputs, names)
+        with trace.active():
+            return [(_as_output(y), y.dtype) for y in results]
+
     def _build_and_run(self, key: Any, feeds: dict[str, Array], names: list[str]) -> list[Array]:
         inputs = {name: Variable.from_numpy_array(storable(x), need_grad=False) for name, x in feeds.items()}
         trace = Trace(inputs.values(), have_values=True)
@@ -313,17 +323,20 @@ class Model:
                 return built.results()
         return None
 
-    def run(
-        self, inputs: Mapping[str, ArrayLike], outputs: str | Sequence[str] | None = None
-    ) -> dict[str, Array]:
-        """Compute the outputs, or any other values by name. The graph and its plan are kept by shape."""
-        feeds = {name: self._as_array(name, inputs[name]) for name in sorted(inputs)}
-        names = self._output_names(outputs)
+    def _run_graph(self, feeds: dict[str, Array], names: list[str]) -> list[Array]:
+        """For what no capture can run, such as a model whose shapes or branches follow from values."""
         key = names, [(name, x.shape, x.dtype) for name, x in feeds.items()]
         with self._lock:
             arrays = self._run_known(key, feeds)
-            if arrays is None:
-                arrays = self._build_and_run(key, feeds, names)
+            return self._build_and_run(key, feeds, names) if arrays is None else arrays
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike], outputs: str | Sequence[str] | None = None
+    ) -> dict[str, Array]:
+        """Compute the outputs, or any other values by name. Threads that share the model run at once."""
+        feeds = {name: self._as_array(name, inputs[name]) for name in sorted(inputs)}
+        names = self._output_names(outputs)
+        arrays = self._captured.run(feeds, names, self._build_outputs, lambda: self._run_graph(feeds, names))
         return dict(zip(names, arrays, strict=True))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:

@@ -251,6 +251,7 @@ def test_parameter_names_are_kept_where_a_file_can_hold_them(tmp_path):
 
 @pytest.mark.parametrize(("count", "width"), [(6, 50_001), (9000, 11), (3, 0)])
 def test_unique_rows_take_few_sorts_however_wide(count, width, monkeypatch):
+    nn.set_plan_mode("off")  # So that the graph is built once, with no capture before it.
     monkeypatch.setattr(indexing, "argsort", argsort := mock.Mock(wraps=indexing.argsort))
     rng = np.random.default_rng(0)
     kinds = rng.integers(0, 4, (count, width)).astype(np.float32)

@@ -1,0 +1,156 @@
+"""Running a model from captures of it, each of which serves all the sizes that pass its guards."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nbla import _core
+from nbla._core import ModelCapture, ModelSession, Variable, ancestors, capturing
+from nbla.graph.capture import Capture
+from nbla.graph.context import get_current_context
+from nbla.onnx._import.dtypes import FLOAT32, DType
+from nbla.onnx._import.program import Array, Signature
+from nbla.onnx._import.tensor import Tensor, storable
+from nbla.onnx._import.tracing import Trace
+
+MAX_VARIANTS = 16
+"""How many captures a model keeps."""
+
+Arrays: TypeAlias = list[Array]
+Build: TypeAlias = Callable[[Trace, dict[str, Tensor], Sequence[str]], list[tuple[Variable, DType]]]
+"""Builds the named outputs on the inputs, and gives each with its dtype."""
+
+
+class _NeedsValues(Exception):
+    """It is no `DependsOnValues`, which converters would answer by building every branch."""
+
+
+class _TraceOfSizes(Trace):
+    def observe(self, x: Tensor) -> Array:
+        if self.compute(x.exact):
+            raise _NeedsValues
+        return super().observe(x)
+
+
+class _Variant(NamedTuple):
+    key: object
+    session: ModelSession
+    dtypes: list[DType]
+
+    def run(self, arrays: Arrays) -> Arrays | None:
+        results = self.session.run(arrays, may_refuse=True)
+        if results is None:
+            return None
+        return [y.astype(dtype, copy=False) for y, dtype in zip(results, self.dtypes, strict=True)]
+
+
+def _is_plain_inference() -> bool:
+    """A session runs planned, on the CPU, in float32, and shows no function to a hook."""
+    return (
+        list(get_current_context().backend[:1]) in (["cpu:float"], ["cpu"])
+        and not (_core.function_pre_hooks or _core.function_post_hooks)
+        and _core.get_plan_mode() != "off"
+    )
+
+
+def _free_shapes(
+    feeds: Mapping[str, Array], signatures: Mapping[str, Signature]
+) -> tuple[list[list[int | str]], dict[str, int]]:
+    """The inputs' shapes with a name for each free size, and the sizes that the names have now.
+
+    Axes share a free size if they have one symbol and are equal, since models often misuse a symbol.
+    """
+    names: dict[tuple[Hashable, int], str] = {}
+    shapes = []
+    for name, x in feeds.items():
+        shape: list[int | str] = []
+        for axis, symbol in enumerate(signatures[name].shape or [None] * x.ndim):
+            if isinstance(symbol, int):
+                shape.append(symbol)
+            else:
+                shape.append(names.setdefault((symbol or (name, axis), x.shape[axis]), f"size {len(names)}"))
+        shapes.append(shape)
+    return shapes, {name: size for (_, size), name in names.items()}
+
+
+class CapturedRuns:
+    """The captures of one model. They hold its parameters' values, so they go when those change."""
+
+    def __init__(self, signatures: Mapping[str, Signature], parameters: Mapping[str, Variable]) -> None:
+        self._signatures, self._parameters = signatures, parameters
+        self._versions: list[int] | None = None
+        self._variants: list[_Variant] = []  # The last used comes first. Threads replace the list whole.
+        self._inexpressible: set[Hashable] = set()  # The kinds of call that only a graph can answer.
+
+    def run(
+        self, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build, as_graph: Callable[[], Arrays]
+    ) -> Arrays:
+        """The outputs. Where no capture can give them, ``as_graph`` does."""
+        versions = _core.versions_of(self._parameters.values())
+        if versions != self._versions:
+            self._variants, self._versions = [], versions
+        key = tuple(outputs), tuple([(name, x.ndim, x.dtype) for name, x in feeds.items()])
+        if versions is None or key in self._inexpressible or not _is_plain_inference():
+            return as_graph()
+        arrays = [_in_plain_layout(storable(x)) for x in feeds.values()]
+        # The versions are compared again, since a slow thread may have put an outdated variant back.
+        wanted = key, versions
+        candidates = [variant for variant in self._variants if variant.key == wanted]
+        if len(candidates) > 1:
+            candidates.sort(key=lambda variant: not variant.session.has_plan_for(arrays))
+        for variant in itertools.chain(candidates, self._new_variant(wanted, feeds, outputs, build)):
+            results = variant.run(arrays)
+            if results is not None:
+                others = [other for other in self._variants if other is not variant]
+                self._variants = [variant, *others[: MAX_VARIANTS - 1]]
+                return results
+        results = as_graph()  # If the inputs are at fault, this says so.
+        self._inexpressible.add(key)
+        return results
+
+    def _new_variant(
+        self, key: object, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build
+    ) -> Iterator[_Variant]:
+        """One capture, made only when it is asked for; or none."""
+        try:
+            variant = self._capture(key, feeds, outputs, build)
+        except (_NeedsValues, ValueError, RuntimeError):
+            return
+        yield variant
+
+    def _capture(
+        self, key: object, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build
+    ) -> _Variant:
+        shapes, examples = _free_shapes(feeds, self._signatures)
+        stored_dtypes = [storable(np.empty(0, x.dtype)).dtype for x in feeds.values()]
+        capture, inputs = Capture(), {}
+        with capturing(capture):
+            sizes = {
+                name: capture.free_size(k, name, size) for k, (name, size) in enumerate(examples.items())
+            }
+            for name, shape, dtype in zip(feeds, shapes, stored_dtypes, strict=True):
+                inputs[name] = Variable(
+                    [sizes[n] if isinstance(n, str) else n for n in shape], need_grad=False
+                )
+                if dtype != FLOAT32:
+                    inputs[name].data.cast(dtype)
+            tensors = {name: Tensor.typed(feeds[name].dtype, x) for name, x in inputs.items()}
+            results = build(_TraceOfSizes(inputs.values(), have_values=False), tensors, outputs)
+            capture.note_foreign_functions(ancestors([y for y, _ in results]))
+        model = ModelCapture(list(examples))
+        # The ports are numbered, since a value may be asked for twice.
+        capture.add_to(
+            model,
+            {str(place): x for place, x in enumerate(inputs.values())},
+            {str(place): y for place, (y, _) in enumerate(results)},
+        )
+        model.declare_inputs(shapes)
+        return _Variant(key, model.session(stored_dtypes), [dtype for _, dtype in results])
+
+
+def _in_plain_layout(x: Array) -> Array:
+    return x if x.flags.c_contiguous and x.flags.aligned else x.copy(order="C")
