@@ -25,7 +25,9 @@ Lowering::Lowering(const ModelGraph& graph, const Variant& variant, const Sizes&
     : binding(variant, sizes), graph_(graph) {
   const Scope scope(*this);
   program.stages.emplace_back();
-  program.steps.reserve(variant.nodes.size());
+  // A node is seldom more than two steps, and the passes add about as many values again.
+  program.steps.reserve(2 * variant.nodes.size());
+  program.types.reserve(4 * variant.nodes.size());
   for (const Port& port : graph.inputs) inputs_.push_back(load({port.shape_at(sizes), port.dtype}, false));
   binding.emit_early_nodes(
       [&](const OpInfo& op, const Arguments& arguments) { return source(op, arguments); });

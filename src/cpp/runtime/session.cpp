@@ -16,7 +16,8 @@ namespace plan = exec::plan;
 
 // The plans that were used last are kept: at least so many, and more while they are within both limits.
 constexpr size_t least_instances = 8, most_instances = 512;
-constexpr int64_t most_instance_bytes = 16 << 20;
+// A deep model has large plans, and memory enough not to notice them.
+int64_t most_instance_bytes(int64_t weight_bytes) { return std::max<int64_t>(16 << 20, weight_bytes / 8); }
 
 // An integer input must get its values as they are: a wrapped or truncated one would be a silent misread.
 void require_exact(const View& values, const Port& port) {
@@ -149,7 +150,7 @@ Session::Instance& Session::add_instance(std::unique_ptr<Instance> instance) {
   instance_bytes_ += instance->bytes;
   instances_.push_front(std::move(instance));
   while (instances_.size() > most_instances ||
-         (instances_.size() > least_instances && instance_bytes_ > most_instance_bytes)) {
+         (instances_.size() > least_instances && instance_bytes_ > most_instance_bytes(usage.weights))) {
     instance_bytes_ -= instances_.back()->bytes;
     instances_.pop_back();
   }

@@ -153,8 +153,7 @@ class Matcher : SpelledOut {
 }  // namespace
 
 void fuse_attention(Program& program) {
-  if (std::ranges::none_of(program.steps, [](const Step& step) { return match<schema::Softmax>(&step); }))
-    return;
+  if (!has_step<schema::Softmax>(program)) return;
   const Matcher matcher(program);
   std::unordered_map<const Step*, std::shared_ptr<Attention>> ends;  // by the steps that give their results
   for (const Step& step : program.steps) {

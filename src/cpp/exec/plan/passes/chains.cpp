@@ -54,9 +54,10 @@ class ChainFusion {
 
   void run() {
     int stage = 0;
+    steps_.reserve(program_.steps.size());
     for (const Step& step : program_.steps) {
       if (std::exchange(stage, step.stage) != step.stage) emit_if([](const Group&) { return true; });
-      if (const auto* op = dynamic_cast<const ChainOp*>(step.op.get())) {
+      if (const auto* op = is_view(step) ? nullptr : dynamic_cast<const ChainOp*>(step.op.get())) {
         add(step, op->chain());
       } else {
         emit_if(

@@ -8,6 +8,7 @@ namespace nbla::exec::plan {
 // ((x w + b) - mean) r gamma + beta = x (w s) + ((b - mean) s + beta), with s = r gamma for each channel.
 // These are steps, which follow the weights. nbla/networks/folding.py folds stored ones, in float64.
 void fold_normalization(Program& program) {
+  if (!has_step<schema::Normalize>(program)) return;
   const std::vector<bool> steady = steady_values(program);
   const Uses uses(program);
   const auto is_steady = [&](int value) { return value == none || steady[value]; };

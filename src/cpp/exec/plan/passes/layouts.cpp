@@ -15,6 +15,7 @@ class LayoutAssignment {
   void run() {
     plan_.stages = program_.stages;
     plan_.device = program_.device;
+    plan_.calls.reserve(program_.steps.size() - std::ranges::count_if(program_.steps, is_view));
     for (const auto& [value, constant] : program_.constants) {
       const Tensor tensor = constant.on(plan_.device);
       operands_[value] = {plan_.add_buffer(Buffer::Kind::constant, 0),

@@ -54,7 +54,7 @@ class PackWeights final : public KernelOp {
 
 // The product behind a step, with whatever epilogue it has.
 std::optional<FinishedProduct> finished(const Step& step) {
-  if (const auto* op = dynamic_cast<const FinishedProduct*>(step.op.get())) return *op;
+  if (const auto* op = as_finished_product(&step)) return *op;
   return as_product(&step) ? std::optional(FinishedProduct(step.op, {})) : std::nullopt;
 }
 
@@ -188,7 +188,7 @@ void hoist_steady_operands(Program& program) {
   for (const Load& load : program.stages[0].loads) loads.emplace(load.value, load);
   std::unordered_map<int, int> hoisted;
   for (Step& step : program.steps) {
-    if (!finished(step)) continue;
+    if (!as_finished_product(&step) && !as_product(&step)) continue;
     for (const int operand : {weights_input, bias_input}) {
       int& value = step.inputs[operand];
       if (value == none || !steady[value] || !uses.producer(value) || is_view(*uses.producer(value)))

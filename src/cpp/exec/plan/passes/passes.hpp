@@ -6,6 +6,11 @@
 
 namespace nbla::exec::plan {
 
+template <class Args>
+bool has_step(const Program& program) {
+  return std::ranges::any_of(program.steps, [](const Step& step) { return match<Args>(&step); });
+}
+
 void fold_constants(Program& program);
 // Merges equal steps, and views of views.
 void simplify(Program& program);

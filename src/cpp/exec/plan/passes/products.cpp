@@ -29,12 +29,17 @@ std::vector<bool> steady_values(const Program& program) {
   for (const Load& load : program.stages[0].loads) steady[load.value] = load.steady;
   for (const Step& step : program.steps) {
     const bool follows =
-        step.stage == 0 && !step.op->info().random && !as_product(&step) &&
-        &step.op->info() != &description &&
-        std::ranges::all_of(step.inputs, [&](int input) { return input == none || steady[input]; });
+        step.stage == 0 &&
+        std::ranges::all_of(step.inputs, [&](int input) { return input == none || steady[input]; }) &&
+        !step.op->info().random && !as_product(&step) && !as_finished_product(&step);
     for (const int output : step.outputs) steady[output] = follows;
   }
   return steady;
+}
+
+const FinishedProduct* as_finished_product(const Step* step) {
+  const bool is_one = step && &step->op->info() == &description;
+  return is_one ? static_cast<const FinishedProduct*>(step->op.get()) : nullptr;
 }
 
 const OpInfo& FinishedProduct::info() const { return description; }

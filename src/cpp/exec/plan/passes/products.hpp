@@ -7,7 +7,9 @@
 namespace nbla::exec::plan {
 
 inline const ProductOp* as_product(const Step* step) {
-  return step ? dynamic_cast<const ProductOp*>(step->op.get()) : nullptr;
+  // Every pass asks this of every step, and counting the inputs spares most of them the slow cast.
+  const bool may_be_one = step && step->inputs.size() == ProductOp::bias_input + 1;
+  return may_be_one ? dynamic_cast<const ProductOp*>(step->op.get()) : nullptr;
 }
 
 // Whether `operand` has one value for each channel of the product's result, and no other axis.
@@ -52,5 +54,7 @@ class FinishedProduct final : public KernelOp {
   OpPtr product_;
   Finish finish_;
 };
+
+const FinishedProduct* as_finished_product(const Step* step);
 
 }  // namespace nbla::exec::plan

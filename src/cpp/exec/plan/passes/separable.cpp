@@ -22,7 +22,7 @@ struct Layer {
 using Layers = std::array<std::optional<Layer>, 3>;
 
 std::optional<Layer> as_layer(const Program& program, const Step* step) {
-  const auto* op = step ? dynamic_cast<const FinishedProduct*>(step->op.get()) : nullptr;
+  const auto* op = as_finished_product(step);
   const auto* args = op ? op->product()->as<schema::ConvForward>() : nullptr;
   if (!args || !op->finish().packed_from || args->shape.size() != 4) return std::nullopt;
   const Shape &x = program.shape(step->inputs[0]), &y = program.shape(step->outputs[0]);
