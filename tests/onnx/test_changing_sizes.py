@@ -26,7 +26,9 @@ def reference(proto, feeds):
 
 
 def product():
-    return from_text("g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=np.ones((3, 2), np.float32))
+    return from_text(
+        "g (float[n, 3] x) => (float[n, 2] y) { y = MatMul(x, w) }", w=np.ones((3, 2), np.float32)
+    )
 
 
 def test_a_decoder_is_imported_once_while_its_cache_grows():
