@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,11 +20,16 @@ from nbla.cli._graphs import Graph, activated, read_config
 from nbla.formats import Message, find, messages
 from nbla.formats.compiled import write_compiled
 from nbla.formats.model import Model
+from nbla.graph.sizes import example
+from nbla.graph.variants import REMEDY
 from nbla.networks.draft import Draft
 from nbla.networks.sections import generated, named
 
 if TYPE_CHECKING:
     from nbla.onnx import Signature
+
+# Of the product of an input's free sizes, at those that are tried. An input of integers takes memory at once.
+_LARGEST_EXAMPLE = 2**26
 
 
 class _Source(NamedTuple):
@@ -179,6 +185,7 @@ def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> 
 @contextmanager
 def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
     from nbla import onnx
+    from nbla.onnx._import.program import DependsOnValues
 
     if args.executor or args.network:
         raise ValueError("--executor and --network are not for ONNX models")
@@ -194,12 +201,21 @@ def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
 
     def build(*values: int) -> tuple[dict[str, Variable], dict[str, Variable]]:
         sizes = dict(zip(names, values, strict=True))
+        for name, shape in shapes.items():
+            if math.prod(example(sizes[n]) for n in shape if isinstance(n, str)) > _LARGEST_EXAMPLE:
+                raise ValueError(f"the input {name!r} is too large to be tried at {sizes}")
         graph = model.graph(
             {name: [sizes[n] if isinstance(n, str) else n for n in shape] for name, shape in shapes.items()}
         )
         return graph.inputs, graph.outputs
 
-    yield _Source(build, 1, names)
+    try:
+        yield _Source(build, 1, names)
+    except ValueError as error:
+        cause = error.__cause__ and error.__cause__.__cause__
+        if isinstance(cause, DependsOnValues):  # No choice of sizes would help.
+            raise cause from None
+        raise
 
 
 def _suffix(path: str) -> str:
@@ -211,6 +227,11 @@ def _join(args: argparse.Namespace) -> None:
         raise ValueError("a .nbla model is compiled already, so it takes no flag but --output")
     deploy.load(args.model)
     write_compiled(args.output, [memoryview(Path(args.model).read_bytes())])
+
+
+def _reason(error: deploy.BatchSizeError) -> str:
+    """Without the advice for the author of a program."""
+    return str(error).removesuffix(f". {REMEDY}")
 
 
 def _convert(source: _Source, args: argparse.Namespace) -> None:
@@ -231,9 +252,10 @@ def _convert(source: _Source, args: argparse.Namespace) -> None:
                 raise
             deploy.save(args.output, source.build, source.own_batch_size, sizes=source.sizes)
         except deploy.BatchSizeError as again:
-            raise ValueError(f"{again} (--size NAME=SIZE fixes any of {others})") from again
+            hint = f". --size NAME=SIZE fixes any of {others}" if others else ""
+            raise ValueError(_reason(again) + hint) from again
         which = "the batch size" if first == "N" else f"{first} ="
-        logger.warning("Compiled for %s %d alone, since %s", which, source.own_batch_size, error)
+        logger.warning("Compiled for %s %d alone, since %s", which, source.own_batch_size, _reason(error))
 
 
 def compile(args: argparse.Namespace) -> None:

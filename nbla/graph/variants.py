@@ -22,11 +22,17 @@ _Shape: TypeAlias = tuple[int, ...]
 
 _FAULTS = (RuntimeError, ValueError, IndexError, ArithmeticError, AssertionError)
 MOST_VARIANTS = 32
-_REMEDY = "Pass the size to nbla's functions, as in F.arange(0, n) or F.constant(0, (n, 8)), or fix it"
+REMEDY = "Pass the size to nbla's functions, as in F.arange(0, n) or F.constant(0, (n, 8)), or fix it"
 
 # The first capture is at the first of these that the program takes. Primes are unlikely to equal another
-# size; the multiples of 32 are for networks that halve an image several times, and the last for short tables.
-_FIRST_EXAMPLES = ((29, 31, 37, 41, 43, 47, 53, 59), (64, 96, 160, 224, 288, 352), (2, 3, 5, 7))
+# size; the multiples of 32 are for networks that halve an image several times, the small ones for short
+# tables, and the last for axes that are split into heads or groups.
+_FIRST_EXAMPLES = (
+    (29, 31, 37, 41, 43, 47, 53, 59),
+    (64, 96, 160, 224, 288, 352),
+    (2, 3, 5, 7),
+    (24, 48, 72, 120),
+)
 # Each free size takes these values in turn, while the others keep their examples.
 _SMALL_TRIALS = (1, 0, 2, 3, 4, 5, 6, 7, 8)
 _LARGE_TRIALS = (256, 1000, 100_003)
@@ -63,6 +69,7 @@ class _Search:
         self.outputs: Sequence[Variable] = ()
         self.used: set[str] = set()  # The free sizes that some expression reads.
         self.seen: dict[_Sizes, list[_Shape]] = {}  # The outputs' shapes at sizes that some variant serves.
+        self.cause = "it takes no other that was tried"  # For a size that turns out to have one value.
         self.knows_outputs = True  # Whether those sizes are enough to tell what the shapes follow.
 
     def capture(self, values: _Sizes) -> None:
@@ -135,6 +142,7 @@ class _Search:
                 return values
             except _Refusal as refusal:
                 causes.append(refusal.__cause__ or refusal)
+                self.cause = str(causes[0])
         if not count:
             raise causes[0]
         raise self.not_for_every_size(str(causes[0])) from causes[0]
@@ -181,7 +189,6 @@ class _Search:
     def capture_rest(self, first: _Sizes) -> None:
         free = [k for k in range(bool(self.listed), len(first)) if self.is_in_an_input(self.names[k])]
         tried = {first}
-        blames: dict[int, BatchSizeError] = {}  # By free size.
         for values, is_ordinary in itertools.chain(self.trials(first, free), self.tied_trials(first, free)):
             if values in tried:
                 continue
@@ -192,20 +199,15 @@ class _Search:
                 continue
             plain = [guard for guard in failed if guard.is_plain_number]
             if plain and is_ordinary:
-                blame = self.not_for_every_size(f"{plain[0].reason}. {_REMEDY}")
+                self.cause = f"{plain[0].reason}. {REMEDY}"
                 if self.program_takes(values):
-                    raise blame
-                blames.setdefault(next(k for k in free if values[k] != first[k]), blame)
+                    raise self.not_for_every_size(self.cause)
             if len(self.guards) == MOST_VARIANTS * max(len(self.listed), 1):
                 return
             try:
                 self.capture(values)
             except _Refusal:
                 continue
-        for k, blame in blames.items():
-            # As when the first capture made a parameter whose shape has that size.
-            if {values[k] for values in self.seen} == {first[k]}:
-                raise blame
 
     def program_takes(self, values: _Sizes) -> bool:
         try:
@@ -224,6 +226,12 @@ class _Search:
             varies = len(self.listed) > 1 if k == 0 and self.listed else name in self.used
             if varies and not self.is_in_an_input(name):
                 raise BatchSizeError(f"the graph depends on {name}, but no input has an axis of that size")
+
+    def require_sizes_to_vary(self) -> None:
+        """A size is not free if the program takes just one value of it."""
+        for k in range(bool(self.listed), len(self.names)):
+            if self.is_in_an_input(self.names[k]) and len({values[k] for values in self.seen} - {0}) == 1:
+                raise self.not_for_every_size(self.cause)
 
     def output_size(self, output: int, axis: int) -> int | str | None:
         """A claim that each run checks."""
@@ -268,4 +276,5 @@ def capture_model(
     search.require_sizes_in_inputs()
     for first in firsts:
         search.capture_rest(first)
+    search.require_sizes_to_vary()
     return search.pieces(), search.outputs

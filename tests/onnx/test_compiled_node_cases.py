@@ -19,8 +19,8 @@ STRIDE = int(os.environ.get("NBLA_ONNX_STRIDE", 16))
 REFUSALS = (ValueError, RuntimeError)
 
 
-def with_symbolic_sizes(case):
-    """Equal sizes share a name. Numbers and vectors after the first input are settings, and become constants."""
+def with_symbolic_sizes(case, axes):
+    """Equal sizes share a name. Numbers and vectors after the first input become constants."""
     proto, feeds = onnx.ModelProto(), {}
     proto.CopyFrom(case.model)
     for place, (declared, x) in enumerate(zip(list(proto.graph.input), case.data_sets[0][0], strict=False)):
@@ -29,7 +29,7 @@ def with_symbolic_sizes(case):
             proto.graph.initializer.append(numpy_helper.from_array(x, declared.name))
             continue
         feeds[declared.name] = x
-        for size, value in zip(declared.type.tensor_type.shape.dim, x.shape, strict=False):
+        for size, value in zip(declared.type.tensor_type.shape.dim, x.shape[:axes], strict=False):
             size.dim_param = f"n{value}"
     return proto, feeds
 
@@ -43,11 +43,20 @@ def resized(feeds, old, new):
 
 
 @pytest.mark.parametrize("name", sorted(node_cases())[::STRIDE])
-def test_right_or_refused(name, tmp_path):
-    proto, feeds = with_symbolic_sizes(node_cases()[name])
+@pytest.mark.parametrize("axes", [1, None], ids=["batch", "all"])
+def test_right_or_refused(name, axes, tmp_path, caplog, capsys):
+    proto, feeds = with_symbolic_sizes(node_cases()[name], axes)
     onnx.save(proto, tmp_path / "m.onnx")
     if main(["compile", str(tmp_path / "m.onnx"), "-o", str(tmp_path / "m.nbla")]):
+        print(name, axes, capsys.readouterr().err[20:260].strip(), file=open("/tmp/importer-skip.txt", "a"))
         pytest.skip("it cannot be compiled with these sizes free")
+    if caplog.text:
+        print(
+            name,
+            axes,
+            caplog.text[caplog.text.find("since") :][:250].strip(),
+            file=open("/tmp/importer-fallback.txt", "a"),
+        )
     model, judge = deploy.load(tmp_path / "m.nbla"), nbla.onnx.load(proto)
     sizes = sorted({size for x in feeds.values() for size in x.shape} - {0})
     for inputs in [feeds, *(resized(feeds, old, new) for old in sizes for new in (0, 1, old + 1, 2 * old))]:
@@ -66,7 +75,18 @@ def test_right_or_refused(name, tmp_path):
             assert got.shape == wanted.shape
             tolerance = 2e-2 if wanted.dtype.itemsize == 2 else 1e-4
             np.testing.assert_allclose(np.float64(got), np.float64(wanted), tolerance, tolerance)
+
+
 def DEBUG(name, judge, inputs, error):
-    try: judge.run(inputs)
-    except REFUSALS: return
-    print(name, [x.shape for x in inputs.values()], str(error).split("): ")[-1][:150], file=open("/tmp/importer-refused.txt","a"))
+    if "must be" in str(error) and "the input" in str(error):
+        return
+    try:
+        judge.run(inputs)
+    except REFUSALS:
+        return
+    print(
+        name,
+        [x.shape for x in inputs.values()],
+        str(error).split("): ")[-1][:150],
+        file=open("/tmp/importer-refused.txt", "a"),
+    )

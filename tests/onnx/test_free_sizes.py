@@ -1,5 +1,6 @@
 """`nbla compile` leaves a model's symbolic sizes free. ONNX Runtime is the judge at each size."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -7,8 +8,11 @@ import onnx
 import onnxruntime
 import pytest
 
+import nbla.onnx
 from nbla import deploy
+from nbla._core import capturing
 from nbla.cli import main
+from nbla.graph.capture import Capture
 from onnx_models import encoder, from_text
 
 REFUSALS = (ValueError, RuntimeError)
@@ -110,6 +114,8 @@ BODIES = {
         "float",
         "n = Mod(b1, at3) m = Sub(n, at1) t = Concat<axis=0>(at0, at1, at0, a1, m, at0) y = Pad(x, t)",
     ),
+    "pad and cut": (1, "float", "t = Constant<value_ints=[0, -1, 0, 0, 2, 0]>() y = Pad(x, t)"),
+    "spectrum": (4, "float", "t = Slice(x, at0, at1, at2) y = STFT(t, two, gain)"),
     "triangle": (0, "float", "t = Concat<axis=0>(a1, b1) u = Expand(share, t) k = Sub(b, a) y = Trilu(u, k)"),
     "count": (0, "int64", "m = Greater(x, share) n = Cast<to=7>(m) u = CumSum(n, one) y = ReduceSum(u, at1)"),
     "argmax": (1, "int64", "n = ArgMax<axis=1>(x) y = Mul(n, large)"),
@@ -168,6 +174,11 @@ def test_both_sizes_stay_free(compiled, name):
     for a, b in [*itertools.product((0, 1, 2, 4), repeat=2), (3, 10), (12, 7), (2, 1000), (1000, 3)]:
         if min(a, b) >= least:
             assert_agrees(model, session, {"x": noise(a, b, 4)})
+
+
+def test_a_cut_that_goes_on_into_the_padding(compiled):
+    model = compiled(model_of("float[n] x", "float", "t = Constant<value_ints=[-2, 3]>() y = Pad(x, t)"))
+    assert [model(np.ones(n, np.float32)).tolist() for n in (0, 1, 3)] == [[0], [0, 0], [1, 0, 0, 0]]
 
 
 def test_a_count_beyond_float32(compiled):
@@ -237,6 +248,39 @@ def test_another_size_that_cannot_be_free_is_an_error(tmp_path, capsys):
     message = capsys.readouterr().err
     assert "node 'running' (Scan)" in message
     assert "--size" in message
+
+
+def test_a_batch_size_that_the_model_has_built_in(compiled, caplog):
+    model = compiled(model_of("float[batch, 3] x", "float", "y = Reshape(x, at3)"))
+    assert "the Reshape node" in caplog.text
+    assert model.inputs[0].shape == (1, 3)
+
+
+def test_a_shape_from_the_values_of_an_input(tmp_path, capsys):
+    onnx.save(
+        model_of("int64[a, b] x", "int64", "n = ReduceMax(x) y = Range(zero, n, one)"), tmp_path / "m.onnx"
+    )
+    assert main(["compile", str(tmp_path / "m.onnx"), "-o", str(tmp_path / "m.nbla")])
+    assert capsys.readouterr().err.endswith("depends on the values of the model's inputs\n")
+
+
+def test_the_planner_fuses_as_much_as_for_plain_sizes():
+    """The capture's own graph is what a file holds."""
+
+    def fused_ops(graph):
+        for x in graph.inputs.values():
+            x.data.zero()
+        plan = str(nbla.explain(graph.outputs["y"], clear_buffer=True))
+        return {op: plan.count(op) for op in ("Attention", "Standardize", "GELU", "Softmax", "SumOver")}
+
+    capture, model, sizes = Capture(), nbla.onnx.load(encoder()), {"batch": 3, "length": 4}
+    with capturing(capture):
+        graph = model.graph(sizes={n: capture.free_size(k, n, sizes[n]) for k, n in enumerate(sizes)})
+    del capture
+    gc.collect()  # Values that Python still holds cannot be fused away.
+    found = fused_ops(graph)
+    assert found == fused_ops(model.graph(sizes=sizes))
+    assert found["Attention"] == 1
 
 
 def test_a_shape_from_values_that_the_graph_computes(compiled, caplog):

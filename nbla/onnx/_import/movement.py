@@ -10,9 +10,9 @@ import numpy as np
 
 import nbla.functions as F
 from nbla._core import Variable
-from nbla.graph.sizes import Size, maximum
+from nbla.graph.sizes import Size, maximum, minimum
 from nbla.onnx._import import dtypes
-from nbla.onnx._import.shapes import LARGEST_SIZE, always_same, any_free, at_most
+from nbla.onnx._import.shapes import LARGEST_SIZE, always_equal, always_same, any_free, at_most
 from nbla.onnx._import.tensor import Constant, Tensor, call, count_up, from_number, full, single_number
 
 
@@ -196,6 +196,16 @@ def scatter(base: Tensor, positions: Tensor, updates: Tensor, function: str) -> 
     return Tensor.typed(base.dtype, call("TypedScatter", inputs, dtype.name, function))
 
 
+def _may_cut(width: int) -> bool:
+    return isinstance(width, Size) or width < 0
+
+
+def _added(width: int, opposite: int, size: int) -> Any:
+    """How many elements a width adds. A cut from the opposite end may go on into them."""
+    added = maximum(width, 0)
+    return minimum(added, size) if _may_cut(opposite) and not always_equal(added, 0) else added
+
+
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: Tensor) -> Tensor:
     """``value`` before and after each axis. A negative width cuts."""
     sizes = [size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)]
@@ -204,9 +214,13 @@ def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: Tensor) -> Tensor:
     ends = {
         axis: slice(maximum(-before, 0), maximum(x.shape[axis] + after, 0))
         for axis, (before, after) in enumerate(widths)
-        if any_free((before, after)) or min(before, after) < 0
+        if _may_cut(before) or _may_cut(after)
     }
-    x, widths = cut(x, ends), [(maximum(before, 0), maximum(after, 0)) for before, after in widths]
+    widths = [
+        (_added(before, after, size), _added(after, before, size))
+        for (before, after), size in zip(widths, sizes, strict=True)
+    ]
+    x = cut(x, ends)
     if x.is_empty:
         return broadcast(reshape(value, ()), sizes)
     padded = [axis for axis, sides in enumerate(widths) if not always_same(sides, (0, 0))]

@@ -15,10 +15,12 @@ from onnx.shape_inference import InferenceError
 from nbla._core import Variable, current_capture
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.capture import blaming_sizes_on
+from nbla.graph.sizes import Size, example
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.operands import check_ranks, explanation
 from nbla.onnx._import.program import Array, Block, DependsOnValues, Node, UnsupportedError
 from nbla.onnx._import.reading import MAX_NODES, Reader
+from nbla.onnx._import.shapes import any_free
 from nbla.onnx._import.size_arithmetic import with_sizes
 from nbla.onnx._import.tensor import Constant, FromSizes, Tensor, as_tensor, observer
 
@@ -71,14 +73,36 @@ def _function_body(message: bytes, opset: int, default_opset: int, input_types: 
     return body
 
 
-def _type_message(x: Value) -> bytes:
+def _type_message(x: Value, told_axes: Collection[int]) -> bytes:
     if isinstance(x, list):
         element = helper.make_tensor_type_proto(dtypes.CODES[x[0].dtype if x else dtypes.FLOAT32], None)
         return helper.make_sequence_type_proto(element).SerializeToString()
     if x is None:
         return b""
-    shape = [size if isinstance(size, int) else None for size in x.shape]
+    shape = [
+        example(n) if axis in told_axes or isinstance(n, int) else None for axis, n in enumerate(x.shape)
+    ]
     return helper.make_tensor_type_proto(dtypes.CODES[x.dtype], shape).SerializeToString()
+
+
+def _body_for(node: Node, inputs: Sequence[Value]) -> Block:
+    """ONNX makes some bodies only if it is told some sizes. As few axes as will do are fixed for that."""
+    shapes = [x.shape for x in inputs if isinstance(x, Tensor)]
+    axes = range(max(map(len, shapes)) if any(map(any_free, shapes)) else 0)
+    choices: list[Collection[int]] = [(), *([axis] for axis in axes[1:]), axes[1:], axes] if axes else [()]
+    while True:
+        told = choices.pop(0)
+        try:
+            types = tuple(_type_message(x, told) for x in inputs)
+            body = _function_body(node.message, node.opset, node.opsets.get("", 0), types)
+        except ValueError:
+            if choices:
+                continue
+            raise
+        for shape in shapes:
+            for size in (n for axis, n in enumerate(shape) if axis in told and isinstance(n, Size)):
+                size.fixed()
+        return body
 
 
 def _check_types(inputs: Sequence[Value], constraints: Sequence[str | None]) -> None:
@@ -189,9 +213,7 @@ class Trace:
             outputs = self._by_converter(node, operator, inputs, scope)
             if outputs is not None:
                 return outputs
-            body = _function_body(
-                node.message, node.opset, node.opsets.get("", 0), tuple(map(_type_message, inputs))
-            )
+            body = _body_for(node, inputs)
         return self.run(body, inputs + [None] * (len(body.inputs) - len(inputs)), {})
 
     def _by_converter(

@@ -10,11 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 import nbla.functions as F
-from nbla.onnx._import.arithmetic import absolute, combine, equal, mean, neutral, reduce, where
+from nbla.onnx._import.arithmetic import absolute, cast, combine, equal, mean, neutral, reduce, where
 from nbla.onnx._import.dtypes import FLOAT32, INT64, NARROW_FLOATS
 from nbla.onnx._import.movement import cut, multiples, reshape, scatter, transpose
 from nbla.onnx._import.program import Node
 from nbla.onnx._import.registry import converter
+from nbla.onnx._import.shapes import any_free
 from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, integers
 from nbla.onnx._import.window import (
     AutoPad,
@@ -112,7 +113,7 @@ def _counted(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool
 
 
 def _counted_in_graph(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool) -> Tensor:
-    """The same for free sizes, without dilation: the sums over an array of ones."""
+    """The same for free sizes, unless dilated windows count padding: the sums over an array of ones."""
     if with_padding:
         sizes = [w.before + size + w.after for w, size in zip(windows, sizes, strict=True)]
         windows = [w._replace(before=0, after=0, rounds_up=True) for w in windows]
@@ -141,16 +142,18 @@ def average_pool(
         windows = [
             w._replace(after=max(w.after, w.reach(size))) for w, size in zip(windows, sizes, strict=True)
         ]
-    if _has_kernel(x, windows) and ends_vary(x, windows):
-        return _pool("Add2", x, windows) / _counted_in_graph(windows, sizes, including)
-    if _has_kernel(x, windows) and all(
-        w.reach(size) <= w.after for w, size in zip(windows, sizes, strict=True)
+    if (
+        _has_kernel(x, windows)
+        and not ends_vary(x, windows)
+        and all(w.reach(size) <= w.after for w, size in zip(windows, sizes, strict=True))
     ):
         inside, padding = even_padding(x, windows, 0)
         if including or inside is x:
             return _by_kernel(F.average_pooling, inside, windows, padding, including_pad=including)
-    divisors = _counted(windows, sizes, including)
-    return _pool("Add2", x, windows) / Constant(divisors, FLOAT32 if x.dtype in NARROW_FLOATS else x.dtype)
+    precise = FLOAT32 if x.dtype in NARROW_FLOATS else x.dtype
+    if any_free(sizes) and not (including and any(window.dilation > 1 for window in windows)):
+        return _pool("Add2", x, windows) / cast(_counted_in_graph(windows, sizes, including), precise)
+    return _pool("Add2", x, windows) / Constant(_counted(windows, sizes, including), precise)
 
 
 @converter("LpPool", since=2)

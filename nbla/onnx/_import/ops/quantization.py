@@ -25,7 +25,7 @@ def _spread(setting: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A scale or zero point, so that it broadcasts against ``x``."""
     if block_size:
         axis = x.axis(axis)
-        return gather(setting, Constant(np.arange(x.shape[axis]) // block_size), axis)
+        return gather(setting, Constant(np.arange(int(x.shape[axis])) // block_size), axis)
     if setting.size == 1:
         return reshape(setting, ())
     if setting.shape != (x.shape[x.axis(axis)],):

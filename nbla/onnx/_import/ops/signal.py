@@ -8,7 +8,7 @@ import nbla.functions as F
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.arithmetic import matmul, reduce, where
 from nbla.onnx._import.dtypes import FLOAT32, NARROW_FLOATS
-from nbla.onnx._import.movement import concatenate, cut, gather, move_axis, pad, reshape
+from nbla.onnx._import.movement import along, concatenate, cut, gather, move_axis, multiples, pad, reshape
 from nbla.onnx._import.program import UnsupportedError
 from nbla.onnx._import.registry import ElementType, converter
 from nbla.onnx._import.tensor import Constant, Operand, Tensor, scalar
@@ -18,12 +18,12 @@ _LONGEST_MATRIX = 2048
 
 def _resized(x: Tensor, sizes: dict[int, int]) -> Tensor:
     """Cut, or filled with zeros, at the end of some axes."""
-    widths = [(0, sizes.get(axis, size) - size) for axis, size in enumerate(x.shape)]
+    widths = [(0, sizes[axis] - size if axis in sizes else 0) for axis, size in enumerate(x.shape)]
     return pad(x, widths, Constant(0, x.dtype))
 
 
-def _by_kernel(rows: Tensor, inverse: bool) -> Tensor:
-    y, length = Tensor(rows.dtype, (F.ifft if inverse else F.fft)(rows.variable, 1)), rows.shape[1]
+def _by_kernel(rows: Tensor, length: int, inverse: bool) -> Tensor:
+    y = Tensor(rows.dtype, (F.ifft if inverse else F.fft)(rows.variable, 1))
     if length & (length - 1) == 0 or length % 2:
         return y
     # The middle bin is an alternating sum, and so is real for a real signal. Mixed radices leave noise there.
@@ -33,9 +33,8 @@ def _by_kernel(rows: Tensor, inverse: bool) -> Tensor:
     )
 
 
-def _by_matrix(rows: Tensor, inverse: bool) -> Tensor:
+def _by_matrix(rows: Tensor, length: int, inverse: bool) -> Tensor:
     """In float64, for which there is no fast transform."""
-    count, length, _ = rows.shape
     if length > _LONGEST_MATRIX:
         raise UnsupportedError(
             f"a transform in float64 may have at most {_LONGEST_MATRIX} points, got {length}"
@@ -43,7 +42,9 @@ def _by_matrix(rows: Tensor, inverse: bool) -> Tensor:
     angles = np.outer(range(length), range(length)) % length * ((2 if inverse else -2) * np.pi / length)
     cos, sin = np.cos(angles), np.sin(angles)
     rotations = np.array([[cos, sin], [-sin, cos]]).transpose(2, 0, 3, 1) / (length if inverse else 1)
-    return matmul(reshape(rows, (count, 2 * length)), Constant(rotations.reshape(2 * length, 2 * length)))
+    return matmul(
+        reshape(rows, (rows.shape[0], 2 * length)), Constant(rotations.reshape(2 * length, 2 * length))
+    )
 
 
 def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
@@ -57,7 +58,7 @@ def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
     signals = _resized(x, {axis: length, axis + 1: 2})
     rows = reshape(signals, (signals.size // (2 * length), length, 2))
     y = reshape(
-        _by_kernel(rows, inverse) if x.dtype in NARROW_FLOATS else _by_matrix(rows, inverse), signals.shape
+        (_by_kernel if x.dtype in NARROW_FLOATS else _by_matrix)(rows, length, inverse), signals.shape
     )
     if not onesided:
         return y
@@ -68,12 +69,12 @@ def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
 def dft(
     x: Tensor, dft_length: Tensor | None = None, axis: Operand | None = None, *, inverse: int, onesided: int
 ) -> Tensor:
-    along = x.axis(-2 if axis is None else scalar(axis))
-    if along == x.ndim - 1:
+    over = x.axis(-2 if axis is None else scalar(axis))
+    if over == x.ndim - 1:
         raise ValueError("the last axis holds the parts of complex numbers, and cannot be transformed")
-    usual = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
-    y = _transform(move_axis(x, along, -2), scalar(dft_length or usual), bool(inverse), bool(onesided))
-    return move_axis(y, -2, along)
+    usual = 2 * (x.shape[over] - 1) if inverse and onesided else x.shape[over]
+    y = _transform(move_axis(x, over, -2), int(scalar(dft_length or usual)), bool(inverse), bool(onesided))
+    return move_axis(y, -2, over)
 
 
 @converter("STFT")
@@ -86,13 +87,17 @@ def stft(
     onesided: int,
 ) -> Tensor:
     x = reshape(x, (*x.shape, 1)) if x.ndim == 2 else x  # as PyTorch's exporter gives it
-    length = scalar(frame_length or (x.shape[1] if window is None else window.size))
+    length = int(scalar(frame_length or (x.shape[1] if window is None else window.size)))
     if not 1 <= length <= x.shape[1] or scalar(frame_step) < 1:
         raise ValueError(
             f"frames of {length} samples, {scalar(frame_step)} apart, do not fit shape {x.shape}"
         )
-    starts = np.arange(0, x.shape[1] - length + 1, scalar(frame_step))
-    frames = gather(x, Constant(starts[:, None] + np.arange(length)), 1)
+    step = scalar(frame_step)
+    starts = along(multiples((x.shape[1] - length) // step + 1, step), 0, 2)
+    offsets = np.arange(length)
+    frames = gather(
+        x, starts + Constant(offsets) if starts.array is None else Constant(starts.array + offsets), 1
+    )
     if window is not None:
         frames = frames * reshape(window, (length, 1))
     return _transform(frames, length, inverse=False, onesided=bool(onesided))

@@ -11,11 +11,13 @@ import numpy as np
 from PIL import Image
 
 import nbla.functions as F
+from nbla.graph import sizes
 from nbla.onnx._import.arithmetic import cast, maximum, minimum, reduce, unary, where
 from nbla.onnx._import.dtypes import FLOAT32, FLOAT64, INT64, NARROW_FLOATS
 from nbla.onnx._import.movement import along, broadcast, gather, locate, move_axis, pick, reshape, stack
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.sampling import as_index, clamp, reflect, sample
+from nbla.onnx._import.shapes import at_most
 from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, scalar, value_shaped
 
 _IMAGE_FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
@@ -34,7 +36,7 @@ def grid_sample(
     if rank < 1 or grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
         raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
     has_kernel = rank in (2, 3) and method == "linear" and padding_mode != "reflection"
-    if has_kernel and x.dtype in NARROW_FLOATS and x.size and grid.size:
+    if has_kernel and x.dtype in NARROW_FLOATS and not (x.is_empty or grid.is_empty):
         outside = "zero" if padding_mode == "zeros" else "repeat"
         return F.warp_by_grid(x.variable, grid.variable, "linear", outside, bool(align_corners))
     precise = FLOAT32 if x.computes_in_float32 else FLOAT64
@@ -157,11 +159,11 @@ def non_max_suppression(
     least = -math.inf  # A score must exceed the threshold.
     if score_threshold is not None:
         least = float(np.nextafter(np.float32(scalar(score_threshold)), np.float32(math.inf)))
-    most = min(scalar(most_per_class or 0), boxes.shape[1])
+    most = sizes.minimum(scalar(most_per_class or 0), boxes.shape[1])
     picks = F.onnx_non_max_suppression(
         boxes.variable, scores.variable, center_point_box, most, scalar(iou_threshold or 0), least
     )
-    return value_shaped(INT64, picks, (0, max(scores.shape)))
+    return value_shaped(INT64, picks, (0, max(map(at_most, scores.shape))))
 
 
 @converter("ImageDecoder")
