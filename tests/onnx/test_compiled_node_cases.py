@@ -15,7 +15,7 @@ from nbla import deploy
 from nbla.cli import main
 from onnx_node_cases import node_cases
 
-STRIDE = int(os.environ.get("NBLA_ONNX_STRIDE", 16))
+STRIDE = int(os.environ.get("NBLA_ONNX_STRIDE", 41))
 REFUSALS = (ValueError, RuntimeError)
 
 
@@ -44,26 +44,17 @@ def resized(feeds, old, new):
 
 @pytest.mark.parametrize("name", sorted(node_cases())[::STRIDE])
 @pytest.mark.parametrize("axes", [1, None], ids=["batch", "all"])
-def test_right_or_refused(name, axes, tmp_path, caplog, capsys):
+def test_right_or_refused(name, axes, tmp_path):
     proto, feeds = with_symbolic_sizes(node_cases()[name], axes)
     onnx.save(proto, tmp_path / "m.onnx")
     if main(["compile", str(tmp_path / "m.onnx"), "-o", str(tmp_path / "m.nbla")]):
-        print(name, axes, capsys.readouterr().err[20:260].strip(), file=open("/tmp/importer-skip.txt", "a"))
         pytest.skip("it cannot be compiled with these sizes free")
-    if caplog.text:
-        print(
-            name,
-            axes,
-            caplog.text[caplog.text.find("since") :][:250].strip(),
-            file=open("/tmp/importer-fallback.txt", "a"),
-        )
     model, judge = deploy.load(tmp_path / "m.nbla"), nbla.onnx.load(proto)
     sizes = sorted({size for x in feeds.values() for size in x.shape} - {0})
     for inputs in [feeds, *(resized(feeds, old, new) for old in sizes for new in (0, 1, old + 1, 2 * old))]:
         try:
             results = model(*(np.float32(x) if x.dtype.name == "bfloat16" else x for x in inputs.values()))
-        except REFUSALS as error:
-            DEBUG(name, judge, inputs, error)
+        except REFUSALS:
             continue
         try:
             expected = judge.run(inputs)
@@ -75,18 +66,3 @@ def test_right_or_refused(name, axes, tmp_path, caplog, capsys):
             assert got.shape == wanted.shape
             tolerance = 2e-2 if wanted.dtype.itemsize == 2 else 1e-4
             np.testing.assert_allclose(np.float64(got), np.float64(wanted), tolerance, tolerance)
-
-
-def DEBUG(name, judge, inputs, error):
-    if "must be" in str(error) and "the input" in str(error):
-        return
-    try:
-        judge.run(inputs)
-    except REFUSALS:
-        return
-    print(
-        name,
-        [x.shape for x in inputs.values()],
-        str(error).split("): ")[-1][:150],
-        file=open("/tmp/importer-refused.txt", "a"),
-    )

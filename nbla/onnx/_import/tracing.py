@@ -15,7 +15,7 @@ from onnx.shape_inference import InferenceError
 from nbla._core import Variable, current_capture
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.capture import blaming_sizes_on
-from nbla.graph.sizes import Size, example
+from nbla.graph.sizes import example, plain
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.operands import check_ranks, explanation
 from nbla.onnx._import.program import Array, Block, DependsOnValues, Node, UnsupportedError
@@ -100,8 +100,8 @@ def _body_for(node: Node, inputs: Sequence[Value]) -> Block:
                 continue
             raise
         for shape in shapes:
-            for size in (n for axis, n in enumerate(shape) if axis in told and isinstance(n, Size)):
-                size.fixed()
+            for size in (n for axis, n in enumerate(shape) if axis in told):
+                plain(size)
         return body
 
 

@@ -99,7 +99,7 @@ def _counted(windows: Sequence[Window], sizes: Sequence[int], with_padding: bool
     PyTorch, whose models must keep their values. It is in ONNX's test of dilation, which PyTorch lacks.
     """
     sizes = [*map(int, sizes)]
-    windows = [Window._make(map(int, window)) for window in windows]  # type: ignore[arg-type]
+    windows = [Window._make(map(int, window)) for window in windows]
     counts, is_dilated = [], any(window.dilation > 1 for window in windows)
     for window, size in zip(windows, sizes, strict=True):
         starts = np.arange(window.outputs) * window.stride - window.before

@@ -159,7 +159,7 @@ def resize(
     if any_free((*before, *wanted, *factors)) and len(wanted or factors) == len(chosen):
         given = dict(zip(chosen, wanted or factors, strict=True))
         if has_kernel and not (antialias and mode != "nearest") and not x.is_empty:
-            every = [given.get(axis, size if wanted else 1.0) for axis, size in enumerate(x.shape)]
+            every: list[Any] = [given.get(axis, size if wanted else 1.0) for axis, size in enumerate(x.shape)]
             return by_kernel([], every) if wanted else by_kernel(every, [])
         # The tables below need plain numbers, but only for the axes that change.
         if rule != "tf_crop_and_resize" and keep_aspect_ratio_policy == "stretch":

@@ -36,7 +36,7 @@ def identity(x: Any) -> Any:
 def _unless_zero(size: int, x: Tensor, axis: int) -> int:
     """Zero stands for the size that ``x`` has on the same axis."""
     if isinstance(size, Size) and axis < x.ndim:
-        return choose(one_if_equal(size, 0), x.shape[axis], size)  # type: ignore[no-any-return]
+        return choose(one_if_equal(size, 0), x.shape[axis], size)
     return x.shape[x.axis(axis)] if size == 0 else size
 
 
