@@ -82,6 +82,7 @@ class CapturedRuns:
 
     def __init__(self, signatures: Mapping[str, Signature], parameters: Mapping[str, Variable]) -> None:
         self._signatures, self._parameters = signatures, parameters
+        self._has_run = False
         self._versions: list[int] | None = None
         self._variants: list[_Variant] = []  # The last used comes first. Threads replace the list whole.
         self._inexpressible: set[Hashable] = set()  # The kinds of call that only a graph can answer.
@@ -91,10 +92,13 @@ class CapturedRuns:
     ) -> Arrays:
         """The outputs. Where no capture can give them, ``as_graph`` does."""
         versions = _core.versions_of(self._parameters.values())
-        if versions != self._versions:
-            self._variants, self._versions = [], versions
+        # A capture costs more than a graph, so it waits for a second call if each may follow a training step.
+        may_be_training = self._has_run and versions != self._versions
+        if may_be_training:
+            self._variants = []
+        self._has_run, self._versions = True, versions
         key = tuple(outputs), tuple([(name, x.ndim, x.dtype) for name, x in feeds.items()])
-        if versions is None or key in self._inexpressible or not _is_plain_inference():
+        if versions is None or may_be_training or key in self._inexpressible or not _is_plain_inference():
             return as_graph()
         arrays = [_in_plain_layout(storable(x)) for x in feeds.values()]
         # The versions are compared again, since a slow thread may have put an outdated variant back.
@@ -102,7 +106,9 @@ class CapturedRuns:
         candidates = [variant for variant in self._variants if variant.key == wanted]
         if len(candidates) > 1:
             candidates.sort(key=lambda variant: not variant.session.has_plan_for(arrays))
-        for variant in itertools.chain(candidates, self._new_variant(wanted, feeds, outputs, build)):
+        # A model that needs so many has probably fixed its sizes, and then graphs are cheaper.
+        new = self._new_variant(wanted, feeds, outputs, build) if len(candidates) < MAX_VARIANTS else ()
+        for variant in itertools.chain(candidates, new):
             results = variant.run(arrays)
             if results is not None:
                 others = [other for other in self._variants if other is not variant]
@@ -110,6 +116,7 @@ class CapturedRuns:
                 return results
         results = as_graph()  # If the inputs are at fault, this says so.
         self._inexpressible.add(key)
+        self._variants = [variant for variant in self._variants if variant.key != wanted]
         return results
 
     def _new_variant(

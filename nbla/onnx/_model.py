@@ -267,6 +267,7 @@ class Model:
     ) -> list[tuple[Variable, dtypes.DType]]:
         with self._lock:
             results = self._trace(trace, inputs, names)
+            self._built = []  # They would hold another copy of the packed weights.
         with trace.active():
             return [(_as_output(y), y.dtype) for y in results]
 

@@ -106,9 +106,32 @@ def test_a_changed_parameter_is_noticed(double):
     (model, imports), x = loaded(product()), np.ones((4, 3))
     np.testing.assert_array_equal(model(x), np.full((4, 2), 3))
     double(model.get_parameters()["w"])
-    for size in (4, 2, 3):
+    for size in (4, 2, 3, 1):
         np.testing.assert_array_equal(model(x[:size]), np.full((size, 2), 6))
+    assert imports.call_count == 3  # A graph for the call after the change, and then a capture.
+
+
+def test_calls_between_training_steps_share_one_graph():
+    model, imports = loaded(product())
+    for step in range(6):
+        np.testing.assert_array_equal(model(np.ones((1, 3))), [[3 + 3 * step] * 2])
+        by_solver(model.get_parameters()["w"])
     assert imports.call_count == 2
+
+
+def test_a_model_that_fixes_its_sizes_is_right_at_each():
+    model, imports = loaded(
+        from_text("""g (float[n] x) => (float[n] y) {
+            trips = Size(x)
+            y = Loop(trips, "", x) <body = step (int64 i, bool go, float[n] a) => (bool on, float[n] b) {
+                on = Identity(go)
+                b = Add(a, x)
+            }>
+        }""")
+    )
+    for size in [*range(1, 25), 24, 23]:
+        np.testing.assert_array_equal(model(np.ones(size)), np.full(size, size + 1))
+    assert imports.call_count == 24
 
 
 def test_a_parameter_is_followed_through_a_live_view():
