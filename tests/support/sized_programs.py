@@ -217,7 +217,7 @@ class Program:
         y.forward()
         return x, y.d.copy()
 
-    def check(self, found, expected):
-        assert found.shape == expected.shape, self
+    def check(self, found, expected, route=""):
+        assert found.shape == expected.shape, f"{route} {self}"
         scale = max(np.abs(expected).max(), 1)
-        np.testing.assert_allclose(found, expected, rtol=0, atol=2e-4 * scale, err_msg=repr(self))
+        np.testing.assert_allclose(found, expected, rtol=0, atol=2e-4 * scale, err_msg=f"{route} {self}")
