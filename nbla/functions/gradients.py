@@ -9,7 +9,9 @@ import numpy as np
 from nbla import _core
 from nbla._core import Function, NdArray, Variable
 from nbla.functions.bases import constant, identity
+from nbla.functions.pullbacks import gradient_for_any_size
 from nbla.graph import gradient_rules
+from nbla.graph.capture import blaming_sizes_on, line_of_program
 
 
 def _listed(items: Any) -> list[Any]:
@@ -30,6 +32,20 @@ def _apply(rule: Callable[..., Any], function: Function, gradients: list[Variabl
     inputs, outputs = function.inputs, function.outputs
     input_shapes, output_shapes = [x.shape for x in inputs], [y.shape for y in outputs]
     return _listed(rule(gradients, inputs, input_shapes, outputs, output_shapes, **function.arguments))
+
+
+def _gradients(outputs: list[Variable], seeds: list[Variable], inputs: list[Variable]) -> list[Variable]:
+    rules = {name: partial(_apply, rule) for name, rule in gradient_rules.registry.items()}
+    if (capture := _core.current_capture()) is not None:
+        functions = _core.ancestors([*outputs, *seeds])
+        with blaming_sizes_on(f"nn.grad in {line_of_program()}"):
+            if capture.takes_pullbacks and not any(function.name in rules for function in functions):
+                gradients = gradient_for_any_size(capture, outputs, seeds, inputs)
+                if gradients is not None:
+                    return gradients
+            for x in (*inputs, *seeds, *(y for function in functions for y in function.outputs)):
+                capture.fix_values(x)
+    return _core.gradient(outputs, seeds, inputs, rules)
 
 
 def grad(
@@ -62,8 +78,7 @@ def grad(
             )
 
     seeds = [_seed(output, entry) for output, entry in zip(outputs, given, strict=True)]
-    rules = {name: partial(_apply, rule) for name, rule in gradient_rules.registry.items()}
-    gradients = _core.gradient(outputs, seeds, inputs, rules)
+    gradients = _gradients(outputs, seeds, inputs)
     for output, keep in zip(outputs, persistent, strict=True):
         output.persistent = keep
     if bind_grad_output:

@@ -57,7 +57,7 @@ def blaming_sizes_on(culprit: str) -> Iterator[None]:
         capture.culprit = before
 
 
-def _line_of_program() -> str:
+def line_of_program() -> str:
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
@@ -69,7 +69,8 @@ def _line_of_program() -> str:
 class Capture:
     """Holds the expressions and guards of one graph, which is built inside ``_core.capturing(capture)``."""
 
-    def __init__(self) -> None:
+    def __init__(self, takes_pullbacks: bool = False) -> None:
+        self.takes_pullbacks = takes_pullbacks  # Only a model graph can hold that op.
         self.guards: list[Guard] = []
         self.culprit: str | None = None
         self._terms: dict[_Term, int] = {}
@@ -118,11 +119,11 @@ class Capture:
             self.guards.append(guard)
 
     def require(self, size: Size, relation: str, other: Any) -> None:
-        reason = f"{self.culprit or _line_of_program()} needs {size.text} {relation} {sizes.text_of(other)}"
+        reason = f"{self.culprit or line_of_program()} needs {size.text} {relation} {sizes.text_of(other)}"
         self.add_guard(size, relation, other, Guard(reason, False, (size.value, sizes.example(other))))
 
     def fix(self, size: Size) -> None:
-        reason = f"{self.culprit or _line_of_program()} uses {size.text} as the plain number {size.value}"
+        reason = f"{self.culprit or line_of_program()} uses {size.text} as the plain number {size.value}"
         self.add_guard(size, "==", size.value, Guard(reason, True))
 
     def reads(self, size: Size) -> bool:
@@ -256,11 +257,13 @@ class Capture:
             if inputs and function.name == "Split":  # The one op whose number of results is a size.
                 sizes.plain(inputs[0].shape[function.arguments["axis"]])
 
-    def note_gradient(self, functions: Iterable[Function], others: Iterable[Variable]) -> None:
-        """Gradient rules are written in C++, where sizes are plain numbers."""
-        with blaming_sizes_on(f"nn.grad in {_line_of_program()}"):
-            for x in [*others, *(x for f in functions for x in (*f.inputs, *f.outputs))]:
-                self.fix_shape(x)
+    def follow(self, functions: Iterable[Function]) -> None:
+        """For functions that C++ code has built, in order, and that have no size among their arguments."""
+        for function in functions:
+            if any(map(self._follows_sizes, function.inputs)):
+                self._arguments.setdefault(function, [])
+                for index, y in enumerate(function.outputs):
+                    self._results[y.data] = _Result(function, index)
 
     def note_foreign_functions(self, functions: Iterable[Function], outputs: Iterable[Variable] = ()) -> None:
         """Fix what goes into functions that C++ code has built, or that were rewired onto a free shape.

@@ -55,8 +55,6 @@ def gradient(outputs, seeds, inputs, rules):
     cdef cpp.Variables xs = to_variables(inputs, "inputs")
     if ys.size() != dys.size():
         raise ValueError(f"grad_outputs must have {ys.size()} entries, as outputs has, got {dys.size()}")
-    if (capture := current_capture()) is not None:
-        capture.note_gradient(ancestors([*outputs, *seeds]), [*inputs, *seeds])
     cdef cpp.Settings settings = current_settings()
     cdef cpp.Variables gradients = cpp.grad(ys, dys, xs, cpp.custom_rule(rules), settings)
     if settings.recompute:

@@ -66,7 +66,26 @@ def named_after_the_size(x):
     return x * nn.parameter.get_parameter_or_create(f"scale_{n}", (1, 1), ConstantInitializer(len(f"{n}")))
 
 
+def gradient_of(function):
+    def gradient(x):
+        x = F.identity(x).apply(need_grad=True)
+        return nn.grad([function(x)], [x])[0] + x
+
+    return gradient
+
+
+def gradient_of_a_weight(x):
+    weight = var([[1, 2]], need_grad=True)
+    return x + nn.grad([F.sin(weight * x.shape[0])], [weight])[0]
+
+
 EXACT = {
+    "gradient-of-a-mean": gradient_of(lambda x: F.mean(F.sin(x[::2]) * x[-1:] / x.shape[0])),
+    "gradient-of-padding": gradient_of(lambda x: F.pad(x, (1, x.shape[0] % 3, 0, 0), "repeat") ** 2),
+    "gradient-of-one-output": gradient_of(lambda x: F.split(x, 1)[1] ** 2),
+    "gradient-of-nothing": gradient_of(lambda x: F.constant(1, x.shape)),
+    "gradient-of-a-weight": gradient_of_a_weight,
+    "gradient-of-a-loss": gradient_of(lambda x: F.softmax_cross_entropy(x, F.constant(1, (x.shape[0], 1)))),
     "rewired": rewired,
     "assigned-after-use": assigned_after_use,
     "zeros": zeros,
@@ -95,6 +114,7 @@ def test_a_size_is_followed(name, tmp_path):
 
 
 PLAIN = {
+    "random-gradient": gradient_of(F.dropout),
     "arange": lambda x: x + var(np.arange(x.shape[0])[:, None]),
     "zeros": lambda x: x + var(np.zeros(x.shape)),
     "loop": lambda x: F.add_n(*(x[i] for i in range(x.shape[0]))),
@@ -125,6 +145,14 @@ def test_a_parameter_named_after_a_size_serves_no_other(tmp_path):
     same(model(count(3, 2)), count(3, 2))
     with pytest.raises(ValueError, match="cannot take batch_size = 123"):
         model(count(123, 2))
+
+
+def test_a_second_gradient_needs_its_sizes_listed(tmp_path):
+    second = gradient_of(gradient_of(F.sin))
+    with pytest.raises(deploy.BatchSizeError, match="of a gradient needs fixed sizes"):
+        compiled(tmp_path, second, (None, 2))
+    model = compiled(tmp_path, second, (None, 2), batch_size=[1, 3])
+    same(model(count(3, 2)), 1 - np.sin(count(3, 2)) + count(3, 2))
 
 
 def test_the_error_names_the_line_and_the_remedy(tmp_path):

@@ -37,6 +37,9 @@ def one_left_out(x):
 MORE_GRAPHS = {
     "convolutions": lambda x: classifier(F.reshape(x, (-1, 1, 3, 4))),
     "batch-statistics": lambda x: classifier(F.reshape(x, (-1, 1, 3, 4)), training=True),
+    "gradient": lambda x: input_gradient(
+        F.broadcast(F.reshape(x, (-1, 1, 3, 4)), (x.shape[0], 3, 3, 4)).apply(need_grad=True)
+    ),
     "repeated-constant": lambda x: x + F.tile(var(count(3, 4)), (x.shape[0], 1, 1)),
     "range-of-the-batch": lambda x: x + F.reshape(F.arange(0, x.shape[0]), (-1, 1, 1)),
     "counting-constant": lambda x: x + var(count(3, 1) - count(4) * 5),
@@ -83,17 +86,6 @@ def test_a_graph_that_does_not_follow_the_batch_is_refused_or_fixed(function, re
     same(model(count(4, 2)), value(function(var(count(4, 2)))))
     with pytest.raises(ValueError, match=r"'x0' must be float32 \(4, 2\), got shape \(3, 2\)"):
         model(count(3, 2))
-
-
-def test_a_gradient_graph_needs_its_sizes_listed(tmp_path):
-    def gradient(x):
-        return input_gradient(F.broadcast(x, (x.shape[0], 3, 3, 4)).apply(need_grad=True))
-
-    with pytest.raises(deploy.BatchSizeError, match=r"nn\.grad in line"):
-        compiled(tmp_path, gradient, (None, 1, 3, 4))
-    model = compiled(tmp_path, gradient, (None, 1, 3, 4), batch_size=[1, 5])
-    for x in (noise(1, 1, 3, 4), noise(5, 1, 3, 4)):
-        same(model(x), value(gradient(var(x))), atol=1e-5)
 
 
 def test_several_fixed_batch_sizes(tmp_path):

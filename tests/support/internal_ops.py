@@ -165,6 +165,7 @@ CALLS = [
     call("PoolBoxes", (3, 4, 2, 2), (3, 5), **BOXES, transposed=True, shape=IMAGES),
     call("ProductOver", (2, 3, 4), axes=(0, 2)),
     call("Put", (2, 3, 4), index(1, 3, 1), (2, 5, 4), rows=5, add=True, strict=True),
+    call("Pullback", (2, 3), (2,), op="Sum", numbers=(1.0, 1.0, 0.0), present=(1,), input=0),
     call("RankedMagnitude", (2, 3), rank=5),
     call("Recurrence", (2, 3), (2, 3), axis=1, reverse=False),
     call("RecurrentLayer", (3, 2, 5), STATE, STATE, (16, 9), (16,), None, **LSTM),
