@@ -151,9 +151,9 @@ def surely_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
 
 def broadcast_shapes(*shapes: Sequence[Any]) -> tuple[Any, ...]:
     """As NumPy's, which checks the example. At other sizes, that is left to the op that broadcasts."""
-    in_example = np.broadcast_shapes(*(tuple(map(example, shape)) for shape in shapes))
     if current_capture() is None:
-        return in_example
+        return np.broadcast_shapes(*shapes)
+    in_example = np.broadcast_shapes(*(tuple(map(example, shape)) for shape in shapes))
     result: list[Any] = [1] * len(in_example)
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
