@@ -60,6 +60,10 @@ class _Refusal(Exception):
     """The program itself does not take some sizes."""
 
 
+class _OtherRanks(Exception):
+    """All variants of a model must give outputs of the same ranks."""
+
+
 class _Search:
     def __init__(self, build: Callable[..., Ends], names: Sequence[str], listed: Sequence[int]) -> None:
         self.build, self.names, self.listed = build, names, listed
@@ -91,6 +95,9 @@ class _Search:
             self.outputs = list(outputs.values())
             capture.note_foreign_functions(ancestors(list(self.outputs)), self.outputs)
             readings = [[self.readings_of(n, sizes) for n in x.shape] for x in inputs.values()]
+        ranks = [y.ndim for y in self.outputs]
+        if self.seen and ranks != [len(shape) for shape in next(iter(self.seen.values()))]:
+            raise _OtherRanks
         capture.add_to(self.model, inputs, outputs)
         self.guards.append(capture.guards)
         self.used.update(name for name, size in zip(self.names, sizes, strict=True) if capture.reads(size))
@@ -208,6 +215,10 @@ class _Search:
                 self.capture(values)
             except _Refusal:
                 continue
+            except _OtherRanks:
+                if 0 not in values:
+                    cause = f"{failed[0].reason}, or the outputs have other ranks"
+                    raise self.not_for_every_size(cause) from None
 
     def program_takes(self, values: _Sizes) -> bool:
         try:

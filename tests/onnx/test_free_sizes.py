@@ -256,6 +256,20 @@ def test_a_batch_size_that_the_model_has_built_in(compiled, caplog):
     assert model.inputs[0].shape == (1, 3)
 
 
+def test_a_rank_that_depends_on_the_batch_size(compiled, caplog):
+    model = compiled(model_of("float[batch, 3] x", "float", "y = Squeeze(x)"))
+    assert "the Squeeze node" in caplog.text
+    assert model(noise(1, 3)).shape == (3,)
+
+
+def test_positions_in_a_mask_that_follows_from_a_size(compiled):
+    body = "n = Size(x) r = Range(zero, n, one) m = Less(r, two) p = NonZero(m) y = Add(p, n)"
+    proto = model_of("float[batch] x", "int64", body)
+    assert compiled(proto, "-b", "1", "-b", "5")(noise(5)).tolist() == [[5, 6]]
+    model = nbla.onnx.load(proto)
+    assert [model(noise(n)).tolist() for n in (1, 5, 7)] == [[[1]], [[5, 6]], [[7, 8]]]
+
+
 def test_a_shape_from_the_values_of_an_input(tmp_path, capsys):
     onnx.save(
         model_of("int64[a, b] x", "int64", "n = ReduceMax(x) y = Range(zero, n, one)"), tmp_path / "m.onnx"

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import nbla.functions as F
+from nbla._core import current_capture
 from nbla.onnx._import import movement
 from nbla.onnx._import.arithmetic import accumulate, argsort, cast, equal, negate, where
 from nbla.onnx._import.dtypes import BOOL, INT64
 from nbla.onnx._import.movement import along, cut, locate, move_axis, pick, reshape, with_size
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.shapes import at_most
-from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, scalar, value_shaped
+from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, observer, scalar, value_shaped
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 _FUNCTIONS = {"none": "Assign", "add": "Add2", "mul": "Mul2", "max": "Maximum2", "min": "Minimum2"}
@@ -145,6 +146,8 @@ def non_zero(x: Tensor) -> Tensor:
     mask = reshape(cast(x, BOOL), x.shape or (1,))
     if x.size == 0:
         return full((x.ndim, 0), 0, INT64)
+    if current_capture() is not None and not observer.get().compute(mask.variable):
+        mask = Constant(mask.value)  # It follows from sizes alone, which this fixes, so the count is known.
     coordinates = value_shaped(INT64, F.nonzero(mask.variable), (0, max(map(at_most, mask.shape))))
     return coordinates if x.ndim else cut(coordinates, {0: slice(0)})
 
