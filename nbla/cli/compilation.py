@@ -125,8 +125,11 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     names = [entry.variable_name for entry in executor.output_variable]
     evaluations = 1 if executor.repeat_evaluation_type == "last" else max(executor.num_evaluations, 1)
 
+    network = named(model.proto.network, executor.network_name, "network")
+    is_free = any(size < 0 for variable in network.variable for size in variable.shape.dim)
+
     def evaluation(size: int, number: int) -> Graph:
-        graph = Graph(model, executor, executor.output_variable, size, stream=number)
+        graph = Graph(model, executor, executor.output_variable, size if is_free else None, stream=number)
         for generator in executor.generator_variable:
             if generator.variable_name in graph.needed:
                 variable = graph.variables[generator.variable_name]

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from nbla._core import NdArray, Variable, is_number
 from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
+from nbla.graph.marks import own_constant
 from nbla.graph.types import Tensor
 
 __all__ = [
@@ -21,7 +22,11 @@ __all__ = [
 
 
 def _index_tensor(indices: Tensor | ArrayLike) -> Tensor:
-    return indices if isinstance(indices, Tensor) else Variable.from_numpy_array(np.asarray(indices))
+    return (
+        indices
+        if isinstance(indices, Tensor)
+        else own_constant(Variable.from_numpy_array(np.asarray(indices)))
+    )
 
 
 def clip_by_value(x: Tensor, min: Tensor | float, max: Tensor | float) -> Any:

@@ -5,6 +5,7 @@ from nbla._core import OpType, Variable, as_integers
 from nbla.base.iterables import rereadable
 from nbla.functions import bases
 from nbla.functions.across_ranks import Ranks
+from nbla.graph.marks import own_constant
 from nbla.graph.types import Axes, Tensor
 
 __all__ = [
@@ -49,7 +50,7 @@ def _statistics(
     def stand_in() -> Variable:
         zeros = Variable(_statistic_shape(op, x, axes))
         zeros.data.zero()
-        return zeros
+        return own_constant(zeros)
 
     return stand_in() if mean is None else mean, stand_in() if variance is None else variance
 

@@ -4,6 +4,7 @@ from typing import Any
 from nbla._core import OpType
 from nbla.base.iterables import rereadable
 from nbla.functions import bases
+from nbla.graph.marks import OPEN_AXES, tagged
 from nbla.graph.types import Outputs, Tensor
 
 __all__ = ["slice", "split"]
@@ -37,7 +38,8 @@ def slice(
     for size, first, last, stride in zip(x.shape[x.ndim - count :], start, stop, steps, strict=True):
         starts.append((0 if stride > 0 else -1) if first is None else first)
         stops.append((size if stride > 0 else -size - 1) if last is None else last)
-    return bases.slice(x, starts, stops, steps, n_outputs, outputs)
+    open_axes = (x.ndim - count + k for k in range(count) if start[k] is None and stop[k] is None)
+    return tagged(bases.slice(x, starts, stops, steps, n_outputs, outputs), OPEN_AXES, open_axes)
 
 
 def split(x: Tensor, axis: int = 0) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 
 import nbla.functions as F
 from nbla._core import NdArray, Variable
+from nbla.graph.marks import own_constant
 from nbla.graph.sizes import maximum
 from nbla.graph.types import Tensor, data_of
 
@@ -35,7 +36,8 @@ class PackedSequence:
 
 
 def _like(model: Tensor, values: Any) -> Tensor:
-    return (NdArray if isinstance(model, NdArray) else Variable).from_numpy_array(np.asarray(values))
+    kind = NdArray if isinstance(model, NdArray) else Variable
+    return own_constant(kind.from_numpy_array(np.asarray(values)))
 
 
 def pad_sequence(sequences: Sequence[Tensor], batch_first: bool = False, padding_value: float = 0.0) -> Any:

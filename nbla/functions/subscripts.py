@@ -14,6 +14,7 @@ import nbla.functions as F
 from nbla._core import NdArray, Variable
 from nbla.functions import bases
 from nbla.graph.auto_forward import get_auto_forward
+from nbla.graph.marks import NEW_PLACES, own_constant, tagged
 from nbla.graph.sizes import Size, broadcast_shapes, example, slice_steps, surely_equal
 from nbla.graph.types import Tensor, data_of
 
@@ -28,7 +29,7 @@ def _values(x: Tensor) -> Any:
 def _as_variable(x: Any) -> Variable:
     if isinstance(x, Variable):
         return x
-    return Variable.from_numpy_array(_values(x) if isinstance(x, NdArray) else x)
+    return own_constant(Variable.from_numpy_array(_values(x) if isinstance(x, NdArray) else x))
 
 
 def _reshaped(x: Any, shape: Sequence[int]) -> Any:
@@ -89,6 +90,7 @@ class _Selection:
     points: tuple[int, ...]
     points_at: int  # How many sliced axes come before the points in the result.
     shape: tuple[int, ...]  # Of the result.
+    places: list[int | None]  # Where each sliced axis is in the result, if there are no points.
 
 
 def _entries(key: Any, shape: tuple[int, ...]) -> tuple[list[Any], bool]:
@@ -128,9 +130,12 @@ def _select(key: Any, shape: tuple[int, ...]) -> _Selection:
     slices: list[slice] = []
     picks: dict[int, Any] = {}
     sizes: list[int] = []
+    places: list[int | None] = []
     points_at = place = 0
     for entry in entries:
         axis = len(slices)
+        if entry is not None:
+            places.append(len(sizes) if isinstance(entry, slice) else None)
         if entry is None:
             sizes.append(1)
         elif isinstance(entry, slice):
@@ -146,7 +151,7 @@ def _select(key: Any, shape: tuple[int, ...]) -> _Selection:
         points = broadcast_shapes(*shapes) if shapes else ()
     except ValueError:
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast") from None
-    return _Selection(slices, picks, points, points_at, (*sizes[:place], *points, *sizes[place:]))
+    return _Selection(slices, picks, points, points_at, (*sizes[:place], *points, *sizes[place:]), places)
 
 
 def _fits_float32(size: Any) -> bool:
@@ -166,7 +171,10 @@ def _stacked(indices: Sequence[Any], points: tuple[int, ...]) -> Any:
         return F.reshape(indices[0], (1, *points))
     wrap = type(tensors[0]).from_numpy_array
     return F.stack(
-        *(_broadcast(i if isinstance(i, Tensor) else wrap(np.asarray(i)), points) for i in indices)
+        *(
+            _broadcast(i if isinstance(i, Tensor) else own_constant(wrap(np.asarray(i))), points)
+            for i in indices
+        )
     )
 
 
@@ -185,6 +193,8 @@ def get_item(x: Any, key: Any) -> Any:
         picks = {axis: data_of(pick) if isinstance(pick, Tensor) else pick for axis, pick in picks.items()}
     if not picks or any(part != slice(None) for part in slices):
         x = F.slice(x, [s.start for s in slices], [s.stop for s in slices], [s.step for s in slices])
+    if not picks and selection.places != list(range(len(selection.shape))):
+        return tagged(F.reshape(x, selection.shape), NEW_PLACES, selection.places)
     if picks:
         indices = _stacked(list(picks.values()), selection.points)
         order = [*picks, *(axis for axis in range(x.ndim) if axis not in picks)]

@@ -126,6 +126,14 @@ class Capture:
         reason = f"{self.culprit or line_of_program()} uses {size.text} as the plain number {size.value}"
         self.add_guard(size, "==", size.value, Guard(reason, True))
 
+    def terms(self) -> list[_Term]:
+        return list(self._terms)
+
+    def measured(self) -> list[Variable]:
+        """The results whose shapes were read, in the order that the terms count them."""
+        results = (self._results[array] for array in self._measured)
+        return [function.outputs[place] for function, place in results]
+
     def reads(self, size: Size) -> bool:
         """Whether a shape, an argument or another expression has ``size`` in it."""
         in_terms = (term[1:3] for term in self._terms if term[0] >= Operation.ADD)
@@ -295,7 +303,5 @@ class Capture:
             array: [(0, axis, size.term) for axis, size in enumerate(shape) if isinstance(size, Size)]
             for array, shape in self._leaves.items()
         }
-        results = (self._results[array] for array in self._measured)
-        measured = [function.outputs[place] for function, place in results]
         reasons = [guard.reason for guard in self.guards]
-        model.add_variant(inputs, outputs, list(self._terms), reasons, measured, arguments, leaves)
+        model.add_variant(inputs, outputs, self.terms(), reasons, self.measured(), arguments, leaves)

@@ -86,7 +86,7 @@ class _Search:
                 capture.add_guard(sizes[0], "==", values[0], Guard(reason, False))
                 arguments[0] = values[0]
             try:
-                inputs, outputs = _checked(self.build(*arguments))
+                inputs, outputs = checked_ends(self.build(*arguments))
             except Exception as error:
                 # Until the program has built a graph, most kinds of error are mistakes in it.
                 if not self.guards and not isinstance(error, _FAULTS):
@@ -263,7 +263,7 @@ class _Search:
         return self.model.pieces(shapes, min(self.seen, key=lambda values: (0 in values, sum(values))))
 
 
-def _checked(built: Ends) -> Ends:
+def checked_ends(built: Ends) -> Ends:
     if not (isinstance(built, Sequence) and len(built) == 2 and all(isinstance(x, Mapping) for x in built)):
         raise TypeError("build must return two dictionaries of Variables: the inputs and the outputs")
     for group, kind in zip(built, ("inputs", "outputs"), strict=True):

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 import nbla.functions as F
 from nbla._core import Variable
+from nbla.graph.marks import ZEROS
 from nbla.layers._layer import Ints, Rng, glorot, layer_scope, or_default, positive_size, trainable
 from nbla.layers._linear import affine
 from nbla.parameters.initializers import Initializer
@@ -209,7 +210,7 @@ class LSTMCell:
         self.c = self._zeros() if c is None else c
 
     def _zeros(self) -> Variable:
-        state = Variable((self.batch_size, self.state_size))
+        state = Variable((self.batch_size, self.state_size), info=ZEROS)
         state.data.zero()
         return state
 

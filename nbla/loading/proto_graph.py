@@ -22,6 +22,7 @@ from nbla.networks.batch import resolve_shape
 from nbla.networks.draft import Draft, blaming
 from nbla.networks.export import Exported, for_saving
 from nbla.networks.functions import Arguments, apply, set_arguments
+from nbla.networks.generalizing import Notes
 from nbla.networks.parameters import default_generator, provide
 from nbla.networks.repeats import unroll
 from nbla.networks.sections import Description, add_executor
@@ -99,7 +100,7 @@ class ProtoNetwork:
 
     def __init__(self, owner: ProtoGraph, name: str | None = None, batch_size: int | None = None) -> None:
         self._owner = owner
-        self._is_exported = False
+        self._notes: Notes | None = None  # Of one that was made from a graph of variables.
         self._placeholders: dict[ProtoVariable, str] = {}
         """Those that it was recorded from, with their names in it."""
         self._describe(messages.Network(name=name, batch_size=batch_size))
@@ -209,7 +210,7 @@ class ProtoNetwork:
     def expand_loop_control(self) -> ProtoNetwork:
         """A copy with its repeats unrolled."""
         network = ProtoNetwork.from_proto(self._owner, unroll(self.proto))
-        network.batch_size, network._is_exported = self.batch_size, self._is_exported
+        network.batch_size, network._notes = self.batch_size, self._notes
         network._placeholders = self._placeholders
         return network
 
@@ -223,8 +224,8 @@ class ProtoNetwork:
         proto = messages.Network()
         proto.CopyFrom(self.proto)
         proto.name = self.name
-        if self._is_exported:
-            return for_saving(proto, variable_batch_size)
+        if self._notes is not None:
+            return for_saving(proto, self._notes if variable_batch_size else None)
         if not variable_batch_size:
             for variable in proto.variable:
                 variable.shape.dim[:] = resolve_shape(variable.shape.dim, max(proto.batch_size, 1))
@@ -287,7 +288,7 @@ class ProtoGraph:
     def add_exported(self, exported: Exported) -> ProtoNetwork:
         """Add a network that was made from a graph of variables, with its parameters."""
         network = self.networks[exported.network.name] = ProtoNetwork.from_proto(self, exported.network)
-        network._is_exported = True
+        network._notes = exported.notes
         self.constants.update(exported.constants)
         with registry.parameter_scope("", self.parameter_scope):
             for name, variable in exported.parameters.items():

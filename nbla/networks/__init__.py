@@ -1,8 +1,8 @@
 """Between ``Network`` messages and graphs of variables.
 
 To load, `repeats` unrolls the loops and `draft` builds the graph, with `parameters` for the weights.
-To save, `export` describes the graph, `lowering` replaces what files cannot name, and `batch` frees the
-batch size. `functions` translates one function in either direction.
+To save, `export` describes the graph, `lowering` replaces what files cannot name, and `generalizing` frees
+the batch size, in the form that `batch` defines. `functions` translates one function in either direction.
 """
 
 BUFFER, PARAMETER = "Buffer", "Parameter"
@@ -10,9 +10,6 @@ BUFFER, PARAMETER = "Buffer", "Parameter"
 
 BATCH = -1
 """Stands for the batch size in a shape."""
-
-CONSTANT = "constant"
-"""As the ``info`` of a leaf: its values belong to the network, whatever its shape."""
 
 DECLARES_DTYPE = "declares_dtype"
 """The tag of a TypedCast that changes no value. A file that needs no other extension does without it."""

@@ -11,14 +11,18 @@ from nbla._core import Function, Variable
 from nbla.base.logger import logger
 from nbla.formats import Message, messages
 from nbla.graph.auto_forward import auto_forward
-from nbla.networks import BUFFER, CONSTANT, DECLARES_DTYPE, PARAMETER
-from nbla.networks.batch import free_batch_size
+from nbla.graph.marks import CONSTANT, ZEROS
+from nbla.networks import BUFFER, DECLARES_DTYPE, PARAMETER
+from nbla.networks.batch import TO_THE_END
 from nbla.networks.dtypes import declared_dtype, write_dtype
 from nbla.networks.functions import extension_ops, portable_ops, set_arguments
+from nbla.networks.generalizing import FixedBatch, Notes, free_batch_size
 from nbla.networks.lowering import rule_for
 
 # On several processes, SyncBatchNormalization is these two and NormalizeByMoments. Files know it as one.
 _BEHIND_SYNC_NORMALIZATION = ("BatchMoments", "PoolMoments")
+
+REMEDY = "To capture a program exactly, give save, export or deploy.save a function that builds it"
 
 
 class Exported(NamedTuple):
@@ -28,8 +32,19 @@ class Exported(NamedTuple):
     """All that the network declares as parameters."""
     constants: dict[str, Variable]
     """Those among them that had no name, such as the indices of ``x[[0, 2]]``."""
-    names: Mapping[Variable, str] = {}
+    names: Mapping[Variable, str]
     """The name of each variable of the graph."""
+    notes: Notes
+
+
+def holds_fed_values(leaf: Variable, batch_size: int) -> bool:
+    """Whether a program may have fed a leaf, rather than made it from an array once and for all."""
+    if leaf.info is CONSTANT or leaf.data.modification_count == 0:
+        return False
+    # Reading through .d counts as a write, so the count matters only for the shape of a batch.
+    made_at = leaf._made_from_array_at
+    is_fed = made_at is None or (made_at != leaf.data.modification_count and leaf.shape[:1] == (batch_size,))
+    return is_fed and bool(leaf.data.get_data("r").any())
 
 
 def functions_behind(outputs: Iterable[Variable]) -> list[Function]:
@@ -65,6 +80,7 @@ class _Exporter:
         self.parameters: dict[str, Variable] = {}
         self.constants: dict[str, Variable] = {}
         self.extensions: set[str] = set()
+        self.notes = Notes()
 
     def fresh(self, stem: str, wish: str = "") -> str:
         name = wish
@@ -90,19 +106,25 @@ class _Exporter:
             return False
         if self.inputs is not None:
             return leaf not in self.inputs
-        if leaf.info is CONSTANT or leaf.shape[:1] != (self.network.batch_size,):
+        size = self.network.batch_size
+        is_fed, has_batch = holds_fed_values(leaf, size), leaf.shape[:1] == (size,)
+        if leaf.info is CONSTANT or not (is_fed or has_batch):
             return True
         if not any(variable.parent is None for variable in self.given):
             return False
-        if self.network.batch_size == 1:
+        if size == 1 and not is_fed and leaf._made_from_array_at is not None:
             return True
         # An input that is not fed holds zeros, so those are not lost.
-        if not self.has_data_set and leaf.data.get_data("r").any():
+        if not (self.has_data_set and size in leaf.shape) and leaf.data.get_data("r").any():
             raise ValueError(
-                f"a variable of shape {leaf.shape} holds values and has the size of a batch. List it under "
-                "'names' if it is an input, or register it with nn.parameter.set_parameter to keep its values"
+                f"a variable of shape {leaf.shape} holds values and may be an input. List it under 'names' "
+                "if it is one, or register it with nn.parameter.set_parameter to keep its values"
             )
         return False
+
+    def is_first_state(self, leaf: Variable) -> bool:
+        is_unlisted = leaf not in self.given and leaf not in (self.inputs or ())
+        return leaf.info is ZEROS and is_unlisted and not leaf.data.get_data("r").any()
 
     def read(self, variable: Variable, reader: str) -> str:
         """The name by which a function of the type ``reader`` refers to one of its inputs."""
@@ -117,9 +139,16 @@ class _Exporter:
         if variable.data in self.registered:
             name, parameter = self.registered[variable.data]
             self.parameters[name] = parameter
+        elif self.is_first_state(variable):
+            self.write("Constant", [], [variable], {"val": 0, "shape": variable.shape})
+            return self.names[variable]
         elif self.is_constant(variable):
             name = self.fresh(f"{reader}_constant")
             self.parameters[name] = self.constants[name] = variable
+            if variable.size == 1:
+                self.notes.numbers[name] = float(variable.data.get_data("r").item())
+            elif variable.info is not CONSTANT:
+                self.notes.arrays.add(name)
         else:
             return self.declare(variable, f"{reader}_in")
         self.names[variable] = name
@@ -161,9 +190,17 @@ class _Exporter:
             kind = "a PythonFunction" if function.info.type_name != function.name else "an internal function"
             raise ValueError(f"{function.info.type_name} is {kind}, which files cannot describe")
         arguments = function.arguments
-        if function.name == "Reshape":  # In a file, -1 would be the batch size.
+        if function.name in ("Slice", "TypedSlice"):  # nnabla 1.39 reads bounds as 32-bit numbers.
+            for bound in ("start", "stop"):
+                arguments[bound] = [max(min(n, TO_THE_END), -TO_THE_END) for n in arguments[bound]]
+        asked = list(arguments["shape"]) if function.name == "Reshape" else []
+        if asked:  # In a file, -1 would be the batch size.
             arguments["shape"] = function.outputs[0].shape
         self.write(function.name, function.inputs, function.outputs, arguments)
+        name = self.network.function[-1].name
+        self.notes.tags[name] = function.tags
+        if -1 in asked:
+            self.notes.inferred_axes[name] = asked.index(-1)
 
     def write(
         self, kind: str, inputs: Sequence[Variable], outputs: Sequence[Variable], arguments: dict[str, Any]
@@ -198,7 +235,7 @@ class _Exporter:
                 write_dtype(typed[name], buffer)
         for name, parameter in self.parameters.items():
             self.network.variable.add(name=name, type=PARAMETER, shape={"dim": parameter.shape})
-        return Exported(self.network, self.parameters, self.constants, self.names)
+        return Exported(self.network, self.parameters, self.constants, self.names, self.notes)
 
 
 def export_network(
@@ -231,17 +268,18 @@ def export_network(
         raise ValueError(f"cannot save the network {name!r}: {error}") from None
 
 
-def for_saving(network: Message, variable_batch_size: bool) -> Message:
-    """An exported network, with a variable batch size if that is wanted and possible."""
+def for_saving(network: Message, notes: Notes | None) -> Message:
+    """An exported network. Given its ``notes``, it gets a variable batch size if that is sure to be right."""
     if extensions := sorted({function.type for function in network.function} & extension_ops().keys()):
         logger.warning(
             "nnabla 1.39 cannot open the network %r, since it uses these extensions of nbla: %s",
             network.name,
             ", ".join(extensions),
         )
-    if not variable_batch_size:
+    if notes is None:
         return network
-    free = free_batch_size(network)
-    if free is None:
-        logger.info("The network %r works for one batch size alone, and is saved with it", network.name)
-    return network if free is None else free
+    try:
+        return free_batch_size(network, notes)
+    except FixedBatch as error:
+        logger.warning("The network %r keeps its batch size, since %s. %s", network.name, error, REMEDY)
+        return network

@@ -12,6 +12,7 @@ from typing import Any
 
 import nbla.functions as F
 from nbla._core import Function, OpType, Variable
+from nbla.graph.marks import NEW_PLACES, tagged
 
 Rule = Callable[..., Any]
 """Takes a function's inputs and, by name, its arguments. None means that it cannot be expressed."""
@@ -26,10 +27,8 @@ _ELEMENTWISE = {
 
 
 def _with_axes(x: Variable, count: int) -> Variable:
-    """A reshape would not show which axis a batch of one ends up on."""
-    while x.ndim < count and x.shape[:1] == (1,):
-        x = F.stack(x)
-    return x if x.ndim >= count else F.reshape(x, (1,) * (count - x.ndim) + x.shape)
+    added = count - x.ndim
+    return x if added <= 0 else tagged(F.reshape(x, (1,) * added + x.shape), NEW_PLACES, range(added, count))
 
 
 def _select(*operands: Variable) -> Any:
@@ -126,7 +125,9 @@ def _rule_for_inputs(function: Function, shapes: Sequence[tuple[int, ...]]) -> R
     if kind == "Concatenate" and len(shapes) == 1:
         return lambda x, **_: F.identity(x)
     if kind == "Split" and len(function.outputs) == 1:
-        return lambda x, **_: F.reshape(x, result)
+        axis = function.arguments["axis"] % len(shapes[0])
+        places = [*range(axis), None, *range(axis, len(result))]
+        return lambda x, **_: tagged(F.reshape(x, result), NEW_PLACES, places)
     return None
 
 

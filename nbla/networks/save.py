@@ -12,8 +12,10 @@ from nbla.formats import Target, choose_suffix, describe
 from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
 from nbla.formats.suffixes import MODEL_SUFFIXES
+from nbla.graph.variants import checked_ends
 from nbla.networks import sections
-from nbla.networks.export import export_network, for_saving
+from nbla.networks.captured import network_of_program
+from nbla.networks.export import Exported, export_network, for_saving
 from nbla.parameters.registry import as_stored, get_parameters
 
 _SECTIONS = {
@@ -32,7 +34,38 @@ def _required_keys(section: str) -> Iterator[None]:
         raise KeyError(f"save: an entry of {section!r} lacks the key {error}") from None
 
 
-def _describe(contents: Mapping[str, Any], parameters: Mapping[str, Variable], variable_batch: bool) -> Model:
+def _network(
+    entry: Mapping[str, Any], parameters: Mapping[str, Variable] | None, is_free: bool, has_data_set: bool
+) -> Exported:
+    name, batch_size = entry["name"], int(entry.get("batch_size") or 0)
+    if "build" not in entry:
+        names, outputs = entry.get("names", {}), entry["outputs"]
+    elif entry.keys() & {"names", "outputs"}:
+        raise ValueError(f"save: the network {name!r} takes its names and outputs from 'build' alone")
+    elif is_free:
+        exported = network_of_program(name, entry["build"], parameters, batch_size or 1)[0]
+        return exported._replace(network=for_saving(exported.network, None))
+    else:
+        names, outputs = checked_ends(entry["build"](batch_size or 1))
+    exported = export_network(
+        name,
+        [*outputs.values()],
+        {**names, **outputs},
+        _or_all(parameters),
+        batch_size,
+        has_data_set=has_data_set,
+    )
+    return exported._replace(network=for_saving(exported.network, exported.notes if is_free else None))
+
+
+def _or_all(parameters: Mapping[str, Variable] | None) -> Mapping[str, Variable]:
+    """Look them up late, since a build function may make them."""
+    return get_parameters(grad_only=False) if parameters is None else parameters
+
+
+def _describe(
+    contents: Mapping[str, Any], parameters: Mapping[str, Variable] | None, variable_batch: bool
+) -> Model:
     """The messages for ``contents``, and the constants of its networks."""
     known = ["global_config", "training_config", "networks", *_SECTIONS]
     if unknown := [key for key in contents if key not in known]:
@@ -43,13 +76,9 @@ def _describe(contents: Mapping[str, Any], parameters: Mapping[str, Variable], v
     fed = {use.get("network") for key in ("optimizers", "monitors") for use in contents.get(key, ())}
     for entry in contents.get("networks", ()):
         with _required_keys("networks"):
-            name, outputs = entry["name"], entry["outputs"]
-        names = {**entry.get("names", {}), **outputs}
-        batch_size = int(entry.get("batch_size") or 0)
-        exported = export_network(
-            name, list(outputs.values()), names, parameters, batch_size, has_data_set=name in fed
-        )
-        model.proto.network.append(for_saving(exported.network, variable_batch))
+            name, _ = entry["name"], entry["build" if "build" in entry else "outputs"]
+        exported = _network(entry, parameters, variable_batch, name in fed)
+        model.proto.network.append(exported.network)
         model.add_parameters(as_stored(exported.constants))
     for section, add in _SECTIONS.items():
         for entry in contents.get(section, ()):
@@ -80,7 +109,8 @@ def save(
     Args:
         contents: Lists of dictionaries under ``networks``, ``executors``, ``datasets``, ``optimizers`` and
             ``monitors``, and dictionaries under ``global_config`` and ``training_config``. docs/files.md
-            has their keys.
+            has their keys. In place of ``names`` and ``outputs``, a network may have a ``build`` function of
+            the batch size, as `nbla.deploy.save` takes it.
         include_params: Put the parameters into an ``.nntxt`` or ``.protobuf``. An ``.nnp`` always has them.
         variable_batch_size: Let the networks be loaded for any batch size, where their functions allow it.
         extension: The format of a file object whose name does not tell it.
@@ -89,9 +119,8 @@ def save(
         include_solver_state: Save the state of each optimizer's solver too.
     """
     suffix = choose_suffix(filename, extension, MODEL_SUFFIXES)
-    parameters = get_parameters(grad_only=False) if parameters is None else parameters
-    stored = as_stored(parameters)
     model = _describe(contents, parameters, variable_batch_size)
+    stored = as_stored(_or_all(parameters))
     if include_params or suffix == ".nnp":
         model.add_parameters(stored)
     if include_solver_state:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 from nbla.base.logger import logger
-from nbla.formats import Message, Target
+from nbla.formats import Target
 from nbla.formats.model import Model as Content
 from nbla.graph.auto_forward import auto_forward
 from nbla.networks import PARAMETER
-from nbla.networks.batch import free_axes
+from nbla.networks.captured import Built, captured_network
 from nbla.networks.export import Exported, export_network, for_saving
+from nbla.networks.generalizing import FixedBatch, free_axes
 from nbla.onnx._model import Model, load
 from nbla.parameters.registry import as_stored, parameter_scope
 
 EXECUTOR = "exec_0"
 """As nnabla's converter names it."""
-
-_TRIAL_BATCHES = (101, 103)  # Unlike any other size of a model.
 
 Shapes = dict[str, list[int | None]]
 """By input, with None for the batch size."""
@@ -50,52 +50,44 @@ def _input_shapes(model: Model, sizes: Mapping[str, int]) -> Shapes:
     }
 
 
-def _describe(model: Model, shapes: Shapes, built_for: int, batch_size: int) -> Exported:
-    graph = model.graph(
-        {name: [built_for if n is None else n for n in shape] for name, shape in shapes.items()}
-    )
-    names, outputs = {**graph.outputs, **graph.inputs}, list(graph.outputs.values())
+def _built(model: Model, shapes: Shapes, size: int) -> Built:
+    graph = model.graph({name: [size if n is None else n for n in shape] for name, shape in shapes.items()})
+    return Built(graph.inputs, graph.outputs, graph.parameters)
+
+
+def _describe(model: Model, shapes: Shapes, size: int) -> Exported:
+    inputs, outputs, parameters = _built(model, shapes, size)
+    names = {**outputs, **inputs}
     return export_network(
-        model.name or "main", outputs, names, graph.parameters, batch_size, [*graph.inputs.values()]
+        model.name or "main", [*outputs.values()], names, parameters, size, [*inputs.values()]
     )
-
-
-def _for_any_batch(model: Model, shapes: Shapes, batch_size: int) -> Exported | None:
-    """Importing folds sizes into constants. So a network serves any batch only if two give the same one."""
-    axes = {name: shape.index(None) for name, shape in shapes.items() if None in shape}
-    if any(shape.count(None) > 1 for shape in shapes.values()):
-        return None
-    trials = []
-    for size in _TRIAL_BATCHES:
-        try:
-            exported = _describe(model, shapes, size, batch_size)
-        except (RuntimeError, ValueError):
-            return None
-        constants = {
-            name: (x.shape, x.data.get_data("r").tobytes()) for name, x in exported.constants.items()
-        }
-        trials.append((free_axes(exported.network, size, axes), constants))
-    network = trials[-1][0]
-    return exported._replace(network=network) if network is not None and trials[0] == trials[1] else None
 
 
 def _network(model: Model, shapes: Shapes, batch_size: int | None) -> Exported:
     if any(None in shape for shape in shapes.values()):
         size = batch_size or 1
-        if free := _for_any_batch(model, shapes, size):
-            return free
-        logger.warning("The network works for the batch size %d alone; nbla convert -b chooses another", size)
-        return _describe(model, shapes, size, size)
-    exported = _describe(model, shapes, 0, 0)
+        try:
+            return captured_network(model.name or "main", functools.partial(_built, model, shapes), size)
+        except FixedBatch as error:
+            logger.warning(
+                "The network works for the batch size %d alone, since %s. nbla convert -b chooses another, "
+                "and nbla compile takes the ONNX model with all its sizes free",
+                size,
+                error,
+            )
+        return _describe(model, shapes, size)
+    exported = _describe(model, shapes, 0)
     declared = exported.network.batch_size
     if batch_size in (None, declared):
         return exported
     exported.network.batch_size = batch_size
     axes = {name: 0 for name, shape in shapes.items() if shape[:1] == [declared]}
-    network: Message = free_axes(exported.network, declared, axes)
-    if network is None:
-        raise ValueError(f"the model has the fixed batch size {declared}, and does not work for {batch_size}")
-    return exported._replace(network=network)
+    try:
+        return exported._replace(network=free_axes(exported.network, declared, axes, exported.notes))
+    except FixedBatch as error:
+        raise ValueError(
+            f"the model has the fixed batch size {declared}, and does not work for {batch_size}: {error}"
+        ) from None
 
 
 def read(
@@ -116,7 +108,7 @@ def read(
     # The registry has no say in what a file holds.
     with auto_forward(False), parameter_scope("", {}):
         exported = _network(model, _input_shapes(model, sizes or {}), batch_size)
-    network, content = for_saving(exported.network, variable_batch_size=False), Content()
+    network, content = for_saving(exported.network, None), Content()
     content.proto.network.append(network)
     content.proto.executor.add(
         name=EXECUTOR,

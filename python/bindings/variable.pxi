@@ -64,6 +64,12 @@ def gradient(outputs, seeds, inputs, rules):
     return from_variables(gradients)
 
 
+cdef class MadeFromArray:
+    """In place of the ``info`` of a leaf, so that saving can tell a constant from an input that was fed."""
+
+    cdef unsigned long long written_at
+
+
 cdef class Variable(Tensor):
     """A value in a computation graph, with its gradient.
 
@@ -124,7 +130,10 @@ cdef class Variable(Tensor):
     @staticmethod
     def from_numpy_array(data, grad=None, need_grad=None):
         """A leaf that holds a copy of ``data``, with its dtype."""
-        variable = wrap_variable(new_leaf(copy_of(data)))
+        cdef Variable variable = wrap_variable(new_leaf(copy_of(data)))
+        cdef MadeFromArray origin = MadeFromArray.__new__(MadeFromArray)
+        origin.written_at = deref(variable.slot().data()).buffer().get().written_at()
+        deref(variable.variable).host_data = cpp.hold(origin)
         if grad is not None:
             variable.g = grad
         if need_grad is not None:
@@ -149,6 +158,7 @@ cdef class Variable(Tensor):
     def data(self, NdArray array not None):
         fix_shape(self)
         self.slot().set_data(array.array)
+        self.forget_origin()
 
     @property
     def grad(self):
@@ -169,6 +179,17 @@ cdef class Variable(Tensor):
     @d.setter
     def d(self, value):
         write(self.slot().data(), value)
+        self.forget_origin()
+
+    cdef forget_origin(self):
+        if isinstance(held(deref(self.variable).host_data), MadeFromArray):
+            deref(self.variable).host_data.reset()
+
+    @property
+    def _made_from_array_at(self):
+        """The first `modification_count` of a leaf from `from_numpy_array`, until it is assigned to."""
+        origin = held(deref(self.variable).host_data)
+        return (<MadeFromArray>origin).written_at if isinstance(origin, MadeFromArray) else None
 
     @property
     def g(self):
@@ -218,7 +239,8 @@ cdef class Variable(Tensor):
     @property
     def info(self):
         """Any object that the program wants to attach."""
-        return held(deref(self.variable).host_data)
+        info = held(deref(self.variable).host_data)
+        return None if isinstance(info, MadeFromArray) else info
 
     @info.setter
     def info(self, info):
@@ -263,6 +285,8 @@ cdef class Variable(Tensor):
     def get_unlinked_variable(self, need_grad=None):
         """A leaf that shares this variable's data and gradient. Neither pass crosses between the two."""
         twin = wrap_variable(cpp.new_variable(deref(self.variable).variable()))
+        if isinstance(held(deref(self.variable).host_data), MadeFromArray):
+            deref((<Variable>twin).variable).host_data = deref(self.variable).host_data
         twin.recompute = RECOMPUTE.get()
         twin.need_grad = self.need_grad if need_grad is None else need_grad
         return twin

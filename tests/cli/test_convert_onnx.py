@@ -87,6 +87,9 @@ def test_generators_and_a_slice_of_the_batch(cli):
         'output_variable { variable_name: "y" } }'
     )
     cli("convert m.nntxt m.onnx")
+    assert Runtime("m.onnx").shapes["x"] == [256, 2]  # What follows the slice would differ below 150 rows.
+    same(Runtime("m.onnx")(x=noise(256, 2))[0], noise(256, 2)[:150] + 3)
+    cli("convert -b 300 m.nntxt m.onnx")
     same(Runtime("m.onnx")(x=noise(300, 2))[0], noise(300, 2)[:150] + 3)
 
 

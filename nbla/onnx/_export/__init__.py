@@ -19,12 +19,15 @@ from nbla.base.logger import logger
 from nbla.formats import Message, Target, find
 from nbla.formats.model import Model
 from nbla.graph.auto_forward import auto_forward
-from nbla.networks.batch import free_axes, free_batch_size, resolve_shape
+from nbla.graph.variants import Ends
+from nbla.networks.batch import resolve_shape
+from nbla.networks.captured import network_of_program
 from nbla.networks.draft import Draft, blaming
-from nbla.networks.export import export_network
+from nbla.networks.export import REMEDY, Exported, export_network
+from nbla.networks.generalizing import FixedBatch, free_axes, free_batch_size
 from nbla.networks.parameters import provide, require_trained
 from nbla.networks.sections import generated, named
-from nbla.onnx._export.batch import FixedBatch, with_any_batch
+from nbla.onnx._export.batch import unusual_batches, with_any_batch
 from nbla.onnx._export.builder import OPSETS, Graph
 from nbla.onnx._export.tracing import Variables, input_dtypes, trace
 from nbla.onnx._export.writing import write
@@ -60,7 +63,7 @@ def _translate(variables: Variables, opset: int | None) -> Graph:
 
 
 def _freed(graph: Graph, rebuild: Callable[[int], Variables], saved: int = 0) -> Graph:
-    """With a dynamic batch axis if it can have one."""
+    """With a dynamic batch axis. Raises `FixedBatch` if it cannot have one."""
     dtypes = {name: x.dtype for name, x in graph.inputs.items()}
 
     def translate(batch_size: int) -> Graph:
@@ -73,10 +76,14 @@ def _freed(graph: Graph, rebuild: Callable[[int], Variables], saved: int = 0) ->
                 raise FixedBatch(f"{node.origin}: {node.problem}")
         return other
 
+    return with_any_batch(unusual_batches(graph, saved), translate)
+
+
+def _freed_if_possible(graph: Graph, rebuild: Callable[[int], Variables], saved: int = 0) -> Graph:
     try:
-        return with_any_batch(graph, translate, saved)
+        return _freed(graph, rebuild, saved)
     except FixedBatch as error:
-        logger.warning("The ONNX model has a fixed batch size: %s", error)
+        logger.warning("The ONNX model has a fixed batch size: %s. %s", error, REMEDY)
         return graph
 
 
@@ -119,6 +126,28 @@ def _build(
     )
 
 
+def _described(variables: Variables) -> Exported:
+    inputs, outputs = variables.inputs, variables.outputs
+    names = {**inputs, **outputs}
+    return export_network("main", [*outputs.values()], names, variables.parameters, inputs=[*inputs.values()])
+
+
+def _regular(
+    network: Message, executor: Message, parameters: Mapping[str, Variable], batch_size: int
+) -> Variables:
+    """As `_build`, if every size in the graph is a constant or a multiple of ``batch_size``, at any batch.
+
+    A file may also slice its batch, say, which takes effect only beyond some size.
+    """
+    variables = _build(network, executor, parameters, batch_size)
+    declared = {variable.name: variable.shape.dim for variable in Draft(network).proto.variable}
+    axes = {name: axis for name in variables.inputs for axis, size in enumerate(declared[name]) if size < 0}
+    exported = _described(variables)
+    exported.notes.is_exact = True
+    free_axes(exported.network, batch_size, axes, exported.notes)
+    return variables
+
+
 def export_model(
     model: Model,
     target: Target,
@@ -148,15 +177,36 @@ def export_model(
             declared = Draft(network).proto.variable
             require_trained(declared, model.parameters, "name their file too")
             parameters = provide(declared, scope, np.random.RandomState(0))
-            if not any(-1 in variable.shape.dim for variable in declared):
-                network = free_batch_size(Draft(network).proto) or network
+            is_free = any(size < 0 for variable in declared for size in variable.shape.dim)
             variables = _build(network, executor, parameters, batch_size)
+        first_sizes = {size for x in variables.inputs.values() for size in x.shape[:1]}
+        if not is_free and batch_size not in (None, network.batch_size, *first_sizes):
+            raise ValueError(f"the model's batch size is fixed, so it cannot be {batch_size}")
         graph = _translate(variables, opset)
-        if batch_size is None:
-            graph = _freed(
-                graph, functools.partial(_build, network, executor, parameters), network.batch_size
+        if is_free and batch_size is None:
+            graph = _freed_if_possible(
+                graph, functools.partial(_regular, network, executor, parameters), network.batch_size
             )
     _write(graph, target, network.name or "main", ir_version, external_data=False)
+
+
+def _loadable(exported: Exported, ends: Ends) -> tuple[Message, Message, Mapping[str, Variable]]:
+    """The first arguments of `_build`."""
+    executor = Model().proto.executor.add(
+        data_variable=[{"variable_name": name} for name in ends[0]],
+        output_variable=[{"variable_name": name} for name in ends[1]],
+    )
+    twins = {name: x.get_unlinked_variable() for name, x in exported.parameters.items()}
+    return exported.network, executor, twins
+
+
+def _program_graph(
+    build: Callable[..., Ends], parameters: Mapping[str, Variable] | None, opset: int | None
+) -> Graph:
+    exported, (inputs, outputs) = network_of_program("main", build, parameters, 1)
+    _check_ends(inputs, outputs)
+    graph = _translate(Variables(inputs, outputs, exported.parameters), opset)
+    return _freed(graph, functools.partial(_build, *_loadable(exported, (inputs, outputs))))
 
 
 def _rebuilder(variables: Variables, axes: Mapping[str, int] | None = None) -> Callable[[int], Variables]:
@@ -165,26 +215,13 @@ def _rebuilder(variables: Variables, axes: Mapping[str, int] | None = None) -> C
     @functools.cache
     def saved() -> tuple[Message, Message, Mapping[str, Variable]]:
         inputs, outputs = variables.inputs, variables.outputs
-        exported = export_network(
-            "main",
-            list(outputs.values()),
-            {**inputs, **outputs},
-            variables.parameters,
-            inputs=[*inputs.values()],
-        )
+        exported = _described(variables)
         if axes is None:
-            network = free_batch_size(exported.network)
+            network = free_batch_size(exported.network, exported.notes)
         else:
             [exported.network.batch_size] = {inputs[name].shape[axis] for name, axis in axes.items()}
-            network = free_axes(exported.network, exported.network.batch_size, axes)
-        if network is None:
-            raise FixedBatch("its functions work for one size alone")
-        executor = Model().proto.executor.add(
-            data_variable=[{"variable_name": name} for name in inputs],
-            output_variable=[{"variable_name": name} for name in outputs],
-        )
-        twins = {name: x.get_unlinked_variable() for name, x in exported.parameters.items()}
-        return network, executor, twins
+            network = free_axes(exported.network, exported.network.batch_size, axes, exported.notes)
+        return _loadable(exported._replace(network=network), (inputs, outputs))
 
     return lambda batch_size: _build(*saved(), batch_size)
 
@@ -195,36 +232,10 @@ def _batch_axes(inputs: Mapping[str, Variable], axes: Mapping[str, int]) -> Mapp
             raise ValueError(f"dynamic_batch: there is no input {name!r} with an axis {axis}")
     if len(sizes := {inputs[name].shape[axis] for name, axis in axes.items()}) > 1:
         raise ValueError(f"dynamic_batch: the batch axes must have one size, got {sorted(sizes)}")
-    return axes
+    return {name: axis % inputs[name].ndim for name, axis in axes.items()}
 
 
-def export(
-    path: Target,
-    inputs: Mapping[str, Variable],
-    outputs: Mapping[str, Variable],
-    *,
-    parameters: Mapping[str, Variable] | None = None,
-    opset: int | None = None,
-    dynamic_batch: bool | Mapping[str, int] = True,
-    external_data: bool = False,
-) -> None:
-    """Write the graph between ``inputs`` and ``outputs`` as an ONNX model.
-
-    Any other variable that the graph starts from is stored with the values that it has now.
-
-    Args:
-        path: A file name or a binary file object.
-        inputs: The model's inputs, by name.
-        outputs: Its outputs, by name.
-        parameters: The names for its weights; by default, those in the current parameter scope.
-        opset: By default 17, or a later one if a function needs it.
-        dynamic_batch: Let the model take any batch size. If its functions allow only one, a warning says so.
-            Where the batch is not on the first axis, give its axis for each input that has one, by name.
-        external_data: Put the weights into ``path + ".data"``. A model over 2 GB always does.
-
-    Raises:
-        UnsupportedError: It lists every function that cannot be exported. Nothing is written.
-    """
+def _check_ends(inputs: Mapping[str, Variable], outputs: Mapping[str, Variable]) -> None:
     for role, group in (("inputs", inputs), ("outputs", outputs)):
         if not isinstance(group, Mapping) or not all(
             isinstance(name, str) and name and isinstance(x, Variable) for name, x in group.items()
@@ -236,6 +247,47 @@ def export(
         raise ValueError(f"{shared[0]!r} names both an input and an output")
     if len(set(inputs.values())) < len(inputs):
         raise ValueError("inputs lists one variable under two names")
+
+
+def export(
+    path: Target,
+    inputs: Mapping[str, Variable] | Callable[..., Ends],
+    outputs: Mapping[str, Variable] | None = None,
+    *,
+    parameters: Mapping[str, Variable] | None = None,
+    opset: int | None = None,
+    dynamic_batch: bool | Mapping[str, int] = True,
+    external_data: bool = False,
+) -> None:
+    """Write the graph between ``inputs`` and ``outputs`` as an ONNX model.
+
+    Parameters and constants are stored with the values that they have now. A variable that the program has
+    fed, as by ``x.d = ...``, must be among the inputs or the parameters.
+
+    Args:
+        path: A file name or a binary file object.
+        inputs: The model's inputs, by name. Or a function of the batch size that builds the graph and gives
+            its inputs and outputs, as for `nbla.deploy.save`; it is captured exactly.
+        outputs: Its outputs, by name.
+        parameters: The names for its weights; by default, those in the current parameter scope.
+        opset: By default 17, or a later one if a function needs it.
+        dynamic_batch: Let the model take any batch size. If its functions allow only one, a warning says so.
+            Where the batch is not on the first axis, give its axis for each input that has one, by name.
+        external_data: Put the weights into ``path + ".data"``. A model over 2 GB always does.
+
+    Raises:
+        UnsupportedError: It lists every function that cannot be exported. Nothing is written.
+        BatchSizeError: The graph of a build function cannot be written for every batch size.
+    """
+    if callable(inputs):
+        if outputs is not None or dynamic_batch is not True:
+            raise TypeError("a build function gives the outputs and the batch axes, so leave those out")
+        with auto_forward(False):
+            graph = _program_graph(inputs, parameters, opset)
+        return _write(graph, path, "main", None, external_data)
+    if outputs is None:
+        raise TypeError("export takes inputs and outputs, or a function that builds them")
+    _check_ends(inputs, outputs)
     axes = _batch_axes(inputs, dynamic_batch) if isinstance(dynamic_batch, Mapping) else None
     variables = Variables(
         inputs, outputs, get_parameters(grad_only=False) if parameters is None else parameters
@@ -243,5 +295,5 @@ def export(
     with auto_forward(False):
         graph = _translate(variables, opset)
         if dynamic_batch and any(x.ndim for x in inputs.values()):
-            graph = _freed(graph, _rebuilder(variables, axes))
+            graph = _freed_if_possible(graph, _rebuilder(variables, axes))
     _write(graph, path, "main", None, external_data)

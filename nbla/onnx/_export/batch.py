@@ -2,7 +2,8 @@
 
 Converters and the core's formulas work with plain sizes. So a network is translated for three batch sizes,
 and each constant that differs between the results is replaced by its formula: two of them give it, and the
-third must agree.
+third must agree. That is sound only since `nbla.networks.generalizing` has shown each size of the network
+to be a constant or a multiple of the batch size, and converters pin the sizes that they build tables for.
 """
 
 from __future__ import annotations
@@ -15,15 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nbla.networks.generalizing import FixedBatch
 from nbla.onnx._export.builder import Builder, Graph
 from nbla.onnx._export.tensor import Node, Tensor
 
 BATCH = "batch"
 _LONGEST_FORMULA = 64  # The elements of a constant that may follow the batch size.
-
-
-class FixedBatch(ValueError):
-    """The graph cannot be written for any batch size."""
 
 
 class _Law(NamedTuple):
@@ -53,7 +51,7 @@ def _fit(batches: Sequence[int], values: Sequence[float], where: str) -> _Law:
     raise FixedBatch(f"{where} depends on the batch size in a way that has no simple formula")
 
 
-def _unusual_batches(example: Graph, least: int) -> list[int]:
+def unusual_batches(example: Graph, least: int) -> list[int]:
     """Primes that divide no size in the graph, so that nothing equals the batch size by chance."""
     tensors = (x for node in example.nodes() for x in (*node.inputs, *node.outputs) if x)
     sizes = {size for x in tensors for size in x.known_shape or () if size}
@@ -117,14 +115,8 @@ def _formula(g: Builder, batch: Tensor, laws: Sequence[_Law], like: Tensor) -> T
     return sum(terms[1:], terms[0])
 
 
-def with_any_batch(example: Graph, translate: Callable[[int], Graph], saved: int) -> Graph:
-    """One graph for all that ``translate`` gives for any batch size.
-
-    Args:
-        example: One of those graphs.
-        saved: The network's own batch size. The trials are larger, lest a slice of it pass for the whole.
-    """
-    batches = _unusual_batches(example, saved)
+def with_any_batch(batches: Sequence[int], translate: Callable[[int], Graph]) -> Graph:
+    """One graph for all that ``translate`` gives for any batch size, from those for three ``batches``."""
     comparison = _Comparison(translate(batches[0]))
     for size in batches[1:]:
         comparison.add(translate(size))

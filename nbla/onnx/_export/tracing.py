@@ -10,7 +10,7 @@ import numpy as np
 
 from nbla._core import Function, Variable
 from nbla.networks.dtypes import declared_dtype
-from nbla.networks.export import functions_behind
+from nbla.networks.export import functions_behind, holds_fed_values
 from nbla.onnx._export import converters  # noqa: F401  (They register themselves.)
 from nbla.onnx._export.builder import Graph
 from nbla.onnx._export.tensor import Tensor, Unsupported
@@ -42,6 +42,7 @@ class _Tracer:
             name: Tensor(self.translator, dtypes[name], x.shape, name=name)
             for name, x in variables.inputs.items()
         }
+        self.batch_size = next((x.shape[0] for x in variables.inputs.values() if x.ndim), 1)
         self.given = set(variables.inputs.values())
         self.tensors = {variables.inputs[name]: x for name, x in self.inputs.items()}
         self.counts: Counter[str] = Counter()
@@ -60,6 +61,11 @@ class _Tracer:
         elif data.modification_count == 0 and data not in self.parameter_names:
             called = repr(name) if name else "a variable"
             reason = f"it reads {called} of shape {variable.shape}, which has no values and is not an input"
+        elif data not in self.parameter_names and holds_fed_values(variable, self.batch_size):
+            reason = (
+                f"it reads a variable of shape {variable.shape} that was fed, and is not an input. List it, "
+                "or register it with nn.parameter.set_parameter to keep its values"
+            )
         else:
             return self.translator.constant(data.get_data("r"), name=name)
         return self.translator.failure(Unsupported(reason), [], [(variable.shape, np.dtype(data.dtype))])[0]

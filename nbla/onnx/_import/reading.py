@@ -24,7 +24,7 @@ from onnx import (
 
 from nbla._core import Variable
 from nbla.formats import FormatError
-from nbla.networks import CONSTANT
+from nbla.graph.marks import CONSTANT
 from nbla.onnx._import import dtypes, registry
 from nbla.onnx._import.program import Array, Block, Node, Signature, UnsupportedError
 from nbla.onnx._import.tensor import MAX_CONSTANT_SIZE, Constant, Tensor, storable

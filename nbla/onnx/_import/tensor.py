@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import nbla.functions as F
 from nbla._core import OpType, Variable
+from nbla.graph.marks import CONSTANT
 from nbla.graph.sizes import Size, example
-from nbla.networks import CONSTANT
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.dtypes import DType, Limits
 from nbla.onnx._import.program import Array, DependsOnValues

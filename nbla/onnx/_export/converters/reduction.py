@@ -82,6 +82,7 @@ def cumsum(g: Translator, x: Tensor, axis: int, exclusive: bool, reverse: bool) 
 def cumprod(g: Translator, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     """Each round doubles the number of factors that an element has taken in."""
     size, along = x.shape[axis], np.arange(x.ndim) == axis % x.ndim
+    g.pin(size)
 
     def delayed(x: Tensor, steps: int) -> Tensor:
         widths, none = (along * steps).tolist(), [0] * x.ndim

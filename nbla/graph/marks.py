@@ -1,0 +1,36 @@
+"""What the library notes on a graph of plain numbers, so that saving it need not guess."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from nbla._core import Variable
+
+_Result = TypeVar("_Result")
+
+CONSTANT = "constant"
+"""As the ``info`` of a leaf: its values belong to the network, whatever its shape."""
+
+ZEROS = "zeros"
+"""As the ``info`` of a leaf: a first state. While it holds zeros, it is like ``F.constant(0, shape)``."""
+
+OPEN_AXES = "open_axes"
+"""The tag of a slice: the axes of its input for which neither bound was written."""
+
+NEW_PLACES = "new_places"
+"""The tag of a reshape that only adds or drops axes of size 1: where each axis goes, or None."""
+
+
+def own_constant(leaf: _Result) -> _Result:
+    """Mark a leaf that the library has made itself."""
+    if isinstance(leaf, Variable):
+        leaf.info = CONSTANT
+    return leaf
+
+
+def tagged(result: _Result, tag: str, axes: Iterable[int | None]) -> _Result:
+    """Tag the function behind a result, if it has one."""
+    if isinstance(result, Variable) and (function := result.parent) is not None:
+        function.tags[tag] = tuple(axes)
+    return result
