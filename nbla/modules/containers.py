@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -12,7 +12,7 @@ T = TypeVar("T")
 # Other mappings and sequences, such as data sets, may read a file for each item.
 _DICTIONARIES = (dict, UserDict, MappingProxyType)
 _SETS = (set, frozenset)
-_CONTAINERS = (list, tuple, deque, UserList, *_DICTIONARIES, *_SETS)
+_CONTAINERS = (list, tuple, deque, UserList, SimpleNamespace, *_DICTIONARIES, *_SETS)
 
 
 def contained(
@@ -35,6 +35,8 @@ def contained(
     def search(path: str, container: Any, is_in_set: bool) -> None:
         searched.add(id(container))
         is_in_set = is_in_set or isinstance(container, _SETS)
+        if isinstance(container, SimpleNamespace):
+            container = vars(container)
         for key, item in container.items() if isinstance(container, _DICTIONARIES) else enumerate(container):
             if not isinstance(item, kind):
                 if isinstance(item, _CONTAINERS) and id(item) not in searched:

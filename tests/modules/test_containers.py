@@ -1,6 +1,7 @@
 """Modules in lists, tuples and dictionaries are trained and saved."""
 
 from collections import OrderedDict, deque
+from types import SimpleNamespace
 
 import pytest
 
@@ -30,6 +31,7 @@ WRAPS = {
     "blocks.0": lambda block: [block],
     "blocks.1": lambda block: (None, block),
     "blocks.2": lambda block: deque([1, "two", block]),
+    "blocks.head": lambda block: SimpleNamespace(head=block),
     "blocks.7": lambda block: {7: block},
     "blocks.a.b.0.0": lambda block: OrderedDict({"a/b": [(block,)]}),
 }

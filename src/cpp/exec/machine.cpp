@@ -33,6 +33,10 @@ Values evaluate_node(const CgFunction& node, Machine& machine) {
 
 void forward_node(const CgFunction& node, Machine& machine, bool repeat) {
   if (node.is_alias()) return;
+  for (int i = 0; i < std::ssize(node.kept_inputs) && !repeat; ++i) {
+    if (node.kept_inputs[i] && node.input(i))
+      machine.store({*node.kept_inputs[i]}, machine.load({*node.input(i)->variable()}, node.input_dtype(i)));
+  }
   const Values outputs = evaluate_node(node, machine);
   for (int i = 0; i < node.output_count(); ++i) machine.store({*node.output_slot(i)}, outputs[i]);
   for (const auto [input, output] : node.updates()) {

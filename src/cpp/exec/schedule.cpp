@@ -131,7 +131,9 @@ void Schedule::add_task(const CgFunctionPtr& node) {
                             .first_operand = static_cast<int>(pattern_.operands.size()),
                             .is_alias = node->is_alias()});
   for (int i = 0; i < node->input_count(); ++i) {
-    pattern_.operands.push_back({.slot = node->input(i) ? add_slot(node->input(i)->variable()) : none});
+    const bool is_kept = pattern_.backward && !node->kept_inputs.empty() && node->kept_inputs[i];
+    const int slot = node->input(i) ? add_slot(is_kept ? node->kept_inputs[i] : node->input(i)->variable()) : none;
+    pattern_.operands.push_back({.slot = slot});
   }
   for (int i = 0; i < node->output_count(); ++i) {
     const CgVariable* output = node->live_output(i);
@@ -158,8 +160,42 @@ Schedule Schedule::forward(const Variables& roots, Clearing clearing) {
     node->refresh();
     schedule.add_task(node);
   }
+  schedule.keep_overwritten_inputs();
   if (clearing != Clearing::nothing) schedule.drop_forward(roots, order, clearing);
   return schedule;
+}
+
+// A program may bind a result to an array that the same pass has read, as in `state.data = next.data`.
+void Schedule::keep_overwritten_inputs() {
+  std::vector<char> is_written_later(pattern_.buffer_count);
+  for (int task = size() - 1; task >= 0; --task) {
+    CgFunction& function = node(task);
+    const auto written = [&](int operand) -> char& { return is_written_later[buffer_of({input(task, operand).slot})]; };
+    const int inputs = function.input_count();
+    const Updates updates = function.updates();
+    if (!function.is_alias()) {
+      for (int i = 0; i < function.output_count(); ++i) written(inputs + i) = true;
+    }
+    for (int i = 0; i < inputs; ++i) {
+      const bool is_kept = function.need_grad() && function.input(i) && written(i) && !function.opaque() &&
+                           std::ranges::find(updates, i, &Update::input) == updates.end() &&
+                           function.reads(function.wanted_gradients()).has_input(i);
+      if (!is_kept && function.kept_inputs.empty()) continue;
+      function.kept_inputs.resize(inputs);
+      VariablePtr& kept = function.kept_inputs[i];
+      if (!is_kept) {
+        kept = nullptr;
+        continue;
+      }
+      if (!kept || kept->shape() != function.input(i)->shape())
+        kept = std::make_shared<Variable>(std::make_shared<NdArray>(function.input(i)->shape()));
+      pattern_.operands[pattern_.tasks[task].first_operand + i].is_kept = true;
+      add_slot(kept);
+    }
+    for (const Update update : updates) {
+      if (function.input(update.input)) written(update.input) = true;
+    }
+  }
 }
 
 void Schedule::drop_forward(const Variables& roots, const Walk& order, Clearing clearing) {

@@ -29,6 +29,7 @@ struct Pattern {
     int grad_slot = none;     // backward: where an input's gradient goes, or an output's comes from
     bool overwrites = false;  // backward: this is the first contribution to an intermediate's gradient
     bool recompute = false;   // forward: an output that is not to be kept for the backward pass
+    bool is_kept = false;     // forward: an input among the node's `kept_inputs`
 
     bool operator==(const Operand&) const = default;
   };
@@ -98,6 +99,7 @@ class Schedule {
   int add_grad_slot(const VariablePtr& slot);
   int add_buffer(const NdArray& array);
   void add_task(const CgFunctionPtr& node);
+  void keep_overwritten_inputs();
   void drop_forward(const Variables& roots, const Walk& order, Clearing clearing);
   void drop_backward(const CgVariable& root);
 
