@@ -1,5 +1,7 @@
 """A pass may overwrite an array that it has read. The gradient is that of the values as they were read."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -25,7 +27,7 @@ CARRIERS = {
 @pytest.mark.parametrize("clear", [False, True])
 @pytest.mark.parametrize("carrier", CARRIERS)
 def test_the_gradient_reads_the_state_from_before_the_pass(carrier, clear, mode, request):
-    request.addfinalizer(lambda before=nn.get_plan_mode(): nn.set_plan_mode(before))
+    request.addfinalizer(partial(nn.set_plan_mode, nn.get_plan_mode()))
     nn.set_plan_mode(mode)
     state, w = var(np.zeros(2)), nn.Variable.from_numpy_array(np.float32([0.5, 0.25]), need_grad=True)
     following = (state * w + 1) * w + 1

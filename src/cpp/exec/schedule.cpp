@@ -132,7 +132,8 @@ void Schedule::add_task(const CgFunctionPtr& node) {
                             .is_alias = node->is_alias()});
   for (int i = 0; i < node->input_count(); ++i) {
     const bool is_kept = pattern_.backward && !node->kept_inputs.empty() && node->kept_inputs[i];
-    const int slot = node->input(i) ? add_slot(is_kept ? node->kept_inputs[i] : node->input(i)->variable()) : none;
+    const int slot =
+        node->input(i) ? add_slot(is_kept ? node->kept_inputs[i] : node->input(i)->variable()) : none;
     pattern_.operands.push_back({.slot = slot});
   }
   for (int i = 0; i < node->output_count(); ++i) {
@@ -170,7 +171,9 @@ void Schedule::keep_overwritten_inputs() {
   std::vector<char> is_written_later(pattern_.buffer_count);
   for (int task = size() - 1; task >= 0; --task) {
     CgFunction& function = node(task);
-    const auto written = [&](int operand) -> char& { return is_written_later[buffer_of({input(task, operand).slot})]; };
+    const auto written = [&](int operand) -> char& {
+      return is_written_later[buffer_of({input(task, operand).slot})];
+    };
     const int inputs = function.input_count();
     const Updates updates = function.updates();
     if (!function.is_alias()) {

@@ -108,7 +108,7 @@ class CgFunction : public std::enable_shared_from_this<CgFunction> {
 
   // The write clock around the last forward pass that ran this node.
   core::Moment forward_began = 0, forward_ended = 0;
-  // What it read of the inputs that the pass overwrites before the gradient needs them, as a carried state is.
+  // What it read of inputs that the pass overwrites before the gradient needs them, such as a carried state.
   // It is empty, or has an entry for each input, which is null for the others.
   std::vector<VariablePtr> kept_inputs;
   std::shared_ptr<void> plans;  // the planner's, for passes that start here
