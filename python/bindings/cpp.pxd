@@ -371,6 +371,10 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
 ctypedef pair[string, shared_ptr[CgVariable]] NamedVariable
 
 
+cdef extern from "ops/base/wide.hpp" namespace "nbla::ops":
+    bool converts_unless_wide(const Op&, int)
+
+
 cdef extern from "model/capture.hpp" namespace "nbla::model":
     cdef enum class Operation:
         pass

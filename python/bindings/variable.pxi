@@ -170,10 +170,24 @@ cdef class Variable(Tensor):
     def grad(self, NdArray array not None):
         self.slot().set_grad(array.array)
 
+    cdef bint holds_moved_integers(self) except -1:
+        cdef shared_ptr[cpp.CgFunction] node = deref(self.variable).parent()
+        if not node.get() or from_dtype(deref(self.slot().data()).dtype()).kind not in "iu":
+            return False
+        while node.get() and deref(node).is_alias():
+            node = deref(deref(node).connected_input(0)).parent()
+        if not node.get():
+            return False
+        cdef const cpp.Op* op = deref(node).op().get()
+        return cpp.converts_unless_wide(op[0], 0) or cpp.converts_unless_wide(op[0], 1)
+
     @property
     def d(self):
         """The values, as `NdArray.data` gives and takes them. Cleared ones are computed again, or raise."""
         cpp.try_to_restore(self.variable)
+        # nnabla gives moved integers as float32, and programs write fractions into them.
+        if self.holds_moved_integers() and np.all(np.abs(self.data.get_data("r", np.float64)) <= 2**24):
+            return self.data.get_data("rw", np.float32)
         return self.data.data
 
     @d.setter

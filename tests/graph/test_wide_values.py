@@ -205,3 +205,13 @@ def test_network_fed_with_float64_needs_no_wide_activations():
         return nn.explain(PF.affine(F.concatenate(h, code), 4), timed=False).arena_bytes
 
     assert arena_bytes(np.float64) < 1.01 * arena_bytes(np.float32)
+
+
+@pytest.mark.parametrize("move", [lambda x: F.concatenate(x, x, axis=0), lambda x: x[0]])
+def test_small_moved_integers_are_floats_that_a_program_can_write_to(move):
+    with nn.auto_forward():
+        positions = F.max(nn.Variable.from_numpy_array(np.eye(2)[None]), axis=2, only_index=True)
+        moved = move(positions)
+    assert positions.d.dtype == np.uint64
+    moved.d[...] -= 0.25
+    assert moved.d.ravel()[:2].tolist() == [-0.25, 0.75]
