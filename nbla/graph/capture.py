@@ -41,6 +41,8 @@ class Guard(NamedTuple):
     """True if a size was used as a number, and false for a comparison."""
     compared: tuple[float, ...] = ()
     """The two sides of a comparison, in the example."""
+    fixes_element: bool = False
+    """True if the number follows from an element of a value."""
 
 
 @contextmanager
@@ -69,8 +71,10 @@ def line_of_program() -> str:
 class Capture:
     """Holds the expressions and guards of one graph, which is built inside ``_core.capturing(capture)``."""
 
-    def __init__(self, takes_pullbacks: bool = False) -> None:
+    def __init__(self, takes_pullbacks: bool = False, reads_values: bool = False) -> None:
         self.takes_pullbacks = takes_pullbacks  # Only a model graph can hold that op.
+        self.reads_values = reads_values  # Whether sizes may follow from values, as in a model graph.
+        self.has_read_values = False
         self.guards: list[Guard] = []
         self.culprit: str | None = None
         self._terms: dict[_Term, int] = {}
@@ -82,6 +86,8 @@ class Capture:
         self._arguments: dict[Function, _Sized] = {}
         self._fixed: set[Function] = set()  # Those whose results' values the program has read.
         self._shown: set[int] = set()  # The terms that it has turned into text.
+        self._from_elements: set[int] = set()  # The terms that follow from elements of values.
+        self._is_peeking = False
 
     # Expressions and guards.
 
@@ -104,7 +110,11 @@ class Capture:
         return self._size(self._term(Operation.FREE_SIZE, index), value, name)
 
     def combined(self, operation: Operation, first: Any, second: Any, value: float, text: str) -> Size:
-        return self._size(self._term(operation, self._term_of(first), self._term_of(second)), value, text)
+        operands = self._term_of(first), self._term_of(second)
+        term = self._term(operation, *operands)
+        if not self._from_elements.isdisjoint(operands):
+            self._from_elements.add(term)
+        return self._size(term, value, text)
 
     def add_guard(self, size: Size, relation: str, other: Any, guard: Guard) -> None:
         """Refuse the sizes for which ``size relation other`` is false."""
@@ -124,7 +134,9 @@ class Capture:
 
     def fix(self, size: Size) -> None:
         reason = f"{self.culprit or line_of_program()} uses {size.text} as the plain number {size.value}"
-        self.add_guard(size, "==", size.value, Guard(reason, True))
+        self.add_guard(
+            size, "==", size.value, Guard(reason, True, fixes_element=size.term in self._from_elements)
+        )
 
     def terms(self) -> list[_Term]:
         return list(self._terms)
@@ -136,7 +148,7 @@ class Capture:
 
     def reads(self, size: Size) -> bool:
         """Whether a shape, an argument or another expression has ``size`` in it."""
-        in_terms = (term[1:3] for term in self._terms if term[0] >= Operation.ADD)
+        in_terms = (term[1:3] for term in self._terms if term[0].combines)
         in_arguments = ([n for _, _, n in sized] for sized in self._arguments.values())
         return any(size.term in operands for operands in in_terms) or any(
             n is size for numbers in (*in_arguments, *self._leaves.values()) for n in numbers
@@ -181,7 +193,7 @@ class Capture:
 
     def fix_values(self, tensor: object) -> None:
         """Fix every size that the shape or the values of ``tensor`` follow from."""
-        if not isinstance(tensor, Tensor):
+        if not isinstance(tensor, Tensor) or self._is_peeking:
             return
         self.fix_shape(tensor)
         pending = [data_of(tensor)]
@@ -204,9 +216,38 @@ class Capture:
         if any(map(self._is_own, shape)):
             self._leaves[leaf.data] = tuple(n if self._is_own(n) else sizes.plain(n) for n in shape)
 
-    def _follows_sizes(self, tensor: Tensor) -> bool:
+    def follows_sizes(self, tensor: Tensor) -> bool:
         array = data_of(tensor)
         return array in self._results or array in self._leaves
+
+    # Sizes that follow from values.
+
+    @contextmanager
+    def peeking(self) -> Iterator[None]:
+        """Values that the block computes or reads fix no size, so they may serve only as examples."""
+        before, self._is_peeking = self._is_peeking, True
+        try:
+            yield
+        finally:
+            self._is_peeking = before
+
+    def follow_values(self, result: Variable) -> None:
+        """Make the sizes of a function's only result terms, even if no free size goes into it."""
+        assert self.reads_values and result.parent is not None
+        self.has_read_values = True
+        self._arguments.setdefault(result.parent, [])
+        self._results[result.data] = _Result(result.parent, 0)
+
+    def elements_of(self, result: Variable, reader: str) -> list[Size]:
+        """The elements of a function's only result, which has been computed, as sizes."""
+        self.follow_values(result)
+        index = self._measured.setdefault(result.data, len(self._measured))
+        with self.peeking():
+            values = result.data.get_data("r").ravel().tolist()
+        terms = [self._term(Operation.ELEMENT, index, 0, place) for place in range(len(values))]
+        self._from_elements.update(terms)
+        names = [f"element {place} of an input of {reader}" for place in range(len(values))]
+        return list(map(self._size, terms, values, names))
 
     # Calls.
 
@@ -240,7 +281,7 @@ class Capture:
         self, operands: Sequence[Tensor | None], sized: _Sized, is_imperative: bool, has_targets: bool
     ) -> Iterator[list[Variable]]:
         """Surrounds the call of an op. The block adds the results to the list."""
-        inputs = [x for x in operands if x is not None and self._follows_sizes(x)]
+        inputs = [x for x in operands if x is not None and self.follows_sizes(x)]
         results: list[Variable] = []
         try:
             yield results
@@ -258,7 +299,7 @@ class Capture:
         elif sized or inputs:
             self._arguments[function] = list(sized)
             for index, y in enumerate(results):
-                if not self._follows_sizes(y):
+                if not self.follows_sizes(y):
                     self._results[y.data] = _Result(function, index)
                 if has_targets:
                     self.fix_shape(y)
@@ -268,7 +309,7 @@ class Capture:
     def follow(self, functions: Iterable[Function]) -> None:
         """For functions that C++ code has built, in order, and that have no size among their arguments."""
         for function in functions:
-            if any(map(self._follows_sizes, function.inputs)):
+            if any(map(self.follows_sizes, function.inputs)):
                 self._arguments.setdefault(function, [])
                 for index, y in enumerate(function.outputs):
                     self._results[y.data] = _Result(function, index)

@@ -42,6 +42,12 @@ class Operation(enum.IntEnum):
     EQUAL = enum.auto()
     LESS = enum.auto()
     FLOOR = enum.auto()
+    ELEMENT = enum.auto()
+
+    @property
+    def combines(self) -> bool:
+        """Whether its first two fields are terms."""
+        return Operation.ADD <= self <= Operation.FLOOR
 
 
 # How each is computed, and how a message shows it.

@@ -77,7 +77,7 @@ class _Search:
         self.knows_outputs = True  # Whether those sizes are enough to tell what the shapes follow.
 
     def capture(self, values: _Sizes) -> None:
-        capture = Capture(takes_pullbacks=len(self.names) > bool(self.listed))
+        capture = Capture(takes_pullbacks=len(self.names) > bool(self.listed), reads_values=True)
         with capturing(capture), auto_forward(False):
             sizes = [capture.free_size(k, self.names[k], value) for k, value in enumerate(values)]
             arguments: list[Size | int] = list(sizes)

@@ -1,4 +1,4 @@
-"""Running a model from captures of it, each of which serves all the sizes that pass its guards."""
+"""Running a model from captures of it, each of which serves all the inputs that pass its guards."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from nbla.onnx._import.dtypes import FLOAT32, DType
 from nbla.onnx._import.program import Array, Signature
 from nbla.onnx._import.tensor import Tensor, storable
 from nbla.onnx._import.tracing import Trace
+from nbla.onnx._import.value_sizes import TraceOfValueSizes
 
 MAX_VARIANTS = 16
 """How many captures a model keeps."""
@@ -25,24 +26,19 @@ Build: TypeAlias = Callable[[Trace, dict[str, Tensor], Sequence[str]], list[tupl
 """Builds the named outputs on the inputs, and gives each with its dtype."""
 
 
-class _NeedsValues(Exception):
-    """It is no `DependsOnValues`, which converters would answer by building every branch."""
-
-
-class _TraceOfSizes(Trace):
-    def observe(self, x: Tensor) -> Array:
-        if self.compute(x.exact):
-            raise _NeedsValues
-        return super().observe(x)
-
-
 class _Variant(NamedTuple):
     key: object
     session: ModelSession
     dtypes: list[DType]
+    reads_values: bool
 
     def run(self, arrays: Arrays) -> Arrays | None:
-        results = self.session.run(arrays, may_refuse=True)
+        try:
+            results = self.session.run(arrays, may_refuse=True)
+        except (ValueError, RuntimeError):
+            if not self.reads_values:
+                raise
+            return None  # The values fail a guard, or a function on a path that they do not take.
         if results is None:
             return None
         return [y.astype(dtype, copy=False) for y, dtype in zip(results, self.dtypes, strict=True)]
@@ -123,18 +119,31 @@ class CapturedRuns:
         self, key: object, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build
     ) -> Iterator[_Variant]:
         """One capture, made only when it is asked for; or none."""
-        try:
-            variant = self._capture(key, feeds, outputs, build)
-        except (_NeedsValues, ValueError, RuntimeError):
+        # Arrays that values leave empty first go the long way, which serves other values too.
+        for shortens_empties in (False, True):
+            capture = Capture(reads_values=True)
+            try:
+                session, dtypes = self._capture(capture, feeds, outputs, build, shortens_empties)
+            except (ValueError, RuntimeError):
+                if not capture.has_read_values:
+                    return
+                continue
+            variant = _Variant(key, session, dtypes, capture.has_read_values)
+            del capture  # It holds the graph of variables.
+            yield variant
             return
-        yield variant
 
     def _capture(
-        self, key: object, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build
-    ) -> _Variant:
+        self,
+        capture: Capture,
+        feeds: Mapping[str, Array],
+        outputs: Sequence[str],
+        build: Build,
+        shortens_empties: bool,
+    ) -> tuple[ModelSession, list[DType]]:
         shapes, examples = _free_shapes(feeds, self._signatures)
         stored_dtypes = [storable(np.empty(0, x.dtype)).dtype for x in feeds.values()]
-        capture, inputs = Capture(), {}
+        inputs = {}
         with capturing(capture):
             sizes = {
                 name: capture.free_size(k, name, size) for k, (name, size) in enumerate(examples.items())
@@ -146,7 +155,9 @@ class CapturedRuns:
                 if dtype != FLOAT32:
                     inputs[name].data.cast(dtype)
             tensors = {name: Tensor.typed(feeds[name].dtype, x) for name, x in inputs.items()}
-            results = build(_TraceOfSizes(inputs.values(), have_values=False), tensors, outputs)
+            values = {x: storable(feeds[name]) for name, x in inputs.items()}
+            trace = TraceOfValueSizes(capture, inputs.values(), values, True, shortens_empties)
+            results = build(trace, tensors, outputs)
             capture.note_foreign_functions(ancestors([y for y, _ in results]))
         model = ModelCapture(list(examples))
         # The ports are numbered, since a value may be asked for twice.
@@ -156,7 +167,7 @@ class CapturedRuns:
             {str(place): y for place, (y, _) in enumerate(results)},
         )
         model.declare_inputs(shapes)
-        return _Variant(key, model.session(stored_dtypes), [dtype for _, dtype in results])
+        return model.session(stored_dtypes), [dtype for _, dtype in results]
 
 
 def _in_plain_layout(x: Array) -> Array:

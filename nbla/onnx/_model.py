@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, defs
 
 import nbla.functions as F
-from nbla._core import NdArray, Variable, forward_all
+from nbla._core import NdArray, Variable, current_capture, forward_all, plain_shape
 from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
 from nbla.networks import DECLARES_DTYPE
@@ -30,6 +30,7 @@ from nbla.onnx._import.reading import Reader, opsets_of
 from nbla.onnx._import.registry import OLDEST_OPSET
 from nbla.onnx._import.tensor import Constant, Tensor, call, storable
 from nbla.onnx._import.tracing import Guard, Trace
+from nbla.onnx._import.value_sizes import TraceOfValueSizes
 from nbla.parameters import registry
 from nbla.parameters.imported import ImportedWeights
 from nbla.parameters.loading import overwrite, read_variables
@@ -236,7 +237,7 @@ class Model:
         tensors: dict[str, Tensor] = {
             name: Constant(np.array(self._as_array(name, x))) for name, x in (values or {}).items()
         }
-        variables = {}
+        variables, made_up = {}, {}
         for name in dict.fromkeys([*self.inputs, *(inputs or {})]):
             if name in tensors:
                 continue
@@ -245,8 +246,13 @@ class Model:
             dtype = self._signature(name, variable.shape).dtype or dtypes.FLOAT32
             if variable is not x:
                 declare_dtype(variable, dtype)
+                made_up[variable] = np.broadcast_to(np.ones((), variable.data.dtype), plain_shape(variable))
             variables[name], tensors[name] = variable, Tensor.typed(dtype, variable)
-        names, trace = self._output_names(outputs), Trace(variables.values(), have_values=get_auto_forward())
+        names, capture = self._output_names(outputs), current_capture()
+        if capture is not None and capture.reads_values:
+            trace: Trace = TraceOfValueSizes(capture, variables.values(), made_up, takes_branches=False)
+        else:
+            trace = Trace(variables.values(), have_values=get_auto_forward())
         with self._lock:
             results = self._trace(trace, tensors, names)
         with trace.active():
@@ -325,7 +331,7 @@ class Model:
         return None
 
     def _run_graph(self, feeds: dict[str, Array], names: list[str]) -> list[Array]:
-        """For what no capture can run, such as a model whose shapes or branches follow from values."""
+        """For what a session does not run: on a GPU, under hooks, and between training steps."""
         key = names, [(name, x.shape, x.dtype) for name, x in feeds.items()]
         with self._lock:
             arrays = self._run_known(key, feeds)

@@ -21,7 +21,7 @@ STORED = Path(__file__).with_name("version1.nbla")
 WEIGHTS = np.array([2, 3], "<f4").tobytes()
 ARRAYS = [("float32", [1, 2], struct.pack("<Q", xxhash.xxh64_intdigest(WEIGHTS)))]
 INTEGER, REAL, FREE_SIZE, AXIS, GUARD, ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, REMAINDER = range(10)
-MINIMUM, MAXIMUM, DIVIDE, POWER, EQUAL, LESS, FLOOR = range(10, 17)
+MINIMUM, MAXIMUM, DIVIDE, POWER, EQUAL, LESS, FLOOR, ELEMENT = range(10, 18)
 N = (FREE_SIZE, 0)
 
 
@@ -108,11 +108,14 @@ def test_a_long_chain_of_terms_needs_no_recursion():
     [
         ({"terms": [N, (ADD, 0, 1)]}, "a term that is not there"),
         ({"terms": [N, (ADD, -1, 0)]}, "a term that is not there"),
-        ({"terms": [N, (FLOOR + 1, 0, 0)]}, "out of range"),
+        ({"terms": [N, (ELEMENT + 1, 0, 0)]}, "out of range"),
         ({"terms": [N, (FREE_SIZE, 1)]}, "a size that is not there"),
         ({"terms": [N, (GUARD, 0, 1)]}, "a guard has no reason"),
         ({"terms": [N, (AXIS, 4)]}, "a node that is not there"),
         ({"terms": [N, (AXIS, 3)]}, "measures a later node"),
+        ({"terms": [N, (ELEMENT, 4)]}, "a node that is not there"),
+        ({"terms": [N, (ELEMENT, 2, -1)]}, "an output that is not there"),
+        ({"terms": [N, (ELEMENT, 3)]}, "measures a later node"),
         ({"terms": encoded(2**24 + 1)}, "out of range"),
         ({"terms": encoded(2**24)}, "it is damaged"),
         ({"sized": (0, 0, 3)}, "a term that is not there"),
@@ -144,6 +147,20 @@ def test_a_wrong_expression_is_refused_on_opening(changes, pattern):
 def test_an_expression_without_a_value_refuses_the_sizes(terms, pattern):
     with pytest.raises(ValueError, match=f"cannot take n = 2 .*{pattern}"):
         opened(by_hand([N, *terms]))(count(2, 2))
+
+
+def test_a_term_reads_an_element_at_each_run():
+    model = opened(by_hand([N, (ELEMENT, 2, 0, 1), (INTEGER, 10), (LESS, 1, 2), (GUARD, 3, 0), (ADD, 0, 1)]))
+    same(model([[1, 2]]), [[9, 13]])
+    same(model([[1, 1]]), [[6, 7]])
+    with pytest.raises(ValueError, match="cannot take these values: n must be small"):
+        model([[1, 4]])
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_an_element_must_be_there(index):
+    with pytest.raises(RuntimeError, match=rf"reads the element {index} of a value of shape \(2, 2\)"):
+        opened(by_hand([N, (ELEMENT, 2, 0, index)]))(count(2, 2))
 
 
 def version_1(*variants):

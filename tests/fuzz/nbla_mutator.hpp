@@ -80,7 +80,8 @@ class ModelMutator {
       case Operation::integer: return {operation, dice_.changed(int64_t{1})};
       case Operation::real: return {operation, std::bit_cast<int64_t>(dice_.changed(1.0))};
       case Operation::free_size: return {operation, below(model_.free_sizes.size())};
-      case Operation::axis: return {operation, below(graph_.nodes.size()), dice_.one_in(8), below(4)};
+      case Operation::axis:
+      case Operation::element: return {operation, below(graph_.nodes.size()), dice_.one_in(8), below(4)};
       case Operation::guard:
         graph_.reasons.resize(std::max<size_t>(graph_.reasons.size(), 1));
         return {operation, below(place), below(graph_.reasons.size())};

@@ -18,6 +18,7 @@ TESTS = Path(__file__).parents[1]
 sys.path[:0] = [str(TESTS / "ops"), str(TESTS / "support")]
 
 import nbla as nn  # noqa: E402
+import nbla.onnx  # noqa: E402
 from compiled_files import parts  # noqa: E402
 from harness import Case, _draw, _listed, _variable  # noqa: E402
 from internal_ops import CALLS  # noqa: E402
@@ -25,6 +26,7 @@ from model_files import GRAPHS, call, contents, declare, network_text, training_
 from nbla.graph.variants import capture_model  # noqa: E402
 from nbla.utils import nnabla_pb2  # noqa: E402
 from nbla.utils.save import save  # noqa: E402
+from onnx_models import voice  # noqa: E402
 from sized_programs import Program  # noqa: E402
 
 MOST_ELEMENTS, ROWS_OF_A_FUNCTION = 400, 2
@@ -109,6 +111,13 @@ def compiled_tables():
     for seed in range(40):  # These have expressions and guards.
         nn.clear_parameters()
         yield table_of(Program(seed, 2).build, ("batch", "length"))
+    speaker = nbla.onnx.load(voice())  # Its terms read elements, so it has segments.
+
+    def speech(length):
+        graph = speaker.graph(sizes={"length": length})
+        return graph.inputs, graph.outputs
+
+    yield from [table_of(speech, ("length",))] * 10
 
 
 def arrays():

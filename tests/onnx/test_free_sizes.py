@@ -270,12 +270,9 @@ def test_positions_in_a_mask_that_follows_from_a_size(compiled):
     assert [model(noise(n)).tolist() for n in (1, 5, 7)] == [[[1]], [[5, 6]], [[7, 8]]]
 
 
-def test_a_shape_from_the_values_of_an_input(tmp_path, capsys):
-    onnx.save(
-        model_of("int64[a, b] x", "int64", "n = ReduceMax(x) y = Range(zero, n, one)"), tmp_path / "m.onnx"
-    )
-    assert main(["compile", str(tmp_path / "m.onnx"), "-o", str(tmp_path / "m.nbla")])
-    assert capsys.readouterr().err.endswith("depends on the values of the model's inputs\n")
+def test_a_shape_from_the_values_of_an_input(compiled):
+    model = compiled(model_of("int64[a, b] x", "int64", "n = ReduceMax(x) y = Range(zero, n, one)"))
+    assert [model(x).tolist() for x in ([[1, 3]], [[-2], [0]])] == [[0, 1, 2], []]
 
 
 def test_the_planner_fuses_as_much_as_for_plain_sizes():
@@ -297,10 +294,7 @@ def test_the_planner_fuses_as_much_as_for_plain_sizes():
     assert found["Attention"] == 1
 
 
-def test_a_shape_from_values_that_the_graph_computes(compiled, caplog):
+def test_a_shape_from_values_that_the_graph_computes(compiled):
     body = "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) t = ReduceSum(r) y = ConstantOfShape(t)"
     model = compiled(model_of("float[batch] x", "float", body))
-    assert "ConstantOfShape" in caplog.text
-    assert model(noise(1)).shape == (0,)
-    with pytest.raises(REFUSALS):
-        model(noise(4))
+    assert [model(noise(n)).shape for n in (1, 4)] == [(0,), (6,)]

@@ -54,3 +54,20 @@ def encoder():
 
 def encoder_inputs():
     return {"ids": np.int64([[3, 10, -1, 0], [7, 7, 2, 5]]), "mask": np.int64([[1, 1, 1, 1], [1, 1, 0, 0]])}
+
+
+def voice():
+    """As in VITS, each token is repeated for its predicted duration, and the frames are upsampled."""
+    text = """voice (int64[1, length] ids, float speed) => (float[1, 1, ?] y) {
+        x = Gather(words, ids) raw = MatMul(x, timing) slow = Exp(raw) scaled = Mul(slow, speed)
+        durations = Ceil(scaled) ends = CumSum(durations, one) starts = Sub(ends, durations)
+        total = ReduceMax<keepdims=0>(ends) count = Cast<to=7>(total) frames = Range(zero, count, one)
+        times = Cast<to=1>(frames) early = Less(times, ends) late = GreaterOrEqual(times, starts)
+        during = And(early, late) path = Cast<to=1>(during) turned = Transpose<perm=[0, 2, 1]>(x)
+        spread = MatMul(turned, path) wide = ConvTranspose<strides=[2], pads=[1, 1]>(spread, up)
+        bent = LeakyRelu(wide) more = Conv<dilations=[2], pads=[2, 2]>(bent, inner) sum = Add(wide, more)
+        y = Conv<pads=[1, 1]>(sum, last) }"""
+    rng = np.random.default_rng(0)
+    shapes = {"words": (7, 8), "timing": (8, 1), "up": (8, 4, 4), "inner": (4, 4, 3), "last": (1, 4, 3)}
+    weights = {name: np.float32(rng.standard_normal(shape) / 2) for name, shape in shapes.items()}
+    return from_text(text, zero=0, one=1, **weights)

@@ -30,6 +30,13 @@ class Observer(Protocol):
 
     def observe(self, x: Tensor) -> Array: ...
 
+    def as_sizes(self, x: Tensor) -> Tensor: ...
+
+    def shaped_by_values(self, function: Callable[..., Variable], inputs: Sequence[Variable]) -> Variable: ...
+
+    @property
+    def takes_empties_as_any_size(self) -> bool: ...
+
 
 observer: ContextVar[Observer] = ContextVar("observer")
 
@@ -104,7 +111,9 @@ class Tensor:
     def is_empty(self) -> bool:
         """False leaves no guard, so what follows must be right for no elements too, or refuse them."""
         size = self.size
-        return example(size) == 0 and size == 0
+        if example(size) != 0 or (isinstance(size, Size) and observer.get().takes_empties_as_any_size):
+            return False
+        return size == 0
 
     @property
     def value(self) -> Array:
@@ -305,14 +314,18 @@ class _OfOpenShape(Tensor):
         raise DependsOnValues
 
 
-def value_shaped(dtype: DType, variable: Variable, limits: Limits | None = None) -> Tensor:
-    """For the output of a function whose shape depends on values."""
-    observer.get().compute(variable)
+def value_shaped(
+    dtype: DType, function: Callable[..., Variable], *inputs: Variable, limits: Limits
+) -> Tensor:
+    """The result of a function whose shape depends on values."""
     try:
-        observer.get().observe(Tensor(dtypes.FLOAT32, F.shape(variable)))
+        return Tensor.typed(dtype, observer.get().shaped_by_values(function, inputs), limits)
     except DependsOnValues:
-        return _OfOpenShape(Tensor.typed(dtype, variable, limits))
-    return Tensor.typed(dtype, variable, limits)
+        return _OfOpenShape(Tensor.typed(dtype, function(*inputs), limits))
+
+
+def _as_sizes(x: Tensor) -> Tensor:
+    return x if isinstance(x, Constant | FromSizes) else observer.get().as_sizes(x)
 
 
 Integers: TypeAlias = Tensor | list[int]
@@ -321,9 +334,11 @@ Integers: TypeAlias = Tensor | list[int]
 
 def integers(given: Integers) -> list[int]:
     """While a model is compiled, they may be Sizes. So may the result of `scalar`."""
-    if isinstance(given, FromSizes) and not given.is_float:
+    if not isinstance(given, Tensor):
+        return given
+    if not given.is_float and isinstance(given := _as_sizes(given), FromSizes):
         return list(given.elements.flat)
-    return [int(n) for n in given.value.ravel()] if isinstance(given, Tensor) else given
+    return [int(n) for n in given.value.ravel()]
 
 
 def scalar(given: Operand) -> Any:
@@ -332,4 +347,5 @@ def scalar(given: Operand) -> Any:
         return given
     if given.size != 1:
         raise ValueError(f"expected a single number, got shape {given.shape}")
+    given = _as_sizes(given)
     return (given.elements if isinstance(given, FromSizes) else given.value).item()

@@ -12,7 +12,8 @@ from onnx import FunctionProto, NodeProto, helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from nbla._core import Variable, current_capture
+import nbla.functions as F
+from nbla._core import Function, Variable, current_capture
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.capture import blaming_sizes_on
 from nbla.graph.sizes import example, plain
@@ -149,9 +150,16 @@ class Trace:
             else:
                 varies = "seed" in function.arguments or any(self._varies[x] for x in function.inputs)
                 if self._have_values or not varies:
-                    function.forward(function.all_inputs, function.outputs)  # type: ignore[arg-type]
+                    self._forward(function)
                 self._varies.update(dict.fromkeys(function.outputs, varies))
+                self._note_computed(function)
         return self._varies[variable]
+
+    def _forward(self, function: Function) -> None:
+        function.forward(function.all_inputs, function.outputs)  # type: ignore[arg-type]
+
+    def _note_computed(self, function: Function) -> None:
+        """A subclass may drop values that are no longer needed."""
 
     def release(self) -> None:
         """Drop the values that were computed on the way."""
@@ -165,6 +173,22 @@ class Trace:
                 raise DependsOnValues
             self.guards.append(Guard(x.exact, x.exact.data.get_data("r")))
         return read(x.exact, x.dtype)
+
+    def as_sizes(self, x: Tensor) -> Tensor:
+        """``x`` with a Size for each element, where a capture can follow them. Otherwise ``x`` itself."""
+        return x
+
+    def shaped_by_values(self, function: Callable[..., Variable], inputs: Sequence[Variable]) -> Variable:
+        """The result of ``function``, whose shape later nodes may rely on."""
+        result = function(*inputs)
+        self.compute(result)
+        self.observe(Tensor(dtypes.FLOAT32, F.shape(result)))
+        return result
+
+    @property
+    def takes_empties_as_any_size(self) -> bool:
+        """Whether an array that is empty in the example gets no shortcut, since other values may fill it."""
+        return False
 
     def _fold(self, x: Value) -> Value:
         if not isinstance(x, Tensor) or x.array is not None:

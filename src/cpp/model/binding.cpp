@@ -6,7 +6,7 @@
 namespace nbla::model {
 namespace {
 
-void set_number(Argument& argument, int element, Number number) {
+void write_number(Argument& argument, int element, Number number) {
   const auto set = [&]<class T>(T& target) {
     if constexpr (std::is_same_v<T, int64_t>) target = truncated(number);
     if constexpr (std::is_same_v<T, double>) target = as_real(number);
@@ -16,52 +16,54 @@ void set_number(Argument& argument, int element, Number number) {
   std::visit(set, argument);
 }
 
+int64_t size_of_axis(const Shape& shape, int64_t axis) {
+  NBLA_REQUIRE(axis >= 0 && axis < shape.ndim(), "an expression measures an axis that its value lacks");
+  return shape[axis];
+}
+
+Number element_of(const View& value, int64_t index) {
+  NBLA_REQUIRE(index >= 0 && index < value.shape.count(),
+               "an expression reads the element {} of a value of shape {}", index, value.shape);
+  return visit_dtype(value.dtype, [&]<class T>(T) -> Number {
+    const T element = value.data<T>()[index];
+    if constexpr (std::is_same_v<T, uint64_t>)
+      NBLA_REQUIRE(element <= INT64_MAX, "an expression reads the element {}, which overflows", element);
+    if constexpr (std::is_integral_v<T>) return static_cast<int64_t>(element);
+    return convert<double>(element);
+  });
+}
+
 }  // namespace
 
-Binding::Binding(const Variant& variant, Sizes sizes)
-    : variant_(&variant),
-      sizes_(std::move(sizes)),
-      numbers_(variant.terms.size()),
-      values_(variant.nodes.size()),
-      is_late_(variant.nodes.size()) {
-  evaluate_terms(0);
+Binding::Binding(const Variant& variant) : variant_(variant), values_(variant.nodes.size()) {
+  numbers_.reserve(variant.terms.size());
+  for (const Term& term : variant.terms) {
+    const bool is_real = term.operation == Operation::real;
+    numbers_.push_back(is_real ? Number(std::bit_cast<double>(term.first)) : Number(term.first));
+  }
 }
 
-std::optional<Number> Binding::evaluate(const Term& term) const {
-  if (term.combines()) {
-    const std::optional<Number>&first = numbers_[term.first], &second = numbers_[term.second];
-    return first && second ? std::optional(combine(term.operation, *first, *second)) : std::nullopt;
-  }
-  switch (term.operation) {
-    case Operation::integer: return term.first;
-    case Operation::real: return std::bit_cast<double>(term.first);
-    case Operation::free_size: return sizes_[term.first];
-    case Operation::guard:
-      if (numbers_[term.first] && as_real(*numbers_[term.first]) == 0)
-        throw FailedGuard{static_cast<int>(term.second)};
-      return numbers_[term.first];
-    default: break;
+Number Binding::evaluate(const Term& term, const Sizes& sizes) const {
+  if (term.combines()) return combine(term.operation, numbers_[term.first], numbers_[term.second]);
+  if (term.operation == Operation::free_size) return sizes[term.first];
+  if (term.operation == Operation::guard) {
+    if (as_real(numbers_[term.first]) == 0) throw FailedGuard{static_cast<int>(term.second)};
+    return numbers_[term.first];
   }
   const Values& outputs = values_[term.first];
-  if (outputs.empty()) return std::nullopt;
-  NBLA_REQUIRE(term.second >= 0 && term.second < outputs.size() && term.third >= 0 &&
-                   term.third < outputs[term.second].ndim(),
-               "an expression measures an axis that its value lacks");
-  return outputs[term.second].shape()[term.third];
+  NBLA_REQUIRE(term.second < outputs.size(), "an expression measures an axis that its value lacks");
+  return size_of_axis(outputs[term.second].shape(), term.third);
 }
 
-void Binding::evaluate_terms(int turn) {
-  for (const int term : variant_->due[turn]) {
-    if (!numbers_[term]) numbers_[term] = evaluate(variant_->terms[term]);
-  }
+void Binding::observe(int term, const View& value) {
+  const auto& [operation, node, output, index] = variant_.terms[term];
+  numbers_[term] = operation == Operation::axis ? size_of_axis(value.shape, index) : element_of(value, index);
 }
 
-std::optional<Arguments> Binding::arguments_of(const Node& node) const {
+Arguments Binding::arguments_of(const Node& node) const {
   Arguments arguments = node.arguments;
-  for (const auto [argument, element, term] : node.sized) {
-    if (!numbers_[term]) return std::nullopt;
-    set_number(arguments[argument], element, *numbers_[term]);
-  }
+  for (const auto [argument, element, term] : node.sized)
+    write_number(arguments[argument], element, numbers_[term]);
   return arguments;
 }
 
@@ -71,53 +73,40 @@ const Value& Binding::value_of(Operand operand) const {
   return values_[operand.node][operand.output];
 }
 
-Values Binding::operands_of(const Node& node) const {
-  Values operands;
-  for (const Operand input : node.inputs) operands.push_back(input ? value_of(input) : Value());
-  return operands;
-}
-
-void Binding::replace(Operand operand, Value value) {
+void Binding::set_value(Operand operand, Value value) {
   Values& outputs = values_[operand.node];
   outputs.resize(std::max(outputs.size(), operand.output + 1));
   outputs[operand.output] = std::move(value);
 }
 
-void Binding::forget_values() { std::ranges::fill(values_, Values()); }
-
-void Binding::emit_early_nodes(Source source) {
-  for (int i = 0; i < std::ssize(values_); ++i) {
-    const Node& node = variant_->nodes[i];
-    blaming(node.op->function_name, [&] {
-      const std::optional<Arguments> arguments = arguments_of(node);
-      is_late_[i] =
-          !arguments || std::ranges::any_of(node.inputs, [&](Operand x) { return x && is_late(x.node); });
-      if (!arguments) return;
-      if (is_source(*node.op)) return values_[i].push_back(source(*node.op, *arguments));
-      const OpPtr op = make_op(*node.op, *arguments);
-      NBLA_REQUIRE(op->kind() != Op::Kind::opaque,
-                   "it runs outside the library, so no compiled model can use it");
-      is_late_[i] = is_late_[i] || op->kind() == Op::Kind::value_shaped;
-      if (!is_late_[i]) values_[i] = emit_function(op, operands_of(node));
-    });
-    evaluate_terms(i + 1);
-  }
+void Binding::forget_values(const Segment& segment) {
+  for (const int node : segment.nodes) values_[node] = {};
+  for (const CarriedValue& carried : segment.entering) values_[carried.operand.node] = {};
 }
 
-void Binding::run_late_nodes(Source source, Apply apply) {
-  for (int i = 0; i < std::ssize(values_); ++i) {
-    const Node& node = variant_->nodes[i];
-    if (is_late_[i]) {
-      values_[i] = blaming(node.op->function_name, [&] {
-        const Arguments arguments = arguments_of(node).value();
-        if (is_source(*node.op)) return Values{source(*node.op, arguments)};
-        const OpPtr op = make_op(*node.op, arguments);
-        const Values operands = operands_of(node);
-        return op->kind() == Op::Kind::value_shaped ? apply(op, operands) : emit_function(op, operands);
-      });
-    }
-    evaluate_terms(i + 1);
+Values Binding::emit_node(const Node& node, Source source) const {
+  const Arguments arguments = arguments_of(node);
+  if (is_source(*node.op)) return {source(*node.op, arguments)};
+  const OpPtr op = make_op(*node.op, arguments);
+  NBLA_REQUIRE(op->kind() != Op::Kind::opaque,
+               "it runs outside the library, so no compiled model can use it");
+  Values operands;
+  for (const Operand input : node.inputs) operands.push_back(input ? value_of(input) : Value());
+  return emit_function(op, std::move(operands));
+}
+
+void Binding::emit(const Segment& segment, const Sizes& sizes, Source source) {
+  auto due = segment.terms.begin();
+  const auto evaluate_until = [&](int turn) {
+    for (; due != segment.terms.end() && due->turn <= turn; ++due)
+      numbers_[due->term] = evaluate(variant_.terms[due->term], sizes);
+  };
+  for (const int index : segment.nodes) {
+    const Node& node = variant_.nodes[index];
+    evaluate_until(index);
+    values_[index] = blaming(node.op->function_name, [&] { return emit_node(node, source); });
   }
+  evaluate_until(static_cast<int>(variant_.nodes.size()));
 }
 
 TensorType source_type(const OpInfo& op, const Arguments& arguments, std::span<const TensorType> inputs,
@@ -134,20 +123,34 @@ TensorType source_type(const OpInfo& op, const Arguments& arguments, std::span<c
   return {shape, dtype_numbered(arguments[2])};
 }
 
-void bind_some_variant(const ModelGraph& graph, const Sizes& sizes, FunctionRef<void(const Variant&)> bind) {
-  std::string unmet, fault;
-  for (const Variant& variant : graph.variants) {
-    try {
-      return bind(variant);
-    } catch (const FailedGuard& guard) {
-      if (unmet.empty()) unmet = variant.reasons[guard.reason];
-    } catch (const Exception& error) {
-      if (sizes.empty() || error.kind() == Exception::Kind::memory) throw;
-      if (fault.empty()) fault = error.what();
-    }
+bool Refusals::passes(const Variant& variant, bool follows_values, FunctionRef<void()> bind) {
+  const auto note = [](std::string& first, std::string_view reason) {
+    if (first.empty()) first = reason;
+  };
+  try {
+    bind();
+    return true;
+  } catch (const FailedGuard& guard) {
+    note(follows_values ? of_values_ : unmet_guard_, variant.reasons[guard.reason]);
+  } catch (const Exception& error) {
+    if ((sizes_.empty() && !follows_values) || error.kind() == Exception::Kind::memory) throw;
+    note(follows_values ? of_values_ : fault_, error.what());
   }
-  fail(Exception::Kind::value, "the model cannot take {}: {}", graph.describe(sizes),
-       fault.empty() ? unmet : fault);
+  return false;
+}
+
+void Refusals::raise() const {
+  if (!of_values_.empty()) fail(Exception::Kind::value, "the model cannot take these values: {}", of_values_);
+  fail(Exception::Kind::value, "the model cannot take {}: {}", graph_.describe(sizes_),
+       fault_.empty() ? unmet_guard_ : fault_);
+}
+
+void bind_some_variant(const ModelGraph& graph, const Sizes& sizes, FunctionRef<void(const Variant&)> bind) {
+  Refusals refusals(graph, sizes);
+  for (const Variant& variant : graph.variants) {
+    if (refusals.passes(variant, false, [&] { bind(variant); })) return;
+  }
+  refusals.raise();
 }
 
 }  // namespace nbla::model

@@ -30,6 +30,10 @@ class Capture::Recorder {
     graph.reasons = program_.reasons;
     is_resolved_.resize(graph.terms.size());
     for (const auto& [name, variable] : program_.inputs) add_input(name, *variable);
+    // Elements come first, so that a branch follows the guard that chooses it.
+    for (int term = 0; term < std::ssize(graph.terms); ++term) {
+      if (graph.terms[term].operation == Operation::element) resolve(term);
+    }
     graph::Variables roots;
     for (const auto& [name, variable] : program_.outputs) roots.push_back(variable);
     add_functions_behind(roots);
@@ -81,10 +85,10 @@ class Capture::Recorder {
       if (is_resolved_[index]) continue;
       const Term& term = program_.terms[index];
       if (term.combines()) pending.insert(pending.end(), {term.first, term.second});
-      if (term.operation == Operation::axis) {
+      if (term.reads_node()) {
         add_functions_behind({program_.measured[term.first]});
         const Operand value = read(*program_.measured[term.first], std::nullopt);
-        graph.terms[index] = {Operation::axis, value.node, value.output, term.third};
+        graph.terms[index] = {term.operation, value.node, value.output, term.third};
       }
       is_resolved_[index] = true;
     }
@@ -134,6 +138,9 @@ class Capture::Recorder {
   void declare_indices() {
     std::vector<bool> as_index(graph.nodes.size()), as_number(graph.nodes.size());
     for (const Operand result : graph.results) as_number[result.node] = true;
+    for (const Term& term : graph.terms) {
+      if (term.operation == Operation::element) as_number[term.first] = true;
+    }
     for (size_t i = graph.nodes.size(); i-- > 0;) {
       const Node& node = graph.nodes[i];
       const bool is_index = as_index[i] && !as_number[i];
@@ -298,15 +305,15 @@ Capture::Trial Capture::try_sizes(int variant, const Sizes& sizes) const {
   ShapeBuilder shapes;
   const Builder::Scope scope(shapes);
   try {
-    Binding binding(graph.variants[variant], sizes);
-    binding.emit_early_nodes([&](const OpInfo& op, const Arguments& arguments) {
+    const Segment first = std::move(Segmentation(graph.variants[variant]).segments[0]);
+    Binding binding(graph.variants[variant]);
+    binding.emit(first, sizes, [&](const OpInfo& op, const Arguments& arguments) {
       return placeholder(source_type(op, arguments, inputs, graph.arrays));
     });
     Trial trial;
-    for (const Operand result : binding.variant().results) {
-      const int rank = graph.outputs[trial.shapes.size()].shape.ndim();
-      trial.shapes.push_back(binding.is_late(result.node) ? Shape(rank, Port::unknown)
-                                                          : binding.value_of(result).shape());
+    for (const Port& port : graph.outputs) trial.shapes.emplace_back(port.shape.ndim(), Port::unknown);
+    for (const auto [operand, slot] : first.leaving) {
+      if (slot < std::ssize(trial.shapes)) trial.shapes[slot] = binding.value_of(operand).shape();
     }
     return trial;
   } catch (const FailedGuard& guard) {

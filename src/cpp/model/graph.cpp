@@ -65,8 +65,9 @@ void Variant::schedule_terms(int free_size_count) {
     } else if (term.operation == Operation::guard) {
       require_sound(is_below(term.second, reasons.size()), "a guard has no reason");
       turn = turn_of(term.first);
-    } else if (term.operation == Operation::axis) {
+    } else if (term.reads_node()) {
       require_sound(is_below(term.first, nodes.size()), "an expression measures a node that is not there");
+      require_sound(is_below(term.second, INT32_MAX), "an expression measures an output that is not there");
       turn = term.first + 1;
     } else if (term.operation == Operation::free_size) {
       require_sound(is_below(term.first, free_size_count), "an expression reads a size that is not there");

@@ -14,7 +14,7 @@ enum class Operation {
   free_size,  // the model's free size number `first`
   axis,       // the size of the axis `third` of the output `second` of the node `first`
   guard,      // refuses the sizes if the term `first` is zero, with the graph's reason number `second`
-  // The rest combine the terms `first` and `second`, by Python's rules.
+  // These combine the terms `first` and `second`, by Python's rules.
   add,
   subtract,
   multiply,
@@ -27,14 +27,19 @@ enum class Operation {
   equal,
   less,
   floor,  // of `first` alone; `second` is the same term
+  // The element number `third`, in logical order, of the output `second` of the node `first`. Only a run
+  // tells.
+  element,
 };
-constexpr int operation_count = static_cast<int>(Operation::floor) + 1;
+constexpr int operation_count = static_cast<int>(Operation::element) + 1;
 
 struct Term {
   Operation operation;
   int64_t first = 0, second = 0, third = 0;
 
-  bool combines() const { return operation >= Operation::add; }
+  bool is_plain_number() const { return operation == Operation::integer || operation == Operation::real; }
+  bool reads_node() const { return operation == Operation::axis || operation == Operation::element; }
+  bool combines() const { return operation >= Operation::add && operation <= Operation::floor; }
 };
 
 using Number = std::variant<int64_t, double>;

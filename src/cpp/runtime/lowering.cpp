@@ -21,22 +21,29 @@ void ConstantSource::identify(const CompiledModel& model, plan::Fingerprint& fin
   fingerprint.add(source_type(*op, arguments, {}, model.graph().arrays));
 }
 
-Lowering::Lowering(const ModelGraph& graph, const Variant& variant, const Sizes& sizes)
-    : binding(variant, sizes), graph_(graph) {
+Lowering::Lowering(const ModelGraph& graph, Binding& binding, const Segment& segment, const Sizes& sizes,
+                   std::span<const Tensor> carried)
+    : first_key_slot(static_cast<int>(graph.inputs.size() + segment.entering.size())), graph_(graph) {
   const Scope scope(*this);
   program.stages.emplace_back();
   // A node is seldom more than two steps, and the passes add about as many values again.
-  program.steps.reserve(2 * variant.nodes.size());
-  program.types.reserve(4 * variant.nodes.size());
-  for (const Port& port : graph.inputs) inputs_.push_back(load({port.shape_at(sizes), port.dtype}, false));
-  binding.emit_early_nodes(
-      [&](const OpInfo& op, const Arguments& arguments) { return source(op, arguments); });
-  for (int i = 0; i < std::ssize(variant.nodes); ++i) {
-    has_late_nodes |= binding.is_late(i);
-    if (binding.is_late(i)) std::ranges::for_each(variant.nodes[i].inputs, [&](Operand x) { hand_over(x); });
+  program.steps.reserve(2 * segment.nodes.size());
+  program.types.reserve(4 * segment.nodes.size());
+  inputs_.resize(static_cast<int>(graph.inputs.size()));
+  for (const int input : segment.inputs) {
+    const Port& port = graph.inputs[input];
+    if (!inputs_[input]) inputs_[input] = load({port.shape_at(sizes), port.dtype}, input, false);
   }
-  for (const Operand result : variant.results) hand_over(result);
-  binding.forget_values();
+  int next_slot = inputs_.size();
+  for (const auto [operand, slot] : segment.entering)
+    binding.set_value(operand, load({carried[slot].shape, carried[slot].dtype}, next_slot++, false));
+  binding.emit(segment, sizes,
+               [&](const OpInfo& op, const Arguments& arguments) { return source(op, arguments); });
+  for (const CarriedValue& leaving : segment.leaving) {
+    const int value = plan::StepRecorder::id(binding.value_of(leaving.operand));
+    program.stages[0].writes.push_back({plan::Write::Kind::store, {plan::none}, value});
+  }
+  binding.forget_values(segment);
 }
 
 Values Lowering::apply(const OpPtr& op, const Values& inputs) {
@@ -44,9 +51,8 @@ Values Lowering::apply(const OpPtr& op, const Values& inputs) {
   return recorder_.record(op, inputs);
 }
 
-Value Lowering::load(const TensorType& type, bool steady) {
+Value Lowering::load(const TensorType& type, int slot, bool steady) {
   type.shape.validate();
-  const int slot = static_cast<int>(steady ? weights.size() : inputs_.size() + seeds.size());
   const int value = program.add_value(type);
   program.stages[0].loads.push_back(
       {.value = value, .type = type, .place = {slot}, .order = iota(type.shape.ndim()), .steady = steady});
@@ -55,19 +61,13 @@ Value Lowering::load(const TensorType& type, bool steady) {
 
 Value Lowering::source(const OpInfo& op, const Arguments& arguments) {
   if (&op == &input_op) return inputs_[std::get<int64_t>(arguments[0])];
-  const Value value = load(source_type(op, arguments, {}, graph_.arrays), &op != &key_op);
-  if (&op == &key_op)
+  const TensorType type = source_type(op, arguments, {}, graph_.arrays);
+  if (&op == &key_op) {
     seeds.push_back(std::get<int64_t>(arguments[0]));
-  else
-    weights.push_back({&op, arguments});
-  return value;
-}
-
-void Lowering::hand_over(Operand operand) {
-  if (!operand || binding.is_late(operand.node)) return;
-  const int value = plan::StepRecorder::id(binding.value_of(operand));
-  program.stages[0].writes.push_back({plan::Write::Kind::store, {plan::none}, value});
-  handed_over.push_back(operand);
+    return load(type, first_key_slot + static_cast<int>(seeds.size()) - 1, false);
+  }
+  weights.push_back({&op, arguments});
+  return load(type, static_cast<int>(weights.size()) - 1, true);
 }
 
 }  // namespace nbla::model

@@ -1,4 +1,4 @@
-// Turns a variant of a model, at some sizes, into a program for the planner.
+// Turns a segment of a model, at some sizes, into a program for the planner.
 #pragma once
 
 #include "exec/plan/derived.hpp"
@@ -16,24 +16,24 @@ struct ConstantSource {
   void identify(const CompiledModel& model, exec::plan::Fingerprint& fingerprint) const;
 };
 
-// Nodes whose shapes follow from values are left for later.
+// The slots of the program's inputs are those of the model's inputs, then the values that enter the segment,
+// then the keys. Its results are the values that leave.
 class Lowering final : public Builder {
  public:
-  Lowering(const ModelGraph& graph, const Variant& variant, const Sizes& sizes);
+  // `carried` has the entering values, by their slots in the run.
+  Lowering(const ModelGraph& graph, Binding& binding, const Segment& segment, const Sizes& sizes,
+           std::span<const Tensor> carried = {});
 
   Values apply(const OpPtr& op, const Values& inputs) override;
 
-  Binding binding;
   exec::plan::Program program;
-  std::vector<int64_t> seeds;           // of the keys, whose slots follow those of the inputs
+  const int first_key_slot;
+  std::vector<int64_t> seeds;           // of the keys
   std::vector<ConstantSource> weights;  // by slot
-  std::vector<Operand> handed_over;     // the program's results
-  bool has_late_nodes = false;
 
  private:
-  Value load(const TensorType& type, bool steady);
+  Value load(const TensorType& type, int slot, bool steady);
   Value source(const OpInfo& op, const Arguments& arguments);
-  void hand_over(Operand operand);
 
   const ModelGraph& graph_;
   exec::plan::StepRecorder recorder_{program, program.steps};

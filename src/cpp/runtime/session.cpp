@@ -1,11 +1,11 @@
 #include "runtime/session.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/copy.hpp"
 #include "core/loop_nest.hpp"
 #include "core/random_stream.hpp"
-#include "exec/eager.hpp"
 #include "ops/base/wide.hpp"
 #include "runtime/lowering.hpp"
 
@@ -14,7 +14,7 @@ namespace {
 
 namespace plan = exec::plan;
 
-// The plans that were used last are kept: at least so many, and more while they are within both limits.
+// The plans that were used last are kept: at least so many for each segment, and more within both limits.
 constexpr size_t least_instances = 8, most_instances = 512;
 // A deep model has large plans, and memory enough not to notice them.
 int64_t most_instance_bytes(int64_t weight_bytes) { return std::max<int64_t>(16 << 20, weight_bytes / 8); }
@@ -41,19 +41,23 @@ void require_exact(const View& values, const Port& port) {
   });
 }
 
-Values apply_now(const OpPtr& op, const Values& inputs) {
-  ValueShapedOp::Tensors tensors;
-  for (int i = 0; i < inputs.size(); ++i) {
-    const Role role = moves_input(*op, i) ? Role::any : op->info().input(i).role;
-    const DType dtype = role == Role::any     ? inputs[i].dtype()
-                        : role == Role::index ? DType::int64
-                                              : DType::float32;
-    tensors.push_back(inputs[i] ? exec::to_tensor(inputs[i]).as(dtype).contiguous() : Tensor());
-  }
-  Values outputs;
-  for (Tensor& result : static_cast<const ValueShapedOp&>(*op).compute(tensors))
-    outputs.push_back(exec::to_value(std::move(result)));
-  return outputs;
+void run_value_shaped(const ValueShapedNode& shaped, const Binding& binding, std::span<Tensor> carried) {
+  const Node& node = binding.variant().nodes[shaped.node];
+  blaming(node.op->function_name, [&] {
+    const OpPtr op = make_op(*node.op, binding.arguments_of(node));
+    ValueShapedOp::Tensors inputs;
+    for (const int slot : shaped.input_slots) {
+      const Tensor x = slot == ValueShapedNode::absent ? Tensor() : carried[slot];
+      const Role role = moves_input(*op, inputs.size()) ? Role::any : op->info().input(inputs.size()).role;
+      const DType dtype = role == Role::any ? x.dtype : role == Role::index ? DType::int64 : DType::float32;
+      inputs.push_back(x ? x.as(dtype).contiguous() : x);
+    }
+    const ValueShapedOp::Tensors outputs = static_cast<const ValueShapedOp&>(*op).compute(inputs);
+    for (const auto [operand, slot] : shaped.outputs) {
+      NBLA_REQUIRE(operand.output < outputs.size(), "the model reads an output that its node lacks");
+      carried[slot] = outputs[operand.output].contiguous();
+    }
+  });
 }
 
 bool lies_in(const void* address, std::span<const Tensor> tensors) {
@@ -65,93 +69,113 @@ bool lies_in(const void* address, std::span<const Tensor> tensors) {
 
 }  // namespace
 
-// The model at one set of sizes.
+struct Session::PreparedVariant : Segmentation {
+  explicit PreparedVariant(const Variant& variant) : Segmentation(variant), binding(variant) {}
+
+  Binding binding;
+};
+
+// A segment, planned for the shapes and numbers that enter it.
 class Session::Instance {
  public:
-  Instance(const CompiledModel& model, const Sizes& own_sizes, Lowering&& lowered)
-      : sizes(own_sizes),
-        plan(std::move(lowered.program), static_cast<int>(model.graph().inputs.size() + lowered.seeds.size()),
-             {.isa = isa},
-             {[&](int slot, plan::Fingerprint& key) { lowered.weights[slot].identify(model, key); },
+  Instance(const CompiledModel& model, const PlanKey& own_key, Lowering&& lowered)
+      : key(own_key),
+        plan(std::move(lowered.program), lowered.first_key_slot + static_cast<int>(lowered.seeds.size()),
+             {.isa = active_isa()},
+             {[&](int slot, plan::Fingerprint& print) { lowered.weights[slot].identify(model, print); },
               [&](int slot) { return lowered.weights[slot].values(model); }}),
-        model_(model),
+        first_key_slot_(lowered.first_key_slot),
         seeds_(std::move(lowered.seeds)),
-        keys_(seeds_.size()),
-        handed_over_(std::move(lowered.handed_over)) {
-    if (lowered.has_late_nodes) unfinished_ = std::move(lowered.binding);
-  }
+        keys_(seeds_.size()) {}
+
+  int variant() const { return static_cast<int>(key[0]); }
+  int segment() const { return static_cast<int>(key[1]); }
 
   // An op with a seed draws what it would in a graph of variables.
   void draw_keys(uint64_t run) {
     for (int i = 0; i < std::ssize(seeds_); ++i) {
       keys_[i] =
           seeds_[i] == -1 ? shared_random_stream().next() : RandomKey{static_cast<uint64_t>(seeds_[i]), run};
-      plan.set_input(static_cast<int>(model_.graph().inputs.size()) + i, &keys_[i]);
+      plan.set_input(first_key_slot_ + i, &keys_[i]);
     }
   }
 
-  bool has_late_nodes() const { return unfinished_.has_value(); }
-
-  // Gives the model's results, from those of the plan.
-  std::vector<Tensor> run_late_nodes(std::span<const Tensor> planned) const {
-    Binding binding = *unfinished_;
-    exec::EagerBuilder eager;
-    const Builder::Scope scope(eager);
-    for (int i = 0; i < std::ssize(handed_over_); ++i)
-      binding.replace(handed_over_[i], exec::to_value(planned[i]));
-    const auto constant = [&](const OpInfo& op, const Arguments& arguments) {
-      return exec::to_value(ConstantSource{&op, arguments}.values(model_));
-    };
-    try {
-      binding.run_late_nodes(constant, [](const OpPtr& op, const Values& in) { return apply_now(op, in); });
-    } catch (const FailedGuard& guard) {
-      fail(Exception::Kind::value, "the model cannot take these values: {}",
-           binding.variant().reasons[guard.reason]);
-    }
-    std::vector<Tensor> results;
-    for (const Operand result : binding.variant().results)
-      results.push_back(exec::to_tensor(binding.value_of(result)).contiguous());
-    return results;
-  }
-
-  const Sizes sizes;
-  const Isa isa = active_isa();
+  const PlanKey key;
   plan::FrozenPlan plan;
-  int64_t bytes = 0;  // that keeping it costs
+  std::vector<Number> leaving_numbers;  // of the segment's leaving terms
+  int64_t bytes = 0;                    // that keeping it costs
 
  private:
-  const CompiledModel& model_;
+  const int first_key_slot_;
   const std::vector<int64_t> seeds_;
   std::vector<RandomKey> keys_;
-  const std::vector<Operand> handed_over_;
-  std::optional<Binding> unfinished_;  // if there are late nodes
 };
 
-Session::Session(std::shared_ptr<const CompiledModel> model) : model_(std::move(model)) {}
+Session::Session(std::shared_ptr<const CompiledModel> model)
+    : model_(std::move(model)), variants_(graph().variants.size()) {}
 Session::Session(const std::string& path, const std::string& name)
     : Session(std::make_shared<CompiledModel>(ModelFile(path, name))) {}
 Session::Session(const char* bytes, size_t size)
     : Session(std::make_shared<CompiledModel>(ModelFile(std::string_view(bytes, size)))) {}
 Session::~Session() = default;
 
-Session::Instance* Session::find_instance(const Sizes& sizes) {
-  const auto found = std::ranges::find_if(instances_, [&, isa = active_isa()](const auto& instance) {
-    return instance->sizes == sizes && instance->isa == isa;
-  });
-  if (found == instances_.end()) return nullptr;
-  instances_.splice(instances_.begin(), instances_, found);
+Session::PreparedVariant& Session::prepared(int variant) {
+  if (!variants_[variant]) variants_[variant] = std::make_unique<PreparedVariant>(graph().variants[variant]);
+  return *variants_[variant];
+}
+
+void Session::make_key(int variant, int index) {
+  key_.assign({variant, index, static_cast<int64_t>(active_isa())});
+  if (index == 0) return void(key_.insert(key_.end(), sizes_.begin(), sizes_.end()));
+  const Segment& segment = prepared(variant).segments[index];
+  for (const int input : segment.inputs) {
+    for (const int64_t size : graph().inputs[input].shape) {
+      if (Port::is_free(size)) key_.push_back(sizes_[Port::index_of(size)]);
+    }
+  }
+  for (const CarriedValue& entering : segment.entering) {
+    const Tensor& value = carried_[entering.slot];
+    key_.insert(key_.end(), {static_cast<int64_t>(value.dtype), value.shape.ndim()});
+    key_.insert(key_.end(), value.shape.begin(), value.shape.end());
+  }
+  for (const int term : segment.entering_terms) {
+    const Number number = prepared(variant).binding.number_of(term);
+    key_.push_back(static_cast<int64_t>(number.index()));
+    key_.push_back(std::visit([](auto value) { return std::bit_cast<int64_t>(value); }, number));
+  }
+}
+
+Session::Instance* Session::find_instance(int variant, int segment) {
+  make_key(variant, segment);
+  const auto found = instances_by_key_.find(key_);
+  if (found == instances_by_key_.end()) return nullptr;
+  instances_.splice(instances_.begin(), instances_, found->second);
   return instances_.front().get();
 }
 
+// The first segment of a variant that has taken these sizes before.
+Session::Instance* Session::find_first_instance() {
+  for (int variant = 0; variant < std::ssize(variants_); ++variant) {
+    if (Instance* known = find_instance(variant, 0)) return known;
+  }
+  return nullptr;
+}
+
 Session::Instance& Session::add_instance(std::unique_ptr<Instance> instance) {
-  // The first plan's weights are the model's. Those that a later one adds are there for its sizes.
+  // The weights of a segment's first plan are the model's. Those that a later one adds are for its sizes.
   const plan::FrozenPlan::Usage& usage = instance->plan.usage();
-  instance->bytes = usage.plan + (instances_.empty() ? 0 : usage.new_weights);
+  const bool is_first = instance->segment() == std::ssize(weight_bytes_);
+  if (is_first) weight_bytes_.push_back(usage.weights);
+  instance->bytes = usage.plan + (is_first ? 0 : usage.new_weights);
   instance_bytes_ += instance->bytes;
   instances_.push_front(std::move(instance));
-  while (instances_.size() > most_instances ||
-         (instances_.size() > least_instances && instance_bytes_ > most_instance_bytes(usage.weights))) {
+  instances_by_key_.emplace(instances_.front()->key, instances_.begin());
+  const size_t segments = weight_bytes_.size();
+  const int64_t most_bytes = most_instance_bytes(std::reduce(weight_bytes_.begin(), weight_bytes_.end()));
+  while (instances_.size() > most_instances * segments ||
+         (instances_.size() > least_instances * segments && instance_bytes_ > most_bytes)) {
     instance_bytes_ -= instances_.back()->bytes;
+    instances_by_key_.erase(instances_.back()->key);
     instances_.pop_back();
   }
   // Packing has filled the allocator's cache with blocks that no run will want.
@@ -159,23 +183,38 @@ Session::Instance& Session::add_instance(std::unique_ptr<Instance> instance) {
   return *instances_.front();
 }
 
-Session::Instance& Session::instance_for(const Sizes& sizes) {
-  if (Instance* known = find_instance(sizes)) return *known;
+// Null if the segment refuses what enters it.
+Session::Instance* Session::instance_for(int variant, int index, Refusals& refusals) {
+  if (Instance* known = find_instance(variant, index)) return known;
+  const Segment& segment = prepared(variant).segments[index];
+  Binding& binding = prepared(variant).binding;
   std::optional<Lowering> lowered;
-  bind_some_variant(graph(), sizes,
-                    [&](const Variant& variant) { lowered.emplace(graph(), variant, sizes); });
-  return add_instance(std::make_unique<Instance>(*model_, sizes, std::move(*lowered)));
+  const auto lower = [&] { lowered.emplace(graph(), binding, segment, sizes_, carried_); };
+  if (!refusals.passes(binding.variant(), index > 0, lower)) return nullptr;
+  auto instance = std::make_unique<Instance>(*model_, key_, std::move(*lowered));
+  for (const int term : segment.leaving_terms) instance->leaving_numbers.push_back(binding.number_of(term));
+  return &add_instance(std::move(instance));
+}
+
+// The first segment of some variant that takes `sizes_`.
+Session::Instance& Session::first_instance() {
+  if (Instance* known = find_first_instance()) return *known;
+  Refusals refusals(graph(), sizes_);
+  for (int variant = 0; variant < std::ssize(variants_); ++variant) {
+    if (Instance* instance = instance_for(variant, 0, refusals)) return *instance;
+  }
+  refusals.raise();
 }
 
 // Also sets `sizes_`.
 bool Session::fits(std::span<const View> inputs) { return graph().try_to_find_sizes(inputs, sizes_); }
 
-bool Session::has_plan_for(std::span<const View> inputs) { return fits(inputs) && find_instance(sizes_); }
+bool Session::has_plan_for(std::span<const View> inputs) { return fits(inputs) && find_first_instance(); }
 
 bool Session::try_to_plan(std::span<const View> inputs) {
   if (!fits(inputs)) return false;
   try {
-    instance_for(sizes_);
+    first_instance();
     return true;
   } catch (const Exception& error) {
     if (error.kind() != Exception::Kind::value) throw;
@@ -184,8 +223,9 @@ bool Session::try_to_plan(std::span<const View> inputs) {
 }
 
 Session::Memory Session::memory_for(const Sizes& sizes) {
-  const plan::FrozenPlan::Usage& usage = instance_for(sizes).plan.usage();
-  return {usage.weights, usage.working};
+  sizes_ = sizes;
+  const Instance& first = first_instance();
+  return {first.plan.usage().weights, first.plan.usage().working, !prepared(first.variant()).reads_values()};
 }
 
 // An input is read where it is, unless it must be converted or this run would overwrite it.
@@ -193,7 +233,7 @@ const void* Session::elements_of_input(int index, const View& given) {
   const DType dtype = graph().inputs[index].dtype;
   const bool is_aligned = reinterpret_cast<uintptr_t>(given.bytes()) % size_of(given.dtype) == 0;
   if (given.dtype == dtype && given.is_contiguous() && is_aligned && given.bytes() &&
-      !lies_in(given.bytes(), memory_.results) && !lies_in(given.bytes(), late_results_)) {
+      !lies_in(given.bytes(), carried_)) {
     return given.bytes();
   }
   Storage& room = input_copies_[index];
@@ -202,31 +242,73 @@ const void* Session::elements_of_input(int index, const View& given) {
   return room.memory();
 }
 
-const std::vector<View>& Session::run(std::span<const View> inputs) {
-  graph().find_sizes(inputs, sizes_);
-  Instance& instance = instance_for(sizes_);
+void Session::take_inputs(std::span<const View> inputs, const Instance& first) {
+  const bool is_whole = prepared(first.variant()).segments.size() == 1;
   for (int i = 0; i < std::ssize(inputs); ++i) {
     require_exact(inputs[i], graph().inputs[i]);
-    if (instance.plan.reads_input(i)) instance.plan.set_input(i, elements_of_input(i, inputs[i]));
+    if (!is_whole || first.plan.reads_input(i)) input_elements_[i] = elements_of_input(i, inputs[i]);
   }
-  instance.draw_keys(runs_++);
-  late_results_.clear();
+}
+
+void Session::run_segment(Instance& instance) {
+  PreparedVariant& variant = prepared(instance.variant());
+  const Segment& segment = variant.segments[instance.segment()];
+  for (const int input : segment.inputs) instance.plan.set_input(input, input_elements_[input]);
+  int next_slot = static_cast<int>(graph().inputs.size());
+  for (const CarriedValue& entering : segment.entering)
+    instance.plan.set_input(next_slot++, carried_[entering.slot].bytes());
+  instance.draw_keys(runs_);
   instance.plan.run(memory_);
-  if (instance.has_late_nodes()) late_results_ = instance.run_late_nodes(memory_.results);
+
+  for (size_t i = 0; i < segment.leaving.size(); ++i) carried_[segment.leaving[i].slot] = memory_.results[i];
+  if (variant.reads_values()) memory_.results.clear();  // so that releasing a slot frees its memory
+  for (size_t i = 0; i < segment.leaving_terms.size(); ++i)
+    variant.binding.set_number(segment.leaving_terms[i], instance.leaving_numbers[i]);
+  for (const ValueShapedNode& node : segment.value_shaped) run_value_shaped(node, variant.binding, carried_);
+  for (const auto [term, slot] : segment.observed) variant.binding.observe(term, carried_[slot]);
+  for (const int slot : segment.released_slots) carried_[slot] = {};
+}
+
+// False if a segment refuses what enters it.
+bool Session::run_variant(int variant, Refusals& refusals) {
+  carried_.clear();
+  carried_.resize(prepared(variant).slot_count);
+  for (int segment = 0; segment < std::ssize(prepared(variant).segments); ++segment) {
+    Instance* const instance = instance_for(variant, segment, refusals);
+    if (!instance) return false;
+    run_segment(*instance);
+  }
+  return true;
+}
+
+void Session::check_results() {
   for (size_t i = 0; i < results_.size(); ++i) {
     const Port& port = graph().outputs[i];
-    const View& result = results_[i] = (instance.has_late_nodes() ? late_results_ : memory_.results)[i];
-    NBLA_REQUIRE(result.dtype == port.dtype && port.fits(result.shape, instance.sizes),
+    const View& result = results_[i] = carried_[i];
+    NBLA_REQUIRE(result.dtype == port.dtype && port.fits(result.shape, sizes_),
                  "the output '{}' should be {}, but came out as {} {}", port.name, graph().describe(port),
                  result.dtype, result.shape);
   }
+}
+
+const std::vector<View>& Session::run(std::span<const View> inputs) {
+  graph().find_sizes(inputs, sizes_);
+  const Instance& first = first_instance();
+  take_inputs(inputs, first);
+  // A variant that takes the sizes may still refuse the values, and then the others get their turn.
+  Refusals refusals(graph(), sizes_);
+  for (int start = first.variant(), tried = 0; !run_variant((start + tried) % variants_.size(), refusals);) {
+    if (++tried == std::ssize(variants_)) refusals.raise();
+  }
+  ++runs_;
+  check_results();
   return results_;
 }
 
 std::vector<Tensor> Session::take_results() {
-  std::vector<Tensor> results = std::move(late_results_.empty() ? memory_.results : late_results_);
+  std::vector<Tensor> results = std::exchange(carried_, {});
+  results.resize(results_.size());
   memory_ = {};
-  late_results_.clear();
   std::ranges::fill(input_copies_, Storage());
   for (Tensor& result : results) {
     if (result.storage.shared()) result = result.copy(iota(result.shape.ndim()), result.dtype);

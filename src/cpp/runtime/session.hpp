@@ -2,11 +2,14 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "exec/plan/frozen.hpp"
 #include "runtime/compiled_model.hpp"
 
 namespace nbla::model {
+
+class Refusals;
 
 // For one thread at a time. Sessions of one model share its packed weights.
 class Session {
@@ -26,6 +29,7 @@ class Session {
   // Gives away the results of the last run, and frees its other memory.
   std::vector<Tensor> take_results();
 
+  // These three look only at the first segment, which is all of a model whose shapes follow from sizes alone.
   // Whether a run would find its plan made.
   bool has_plan_for(std::span<const View> inputs);
   // Makes the plan, or gives false if the model does not take these shapes.
@@ -34,24 +38,46 @@ class Session {
   // In bytes. The sizes are planned for, if they were not yet.
   struct Memory {
     int64_t weights, working;
+    bool is_whole;  // false if values decide the rest
   };
   Memory memory_for(const Sizes& sizes);
 
  private:
   class Instance;
+  struct PreparedVariant;
+  using Instances = std::list<std::unique_ptr<Instance>>;
+  // The variant, the segment, the instruction set, and the shapes and numbers that enter the segment.
+  using PlanKey = std::vector<int64_t>;
 
+  PreparedVariant& prepared(int variant);
   bool fits(std::span<const View> inputs);
-  Instance* find_instance(const Sizes& sizes);
-  Instance& instance_for(const Sizes& sizes);
-  Instance& add_instance(std::unique_ptr<Instance> instance);
-  const void* elements_of_input(int index, const View& given);
 
-  const std::shared_ptr<const CompiledModel> model_;  // outlives the plans, whose weights it identifies
-  std::list<std::unique_ptr<Instance>> instances_;    // the last used comes first
+  void make_key(int variant, int segment);
+  Instance* find_instance(int variant, int segment);
+  Instance* find_first_instance();
+  Instance* instance_for(int variant, int segment, Refusals& refusals);
+  Instance& first_instance();
+  Instance& add_instance(std::unique_ptr<Instance> instance);
+
+  const void* elements_of_input(int index, const View& given);
+  void take_inputs(std::span<const View> inputs, const Instance& first);
+  bool run_variant(int variant, Refusals& refusals);
+  void run_segment(Instance& instance);
+  void check_results();
+
+  const std::shared_ptr<const CompiledModel> model_;        // outlives the plans, whose weights it identifies
+  std::vector<std::unique_ptr<PreparedVariant>> variants_;  // null until one is needed
+
+  Instances instances_;  // the last used comes first
+  std::map<PlanKey, Instances::iterator> instances_by_key_;
+  PlanKey key_;  // of the last search
   int64_t instance_bytes_ = 0;
+  std::vector<int64_t> weight_bytes_;  // of each segment that has been planned
+
   exec::plan::RunMemory memory_;
   std::vector<Storage> input_copies_ = std::vector<Storage>(graph().inputs.size());
-  std::vector<Tensor> late_results_;  // of the last run, if its variant has late nodes
+  std::vector<const void*> input_elements_ = std::vector<const void*>(graph().inputs.size());
+  std::vector<Tensor> carried_;  // by slot; the first are the results
   std::vector<View> results_ = std::vector<View>(graph().outputs.size());
   Sizes sizes_;  // of the last run
   uint64_t runs_ = 0;

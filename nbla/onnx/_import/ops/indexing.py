@@ -144,11 +144,12 @@ def non_zero(x: Tensor) -> Tensor:
     if x.filler is not None and x.ndim == 1 and x.filler != 0:  # How some exporters spell a range.
         return reshape(count_up(x.size), (1, x.size))
     mask = reshape(cast(x, BOOL), x.shape or (1,))
-    if x.size == 0:
+    if x.is_empty:
         return full((x.ndim, 0), 0, INT64)
-    if current_capture() is not None and not observer.get().compute(mask.variable):
+    capture = current_capture()
+    if capture is not None and not capture.reads_values and not observer.get().compute(mask.variable):
         mask = Constant(mask.value)  # It follows from sizes alone, which this fixes, so the count is known.
-    coordinates = value_shaped(INT64, F.nonzero(mask.variable), (0, max(map(at_most, mask.shape))))
+    coordinates = value_shaped(INT64, F.nonzero, mask.variable, limits=(0, max(map(at_most, mask.shape))))
     return coordinates if x.ndim else cut(coordinates, {0: slice(0)})
 
 

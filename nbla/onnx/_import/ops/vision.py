@@ -160,10 +160,13 @@ def non_max_suppression(
     if score_threshold is not None:
         least = float(np.nextafter(np.float32(scalar(score_threshold)), np.float32(math.inf)))
     most = sizes.minimum(scalar(most_per_class or 0), boxes.shape[1])
-    picks = F.onnx_non_max_suppression(
-        boxes.variable, scores.variable, center_point_box, most, scalar(iou_threshold or 0), least
-    )
-    return value_shaped(INT64, picks, (0, max(map(at_most, scores.shape))))
+    overlap = scalar(iou_threshold or 0)
+
+    def picks(*operands: Any) -> Any:
+        return F.onnx_non_max_suppression(*operands, center_point_box, most, overlap, least)
+
+    limits = 0, max(map(at_most, scores.shape))
+    return value_shaped(INT64, picks, boxes.variable, scores.variable, limits=limits)
 
 
 @converter("ImageDecoder")

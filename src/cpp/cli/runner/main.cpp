@@ -197,8 +197,9 @@ void print_info(Session& session, std::span<const View> inputs) {
     names += (names.empty() ? "" : ", ") + model.free_sizes[k].name;
   }
   print(core::format("sizes    {}\n", names.empty() ? "fixed" : names));
-  std::printf("memory   %.3f MB of weights, %.3f MB to work in%s\n", megabytes(memory.weights),
-              megabytes(memory.working), values.c_str());
+  std::printf("memory   %.3f MB of weights, %.3f MB to work in%s%s\n", megabytes(memory.weights),
+              megabytes(memory.working), values.c_str(),
+              memory.is_whole ? "" : ", until values decide a shape");
   print(core::format("kernels  {}\nthreads  {}\n", active_isa_name(), thread_count()));
 }
 
