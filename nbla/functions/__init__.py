@@ -9,4 +9,5 @@ from nbla.functions._normalization import *
 from nbla.functions._quantization import *
 from nbla.functions._reduction import *
 from nbla.functions._shape import *
+from nbla.functions._transformer import *
 from nbla.functions.bases import *

@@ -116,6 +116,12 @@ def calls_without_rows():
 
     operands = (x[0, :, :4, :4],) * 3 + (x[0, 0, :4, :4],) * 4
     yield "F.multi_head_attention", Call(attend, operands, {"num_heads": 2})
+    flags = {"causal": True, "scale": 0.5}
+    operands = x, x[:, :1], x[:, :1], x[0, 0, :1, :1]
+    yield "F.scaled_dot_product_attention", Call(F.scaled_dot_product_attention, operands, flags)
+    yield "F.rms_normalization", Call(F.rms_normalization, (x, x[0, 0, 0]), {"eps": 1e-5})
+    tables = x[0, 0, :, :2], x[0, 1, :, :2]
+    yield "F.rotary_embedding", Call(F.rotary_embedding, (x, *tables), {"interleaved": True})
 
 
 @functools.cache

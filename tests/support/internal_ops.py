@@ -119,8 +119,11 @@ CALLS = [
     call("After", (2, 3), (4,)),
     call("ArgExtreme", (2, 3), axis=1, largest=True),
     call("ArgSort", (2, 3), count=3, descending=False),
-    call("Attention", *ATTENDED, scale=0.5, zeroes_nan=False),
-    call("AttentionGradient", *ATTENDED, (2, 3, 6), (2, 3, 1), scale=0.5),
+    call("Attention", *ATTENDED, scale=0.5, zeroes_nan=False, causal=False),
+    call(
+        "Attention", (2, 4, 9, 4), (2, 2, 4, 11), (2, 1, 11, 6), None, scale=0.5, zeroes_nan=True, causal=True
+    ),
+    call("AttentionGradient", *ATTENDED, (2, 3, 6), (2, 3, 1), scale=0.5, causal=True),
     call("Band", shape=(3, 4), lowest=-1, highest=1),
     call("BatchMoments", (2, 3), axes=(1,)),
     call("Cast", (2, 3), dtype=11),
@@ -172,6 +175,8 @@ CALLS = [
     call("Remainder", index(2, 3), index(2, 3), fmod=False),
     call("Resample", (2, 3, 4), shape=(2, 6, 8), **RESIZING, transposed=False),
     call("Resample", (2, 6, 8), shape=(2, 3, 4), **RESIZING, transposed=True),
+    call("RmsNormalizeRows", (2, 3), (3,), eps=0.5),
+    call("Rotary", (2, 3, 4), (3, 4), (2, 1, 4), interleaved=False),
     call("SamplePoints", (2, 2, 5), (2, 6, 3, 4), (2, 6, 5), **POINTS),
     call("SamplePoints", (2, 2, 5), None, (2, 6, 5), **POINTS),
     call("Scalar", val=0.5),

@@ -2,61 +2,49 @@
 #include "kernels/attention.hpp"
 
 #include "core/algorithm_note.hpp"
+#include "kernels/attention_rows.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/tasks.hpp"
-#include "kernels/vec_math.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-constexpr int64_t sum_block = 512;  // terms that are added one by one
-
-// A matrix whose columns are adjacent.
-template <class T>
-struct Rows {
-  T* data;
-  int64_t stride;
-
-  T* operator[](int64_t row) const { return data + row * stride; }
-};
-
-// Heads are numbered through the whole batch.
-template <class T>
-Rows<T> rows_of(const Attention& attention, Heads<T> array, int64_t head) {
-  if (!array.data) return {};
-  return {array.data + head / attention.heads * array.batch + head % attention.heads * array.head, array.row};
-}
+// Packing a head's keys and values takes about as long as multiplying so many rows by them.
+constexpr int64_t most_unpacked_queries = 8;
+// Under a mask, each aligned run of so many queries skips the keys that none of them needs.
+constexpr int64_t masked_run = 2 * row_unit;
 
 // The right-hand operand of several products, in memory of its own.
 class Operand {
  public:
   Operand(const float* from, MatrixStrides strides, int64_t depth, int64_t columns)
-      : depth_(depth),
-        columns_(columns),
-        memory_(4 * packed_floats(depth, columns, panel_width(columns))),
+      : memory_(4 * packed_floats(depth, columns, panel_width(columns))),
         panels_(pack_panels(from, strides, depth, columns, panel_width(columns), memory_.as<float>())) {}
 
-  // c = epilogue(a this), for `rows` rows.
-  void multiply_into(Rows<float> c, const float* a, MatrixStrides strides, int64_t rows,
+  struct Extent {
+    int64_t rows, depth, columns;
+  };
+
+  // c = epilogue(a this), with the first rows and columns of this.
+  void multiply_into(HeadRows<float> c, const float* a, MatrixStrides strides, Extent extent,
                      const Epilogue& epilogue) const {
-    for (int64_t k = 0; k < depth_; k += sum_block) {
+    for (int64_t k = 0; k < extent.depth; k += attention_sum_block) {
       Panels b = panels_;
       b.data += k * b.step;
-      multiply({.rows = rows,
-                .columns = columns_,
-                .depth = lesser(sum_block, depth_ - k),
+      multiply({.rows = extent.rows,
+                .columns = extent.columns,
+                .depth = lesser(attention_sum_block, extent.depth - k),
                 .a = a + k * strides.column,
                 .a_row = strides.row,
                 .a_step = strides.column,
                 .b = b,
                 .c = c.data,
                 .c_row = c.stride},
-               for_term(epilogue, c.data, k == 0, k + sum_block >= depth_));
+               for_term(epilogue, c.data, k == 0, k + attention_sum_block >= extent.depth));
     }
   }
 
  private:
-  int64_t depth_, columns_;
   Scratch memory_;
   Panels panels_;
 };
@@ -75,67 +63,61 @@ class Scores {
   Scratch memory_;
 
  public:
-  const Rows<float> rows;
+  const HeadRows<float> rows;
 };
 
-// The sum of term(i) for i = 0, lanes, ... below `size`.
-template <class Term>
-NBLA_INLINE float blocked_sum(int64_t size, Term term) {
-  Vec total = 0;
-  for (int64_t first = 0; first < size; first += sum_block) {
-    Vec sum = 0;
-    for (int64_t i = first; i < lesser(size, first + sum_block); i += lanes) sum += term(i);
-    total += sum;
-  }
-  return sum_of_lanes(total);
+// How many keys, from the first on, a query needs. It is all that it sees if the mask excludes them all,
+// since they then share its weight.
+int64_t needed_keys(const Attention& a, const float* mask, int64_t query) {
+  const int64_t visible = visible_keys(a, query);
+  if (!mask) return visible;
+  int64_t count = visible;
+  while (count >= lanes && !any(!(Vec::load(mask + count - lanes) <= excluding_mask))) count -= lanes;
+  while (count > 0 && mask[count - 1] <= excluding_mask) --count;
+  return count > 0 ? count : visible;
 }
 
-// Adds the mask, if any, and fills up the last vector with scores that weigh nothing.
-NBLA_INLINE void mask_row(float* scores, const float* mask, int64_t keys) {
-  if (mask) {
-    for_each_vector(keys, [&](int64_t i, int64_t n) {
-      (Vec::load(scores + i, n) + Vec::load(mask + i, n)).store(scores + i);
-    });
-  }
-  if (keys % lanes) Vec(-__builtin_inff()).store(scores + keys);
+// At least one, so that no product is empty.
+int64_t needed_keys(const Attention& a, HeadRows<const float> mask, Range queries) {
+  int64_t count = 1;
+  for (int64_t query = queries.end - 1; query >= queries.begin && count < a.keys; --query)
+    count = greater(count, needed_keys(a, mask[query], query));
+  return count;
 }
 
-// scores = exp(scores - shift). Returns their sum.
-NBLA_INLINE float exponentiate(float* scores, int64_t keys, float shift) {
-  return blocked_sum(keys, [&](int64_t i) NBLA_INLINE_LAMBDA {
-    const Vec weight = exp(Vec::load(scores + i) - shift);
-    weight.store(scores + i);
-    return weight;
-  });
-}
-
-void forward_rows(const Attention& a, int64_t head, Range queries, Rows<float> y, float* log_sums) {
+void forward_rows(const Attention& a, int64_t head, Range queries, HeadRows<float> y, float* log_sums) {
   const auto q = rows_of(a, a.q, head), k = rows_of(a, a.k, head), v = rows_of(a, a.v, head),
              mask = rows_of(a, a.mask, head);
   const Operand keys(k.data, {1, k.stride}, a.depth, a.keys),
       values(v.data, {v.stride, 1}, a.keys, a.value_depth);
-  const Scores scores(a, queries.size());
+  const bool is_masked = a.causal || mask.data;
+  const Scores scores(a, is_masked ? lesser(queries.size(), masked_run) : queries.size());
   const Scratch row_sums(4 * scores.height);
   float* sums = row_sums.as<float>();
-  for (int64_t first = queries.begin; first < queries.end; first += scores.height) {
-    const int64_t count = lesser(scores.height, queries.end - first);
-    keys.multiply_into(scores.rows, q[first], {q.stride, 1}, count, {.scale = a.scale});
-    for (int64_t i = 0; i < count; ++i) {
-      mask_row(scores.rows[i], mask[first + i], a.keys);
-      Vec top = -__builtin_inff();  // a NaN is passed over here, and spoils the sum
-      for (int64_t j = 0; j < a.keys; j += lanes) top = at_least(top, Vec::load(scores.rows[i] + j));
-      log_sums[first + i] = fold_lanes(top, [](Vec x, Vec low) { return at_least(x, low); });
+  for (int64_t first = queries.begin, count; first < queries.end; first += count) {
+    count = lesser(scores.height, queries.end - first);
+    int64_t needed = a.keys;
+    if (is_masked) {
+      const int64_t start = first / masked_run * masked_run;
+      count = lesser(count, start + masked_run - first);
+      needed = needed_keys(a, mask, {start, lesser(start + masked_run, a.queries)});
     }
-    for (int64_t i = 0; i < count; ++i) sums[i] = exponentiate(scores.rows[i], a.keys, log_sums[first + i]);
+    keys.multiply_into(scores.rows, q[first], {q.stride, 1}, {count, a.depth, needed}, {.scale = a.scale});
+    for (int64_t i = 0; i < count; ++i) {
+      mask_row(scores.rows[i], mask[first + i], lesser(visible_keys(a, first + i), needed), needed);
+      log_sums[first + i] = top_score(scores.rows[i], needed);
+    }
+    for (int64_t i = 0; i < count; ++i) sums[i] = exponentiate(scores.rows[i], needed, log_sums[first + i]);
     for (int64_t i = 0; a.zeroes_nan && i < count; ++i) {
       if (!__builtin_isnan(sums[i])) continue;
-      __builtin_memset(scores.rows[i], 0, 4 * a.keys);
+      __builtin_memset(scores.rows[i], 0, 4 * needed);
       sums[i] = 1;
     }
     for_each_vector(count, [&](int64_t i, int64_t n) {
       (Vec::load(log_sums + first + i, n) + log(Vec::load(sums + i, n))).store(log_sums + first + i, n);
     });
-    values.multiply_into({y[first], y.stride}, scores.rows.data, {scores.rows.stride, 1}, count, {});
+    values.multiply_into({y[first], y.stride}, scores.rows.data, {scores.rows.stride, 1},
+                         {count, needed, a.value_depth}, {});
     for (int64_t i = 0; i < count; ++i) {
       float* row = y[first + i];
       const Vec factor = 1 / sums[i];
@@ -160,11 +142,11 @@ void softmax_gradient(float* p, float* dp, int64_t keys, float log_sum) {
 }
 
 struct HeadGradients {
-  Rows<float> dq, dk, dv;
+  HeadRows<float> dq, dk, dv;
 };
 
 // dk and dv get the share of these queries.
-void backward_rows(const Attention& a, int64_t head, Range queries, Rows<const float> dy,
+void backward_rows(const Attention& a, int64_t head, Range queries, HeadRows<const float> dy,
                    const float* log_sums, const HeadGradients& out) {
   const auto q = rows_of(a, a.q, head), k = rows_of(a, a.k, head), v = rows_of(a, a.v, head),
              mask = rows_of(a, a.mask, head);
@@ -175,24 +157,34 @@ void backward_rows(const Attention& a, int64_t head, Range queries, Rows<const f
   const int64_t stride = p.rows.stride;
   for (int64_t first = queries.begin; first < queries.end; first += p.height) {
     const int64_t count = lesser(p.height, queries.end - first);
-    keys_transposed.multiply_into(p.rows, q[first], {q.stride, 1}, count, {.scale = a.scale});
-    values_transposed.multiply_into(ds.rows, dy[first], {dy.stride, 1}, count, {});
-    for (int64_t i = 0; i < count; ++i) mask_row(p.rows[i], mask[first + i], a.keys);
-    for (int64_t i = 0; i < count; ++i) softmax_gradient(p.rows[i], ds.rows[i], a.keys, log_sums[first + i]);
+    const int64_t needed = needed_keys(a, mask, {first, first + count});
+    keys_transposed.multiply_into(p.rows, q[first], {q.stride, 1}, {count, a.depth, needed},
+                                  {.scale = a.scale});
+    values_transposed.multiply_into(ds.rows, dy[first], {dy.stride, 1}, {count, a.value_depth, needed}, {});
+    for (int64_t i = 0; i < count; ++i)
+      mask_row(p.rows[i], mask[first + i], lesser(visible_keys(a, first + i), needed), needed);
+    for (int64_t i = 0; i < count; ++i) softmax_gradient(p.rows[i], ds.rows[i], needed, log_sums[first + i]);
 
     const bool adds = first > queries.begin;
-    keys.multiply_into({out.dq[first], out.dq.stride}, ds.rows.data, {stride, 1}, count, {.scale = a.scale});
+    for (int64_t key = needed; !adds && key < a.keys; ++key) {
+      __builtin_memset(out.dk[key], 0, 4 * a.depth);
+      __builtin_memset(out.dv[key], 0, 4 * a.value_depth);
+    }
+    keys.multiply_into({out.dq[first], out.dq.stride}, ds.rows.data, {stride, 1}, {count, needed, a.depth},
+                       {.scale = a.scale});
     Operand(q[first], {q.stride, 1}, count, a.depth)
-        .multiply_into(out.dk, ds.rows.data, {1, stride}, a.keys,
+        .multiply_into(out.dk, ds.rows.data, {1, stride}, {needed, count, a.depth},
                        {.scale = a.scale, .addend = adds ? out.dk.data : nullptr});
     Operand(dy[first], {dy.stride, 1}, count, a.value_depth)
-        .multiply_into(out.dv, p.rows.data, {1, stride}, a.keys, {.addend = adds ? out.dv.data : nullptr});
+        .multiply_into(out.dv, p.rows.data, {1, stride}, {needed, count, a.value_depth},
+                       {.addend = adds ? out.dv.data : nullptr});
   }
 }
 
 }  // namespace
 
 void attention_forward(const Attention& a, Heads<float> y, float* log_sums) {
+  if (a.queries <= most_unpacked_queries) return attend_with_few_queries(a, y, log_sums);
   note_algorithm("attention");
   const Outputs outputs{.count = a.batch * a.heads,
                         .rows = a.queries,
@@ -230,7 +222,7 @@ void attention_backward(const Attention& a, Heads<const float> dy, const float* 
   });
   for (int64_t head = 0; parts > 1 && head < heads; ++head) {
     const float* sums = partials.as<float>() + head * parts * part_floats;
-    const Rows<float> dk = rows_of(a, gradients.dk, head), dv = rows_of(a, gradients.dv, head);
+    const HeadRows<float> dk = rows_of(a, gradients.dk, head), dv = rows_of(a, gradients.dv, head);
     add_partial_sums(sums, parts, part_floats, a.keys, a.depth, dk.data, dk.stride, {});
     add_partial_sums(sums + key_floats, parts, part_floats, a.keys, a.value_depth, dv.data, dv.stride, {});
   }

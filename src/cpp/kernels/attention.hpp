@@ -10,7 +10,11 @@ template <class T>
 struct Heads {
   T* data;
   int64_t batch, head, row;
+  int64_t shared_by = 1;  // so many consecutive query heads read each of its heads
 };
+
+// A mask entry this low replaces its score, which a sum would round away. Exporters write -inf or -3.4e38.
+constexpr float excluding_mask = -1e30f;
 
 // q is (queries, depth), k (keys, depth), v (keys, value_depth) and y (queries, value_depth). No size is
 // zero.
@@ -19,12 +23,14 @@ struct Attention {
   float scale;
   Heads<const float> q, k, v;
   Heads<const float> mask;  // (queries, keys), with any of its strides zero; null for none
+  bool causal = false;      // query i sees the keys up to i + keys - queries
   bool zeroes_nan = false;  // a row whose softmax is NaN weighs every value by zero
 };
 
 // `log_sums` is dense (batch, heads, queries): the log of each softmax's denominator.
 NBLA_KERNEL(attention_forward, void(const Attention& attention, Heads<float> y, float* log_sums));
 
+// dk and dv have a head for each query head, even where k and v are shared.
 struct AttentionGradients {
   Heads<float> dq, dk, dv;
 };

@@ -51,6 +51,24 @@ void standardize_together(const RowStandardization& a, Range rows) {
   }
 }
 
+float sum_of_squares(const float* x, int64_t size) {
+  constexpr int count = 4;  // of sums that do not wait for each other
+  Vec sums[count] = {};
+  int64_t first = 0;
+  for (; first + count * lanes <= size; first += count * lanes) {
+#pragma GCC unroll 4
+    for (int i = 0; i < count; ++i) {
+      const Vec part = Vec::load(x + first + i * lanes);
+      sums[i] = fma(part, part, sums[i]);
+    }
+  }
+  for_each_vector(size - first, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
+    const Vec part = Vec::load(x + first + i, used);
+    sums[0] = fma(part, part, sums[0]);
+  });
+  return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 // The second loop finds the row in the cache.
 template <bool first_of_part>
 NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, float* dgamma) {
@@ -79,6 +97,20 @@ NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, 
 void standardize_rows(const RowStandardization& arrays) {
   parallel_for(arrays.rows, 3 * arrays.columns,
                [&](int64_t begin, int64_t end) { standardize_together(arrays, {begin, end}); });
+}
+
+void rms_normalize_rows(const RowRmsNormalization& a) {
+  parallel_for(a.rows, 3 * a.columns, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const float *const x = a.x + row * a.columns, *const gamma = a.gamma;
+      float* const y = a.y + row * a.columns;
+      const Vec inverse = 1 / sqrt(Vec(sum_of_squares(x, a.columns) / a.columns + a.eps));
+      for_each_vector(a.columns, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
+        const Vec normalized = Vec::load(x + i, used) * inverse;
+        (gamma ? normalized * Vec::load(gamma + i, used) : normalized).store(y + i, used);
+      });
+    }
+  });
 }
 
 void row_normalization_gradient(const RowNormalization& arrays) {

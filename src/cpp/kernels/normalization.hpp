@@ -15,6 +15,16 @@ struct RowStandardization {
 };
 NBLA_KERNEL(standardize_rows, void(const RowStandardization& arrays));
 
+// y = gamma x / sqrt(mean(x^2) + eps), with the mean of each dense row.
+struct RowRmsNormalization {
+  int64_t rows, columns;
+  float eps;
+  const float* x;
+  const float* gamma;  // along a row; may be null
+  float* y;            // may be x
+};
+NBLA_KERNEL(rms_normalize_rows, void(const RowRmsNormalization& arrays));
+
 // The gradients of y = gamma (x - mean) r + beta, where mean and r = 1 / deviation are those of each dense
 // row, and gamma and beta vary along it.
 struct RowNormalization {

@@ -27,6 +27,10 @@ AxisOrder arrange_input(Arrangement& a, int input) {
   return with_axis_last(layout.shape.ndim(), axis);
 }
 
+void arrange_mask(Arrangement& a) {
+  if (a.has_input(mask) && a.input(mask).strides.back() == 1) a.accept_any(mask);
+}
+
 template <class T>
 kernels::Heads<T> heads(const View& view, bool transposed = false) {
   IntList strides = view.strides;
@@ -34,11 +38,14 @@ kernels::Heads<T> heads(const View& view, bool transposed = false) {
   return {view.data(), strides[0], strides[1], strides[transposed ? 3 : 2]};
 }
 
+int64_t head_count(const Shape& operand) { return operand.ndim() > 2 ? operand.dim(-3) : 1; }
+
 Shape scores_shape(const Shape& queries, const Shape& all_keys) {
   return queries.with_dim(-1, all_keys.dim(-1));
 }
 
-// Operands have up to two leading axes, the same for all, and are not empty. Gives the result's shape.
+// Operands have up to two leading axes, and are not empty. The last of those counts the heads, of which keys
+// and values may have fewer than queries. Gives the result's shape.
 Shape check_operands(const Values& in) {
   const Shape& queries = in[q].shape();
   check_number("the rank of q", queries.ndim(), 2, 4);
@@ -47,9 +54,14 @@ Shape check_operands(const Values& in) {
                  "q, keys and v must have one rank and not be empty, got {}, {} and {}", queries,
                  in[keys].shape(), in[v].shape());
   }
-  const Shape batch = queries.slice(0, queries.ndim() - 2), scores = scores_shape(queries, in[keys].shape());
-  check_shape("keys", in[keys], batch + IntList{queries.dim(-1), scores.dim(-1)});
-  check_shape("v", in[v], batch + IntList{scores.dim(-1), in[v].dim(-1)});
+  const Shape scores = scores_shape(queries, in[keys].shape());
+  const auto leading_axes = [&](Input input) {
+    const Shape batch = queries.slice(0, queries.ndim() - 2);
+    const int64_t count = head_count(in[input].shape());
+    return batch.empty() || batch.dim(-1) % count != 0 ? batch : batch.with_dim(-1, count);
+  };
+  check_shape("keys", in[keys], leading_axes(keys) + IntList{queries.dim(-1), scores.dim(-1)});
+  check_shape("v", in[v], leading_axes(v) + IntList{scores.dim(-1), in[v].dim(-1)});
   scores.validate();
   if (in[mask]) {
     Shape masked = scores;
@@ -60,11 +72,16 @@ Shape check_operands(const Values& in) {
   return queries.with_dim(-1, in[v].dim(-1));
 }
 
-kernels::Attention describe(const Call& call, double scale) {
+kernels::Attention describe(const Call& call, double scale, bool causal) {
   const Shape scores = scores_shape(call.in[q].shape, call.in[keys].shape);
   const Shape full = Shape(4 - scores.ndim(), 1) + scores;
   kernels::Heads<const float> added{};
   if (call.has(mask)) added = heads<const float>(call.in[mask].with(call.in[mask].broadcast_to(scores)));
+  const auto shared = [&](Input input) {
+    kernels::Heads<const float> array = heads<const float>(call.in[input], input == keys);
+    array.shared_by = full[1] / head_count(call.in[input].shape);
+    return array;
+  };
   return {full[0],
           full[1],
           full[2],
@@ -73,9 +90,10 @@ kernels::Attention describe(const Call& call, double scale) {
           call.in[v].shape.dim(-1),
           static_cast<float>(scale),
           heads<const float>(call.in[q]),
-          heads<const float>(call.in[keys], true),
-          heads<const float>(call.in[v]),
-          added};
+          shared(keys),
+          shared(v),
+          added,
+          causal};
 }
 
 double product_flops(const Call& call, int with_keys, int with_values) {
@@ -95,9 +113,10 @@ struct Attention : Kernel<schema::Attention> {
     a.produce(0, arrange_input(a, q));
     arrange_input(a, keys);
     arrange_input(a, v);
+    arrange_mask(a);
   }
   void run(const Call& call) const override {
-    kernels::Attention attention = describe(call, scale);
+    kernels::Attention attention = describe(call, scale, causal);
     attention.zeroes_nan = zeroes_nan;
     kernels::attention_forward(attention, heads<float>(call.out[0]), call.out[1].data());
   }
@@ -110,15 +129,20 @@ struct AttentionGradient : Kernel<schema::AttentionGradient> {
     const Shape y = check_operands(in);
     check_shape("dy", in[dy], y);
     check_shape("log_sums", in[log_sums], y.with_dim(-1, 1));
-    return {in[q].type(), in[keys].type(), in[v].type()};
+    const auto for_each_head = [&](Input input) {
+      const Shape& shape = in[input].shape();
+      return TensorType{y.slice(0, y.ndim() - 2) + IntList{shape.dim(-2), shape.dim(-1)}};
+    };
+    return {in[q].type(), for_each_head(keys), for_each_head(v)};
   }
   void arrange(Arrangement& a) const override {
     for (const Input input : {q, keys, v}) a.produce(input, arrange_input(a, input));
     arrange_input(a, dy);
+    arrange_mask(a);
   }
   void run(const Call& call) const override {
     kernels::attention_backward(
-        describe(call, scale), heads<const float>(call.in[dy]), call.in[log_sums].data(),
+        describe(call, scale, causal), heads<const float>(call.in[dy]), call.in[log_sums].data(),
         {heads<float>(call.out[q]), heads<float>(call.out[keys], true), heads<float>(call.out[v])});
   }
   double flops(const Call& call) const override { return product_flops(call, 3, 2); }

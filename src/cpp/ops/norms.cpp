@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/normalization.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/lines.hpp"
 #include "ops/normalization.hpp"
@@ -26,6 +27,25 @@ Value norm_over(const Value& x, double p, const IntList& axes) {
 }
 
 }  // namespace
+
+struct RmsNormalizeRows : Kernel<schema::RmsNormalizeRows> {
+  Types infer(const Values& in) const override {
+    NBLA_REQUIRE(in[0].ndim() > 0, "x must have shape (..., features), got {}", in[0].shape());
+    check_count("gamma", in[1], in[0].dim(-1));
+    return {in[0].type()};
+  }
+  void run(const Call& call) const override {
+    const Shape& shape = call.in[0].shape;
+    kernels::rms_normalize_rows({.rows = shape.count() / shape.dim(-1),
+                                 .columns = shape.dim(-1),
+                                 .eps = static_cast<float>(eps),
+                                 .x = call.in[0].data(),
+                                 .gamma = call.has(1) ? call.in[1].data() : nullptr,
+                                 .y = call.out[0].data()});
+  }
+  bool can_overwrite(int input, int) const override { return input == 0; }
+};
+NBLA_DEFINE_OP(RmsNormalizeRows)
 
 struct NormOver : Composite<schema::NormOver> {
   Values expand(const Values& in) const override {

@@ -1,7 +1,7 @@
 #include "schema/attention.hpp"
 
+#include "exec/plan/passes/attention_operands.hpp"
 #include "exec/plan/passes/passes.hpp"
-#include "exec/plan/passes/spelled_out.hpp"
 #include "schema/arithmetic.hpp"
 #include "schema/logic.hpp"
 #include "schema/matmul.hpp"
@@ -13,7 +13,8 @@ namespace nbla::exec::plan {
 namespace {
 
 struct Attention {
-  int q, keys, v, mask = none;  // `keys` is k^T
+  Masking masking;
+  int q = none, keys = none, v = none;  // `keys` is k^T
   double scale = 1;
   bool zeroes_nan = false;
   const Step* output = nullptr;
@@ -21,10 +22,11 @@ struct Attention {
   // The gradient's steps, if the program has them.
   int dy = none;
   const Step *dq = nullptr, *dkeys = nullptr, *dv = nullptr;
+  Values operands = {};  // of the forward kernel
   int log_sums = none;
 };
 
-class Matcher : SpelledOut {
+class Matcher : public SpelledOut {
  public:
   using SpelledOut::SpelledOut;
 
@@ -35,13 +37,10 @@ class Matcher : SpelledOut {
         scores.axis(match<schema::Softmax>(&softmax)->axis) != scores.ndim() - 1) {
       return std::nullopt;
     }
-    Attention found{none, none, none};
-    int value = softmax.inputs[0];
-    if (const Step* sum = private_step<schema::Add2>(value)) {
-      const int side = comes_from_product(sum->inputs[0]) ? 0 : 1;
-      value = sum->inputs[side];
-      found.mask = sum->inputs[1 - side];
-    }
+    const std::optional<Masking> masking = Masking::before(*this, softmax.inputs[0]);
+    if (!masking) return std::nullopt;
+    Attention found{*masking};
+    int value = masking->scores;
     if (const Step* scaling = private_step<schema::MulScalar>(value)) {
       found.scale = match<schema::MulScalar>(scaling)->val;
       value = scaling->inputs[0];
@@ -59,16 +58,13 @@ class Matcher : SpelledOut {
     found.keys = product->inputs[1];
     found.v = found.output->inputs[1];
     const auto fits = [&](int operand) {
-      const Shape& shape = program.shape(operand);
-      return shape.count() > 0 && shape.slice(0, shape.ndim() - 2) == scores.slice(0, scores.ndim() - 2);
+      const Shape &shape = program.shape(operand), batch = scores.slice(0, scores.ndim() - 2);
+      const Shape own_batch = shape.slice(0, shape.ndim() - 2);
+      const bool has_one_head = !batch.empty() && own_batch == batch.with_dim(-1, 1);
+      return shape.count() > 0 && (own_batch == batch || (has_one_head && operand != found.q));
     };
     if (program.shape(value) != scores || !fits(found.q) || !fits(found.keys) || !fits(found.v))
       return std::nullopt;
-    // The kernels read a mask's rows as they are.
-    if (found.mask != none &&
-        (program.shape(found.mask).empty() || program.shape(found.mask).dim(-1) != scores.dim(-1))) {
-      return std::nullopt;
-    }
     if (uses.readers(weights).size() > 1)
       return match_gradient(p, found) ? std::optional(found) : std::nullopt;
     take_scaling(found.q, found);
@@ -97,21 +93,25 @@ class Matcher : SpelledOut {
 
   static bool is_product(const Step* step) { return match<schema::MatMul>(step) && step->inputs[2] == none; }
 
-  bool comes_from_product(int value) const {
-    const Step* scaling = private_step<schema::MulScalar>(value);
-    return private_step<schema::MatMul>(scaling ? scaling->inputs[0] : value);
-  }
+  // A value as a transposition of a reshape, either of which may do nothing. Each pass has its own reshapes.
+  struct Transposition {
+    int source;
+    Shape shape;
+    IntList axes;
 
-  // A value as a transposition of another; with the identity if it is none.
-  std::pair<int, IntList> as_transposition(int value) const {
+    bool operator==(const Transposition&) const = default;
+  };
+  Transposition as_transposition(int value) const {
     const auto* transposition = match<schema::Transpose>(uses.producer(value));
-    if (!transposition) return {value, iota(program.shape(value).ndim())};
-    return {uses.producer(value)->inputs[0], transposition->axes};
+    if (transposition) value = uses.producer(value)->inputs[0];
+    const Step* step = uses.producer(value);
+    return {match<schema::Reshape>(step) ? step->inputs[0] : value, program.shape(value),
+            transposition ? transposition->axes : iota(program.shape(value).ndim())};
   }
 
   bool is_transpose_of(int a, int b) const {
     auto swapped = as_transposition(b);
-    IntList& axes = swapped.second;
+    IntList& axes = swapped.axes;
     std::swap(axes[axes.size() - 1], axes[axes.size() - 2]);
     return as_transposition(a) == swapped;
   }
@@ -171,17 +171,21 @@ void fuse_attention(Program& program) {
       continue;
     }
     Attention& found = *end->second;
-    Values inputs{rewriter.value(found.q), rewriter.value(found.keys), rewriter.value(found.v),
-                  rewriter.value(found.mask)};
+    const bool causal = found.masking.causal;
     rewriter.stand_in_for(step);
     if (&step == found.output) {
+      found.operands = {rewriter.value(found.q), emit_shared_heads(matcher, rewriter, found.keys),
+                        emit_shared_heads(matcher, rewriter, found.v), found.masking.emit_mask(rewriter)};
       const Values results =
-          emit_all(schema::Attention{.scale = found.scale, .zeroes_nan = found.zeroes_nan}, inputs);
+          emit_all(schema::Attention{.scale = found.scale, .zeroes_nan = found.zeroes_nan, .causal = causal},
+                   found.operands);
       rewriter.replace(step.outputs[0], results[0]);
       found.log_sums = StepRecorder::id(results[1]);
     } else if (&step == found.dv) {  // the first of the three
+      Values inputs = found.operands;
       inputs.append(Values{rewriter.value(found.dy), rewriter.value(found.log_sums)});
-      const Values results = emit_all(schema::AttentionGradient{.scale = found.scale}, inputs);
+      const Values results =
+          emit_all(schema::AttentionGradient{.scale = found.scale, .causal = causal}, inputs);
       rewriter.replace(found.dq->outputs[0], results[0]);
       rewriter.replace(found.dkeys->outputs[0], results[1]);
       rewriter.replace(found.dv->outputs[0], results[2]);

@@ -1,10 +1,12 @@
 // With c = x - mean(x) over the last axis:  y = c / sqrt(mean(c^2) + eps), then perhaps gamma y + beta.
+// RMS normalisation is the same with c = x, and without beta.
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/spelled_out.hpp"
 #include "ops/base/expressions.hpp"
 #include "schema/arithmetic.hpp"
 #include "schema/math.hpp"
 #include "schema/normalization.hpp"
+#include "schema/norms.hpp"
 #include "schema/reduction.hpp"
 
 namespace nbla::exec::plan {
@@ -14,6 +16,7 @@ struct LayerNormalization {
   int x;
   double eps;
   const Step* last;
+  bool centers;
   int gamma = none, beta = none;
 };
 
@@ -25,16 +28,17 @@ class Matcher : SpelledOut {
     const bool divides = match<schema::Div2>(&scaling);
     if (!divides && !match<schema::Mul2>(&scaling)) return std::nullopt;
     const int centered = scaling.inputs[0];
-    const Step* difference = uses.producer(centered);
     const Step* sum = private_step<schema::AddScalar>(base_of(scaling.inputs[1], divides ? 0.5 : -0.5));
-    if (!sum || !match<schema::Sub2>(difference) || difference->stage != scaling.stage) return std::nullopt;
-    const int x = difference->inputs[0];
-    if (averaged_in(difference->inputs[1]) != x || base_of(averaged_in(sum->inputs[0]), 2) != centered)
-      return std::nullopt;
+    if (!sum || base_of(averaged_in(sum->inputs[0]), 2) != centered) return std::nullopt;
+    const Step* difference = uses.producer(centered);
+    const bool centers = match<schema::Sub2>(difference) && difference->stage == scaling.stage &&
+                         averaged_in(difference->inputs[1]) == difference->inputs[0];
+    if (!centers && program.device) return std::nullopt;  // Only the CPU has that kernel.
 
-    LayerNormalization found{x, match<schema::AddScalar>(sum)->val, &scaling};
+    LayerNormalization found{centers ? difference->inputs[0] : centered, match<schema::AddScalar>(sum)->val,
+                             &scaling, centers};
     found.gamma = take_parameter<schema::Mul2>(found);
-    found.beta = take_parameter<schema::Add2>(found);
+    if (centers) found.beta = take_parameter<schema::Add2>(found);
     return found;
   }
 
@@ -44,6 +48,10 @@ class Matcher : SpelledOut {
     if (const Step* power = private_step<schema::PowScalar>(value))
       return match<schema::PowScalar>(power)->val == exponent ? power->inputs[0] : none;
     if (const Step* root = private_step<schema::Sqrt>(value)) return exponent == 0.5 ? root->inputs[0] : none;
+    if (const Step* quotient = private_step<schema::RDivScalar>(value)) {
+      const bool inverts = exponent < 0 && match<schema::RDivScalar>(quotient)->val == 1;
+      return inverts ? base_of(quotient->inputs[0], -exponent) : none;
+    }
     const Step* product = private_step<schema::Mul2>(value);
     return product && exponent == 2 && product->inputs[0] == product->inputs[1] ? product->inputs[0] : none;
   }
@@ -79,8 +87,7 @@ class Matcher : SpelledOut {
 }  // namespace
 
 void recognize_layer_normalization(Program& program) {
-  if (std::ranges::none_of(program.steps, [](const Step& step) { return match<schema::Sub2>(&step); }))
-    return;
+  if (!has_step<schema::SumOver>(program)) return;
   const Matcher matcher(program);
   std::unordered_map<const Step*, LayerNormalization> ends;
   for (const Step& step : program.steps) {
@@ -98,6 +105,11 @@ void recognize_layer_normalization(Program& program) {
     rewriter.stand_in_for(step);
     const LayerNormalization& found = end->second;
     const Value x = rewriter.value(found.x);
+    if (!found.centers) {
+      rewriter.replace(step.outputs[0],
+                       emit(schema::RmsNormalizeRows{.eps = found.eps}, x, rewriter.value(found.gamma)));
+      continue;
+    }
     const auto parameter = [&](int value) {
       return value == none ? Value()
                            : reshape(rewriter.value(value), Shape(x.ndim(), 1).with_dim(-1, x.dim(-1)));

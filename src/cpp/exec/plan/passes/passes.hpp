@@ -16,7 +16,9 @@ void fold_constants(Program& program);
 void simplify(Program& program);
 // GELU and swish, where they are spelled out in small steps, as one formula each.
 void recognize_activations(Program& program);
+// The same for layer and RMS normalisation, and for rotary embedding.
 void recognize_layer_normalization(Program& program);
+void recognize_rotary_embedding(Program& program);
 // softmax(scale q k^T + mask) v, and its gradient, as one kernel each.
 void fuse_attention(Program& program);
 // A sum of thin products, as from a weight that is used at many time steps, becomes one deep product.

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import nbla.functions as F
+from harness import Case, Rejects, check_op, constant
+
+
+def rms_normalized(x, gamma=None, eps=1e-5):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * (1 if gamma is None else gamma)
+
+
+def rotated(x, cos, sin, interleaved=False):
+    pairs = cos.shape[-1]
+    first, second = (
+        np.arange(2 * pairs).reshape(pairs, 2).T if interleaved else np.arange(2 * pairs).reshape(2, -1)
+    )
+    turned = (x[..., first] + 1j * x[..., second]) * (cos + 1j * sin)
+    y = x.copy()
+    y[..., first], y[..., second] = turned.real, turned.imag
+    return y
+
+
+def attended(query, key, value, mask=None, causal=False, scale=None):
+    key, value = (np.repeat(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5)
+    queries, keys = scores.shape[-2:]
+    if causal:
+        scores = np.where(np.tri(queries, keys, keys - queries), scores, -np.inf)
+    return softmax(scores if mask is None else scores + mask, -1) @ value
+
+
+ATTEND = F.scaled_dot_product_attention
+GROUPED = [(2, 4, 3, 5), (2, 2, 6, 5), (2, 2, 6, 3)]
+PADDING = constant(np.where(np.arange(6) < np.reshape([4, 6], (2, 1, 1, 1)), 0, -np.inf))
+
+CASES = {
+    "rms_normalization": Case(F.rms_normalization, rms_normalized, [(2, 3, 37), (37,)]),
+    "rms_normalization-plain": Case(F.rms_normalization, rms_normalized, [(5,)], eps=0.5),
+    "rms_normalization-gamma": Rejects(
+        F.rms_normalization, [(2, 5), (2,)], ValueError, r"gamma must have shape \(5,\), got \(2,\)"
+    ),
+    "rotary_embedding": Case(F.rotary_embedding, rotated, [(2, 3, 4, 18), (4, 9), (4, 9)]),
+    "rotary_embedding-interleaved": Case(
+        F.rotary_embedding, rotated, [(2, 3, 4, 18), (2, 1, 4, 9), (2, 1, 4, 9)], interleaved=True
+    ),
+    "rotary_embedding-partial": Case(F.rotary_embedding, rotated, [(3, 4, 7), (4, 2), (4, 2)]),
+    "rotary_embedding-wide": Rejects(
+        F.rotary_embedding, [(4, 6), (4, 6), (4, 6)], ValueError, r"one shape \(..., pairs\)"
+    ),
+    "attention": Case(ATTEND, attended, [(2, 3, 5), (2, 4, 5), (2, 4, 3), (3, 4)], scale=0.7),
+    "attention-grouped": Case(ATTEND, attended, GROUPED),
+    "attention-causal": Case(ATTEND, attended, [*GROUPED, PADDING], causal=True),
+    "attention-heads": Rejects(
+        ATTEND, [(4, 3, 5), (3, 6, 5), (3, 6, 5)], ValueError, "the 3 heads of key must divide the 4 heads"
+    ),
+    "attention-values": Rejects(ATTEND, [*GROUPED[:2], (2, 2, 5, 3)], ValueError, "must have shapes"),
+    "attention-mask": Rejects(
+        ATTEND, [*GROUPED, (6, 3)], ValueError, r"broadcast to the scores \(2, 4, 3, 6\)"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_op(name, backend):
+    check_op(CASES[name], backend)
