@@ -1,5 +1,6 @@
 #include "schema/matmul.hpp"
 
+#include "kernels/gemm_weights.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/product_op.hpp"
@@ -44,17 +45,20 @@ struct MatMul : Product<schema::MatMul> {
 
   int64_t packed_floats(const Call& call) const override {
     const Products products(call);
-    return products.batch.empty() ? kernels::gemm_packed_floats(products.gemm) : 0;
+    return products.batch.empty()
+               ? kernels::packed_weight_floats(products.gemm, kernels::WeightFormat::float32)
+               : 0;
   }
   void pack(const Call& call, float* packed) const override {
-    kernels::gemm_pack(Products(call).gemm, call.in[1].data(), packed);
+    kernels::pack_weight_matrix(Products(call).gemm, call.in[1].data(), kernels::WeightFormat::float32,
+                                packed);
   }
 
   int64_t workspace_with(const Call& call, bool) const override {
     return kernels::gemm_workspace(Products(call).gemm);
   }
   void multiply(const Call& call, const kernels::Epilogue& epilogue, const float* packed) const override {
-    const auto& kernel = packed ? kernels::gemm_packed : kernels::gemm;
+    const auto& kernel = packed ? kernels::gemm_by_weights : kernels::gemm;
     kernel(Products(call).gemm, call.in[0].data(), packed ? packed : call.in[1].data(), call.out[0].data(),
            epilogue, call.workspace);
   }

@@ -26,6 +26,17 @@ std::vector<bool> propagate_liveness(const std::vector<Step>& steps, std::vector
   return needed;
 }
 
+// Only a derivation has a step whose shape depends on values.
+Values run_step(const Step& step, const Values& inputs, Accelerator* device) {
+  if (step.op->kind() != Op::Kind::value_shaped) return run_now(step.op, inputs, {device, step.half});
+  ValueShapedOp::Tensors tensors;
+  for (const Value& input : inputs) tensors.push_back(to_tensor(input));
+  Values outputs;
+  for (Tensor& result : static_cast<const ValueShapedOp&>(*step.op).compute(tensors))
+    outputs.push_back(to_value(std::move(result)));
+  return outputs;
+}
+
 }  // namespace
 
 Uses::Uses(const Program& program)
@@ -143,7 +154,7 @@ std::vector<Tensor> evaluate(const std::vector<Step>& steps, std::unordered_map<
       inputs.push_back(input == none ? Value() : to_value(known.at(input)));
       if (--reads_left[input] == 0) known.erase(input);
     }
-    const Values outputs = blaming(step.owner, [&] { return run_now(step.op, inputs, {device, step.half}); });
+    const Values outputs = blaming(step.owner, [&] { return run_step(step, inputs, device); });
     for (int i = 0; i < outputs.size(); ++i) known[step.outputs[i]] = to_tensor(outputs[i]);
   }
   std::vector<Tensor> tensors;

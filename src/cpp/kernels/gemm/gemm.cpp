@@ -3,6 +3,7 @@
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/product.hpp"
 #include "kernels/gemm/tasks.hpp"
+#include "kernels/gemm/weight_panels.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
@@ -66,8 +67,9 @@ bool is_better_as_row(const Gemm& p, const Epilogue& epilogue) {
 
 class Product {
  public:
-  Product(const Gemm& product, bool packed)
+  Product(const Gemm& product, bool packed, WeightFormat format = WeightFormat::float32)
       : p_(with_batch_as_rows(product)),
+        format_(format),
         entries_(batch_size(p_)),
         parts_(partial_sum_count(entries_ * p_.m * p_.n, p_.k)),
         method_(packed ? Method::prepacked : choose_method()),
@@ -82,6 +84,8 @@ class Product {
                                         {"gemm_in_place", "gemm_in_place_split"},
                                         {"gemm_dots", "gemm_dots_split"},
                                         {"gemm_prepacked", "gemm_prepacked_split"}};
+    if (format_ == WeightFormat::bfloat16) return parts_ > 1 ? "gemm_bfloat16_split" : "gemm_bfloat16";
+    if (format_ == WeightFormat::float16) return parts_ > 1 ? "gemm_float16_split" : "gemm_float16";
     return names[static_cast<int>(method_)][parts_ > 1];
   }
 
@@ -133,6 +137,23 @@ class Product {
     return method_ == Method::in_place || (method_ == Method::dots && p_.b.row == 1);
   }
 
+  // Whether the micro-kernel can take a packed b as it is.
+  bool reads_panels() const { return method_ == Method::prepacked && format_ == WeightFormat::float32; }
+
+  // Beyond these, measured on Zen 3, it pays to keep a block of b in the cache, and to widen it there.
+  bool has_few_rows() const {
+    const int64_t most_rows = format_ == WeightFormat::float32 ? 36 : 72;
+    return method_ == Method::prepacked && p_.m <= most_rows && width_ == widest_panel && p_.k > 0 &&
+           !transposed_a();
+  }
+
+  // Of a packed b, from that row and column on.
+  WeightPanels weight_panels(const float* b, int64_t k, int64_t column) const {
+    const int64_t row_bytes = panel_row_bytes(format_);
+    return {reinterpret_cast<const char*>(b) + (column / widest_panel * p_.k + k) * row_bytes, format_,
+            p_.k * row_bytes};
+  }
+
   int64_t depth_block(int64_t depth) const {
     if (method_ == Method::dots) return even_block(depth, 4096, lanes);
     if (transposed_a()) return even_block(depth, p_.m * p_.n <= 1 << 14 ? 128 : 256);
@@ -141,13 +162,22 @@ class Product {
 
   // A block of b that many rows use takes a third of the cache, and leaves room for the next.
   int64_t most_columns() const {
-    if (reads_in_place() && (p_.m <= 8 || method_ == Method::dots)) return p_.n + widest_panel;
+    if (has_few_rows() || (reads_in_place() && (p_.m <= 8 || method_ == Method::dots)))
+      return p_.n + widest_panel;
     return l2_floats() * 3 / 8 / depth_block(p_.k / parts_);
   }
 
   void run_rectangle(const Operands& operands, Range rows, Range columns, Range depth) const {
     const int64_t step = depth_block(depth.size()), unit = lesser(width_, lanes);
-    const bool prepacked = method_ == Method::prepacked;
+    if (has_few_rows()) {
+      const int64_t offset = rows.begin * operands.c_row + columns.begin;
+      return multiply_few_rows(
+          {rows.size(), columns.size(), depth.size(), step, operands.a + rows.begin * p_.a.row + depth.begin,
+           p_.a.row, weight_panels(operands.b, depth.begin, columns.begin), operands.c + offset,
+           operands.c_row},
+          moved(operands.epilogue, offset, columns.begin));
+    }
+    const bool prepacked = reads_panels();
     const Range in_place{columns.begin,
                          columns.begin + (reads_in_place() ? columns.size() / unit * unit : 0)};
     const Range copied{in_place.end, prepacked ? in_place.end : columns.end};
@@ -166,7 +196,11 @@ class Product {
         const float* b = operands.b + k * p_.b.row + in_place.begin * p_.b.column;
         run_step(operands, rows, in_place, at, {b, width_, p_.b.row, width_ * p_.b.column});
       }
-      if (copied.size()) {
+      if (format_ != WeightFormat::float32) {
+        run_step(operands, rows, columns, at,
+                 widen_panels(weight_panels(operands.b, k, columns.begin), count, columns.size(),
+                              buffer.as<float>()));
+      } else if (copied.size()) {
         const float* b = operands.b + k * p_.b.row + copied.begin * p_.b.column;
         run_step(operands, rows, copied, at,
                  pack_panels(b, p_.b, count, copied.size(), width_, buffer.as<float>()));
@@ -194,17 +228,23 @@ class Product {
       const float* next_b = operands.b + step.depth.end * p_.b.row + columns.begin * p_.b.column;
       next = {block.a + depth * p_.a.column, region_of(next_b, p_.b, step.next_depth, columns.size())};
     }
+    if (step.next_depth && format_ != WeightFormat::float32) {
+      const WeightPanels next_b = weight_panels(operands.b, step.depth.end, columns.begin);
+      next.b = {reinterpret_cast<const float*>(next_b.data), step.next_depth * width_ / 2,
+                ceil_div(columns.size(), width_), next_b.panel_bytes / 4};
+    }
     if (transposed_a()) return multiply_transposed(block, epilogue, next);
-    if (method_ == Method::prepacked)
+    if (reads_panels())
       return multiply_cold(block, epilogue, step.next_depth ? b.data + depth * width_ : nullptr);
     Prefetcher prefetcher;
-    if (p_.k * p_.n > 2 * l2_floats()) prefetcher.add(next.b);
+    if (method_ == Method::prepacked || p_.k * p_.n > 2 * l2_floats()) prefetcher.add(next.b);
     prefetcher.pace(product_work(rows.size(), columns.size(), depth));
     block.prefetcher = &prefetcher;
     multiply(block, epilogue);
   }
 
   Gemm p_;
+  WeightFormat format_;  // of a b that is packed already
   int64_t entries_;
   int64_t parts_;  // partial sums over the depth
   Method method_;
@@ -222,6 +262,11 @@ void run_noted(const Product& product, const float* a, const float* b, float* c,
 void run_product(const Gemm& product, const float* a, const float* b, bool packed, float* c,
                  const Epilogue& epilogue, void* workspace) {
   Product(product, packed).run(a, b, c, epilogue, static_cast<float*>(workspace));
+}
+
+void multiply_by_panels(const Gemm& product, const float* a, const float* panels, WeightFormat format,
+                        float* c, const Epilogue& epilogue, void* workspace) {
+  run_noted(Product(product, true, format), a, panels, c, epilogue, workspace);
 }
 
 int64_t gemm_workspace(const Gemm& product) { return Product(product, false).workspace_bytes(); }
@@ -250,7 +295,7 @@ void gemm_pack(const Gemm& product, const float* b, float* packed) {
 
 void gemm_packed(const Gemm& product, const float* a, const float* packed, float* c, const Epilogue& epilogue,
                  void* workspace) {
-  run_noted(Product(product, true), a, packed, c, epilogue, workspace);
+  multiply_by_panels(product, a, packed, WeightFormat::float32, c, epilogue, workspace);
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

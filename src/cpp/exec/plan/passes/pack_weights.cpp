@@ -1,14 +1,39 @@
 #include <list>
 #include <set>
 
+#include "core/host.hpp"
 #include "exec/plan/derived.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/products.hpp"
+#include "kernels/gemm_weights.hpp"
+#include "ops/matmul.hpp"
+#include "schema/matmul.hpp"
 
 namespace nbla::exec::plan {
 namespace {
 
 constexpr int weights_input = ProductOp::weights_input, bias_input = ProductOp::bias_input;
+
+constexpr InputInfo packing_inputs[] = {{.name = "weight"}};
+constexpr OpInfo packing_info{
+    .class_name = "PackWeights", .function_name = "pack_weights", .inputs = packing_inputs, .internal = true};
+
+// Packs a matrix in 16 bits if that loses nothing. So the result may be half as large as the plan has it, and
+// only a derivation can make it. Its input may have any strides.
+class PackMatrixCompactly final : public ValueShapedOp {
+ public:
+  const OpInfo& info() const override { return packing_info; }
+  Tensors compute(const Tensors& in) const override {
+    const Tensor weights = in[0].is_dense() ? in[0] : in[0].contiguous();
+    const kernels::Gemm product{1, weights.shape[1], weights.shape[0], {}, matrix_strides(weights), 0};
+    const KernelScope scope(weights.shape.count(), KernelScope::may_stop_it);
+    const kernels::WeightFormat format = kernels::least_weight_format(product, weights.data());
+    const Tensor packed =
+        Tensor::empty(Layout::dense({kernels::packed_weight_floats(product, format)}), DType::float32);
+    kernels::pack_weight_matrix(product, weights.data(), format, packed.data());
+    return {packed};
+  }
+};
 
 class PackWeights final : public KernelOp {
  public:
@@ -21,13 +46,17 @@ class PackWeights final : public KernelOp {
 
   int64_t floats() const { return inner().packed_floats(call_); }
 
+  bool packs_a_matrix() const {
+    return product_->as<schema::MatMul>() && call_.in[weights_input].shape.ndim() == 2;
+  }
+
   // The shape of the data counts only as far as it changes the format.
   void add_to(Fingerprint& fingerprint) const {
     fingerprint.add(*product_);
     fingerprint.add(Arguments{inner().packed_format(call_), static_cast<int64_t>(active_isa())});
   }
 
-  const OpInfo& info() const override { return description; }
+  const OpInfo& info() const override { return packing_info; }
   Types infer(const Values&) const override { return {{{floats()}}}; }
   void arrange(Arrangement& arrangement) const override {
     const Types types{{call_.out[0].shape}};
@@ -43,10 +72,6 @@ class PackWeights final : public KernelOp {
 
  private:
   const ProductOp& inner() const { return static_cast<const ProductOp&>(*product_); }
-
-  static constexpr InputInfo inputs[] = {{.name = "weight"}};
-  static constexpr OpInfo description{
-      .class_name = "PackWeights", .function_name = "pack_weights", .inputs = inputs, .internal = true};
 
   OpPtr product_;
   Call call_;
@@ -177,6 +202,10 @@ std::shared_ptr<Derivation> derivation_of(int result, const Program& program, co
   }
   for (const Step* step : steps) derivation->steps.push_back(*step);
   derivation->fingerprint = fingerprint_of(*derivation, program);
+  OpPtr& last = derivation->steps.back().op;
+  if (const auto* packing = dynamic_cast<const PackWeights*>(last.get());
+      packing && packing->packs_a_matrix())
+    last = std::make_shared<PackMatrixCompactly>();
   return derivation;
 }
 
