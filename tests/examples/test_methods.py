@@ -15,6 +15,7 @@ import prototypical_network
 import sequence_to_sequence
 import soft_actor_critic
 import vq_vae
+import word_boundaries
 
 
 def test_searched_children_beat_the_commonest_digit_and_random_children(run):
@@ -99,3 +100,8 @@ def test_quantized_network_fits_its_budget_and_beats_the_commonest_digit(run):
 def test_translation_beats_a_constant_answer(run):
     result = run(sequence_to_sequence, 100)
     assert result.score > result.baseline + 0.3
+
+
+def test_found_word_boundaries_beat_a_text_without_spaces(run):
+    result = run(word_boundaries, 150, "--longest", "40")
+    assert result.score > result.baseline + 0.07

@@ -52,7 +52,7 @@ def test_a_small_graph_is_planned_once_on_its_second_run():
     assert plans_made_by(with_new_arrays, 5) == 0
 
 
-def test_a_small_graph_that_is_rebuilt_at_each_step_is_never_planned():
+def test_a_small_graph_that_is_built_a_few_times_is_not_planned():
     nn.set_plan_mode("auto")
     assert plans_made_by(lambda: gradient(classifier()[3]), 5) == 0
 

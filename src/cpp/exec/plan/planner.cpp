@@ -1,9 +1,9 @@
 #include "exec/plan/planner.hpp"
 
-#include <list>
-
 #include "exec/plan/footprint.hpp"
 #include "exec/plan/least_budget.hpp"
+#include "exec/plan/plan_cache.hpp"
+#include "exec/plan/rebuilt_graphs.hpp"
 #include "exec/plan/run.hpp"
 
 namespace nbla::exec::plan {
@@ -13,7 +13,6 @@ std::atomic<int64_t> plan_count = 0;
 
 // What is known about one kind of call on a root.
 struct Entry {
-  Pattern pattern;
   Clearing clearing = Clearing::nothing;
   std::optional<Moment> last_call = std::nullopt;
   std::shared_ptr<Plan> plan = nullptr;
@@ -23,35 +22,40 @@ struct Entry {
 
   // The root whose backward(clear_buffer=True) is expected to follow, and how often in a row that went wrong.
   std::weak_ptr<CgVariable> backward_root = {};
-  int misses = 0;
+  std::shared_ptr<std::atomic<int>> misses = std::make_shared<std::atomic<int>>(0);
 };
 using EntryPtr = std::shared_ptr<Entry>;
 
-// The calls that a root has seen, latest first. It lives on the root's function, and dies with the graph.
-using History = std::list<EntryPtr>;
+// A root has so few patterns that comparing them in turn is quickest.
+struct HashOfPattern {
+  size_t operator()(const Pattern& pattern) const { return pattern.backward; }
+};
+
+// The calls that a root has seen. It lives on the root's function, and dies with the graph.
+using History = PlanCache<Pattern, EntryPtr, HashOfPattern>;
 constexpr size_t most_entries = 6;
-constexpr int most_misses = 2;
 
 History& history_of(CgFunction& node) {
-  if (!node.plans) node.plans = std::make_shared<History>();
+  if (!node.plans) node.plans = std::make_shared<History>(CacheLimits{.most_plans = most_entries});
   return *static_cast<History*>(node.plans.get());
 }
 
 EntryPtr entry_for(CgFunction& node, const Schedule& schedule) {
   History& history = history_of(node);
-  const auto found = std::ranges::find_if(
-      history, [&](const EntryPtr& entry) { return entry->pattern == schedule.pattern(); });
-  if (found != history.end()) {
-    history.splice(history.begin(), history, found);
-  } else {
-    // The older plans may never run again, so they give up their copies of the weights.
-    for (const EntryPtr& older : history) {
-      if (older->plan && !older->plan->running) older->plan->kept.clear();
-    }
-    history.push_front(std::make_shared<Entry>(Entry{schedule.pattern()}));
-    if (history.size() > most_entries) history.pop_back();
+  if (const EntryPtr* known = history.find(schedule.pattern())) return *known;
+  // The older plans may never run again, so they give up their copies of the weights.
+  for (const History::Item& older : history.items()) {
+    const std::shared_ptr<Plan>& plan = older.value->plan;
+    if (plan && !plan->running) plan->kept.clear();
   }
-  return history.front();
+  return history.insert(schedule.pattern(), std::make_shared<Entry>());
+}
+
+const Entry* last_forward_entry(CgFunction& node) {
+  for (const History::Item& item : history_of(node).items()) {
+    if (!item.key.backward) return item.value.get();
+  }
+  return nullptr;
 }
 
 // Peak memory includes the first step, so a graph does not wait for its second run if it is asked to save
@@ -88,9 +92,35 @@ Moment steady_since(const Schedule& forward, Clearing clearing, bool trains,
   return inference ? now() : last_call.value_or(0);
 }
 
+// The backward pass that is to be planned together with a forward pass.
+std::optional<Schedule> expected_backward(const Entry& entry, const Schedule& forward) {
+  const CgVariablePtr root = entry.backward_root.lock();
+  if (forward.pattern().saved.empty() || !root || !root->parent() || *entry.misses >= most_misses)
+    return std::nullopt;
+  return usual_backward(root);
+}
+
+// A graph's first call takes the plan of earlier graphs of its form, if that fits the budget.
+void borrow_for(Entry& entry, const Schedule& schedule) {
+  const std::shared_ptr<RebuiltGraphs> graphs = count_new_graph(schedule);
+  if (!graphs) return;
+  const bool is_forward = !schedule.pattern().backward;
+  const std::optional<Schedule> backward = is_forward ? expected_backward(entry, schedule) : std::nullopt;
+  const Options options = current_options();
+  BorrowedPlan borrowed = is_forward
+                              ? borrow_plan(*graphs, &schedule, backward ? &*backward : nullptr, options)
+                              : borrow_plan(*graphs, nullptr, &schedule, options);
+  if (!borrowed.plan || (options.budget > 0 && borrowed.plan->arena_bytes > options.budget)) return;
+  entry.plan = std::move(borrowed.plan);
+  entry.misses = std::move(borrowed.misses);
+  entry.provisional = is_forward && steady_since(schedule, entry.clearing, !schedule.pattern().saved.empty(),
+                                                 std::nullopt) > 0;
+}
+
 // Makes the entry's plan if it is due, and says whether there is one to run.
 bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr<Plan>()> make) {
   if (std::exchange(entry.provisional, false)) entry.plan = nullptr;
+  if (!entry.last_call && settings().mode == Mode::automatic) borrow_for(entry, schedule);
   if (entry.plan && (entry.plan->options != current_options() || !guards_hold(*entry.plan, schedule)))
     entry.plan = nullptr;
   if (!entry.plan && !entry.unplannable && (entry.last_call || is_worth_planning_at_once(schedule))) {
@@ -135,10 +165,7 @@ int64_t plans_made() { return plan_count; }
 
 void prefetch_forward(const Variables& roots) {
   if (roots.empty() || !roots.back()->parent() || !roots.back()->parent()->plans) return;
-  const History& history = history_of(*roots.back()->parent());
-  const auto latest =
-      std::ranges::find_if(history, [](const EntryPtr& entry) { return !entry->pattern.backward; });
-  if (latest != history.end()) (*latest)->footprint.prefetch();
+  if (const Entry* last = last_forward_entry(*roots.back()->parent())) last->footprint.prefetch();
 }
 
 Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& schedule) {
@@ -151,10 +178,8 @@ Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& sch
     if (trained != roots.end()) entry->backward_root = *trained;
   }
   const bool ready = prepare(*entry, schedule, [&] {
-    const CgVariablePtr root = entry->backward_root.lock();
     const bool saves = !schedule.pattern().saved.empty();
-    std::optional<Schedule> backward;
-    if (saves && root && root->parent() && entry->misses < most_misses) backward = usual_backward(root);
+    const std::optional<Schedule> backward = expected_backward(*entry, schedule);
     Moment steady = steady_since(schedule, clearing, saves, entry->last_call);
     // Packed weights take time to make and as much memory again, which a graph that runs once never earns
     // back.
@@ -170,9 +195,9 @@ Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& sch
     const EntryPtr planned = weak.lock();
     if (!planned) return;
     if (outcome == Run::Outcome::other_backward) planned->backward_root = root;
-    if (outcome == Run::Outcome::as_planned) planned->misses = 0;
-    if (outcome == Run::Outcome::replayed) ++planned->misses;
-    if (outcome == Run::Outcome::other_backward || planned->misses >= most_misses) planned->plan = nullptr;
+    if (outcome == Run::Outcome::as_planned) *planned->misses = 0;
+    if (outcome == Run::Outcome::replayed) ++*planned->misses;
+    if (outcome == Run::Outcome::other_backward || *planned->misses >= most_misses) planned->plan = nullptr;
   };
   return [run, &schedule] { run->execute(schedule); };
 }
@@ -206,9 +231,7 @@ Pass plan_backward(const CgVariablePtr& root, bool clear, const Schedule& schedu
 }
 
 Clearing likely_clearing(const CgVariable& root) {
-  for (const EntryPtr& entry : history_of(*root.parent())) {
-    if (!entry->pattern.backward) return entry->clearing;
-  }
+  if (const Entry* last = last_forward_entry(*root.parent())) return last->clearing;
   return root.need_grad() ? Clearing::all_but_saved : Clearing::all;
 }
 
