@@ -5,7 +5,7 @@ from typing import Any
 
 from nbla import _core
 from nbla.functions import bool_fill, numpy_protocols, operators, subscripts
-from nbla.graph import custom_ops, optional_inputs
+from nbla.graph import custom_ops
 
 
 def _reducing(callbacks: object) -> AbstractContextManager[Any]:
@@ -26,5 +26,4 @@ def connect() -> None:
         numpy_function=numpy_protocols.call,
         reducing=_reducing,
         set_item=subscripts.set_item,
-        with_absent=optional_inputs.with_absent,
     )

@@ -7,12 +7,12 @@ import os
 from collections.abc import Sequence
 
 from nbla.cli import _options
-from nbla.cli._graphs import behind, expand_loops
-from nbla.formats import Message, find
+from nbla.formats import Message
 from nbla.formats.model import Model
 from nbla.formats.suffixes import ARRAY_SUFFIXES
 from nbla.loading.files import read_any_model
-from nbla.networks.draft import Draft
+from nbla.networks.repeats import expand_loops
+from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import named
 
 _TENSORFLOW = "nbla does not convert TensorFlow models; nnabla 1.39 can, and it opens the .nnp files of nbla"
@@ -97,13 +97,13 @@ def for_executors(model: Model, executors: Sequence[Message]) -> Model:
         network.CopyFrom(named(model.proto.network, network_name, "network"))
         expand_loops(result.proto)
         users = [executor for executor in result.proto.executor if executor.network_name == network_name]
-        ends = [entry for user in users for entry in (*user.output_variable, *user.loss_variable)]
+        ends = [
+            entry.variable_name for user in users for entry in (*user.output_variable, *user.loss_variable)
+        ]
         fed = [{entry.variable_name for entry in user.data_variable} for user in users]
-        values, given = Draft(network).values, set.intersection(*fed)
-        needed = behind((find(values, entry.variable_name, "variable") for entry in ends), given)
-        computed = needed.keys() - given
-        retain(network.function, [f for f in network.function if not computed.isdisjoint(f.output)])
-        used = {*needed, *(name for function in network.function for name in function.output)}
+        topology, given = ResolvedNetwork(network).topology, list(set.intersection(*fed))
+        used = set(topology.touched(ends, given))
+        retain(network.function, [network.function[at] for at in sorted(topology.order(ends, given))])
         retain(network.variable, [variable for variable in network.variable if variable.name in used])
         for user in users:
             for entries in (user.data_variable, user.generator_variable, user.parameter_variable):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import zlib
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -13,20 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 import nbla.functions as F
-from nbla._core import Variable
+from nbla._core import Variable, require_batch_fits
 from nbla.devices.choice import get_extension_context
-from nbla.formats import FormatError, Message, find
+from nbla.formats import Message, blaming, find
 from nbla.formats.model import Model
 from nbla.formats.stored import StoredParameter
 from nbla.graph import random
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.context import context_scope
 from nbla.loading.files import read_any_model
-from nbla.networks import BUFFER, PARAMETER
-from nbla.networks.draft import Draft, Node, Value, blaming
+from nbla.networks import PARAMETER
 from nbla.networks.functions import Arguments
 from nbla.networks.parameters import provide, require_trained
-from nbla.networks.repeats import unroll
+from nbla.networks.repeats import expand_loops
+from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import named
 from nbla.parameters.registry import (
     get_current_parameter_scope,
@@ -40,28 +39,6 @@ Batch: TypeAlias = Mapping[str, NDArray[Any]]
 """Values by the name of their column."""
 
 SEED = 0
-
-
-def expand_loops(proto: Message) -> None:
-    """Unroll each network, and list the parameters of every round wherever the loop's was listed."""
-    for network in proto.network:
-        if not network.repeat_info:
-            continue
-        looped = {variable.name: variable for variable in network.variable if variable.repeat_id}
-        for section in (*proto.optimizer, *proto.executor):
-            if section.network_name != network.name:
-                continue
-            entries = list(section.parameter_variable)
-            section.ClearField("parameter_variable")
-            for entry in entries:
-                names = [entry.variable_name]
-                if entry.variable_name in looped:
-                    alone = type(network)(repeat_info=network.repeat_info, variable=[looped[names[0]]])
-                    names = [copy.name for copy in unroll(alone).variable]
-                for name in names:
-                    multiplier = entry.learning_rate_multiplier
-                    section.parameter_variable.add(variable_name=name, learning_rate_multiplier=multiplier)
-        network.CopyFrom(unroll(network))
 
 
 def read_config(config: str, param: str | None, section: str) -> Model:
@@ -111,23 +88,15 @@ def current_parameters() -> dict[str, StoredParameter]:
     }
 
 
-def behind(outputs: Iterable[Value], given: Collection[str] = ()) -> dict[str, Value]:
-    """``outputs`` and all that they are computed from, as far back as the values named in ``given``."""
-    found: dict[str, Value] = {}
-    pending = list(outputs)
-    while pending:
-        value = pending.pop()
-        if value.name not in found:
-            found[value.name] = value
-            pending += value.parent.inputs if value.parent and value.name not in given else []
-    return found
+def _reseed(functions: Iterable[Message], stream: int) -> bool:
+    """Give the functions that have a seed of their own another for ``stream``, and say whether there are any.
 
-
-def _is_same_layout(found: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    """Whether reshaping is all that is needed: a sample is flat on one side, or only axes of 1 differ."""
-    ours, theirs = ([size for size in shape[1:] if size != 1] for shape in (found, wanted))
-    is_flat = min(len(ours), len(theirs)) <= 1
-    return math.prod(found) == math.prod(wanted) and found[:1] == wanted[:1] and (is_flat or ours == theirs)
+    Their draws cannot be saved, so each epoch starts anew. Equal seeds stay equal.
+    """
+    seeded = [arguments for arguments in map(Arguments, functions) if arguments.get("seed", -1) != -1]
+    for arguments in seeded if stream else ():
+        arguments["seed"] = zlib.crc32(f"{arguments['seed']} {stream}".encode()) >> 1
+    return bool(seeded)
 
 
 class Graph:
@@ -149,21 +118,22 @@ class Graph:
         stream: int = 0,
     ) -> None:
         self.title = f"{section.DESCRIPTOR.name.lower()} {section.name!r}"
-        self.has_own_seeds = False
-        self._stream = stream
         with blaming(self.title):
-            self.draft = Draft(named(model.proto.network, section.network_name, "network"))
-            self.batch_size: int = max(self.draft.proto.batch_size, 1) if batch_size is None else batch_size
-            wanted = self._values(results)
-            if not wanted:
-                raise FormatError("it names no variable to compute")
-            fed, generated = self._values(section.data_variable), self._values(section.generator_variable)
-            self.needed = behind(wanted)
-            self._check_sources({*fed, *generated})
-            for value in self.draft.values.values():
-                value.need_grad = value.name in trained
-            self.variables = self.draft.build(get_parameters(grad_only=False), self.batch_size, self._reseed)
-            self.outputs = [find(self.variables, v.name, "computed variable") for v in wanted]
+            self.network = ResolvedNetwork(named(model.proto.network, section.network_name, "network"))
+            self.batch_size: int = max(self.network.proto.batch_size, 1) if batch_size is None else batch_size
+            wanted, topology = [entry.variable_name for entry in results], self.network.topology
+            sources = [entry.variable_name for entry in (*section.data_variable, *section.generator_variable)]
+            self.needed = {
+                name: self.network.variables[name] for name in topology.needed_by_section(wanted, sources)
+            }
+            topology.require_sources(list(self.needed), sources)
+            self.has_own_seeds = _reseed(self.network.functions, stream)
+            parameters = {
+                name: parameter.get_unlinked_variable(name in trained)
+                for name, parameter in get_parameters(grad_only=False).items()
+            }
+            self.variables = self.network.build(parameters, self.batch_size)
+            self.outputs = [find(self.variables, name, "computed variable") for name in wanted]
             self.inputs = [
                 (entry.data_name or entry.variable_name, self.variables[entry.variable_name])
                 for entry in section.data_variable
@@ -175,48 +145,18 @@ class Graph:
                 if entry.variable_name in self.needed
             ]
 
-    def _values(self, entries: Iterable[Message]) -> list[Value]:
-        return [find(self.draft.values, entry.variable_name, "variable") for entry in entries]
-
-    def _check_sources(self, given: Collection[Value]) -> None:
-        for name, value in self.needed.items():
-            if value.parent is None and value.proto.type == BUFFER and value not in given:
-                raise FormatError(f"the input {name!r} needs a data_variable or a generator_variable")
-            if value.parent is not None and value in given:
-                raise FormatError(f"{name!r} is computed by {value.parent.name!r}, so it cannot be fed")
-
-    def _reseed(self, node: Node) -> None:
-        """A function's own stream cannot be saved, so each epoch starts a new one. Equal seeds stay equal."""
-        arguments = Arguments(node.proto)
-        if arguments.get("seed", -1) != -1:
-            self.has_own_seeds = True
-            if self._stream:
-                arguments["seed"] = zlib.crc32(f"{arguments['seed']} {self._stream}".encode()) >> 1
-
     def check_for_prediction(self, model: Model, executor: Message) -> None:
-        declarations = (value.proto for value in self.needed.values())
-        require_trained(declarations, model.parameters, "pass them with --param")
-        # A backward pass changes no value but the one that VATNoise writes, so it is left out.
-        if executor.need_back_propagation and any(f.type == "VATNoise" for f in self.draft.proto.function):
-            raise ValueError(
-                f"the {self.title} needs back-propagation for its VATNoise, but executors run only forward"
-            )
-        if executor.repeat_evaluation_type not in ("", "mean", "std", "last"):
-            raise ValueError(
-                f"the repeat_evaluation_type of '{executor.name}' must be mean, std or last, "
-                f"got '{executor.repeat_evaluation_type}'"
-            )
+        require_trained(self.needed.values(), model.parameters, "pass them with --param")
+        settings = executor.repeat_evaluation_type, executor.need_back_propagation
+        self.network.topology.check_executor(executor.name, *settings)
 
     def feed(self, batch: Batch) -> None:
         for column, variable in self.inputs:
             if column not in batch:
                 raise ValueError(f"{self.title} reads '{column}', but the data has only {list(batch)}")
             values = batch[column]
-            if values.shape != variable.shape and not _is_same_layout(values.shape, variable.shape):
-                raise ValueError(
-                    f"{self.title}: the input '{variable.name}' has shape {variable.shape}, "
-                    f"but a batch of '{column}' has shape {values.shape}"
-                )
+            with blaming(self.title):
+                require_batch_fits(variable.name, variable.shape, column, values.shape)
             variable.d = values.reshape(variable.shape)
         for generate, variable in self._generators:
             variable.d = generate(variable.shape)

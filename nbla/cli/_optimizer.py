@@ -5,9 +5,8 @@ from __future__ import annotations
 from nbla.cli import _ranks
 from nbla.cli._datasets import Datasets
 from nbla.cli._graphs import Batch, Graph, sum_of_means
-from nbla.formats import FormatError, Message, find
+from nbla.formats import FormatError, Message, blaming, find
 from nbla.formats.model import Model
-from nbla.networks.draft import blaming
 from nbla.parameters.registry import get_parameters
 from nbla.training import project
 

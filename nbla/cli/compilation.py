@@ -22,7 +22,7 @@ from nbla.formats.compiled import write_compiled
 from nbla.formats.model import Model
 from nbla.graph.sizes import example
 from nbla.graph.variants import REMEDY
-from nbla.networks.draft import Draft
+from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import generated, named
 
 if TYPE_CHECKING:
@@ -96,12 +96,12 @@ def _executor(model: Model, args: argparse.Namespace) -> Message:
     if args.executor is not None or (model.proto.executor and args.network is None):
         return _chosen(model.proto.executor, args.executor, "executor")
     network = _chosen(model.proto.network, args.network, "network")
-    draft = Draft(network)
+    resolved = ResolvedNetwork(network)
     return messages.Executor(
         name=network.name,
         network_name=network.name,
-        data_variable=[{"variable_name": value.name} for value in draft.inputs()],
-        output_variable=[{"variable_name": value.name} for value in draft.outputs()],
+        data_variable=[{"variable_name": name} for name in resolved.inputs()],
+        output_variable=[{"variable_name": name} for name in resolved.outputs()],
     )
 
 

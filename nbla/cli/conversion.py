@@ -24,7 +24,7 @@ from nbla.formats.model_files import write_model
 from nbla.formats.protobuf import MAX_MESSAGE_BYTES
 from nbla.formats.suffixes import ARRAY_SUFFIXES
 from nbla.networks import PARAMETER
-from nbla.networks.draft import Draft
+from nbla.networks.resolved import ResolvedNetwork
 
 _FOREIGN_FLAGS = {
     "TF_PB": [
@@ -152,7 +152,7 @@ def convert(args: argparse.Namespace) -> None:
     if args.config and (others := used_functions(model) - read_function_list(args.config)):
         raise ValueError(f"the model uses {', '.join(sorted(others))}, which '{args.config}' does not list")
     for network in model.proto.network:
-        Draft(network)
+        ResolvedNetwork(network)
     if args.nnp_exclude_parameter:
         model.parameters, model.states = {}, {}
     if path.suffix.lower() in ARRAY_SUFFIXES and not model.parameters:

@@ -47,7 +47,7 @@ def _mean_times(step: Callable[[Callable[[str | None], None]], None]) -> dict[st
 
 def _profile(optimizer: Optimizer) -> dict[str, float]:
     graph, solver = optimizer.graph, optimizer.solver
-    names = {graph.variables[name]: value.parent.name for name, value in graph.needed.items() if value.parent}
+    names = {graph.variables[name]: f.name for name in graph.needed if (f := graph.network.parent(name))}
 
     def whole(lap: Callable[[str | None], None]) -> None:
         batch = next_batch(optimizer.iterators)

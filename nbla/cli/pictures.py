@@ -13,9 +13,9 @@ from nbla.base.extras import import_extra
 from nbla.cli import _options
 from nbla.cli._graphs import activated, read_config
 from nbla.cli._output import made_folder
-from nbla.formats import atomic_write
+from nbla.formats import atomic_write, blaming
 from nbla.monitors import records
-from nbla.networks.draft import Draft, blaming
+from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import named
 from nbla.parameters.registry import get_parameters
 
@@ -99,9 +99,9 @@ def draw_graph(args: argparse.Namespace) -> None:
     with activated(model):
         for network in chosen or model.proto.network:
             with blaming(f"network {network.name!r}"):
-                draft = Draft(network)
-                variables = draft.build(get_parameters(grad_only=False))
-            ends = [variables[value.name] for value in draft.outputs()]
+                resolved = ResolvedNetwork(network)
+                variables = resolved.build(get_parameters(grad_only=False))
+            ends = [variables[name] for name in resolved.outputs()]
             if not ends:
                 raise ValueError(f"the network '{network.name}' has no functions to draw")
             end = ends[0] if len(ends) == 1 else F.sink(*ends)

@@ -23,6 +23,19 @@ class FormatError(ValueError):
     """A file's content is damaged, or is not what its name promises."""
 
 
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Put ``culprit`` in front of the message of an error in the block."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{culprit}: {error}") from error.__cause__
+    except RuntimeError as error:
+        raise RuntimeError(f"{culprit}: {error}") from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise FormatError(f"{culprit}: {error}") from error
+
+
 def _name(target: Target) -> str | None:
     if isinstance(target, str | os.PathLike):
         return os.fsdecode(target)

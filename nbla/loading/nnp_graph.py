@@ -7,13 +7,14 @@ from typing import Any
 
 from nbla._core import Variable
 from nbla.base.logger import logger
-from nbla.formats import Target, find
+from nbla.formats import Target, blaming, find
+from nbla.loading.editing import EditableFunction, EditableNetwork, EditableVariable
 from nbla.loading.files import read_files
 from nbla.loading.proto_graph import ProtoNetwork, loading
 from nbla.networks import BUFFER, PARAMETER
-from nbla.networks.draft import Draft, Node, Value, blaming
 from nbla.networks.functions import Arguments
 from nbla.networks.parameters import provide
+from nbla.networks.resolved import ResolvedNetwork
 from nbla.parameters.registry import Scope, get_parameter, parameter_scope, set_parameter
 
 _Callback = Callable[..., Any]
@@ -30,7 +31,7 @@ def _collect(rules: _Rules, field: str, wanted: str) -> _Decorator:
     return register
 
 
-def _run(rules: _Rules, subject: Node | Value, *arguments: Any) -> None:
+def _run(rules: _Rules, subject: EditableFunction | EditableVariable, *arguments: Any) -> None:
     for field, wanted, callback in rules:
         if getattr(subject.proto, field) == wanted:
             callback(subject, *arguments)
@@ -40,7 +41,7 @@ def _names(rules: _Rules) -> list[str]:
     return [wanted for field, wanted, _ in rules if field == "name"]
 
 
-def _pooled_area(pooling: Node) -> list[int]:
+def _pooled_area(pooling: EditableFunction) -> list[int]:
     """The sizes of the axes that a pooling runs over."""
     arguments, x = Arguments(pooling.proto), pooling.inputs[0].variable
     if x is None or "kernel" not in arguments:
@@ -92,7 +93,7 @@ class NnpNetworkPass:
         """Take a function out, and let what read its output ``o`` read its input ``i``."""
 
         @self.on_function_pass_by_name(name)
-        def bypass(function: Node, *_: Any) -> None:
+        def bypass(function: EditableFunction, *_: Any) -> None:
             function.disable()
             function.outputs[o].rewire_on(function.inputs[i])
 
@@ -102,7 +103,7 @@ class NnpNetworkPass:
             raise TypeError(f"set_variable: input_var must be a Variable, got {type(input_var).__name__}")
 
         @self.on_generate_variable(name)
-        def replace(value: Value) -> None:
+        def replace(value: EditableVariable) -> None:
             value.proto.shape.dim[:] = input_var.shape
             value.variable = input_var
 
@@ -118,7 +119,7 @@ class NnpNetworkPass:
     def set_batch_normalization_batch_stat_all(self, batch_stat: bool) -> None:
         """Switch every batch normalisation to training (True) or to inference."""
 
-        def switch(function: Node) -> None:
+        def switch(function: EditableFunction) -> None:
             Arguments(function.proto)["batch_stat"] = batch_stat
 
         for kind in (
@@ -133,7 +134,7 @@ class NnpNetworkPass:
         """Make a pooling cover the whole of its input. With ``by_type``, ``name`` is a type of function."""
 
         @_collect(self._function_callbacks, "type" if by_type else "name", name)
-        def widen(pooling: Node) -> None:
+        def widen(pooling: EditableFunction) -> None:
             area = _pooled_area(pooling)
             Arguments(pooling.proto).update(kernel=area, stride=area)
 
@@ -141,7 +142,7 @@ class NnpNetworkPass:
         """Raise ValueError unless a pooling covers the whole of its input."""
 
         @_collect(self._function_callbacks, "type" if by_type else "name", name)
-        def check(pooling: Node) -> None:
+        def check(pooling: EditableFunction) -> None:
             area, kernel = _pooled_area(pooling), Arguments(pooling.proto)["kernel"]
             if kernel != area:
                 raise ValueError(
@@ -149,23 +150,26 @@ class NnpNetworkPass:
                     "Use force_average_pooling_global for inputs of another size."
                 )
 
-    def _edit(self, draft: Draft, scope: Scope) -> None:
+    def _edit(self, network: EditableNetwork, scope: Scope) -> None:
         for name in _names(self._variable_callbacks):
-            find(draft.values, name, "variable")
+            find(network.variables, name, "variable")
         # Programs name functions that only some of their files have, such as a dropout to take out.
-        for name in sorted(set(_names(self._function_passes + self._function_callbacks)) - set(draft.nodes)):
+        for name in sorted(
+            set(_names(self._function_passes + self._function_callbacks)) - set(network.functions)
+        ):
             logger.warning("The network has no function named %r, so there is none to change", name)
-        for node in draft.nodes.values():
-            _run(self._function_passes, node, draft.values, scope)
-        for value in draft.values.values():
+        for node in network.functions.values():
+            _run(self._function_passes, node, network.variables, scope)
+        for value in network.variables.values():
             if self._fix_parameters:
                 value.need_grad = False
             _run(self._variable_callbacks, value)
 
-    def _before_function(self, node: Node) -> None:
+    def _before_function(self, node: EditableFunction) -> None:
         if self._verbose:
             logger.info("Building %s from %s", node.name, [value.name for value in node.inputs])
         _run(self._function_callbacks, node)
+        node.updated_proto()
 
 
 class NnpNetwork:
@@ -179,9 +183,12 @@ class NnpNetwork:
             batch_size = proto_network.batch_size or None
         scope = proto_network.owner().parameter_scope
         with blaming(proto_network.description):
-            draft = Draft(proto_network.proto)
-        callback._edit(draft, scope)
-        leaves, outputs = draft.needed()[1], draft.outputs()
+            network = ResolvedNetwork(proto_network.proto)
+        editable = EditableNetwork(network)
+        callback._edit(editable, scope)
+        with blaming(proto_network.description):
+            functions = editable.commit()
+        leaves = [editable.variables[name] for name in network.leaves(editable.built)]
         wanted = [value for value in leaves if value.proto.type == PARAMETER and value.variable is None]
         for value in wanted:  # What the file lacks may have been loaded by nn.load_parameters.
             loaded = get_parameter(value.name)
@@ -190,14 +197,16 @@ class NnpNetwork:
                     set_parameter(value.name, loaded)
         with blaming(proto_network.description):
             parameters = provide([value.proto for value in wanted], scope, proto_network.owner().rng)
-            built = draft.build(parameters, batch_size, callback._before_function)
-        for value in wanted:
-            set_parameter(
-                value.name, parameters[value.name] if value.need_grad is None else built[value.name]
+            for value in (value for value in wanted if value.need_grad is not None):
+                parameters[value.name] = parameters[value.name].get_unlinked_variable(value.need_grad)
+            built = network.build(
+                parameters, batch_size, editable.built, lambda at: callback._before_function(functions[at])
             )
+        for name, parameter in parameters.items():
+            set_parameter(name, parameter)
         self._variables = dict(sorted(built.items(), key=lambda item: item[0] in parameters))
         self._inputs = {value.name: built[value.name] for value in leaves if value.proto.type == BUFFER}
-        self._outputs = {value.name: built[value.name] for value in outputs}
+        self._outputs = {name: built[name] for name in network.outputs()}
 
     @property
     def inputs(self) -> dict[str, Variable]:

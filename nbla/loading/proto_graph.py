@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nbla._core import Context, Function, Variable
-from nbla.formats import Message, Target, choose_suffix, messages
+from nbla.formats import Message, Target, blaming, choose_suffix, messages
 from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
 from nbla.formats.suffixes import SUFFIXES
@@ -19,12 +19,12 @@ from nbla.loading.executors import apply_names
 from nbla.modules.tracing import ProtoVariable
 from nbla.networks import BUFFER, PARAMETER
 from nbla.networks.batch import resolve_shape
-from nbla.networks.draft import Draft, blaming
 from nbla.networks.export import Exported, for_saving
 from nbla.networks.functions import Arguments, apply, set_arguments
 from nbla.networks.generalizing import Notes
 from nbla.networks.parameters import default_generator, provide
 from nbla.networks.repeats import unroll
+from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import Description, add_executor
 from nbla.networks.training_mode import works_as_in_training
 from nbla.parameters import registry
@@ -117,10 +117,10 @@ class ProtoNetwork:
         self.name: str = proto.name
         self.batch_size: int = proto.batch_size
         with blaming(self.description):
-            draft = Draft(proto)
-        self.inputs = [value.name for value in draft.inputs()]
+            resolved = ResolvedNetwork(proto)
+        self.inputs = resolved.inputs()
         """The names of the variables that a call takes."""
-        self.outputs = [value.name for value in draft.outputs()]
+        self.outputs = resolved.outputs()
         """The names of the variables that a call returns."""
         self._declared = {variable.name: NetworkVariable(variable) for variable in proto.variable}
         self.variables = {name: v for name, v in self._declared.items() if v.type == BUFFER}
@@ -174,11 +174,9 @@ class ProtoNetwork:
                     f"{self.description} takes Variables for {self.inputs}, got {name}={variable!r}"
                 )
         with blaming(self.description), context_scope(self.current_context):
-            draft = Draft(self.proto)
-            for name, variable in given.items():
-                draft.values[name].variable = variable
-            parameters = provide(draft.proto.variable, self._owner.parameter_scope, self._owner.rng)
-            built = draft.build(parameters, batch_size)
+            resolved = ResolvedNetwork(self.proto)
+            parameters = provide(resolved.proto.variable, self._owner.parameter_scope, self._owner.rng)
+            built = resolved.build(parameters, batch_size, given)
         for name, declared in self._declared.items():
             declared.variable_instance = built.get(name, parameters.get(name))
         for placeholder, name in self._placeholders.items():
@@ -216,8 +214,10 @@ class ProtoNetwork:
 
     def forward_sequence(self) -> Iterator[ProtoFunction]:
         """The functions, with repeats unrolled, each after those that it depends on."""
-        for node in Draft(self.proto).needed()[0]:
-            yield self.functions.get(node.name) or ProtoFunction(node.proto, node.proto.type, None)
+        resolved = ResolvedNetwork(self.proto)
+        for position in resolved.topology.order(resolved.outputs()):
+            function = resolved.functions[position]
+            yield self.functions.get(function.name) or ProtoFunction(function, function.type, None)
 
     def as_proto(self, variable_batch_size: bool = True) -> Message:
         """A ``Network`` message. One that was loaded with a fixed batch size keeps it."""

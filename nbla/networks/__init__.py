@@ -1,6 +1,7 @@
 """Between ``Network`` messages and graphs of variables.
 
-To load, `repeats` unrolls the loops and `draft` builds the graph, with `parameters` for the weights.
+To load, `repeats` unrolls the loops and `resolved` builds the graph, with `parameters` for the weights. They
+only translate messages: what those mean is in src/cpp/model/network, which C++ programs use too.
 To save, `export` describes the graph, `lowering` replaces what files cannot name, and `generalizing` frees
 the batch size, in the form that `batch` defines. `functions` translates one function in either direction.
 """

@@ -8,7 +8,6 @@ is written out for the network's own ``batch_size``, and follows the -1 of the f
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from nbla.formats import Message
 from nbla.networks import BATCH
@@ -22,37 +21,6 @@ Shape = Sequence[int]
 
 def resolve_shape(shape: Shape, batch_size: int) -> list[int]:
     return [batch_size if size < 0 else size for size in shape]
-
-
-def resolve_arguments(function: Message, output: Shape, saved: int, batch_size: int) -> dict[str, Any]:
-    """A function's arguments for ``batch_size``.
-
-    Args:
-        output: The declared shape of its first output.
-        saved: The batch size of its network.
-    """
-    arguments = dict(Arguments(function))
-    growing = [axis for axis, size in enumerate(output) if size < 0]
-    if function.type == "Reshape":
-        shape = arguments["shape"]
-        if shape.count(BATCH) > 1:  # The batch size, and then a size to infer.
-            shape[shape.index(BATCH)] = batch_size
-        elif BATCH not in shape and len(growing) == 1 and len(shape) == len(output):
-            shape[growing[0]] = -1
-    elif function.type in SOURCES or function.type == "Broadcast":
-        arguments["shape"] = [
-            size // saved * batch_size if axis in growing and size > 0 and size % saved == 0 else resolved
-            for axis, (size, resolved) in enumerate(
-                zip(arguments["shape"], resolve_shape(arguments["shape"], batch_size), strict=True)
-            )
-        ]
-    elif function.type == "Slice" and len(arguments["stop"]) == len(output):
-        for axis, bounds in enumerate(
-            zip(arguments["start"], arguments["stop"], arguments["step"], strict=False)
-        ):
-            if axis in growing and bounds == (0, saved, 1):  # How 1.39 writes x[:, ...].
-                arguments["stop"][axis] = TO_THE_END
-    return arguments
 
 
 def declare_growing(network: Message, built_for: int, axes: Mapping[str, Sequence[int]]) -> Message:

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from nbla._core import OpType, Variable
-from nbla.formats import FormatError, Message, messages
+from nbla._core import OpType, Variable, complete_call, require_zero_defaults
+from nbla.formats import Message, blaming, messages
 from nbla.functions import across_ranks, bases, sync_batch_normalization
-from nbla.graph.optional_inputs import with_absent
-
-# A message cannot tell a zero from a field that was left out, by hand or by a version that lacked it.
-# These arguments make no sense when zero or empty, so they then take the function's default.
-_NEVER_ZERO = {"pad", "stride", "dilation", "output_padding", "group", "multiplier", "divisor", "beta"}
+from nbla.networks import BATCH
 
 
 class Arguments(MutableMapping[str, Any]):
@@ -74,81 +69,54 @@ def portable_ops() -> dict[str, OpType]:
 
 @functools.cache
 def extension_ops() -> dict[str, OpType]:
-    """The further ops that a file can name for nbla alone: those that work in other dtypes than float32."""
-    return {op.name: op for op in OpType.all() if op.internal and op.name.startswith("Typed")}
+    """The internal ops that messages have a place for, so that a file can name them for nbla alone."""
+    blocks = _argument_fields(messages.Function.DESCRIPTOR)
+    return {op.name: op for op in OpType.all() if op.internal and f"{op.name}Parameter" in blocks}
 
 
-def _updatable(statistic: Variable) -> Any:
-    """A running statistic whose updates reach the stored parameter.
-
-    nnabla 1.39 writes batch normalisation over several axes with a Transpose and a Reshape of each statistic,
-    so an update would reach only that copy. A view of the parameter takes its place.
-    """
-    reshape = statistic.parent
-    transpose = reshape.inputs[0].parent if reshape and reshape.name == "Reshape" else None
-    if transpose is None or transpose.name != "Transpose":
-        return statistic
-    stored = transpose.inputs[0]
-    long_axes = [axis % stored.ndim for axis in transpose.arguments["axes"] if stored.shape[axis] > 1]
-    if stored.parent or long_axes != sorted(long_axes):
-        return statistic
-    return bases.reshape(stored, statistic.shape, inplace=True)
-
-
-@functools.cache
-def _needs_stating(kind: str) -> str | None:
-    """An argument of this type of function whose default is not what an empty message gives."""
-    if kind == "Sign":  # nnabla 1.39's ONNX importer leaves its block out, and means alpha = 0.
-        return None
-    if op := extension_ops().get(kind):
-        return next(iter(op.argument_names), None)
-    if op := portable_ops().get(kind):
-        parameters = inspect.signature(getattr(bases, op.function_name)).parameters
-        for name, zero in Arguments(messages.Function(type=kind)).items():
-            takes_default = name in _NEVER_ZERO or isinstance(zero, str)
-            if name in op.argument_names and not takes_default and parameters[name].default != 0:
-                return name
-    return None
+def _op_named(kind: str) -> OpType | None:
+    return portable_ops().get(kind) or extension_ops().get(kind)
 
 
 def require_arguments(function: Message) -> None:
     """Refuse a function without its block of arguments, unless zeros are its defaults."""
     block = _argument_fields(function.DESCRIPTOR).get(f"{function.type}Parameter")
-    if block and not function.HasField(block) and (argument := _needs_stating(function.type)):
-        cause = f"{function.type} needs its block {block} with the argument {argument}"
-        raise FormatError(f"function {function.name!r}: {cause}")
+    if block and not function.HasField(block) and (op := _op_named(function.type)):
+        with blaming(f"function {function.name!r}"):
+            require_zero_defaults(op, block)
 
 
-def apply(function: Message, inputs: Sequence[Variable], arguments: dict[str, Any]) -> list[Variable]:
-    """The outputs of a function for ``inputs``. ``arguments`` stand in for those of the message."""
-    if op := extension_ops().get(function.type):
-        if len(function.output) != 1:
-            raise ValueError(f"{function.type} gives 1 output, but {len(function.output)} are listed")
-        return [op.call(tuple(inputs), tuple(arguments[name] for name in op.argument_names))]
-    op = portable_ops().get(function.type)
+def apply(
+    function: Message,
+    inputs: Sequence[Variable],
+    written: Mapping[str, Any],
+    output_shape: Sequence[int] = (),
+    saved_batch_size: int = 1,
+    batch_size: int = BATCH,
+) -> list[Variable]:
+    """The outputs of a function for ``inputs``.
+
+    Args:
+        written: Its arguments, as a file has them.
+        output_shape: The declared shape of its first output.
+    """
+    op, listed = _op_named(function.type), len(function.output)
     if op is None:
         raise ValueError(f"there is no function of the type {function.type!r}")
-    call = getattr(bases, op.function_name)
-    given = with_absent(function.type, inputs, arguments)
-    if function.type == "BatchNormalization" and arguments["batch_stat"]:
-        given[3:] = [statistic and _updatable(statistic) for statistic in given[3:]]
-    while given and given[-1] is None:
-        given.pop()
-    if len(given) > len(op.input_names) and call.__kwdefaults__ is None:  # Not variadic.
-        raise ValueError(f"{function.type} takes the inputs {op.input_names}, got {len(inputs)} inputs")
-    keywords = {
-        name: arguments[name]
-        for name in op.argument_names
-        if arguments[name] or not (name in _NEVER_ZERO or isinstance(arguments[name], str))
-    }
+    given, statistics, arguments, batch_axes, count = complete_call(
+        op, written, inputs, output_shape, listed, saved_batch_size
+    )
+    for position, stored in statistics.items():
+        given[position] = bases.reshape(stored, given[position].shape, inplace=True)
+    for axis in batch_axes:
+        arguments["shape"][axis] *= batch_size
     if function.type == "SyncBatchNormalization" and across_ranks.shared is not None:
-        call = sync_batch_normalization
-        keywords |= {"comm": across_ranks.shared, "output_stat": len(function.output) > 1}
-    # Split must give all its parts, or a larger batch could lose some unnoticed.
-    result = call(*given, **keywords, n_outputs=-1 if function.type == "Split" else len(function.output))
-    outputs = list(result) if isinstance(result, tuple) else [result]
-    if len(outputs) != len(function.output):
-        raise ValueError(
-            f"{function.type} gives {len(outputs)} outputs, but {len(function.output)} are listed"
+        result = sync_batch_normalization(
+            *given, **arguments, comm=across_ranks.shared, output_stat=listed > 1
         )
+    else:
+        result = op.call(tuple(given), tuple(arguments.values()), count)
+    outputs = list(result) if isinstance(result, tuple) else [result]
+    if len(outputs) != listed:
+        raise ValueError(f"{function.type} gives {len(outputs)} outputs, but {listed} are listed")
     return outputs

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla._core import Variable
+from nbla._core import Variable, initializer_distribution
 from nbla.formats import FormatError, Message
 from nbla.networks import PARAMETER
 from nbla.parameters.registry import Scope, get_parameter, parameter_scope, set_parameter
 
 MAX_INITIALIZED = 2**30
 """The number of values that the initializers of one network may make."""
-
-_RANDOM = re.compile(
-    r"(?P<law>Normal|Uniform)((?P<layer>Affine|Convolution|CLConv)(?P<rule>He|HeForward|HeBackward|Glorot))?"
-)
 
 
 def require_trained(declarations: Iterable[Message], stored: Collection[str], remedy: str) -> None:
@@ -39,39 +34,27 @@ def default_generator() -> np.random.RandomState:
     return np.random.RandomState(0)
 
 
-def _fan(layer: str, rule: str, shape: tuple[int, ...]) -> int:
-    """The connections into a unit (He), out of it (HeBackward), or both (Glorot)."""
-    rows, columns = math.prod(shape[:1]), math.prod(shape[1:])
-    if layer == "Affine":
-        inward, outward = rows, columns
-    else:
-        inward, outward = columns, rows * math.prod(shape[2:] if layer == "Convolution" else shape[1:-1])
-    return max(1, {"Glorot": inward + outward, "HeBackward": outward}.get(rule, inward))
-
-
-def _initial_values(declared: Message, rng: np.random.RandomState) -> NDArray[Any]:
-    kind, multiplier = declared.initializer.type, declared.initializer.multiplier
-    shape = tuple(declared.shape.dim)
-    if kind == "Constant":
-        return np.full(shape, multiplier, np.float32)
-    if kind == "Range":
-        return np.arange(math.prod(shape)).reshape(shape) * float(multiplier)
-    parts = _RANDOM.fullmatch(kind)
-    if parts is None:
-        raise FormatError(f"parameter {declared.name!r} has the unknown initializer {kind!r}")
-    normal = parts["law"] == "Normal"
-    if parts["layer"]:
-        multiplier *= math.sqrt((2 if normal else 6) / _fan(parts["layer"], parts["rule"], shape))
-    return np.asarray((rng.standard_normal(shape) if normal else rng.uniform(-1, 1, shape)) * multiplier)
+def draw(distribution: Mapping[str, Any], shape: Sequence[int], rng: Any) -> NDArray[Any]:
+    """Values for an initializer or a generator. ``rng`` has the methods of a ``RandomState``."""
+    laws = {
+        "Constant": lambda: np.ones(shape, np.float32),
+        "Range": lambda: np.arange(math.prod(shape)).reshape(shape),
+        "Normal": lambda: rng.standard_normal(tuple(shape)),
+        "Uniform": lambda: rng.uniform(-1, 1, tuple(shape)),
+    }
+    return np.asarray(laws[distribution["law"]]() * distribution["scale"])
 
 
 def _made(declared: Message, rng: np.random.RandomState) -> Variable:
-    if declared.initializer.type:
-        return Variable.from_numpy_array(
-            np.asarray(_initial_values(declared, rng), np.float32), need_grad=True
+    shape, initializer = tuple(declared.shape.dim), declared.initializer
+    if initializer.type:
+        distribution = initializer_distribution(
+            declared.name, shape, initializer.type, initializer.multiplier
         )
+        values = draw(distribution, shape, rng)
+        return Variable.from_numpy_array(np.asarray(values, np.float32), need_grad=True)
     # Programs build a network first and load its weights afterwards, so only a read is an error.
-    variable = Variable(tuple(declared.shape.dim), need_grad=True)
+    variable = Variable(shape, need_grad=True)
     variable.data._mark_missing(
         f"the parameter {declared.name!r} has neither values nor an initializer; load its values first"
     )

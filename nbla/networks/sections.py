@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import nbla.functions as F
-from nbla._core import Variable
-from nbla.formats import FormatError, Message
+from nbla._core import Variable, generator_distribution
+from nbla.formats import Message
 from nbla.networks import PARAMETER
-from nbla.networks.draft import Draft
 from nbla.networks.functions import set_arguments
+from nbla.networks.resolved import ResolvedNetwork
 
 Description = Mapping[str, Any]
 
@@ -35,20 +35,20 @@ class _Use:
     def __init__(self, proto: Message, section: Message, description: Description) -> None:
         self.description = description
         self.entry = section.add(name=description["name"], network_name=description["network"])
-        self.draft = Draft(named(proto.network, description["network"], "network"))
+        self.network = ResolvedNetwork(named(proto.network, description["network"], "network"))
         generated = self.variables("generator_variables", [])
         for name in generated:
             self.entry.generator_variable.add(variable_name=name, type="Constant")
-        self.inputs = [value.name for value in self.draft.inputs() if value.name not in generated]
-        self.outputs = [value.name for value in self.draft.outputs()]
-        self.parameters = [name for name, value in self.draft.values.items() if value.proto.type == PARAMETER]
+        self.inputs = [name for name in self.network.inputs() if name not in generated]
+        self.outputs = self.network.outputs()
+        self.parameters = [name for name, v in self.network.variables.items() if v.type == PARAMETER]
 
     def variables(self, key: str, default: Sequence[str]) -> list[str]:
         """The names of variables that the description lists under ``key``."""
         listed = self.description.get(key)
         names = list(default if listed is None else [listed] if isinstance(listed, str) else listed)
         for name in names:
-            if name not in self.draft.values:
+            if name not in self.network.variables:
                 raise ValueError(
                     f"{self.entry.name!r} lists {name!r} under {key!r}, "
                     f"but the network {self.entry.network_name!r} has no variable of that name"
@@ -130,9 +130,6 @@ def generated(generator: Message, shape: Sequence[int]) -> Variable:
         "Range": lambda: F.reshape(F.arange(0, math.prod(shape)), shape),
         "Constant": lambda: F.constant(1, shape),
     }
-    if generator.type not in makers:
-        raise FormatError(
-            f"there is no type of generator named {generator.type!r}; the choice is {[*makers]}"
-        )
-    values: Variable = makers[generator.type]() * generator.multiplier
+    distribution = generator_distribution(generator.type, generator.multiplier)
+    values: Variable = makers[distribution["law"]]() * distribution["scale"]
     return values

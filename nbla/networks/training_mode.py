@@ -5,40 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nbla import _core
 from nbla._core import Variable
 from nbla.base.logger import logger
 from nbla.graph.auto_forward import auto_forward
 from nbla.networks.export import functions_behind
-
-_AUGMENTATIONS = ("RandomCrop", "RandomErase", "RandomFlip", "RandomShift")
-
-
-def _augments_at_random(arguments: Mapping[str, Any]) -> bool:
-    """Whether an ImageAugmentation does more than resize."""
-    amounts = ("angle", "distortion", "flip_lr", "flip_ud", "brightness", "noise")
-    factors = [arguments["aspect_ratio"], arguments["contrast"]]
-    return (
-        any(arguments[name] for name in amounts)
-        or factors != [1, 1]
-        or arguments["min_scale"] != arguments["max_scale"]
-    )
+from nbla.networks.functions import portable_ops
 
 
 def works_as_in_training(kind: str, arguments: Mapping[str, Any], input_count: int) -> bool:
     """Whether a function drops or augments at random, or follows the statistics of the batch."""
-    if kind == "Dropout":
-        return bool(arguments["p"] > 0)
-    if kind == "ImageAugmentation":
-        return _augments_at_random(arguments)
-    if kind == "SpectralNorm":
-        return not arguments["test"]
-    if kind == "MinMaxQuantize":
-        return bool(arguments["x_min_max"])
-    if kind in ("RNN", "GRU", "LSTM"):
-        return bool(arguments["training"] and arguments["dropout"] > 0 and arguments["num_layers"] > 1)
-    if kind == "FusedConvolution" and input_count <= 4:  # It has no normalisation.
-        return False
-    return kind in _AUGMENTATIONS or bool(arguments.get("batch_stat") or arguments.get("update_running_mean"))
+    op = portable_ops().get(kind)
+    return op is not None and _core.works_as_in_training(op, arguments, input_count)
 
 
 def warn_of_training_mode(title: str, outputs: Iterable[Variable]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,19 +13,19 @@ from numpy.typing import NDArray
 
 import nbla.functions as F
 from nbla import solvers
-from nbla._core import Context, Variable
+from nbla._core import Context, Variable, generator_distribution
 from nbla.base.logger import logger
 from nbla.devices.choice import get_extension_context
-from nbla.formats import FormatError, Message, Target, find
+from nbla.formats import FormatError, Message, Target, blaming, find
 from nbla.formats.model import Model
 from nbla.formats.states import StoredStates
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.context import context_scope, get_current_context, set_default_context
 from nbla.loading.files import read_files
 from nbla.loading.proto_graph import NetworkVariable, ProtoGraph, ProtoNetwork, loading
-from nbla.networks.draft import blaming
 from nbla.networks.functions import Arguments
-from nbla.networks.repeats import unroll
+from nbla.networks.parameters import draw
+from nbla.networks.repeats import for_every_round
 from nbla.parameters.registry import get_current_parameter_scope
 from nbla.solvers import schedules as schedulers
 
@@ -214,14 +213,8 @@ def make_dataset(
 
 def make_generator(proto: Message) -> Generator:
     """The generator of a ``GeneratorVariable`` message."""
-    scale = float(proto.multiplier)
-    generators: dict[str, Generator] = {
-        "Normal": lambda shape: np.random.standard_normal(tuple(shape)) * scale,
-        "Uniform": lambda shape: np.random.uniform(-scale, scale, tuple(shape)),
-        "Range": lambda shape: np.arange(math.prod(shape)).reshape(shape) * scale,
-        "Constant": lambda shape: np.full(shape, scale),
-    }
-    return find(generators, proto.type, "type of generator")
+    distribution = generator_distribution(proto.type, proto.multiplier)
+    return lambda shape: draw(distribution, shape, np.random)
 
 
 def make_solver(proto: Message) -> solvers.Solver:
@@ -262,15 +255,6 @@ def _variables(network: ProtoNetwork, entries: Iterable[Message]) -> list[Networ
     """The variables that entries of a section name."""
     known = network.variables | network.parameters
     return [find(known, entry.variable_name, "variable") for entry in entries]
-
-
-def _parameters(network: ProtoNetwork, written: ProtoNetwork, name: str) -> list[NetworkVariable]:
-    """The parameter ``name`` of the network as it is ``written``: one for each round of its loops."""
-    if name in network.parameters:
-        return [network.parameters[name]]
-    declared = find(written.parameters, name, "parameter").proto
-    alone = type(written.proto)(repeat_info=written.proto.repeat_info, variable=[declared])
-    return [network.parameters[copy.name] for copy in unroll(alone).variable]
 
 
 def _instance(variable: NetworkVariable) -> Variable:
@@ -314,10 +298,12 @@ class _Sections:
         return {name: find(self.datasets, name, "dataset").data_iterator for name in proto.dataset_name}
 
     def multipliers(self, use: NetworkUse) -> dict[NetworkVariable, float]:
+        if not use.proto.parameter_variable:
+            return {}
+        entries = for_every_round(use.proto.parameter_variable, self.graph[use.network.name].proto)
         return {
-            parameter: entry.learning_rate_multiplier
-            for entry in use.proto.parameter_variable
-            for parameter in _parameters(use.network, self.graph[use.network.name], entry.variable_name)
+            find(use.network.parameters, entry.variable_name, "parameter"): entry.learning_rate_multiplier
+            for entry in entries
         }
 
     def optimizer(self, proto: Message, states: StoredStates) -> Optimizer:

@@ -4,12 +4,14 @@
 """The C++ core, as Python sees it. One extension module, in a file for each class."""
 
 cimport cpp
+from cpp cimport translate
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
 from cpython.contextvars cimport get_value
 from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetName
 from cython.operator cimport dereference as deref
 from libc.stdint cimport int64_t, uint64_t
 from libcpp cimport bool as cpp_bool
+from libcpp.map cimport map as cpp_map
 from libcpp.memory cimport shared_ptr, unique_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
@@ -38,6 +40,7 @@ include "tensor.pxi"
 include "nd_array.pxi"
 include "variable.pxi"
 include "function.pxi"
+include "networks.pxi"
 include "planner.pxi"
 include "deploy.pxi"
 include "solver.pxi"

@@ -185,7 +185,7 @@ cdef class Function:
         if self.node.get() and len(inputs) == len(self.inputs):
             given = iter(inputs)
             return [None if x is None else next(given) for x in self.all_inputs]
-        return provided.with_absent(self.name, inputs, self.arguments)
+        return inputs_with_absent(self.operation(), inputs)
 
     def __call__(self, *inputs, n_outputs=-1, outputs=None, auto_forward=None):
         """Apply the op to ``inputs``. A function that was not connected becomes the new node."""

@@ -259,7 +259,7 @@ WRONG_NETWORKS = {
     "'x' is declared twice": [declare("x")],
     "already has a source": [call("Sin", "x", "y"), call("Cos", "x", "y")],
     "depends on its own output": [call("Add2", "x y", "y")],
-    "function 'to_y': sin: expected at most 1 inputs": [call("Sin", "x x", "y")],
+    "function 'to_y': Sin takes the inputs ['x'], got 2 inputs": [call("Sin", "x x", "y")],
     "function 'to_y': affine: ": [
         weight("w", 4, 2, kind="Constant"),
         call("Affine", "x w", "y", "affine_param { base_axis: 1 }"),

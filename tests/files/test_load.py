@@ -97,7 +97,7 @@ UNSOUND = {
     "no function of the type 'Relu'": GOOD.replace("ReLU", "Relu"),
     "no function of the type 'MatMul'": network_text(X, Y, call("MatMul", "x x", "y")),
     "'to_y'.*takes the inputs": network_text(X, Y, call("ReLU", "x x", "y")),
-    "'to_y'.*missing": network_text(X, Y, call("Add2", "x", "y")),
+    "'to_y': Add2 takes the inputs .*, got 1": network_text(X, Y, call("Add2", "x", "y")),
     "'to_y': affine": network_text(X, Y, call("Affine", "x x", "y", "affine_param { base_axis: 1 }")),
     "'to_y'.*gives 3 outputs": network_text(declare("x", 3), Y, call("Split", "x", "y")),
     "must have the type": GOOD.replace("Buffer", "buffer"),

@@ -10,8 +10,8 @@ from nbla._core import Variable
 from nbla.compat.models.utils import get_model_home, get_model_url_base
 from nbla.data.download import download
 from nbla.formats import FormatError
+from nbla.loading.editing import EditableFunction, EditableNetwork
 from nbla.loading.nnp_graph import NnpLoader, NnpNetwork, NnpNetworkPass
-from nbla.networks.draft import Draft, Node
 from nbla.parameters.registry import Scope
 
 
@@ -30,23 +30,23 @@ class Excerpt(NnpNetworkPass):
             self.fix_parameters()
             self.on_function_pass_by_type("Dropout")(bypass)
 
-    def _edit(self, draft: Draft, scope: Scope) -> None:
-        super()._edit(draft, scope)
-        pending = [value for value in draft.values.values() if value.stop]
+    def _edit(self, network: EditableNetwork, scope: Scope) -> None:
+        super()._edit(network, scope)
+        pending = [value for value in network.variables.values() if value.stop]
         if not pending:
             raise FormatError("its network lacks the variable that use_up_to stands for")
-        needed: set[Node] = set()
+        needed: set[EditableFunction] = set()
         while pending:
             parent = pending.pop().parent
             if parent is not None and parent not in needed:
                 needed.add(parent)
                 pending += parent.inputs
-        for node in draft.nodes.values():
+        for node in network.functions.values():
             if node not in needed:
                 node.disable()
 
 
-def bypass(function: Node, *_: Any) -> None:
+def bypass(function: EditableFunction, *_: Any) -> None:
     function.disable()
     function.outputs[0].rewire_on(function.inputs[0])
 

@@ -16,16 +16,16 @@ import onnx
 
 from nbla._core import Variable
 from nbla.base.logger import logger
-from nbla.formats import Message, Target, find
+from nbla.formats import Message, Target, blaming, find
 from nbla.formats.model import Model
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.variants import Ends
 from nbla.networks.batch import resolve_shape
 from nbla.networks.captured import network_of_program
-from nbla.networks.draft import Draft, blaming
 from nbla.networks.export import REMEDY, Exported, export_network
 from nbla.networks.generalizing import FixedBatch, free_axes, free_batch_size
 from nbla.networks.parameters import provide, require_trained
+from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import generated, named
 from nbla.onnx._export.batch import unusual_batches, with_any_batch
 from nbla.onnx._export.builder import OPSETS, Graph
@@ -101,28 +101,24 @@ def _build(
     network: Message, executor: Message, parameters: Mapping[str, Variable], batch_size: int | None
 ) -> Variables:
     """The graph of a network: that between an executor's ends, or without one, all of it."""
-    draft = Draft(network)
+    resolved, given = ResolvedNetwork(network), {}
     if executor is None:
-        inputs, outputs = draft.inputs(), draft.outputs()
+        inputs, outputs = resolved.inputs(), resolved.outputs()
     else:
         inputs, outputs = (
-            [find(draft.values, entry.variable_name, "variable") for entry in entries]
+            [find(resolved.variables, entry.variable_name, "variable").name for entry in entries]
             for entries in (executor.data_variable, executor.output_variable)
         )
         for entry in executor.generator_variable:
-            value = find(draft.values, entry.variable_name, "variable")
-            shape = resolve_shape(value.proto.shape.dim, batch_size or max(network.batch_size, 1))
-            value.variable, value.batch_axes = generated(entry, shape), []
-    built = draft.build(parameters, batch_size)
+            declared = find(resolved.variables, entry.variable_name, "variable")
+            shape = resolve_shape(declared.shape.dim, batch_size or max(network.batch_size, 1))
+            given[declared.name] = generated(entry, shape)
+    built = resolved.build(parameters, batch_size, given)
     return Variables(
-        {value.name: built[value.name] for value in inputs if value.name in built},
-        {value.name: find(built, value.name, "computed variable") for value in outputs},
+        {name: built[name] for name in inputs if name in built},
+        {name: find(built, name, "computed variable") for name in outputs},
         parameters,
-        {
-            built[name]: value.parent.name
-            for name, value in draft.values.items()
-            if value.parent and name in built
-        },
+        {variable: parent.name for name, variable in built.items() if (parent := resolved.parent(name))},
     )
 
 
@@ -140,7 +136,7 @@ def _regular(
     A file may also slice its batch, say, which takes effect only beyond some size.
     """
     variables = _build(network, executor, parameters, batch_size)
-    declared = {variable.name: variable.shape.dim for variable in Draft(network).proto.variable}
+    declared = {variable.name: variable.shape.dim for variable in ResolvedNetwork(network).proto.variable}
     axes = {name: axis for name in variables.inputs for axis, size in enumerate(declared[name]) if size < 0}
     exported = _described(variables)
     exported.notes.is_exact = True
@@ -174,7 +170,7 @@ def export_model(
         for name, values, _ in model.parameters.values():
             set_parameter(name, Variable.from_numpy_array(values))
         with blaming(f"network {network.name!r}"):
-            declared = Draft(network).proto.variable
+            declared = ResolvedNetwork(network).proto.variable
             require_trained(declared, model.parameters, "name their file too")
             parameters = provide(declared, scope, np.random.RandomState(0))
             is_free = any(size < 0 for variable in declared for size in variable.shape.dim)

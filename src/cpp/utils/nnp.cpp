@@ -22,7 +22,7 @@ std::string first_of(const Entries<std::string>& names) { return names.empty() ?
 
 }  // namespace
 
-std::string Network::name() const { return graph_->draft().message().name(); }
+std::string Network::name() const { return graph_->network().message.name(); }
 int Network::batch_size() const { return graph_->batch_size(); }
 void Network::set_batch_size(int batch_size) { graph_->set_batch_size(batch_size); }
 

@@ -10,8 +10,8 @@ from nbla._core import Variable
 from nbla.compat.models.categories import category_names
 from nbla.compat.models.pretrained import PretrainedModel, bypass
 from nbla.compat.models.utils import get_model_url_base_from_env
+from nbla.loading.editing import EditableFunction
 from nbla.loading.nnp_graph import NnpNetworkPass
-from nbla.networks.draft import Node
 
 _ARCHIVE = "https://zenodo.org/records/16962677/files/"
 
@@ -96,7 +96,7 @@ class ImageNetBase(PretrainedModel):
         x, changes = self._start(input_var, use_from, training, verbose)
 
         @changes.on_function_pass_by_type("ImageAugmentation")
-        def leave_out(augmentation: Node, *_: Any) -> None:
+        def leave_out(augmentation: EditableFunction, *_: Any) -> None:
             if augmentation.outputs[0].name != self._input:  # Otherwise the network starts behind it.
                 bypass(augmentation)
 

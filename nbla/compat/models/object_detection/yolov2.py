@@ -10,7 +10,7 @@ import numpy as np
 from nbla._core import Variable
 from nbla.compat.models.object_detection.base import ObjectDetection
 from nbla.compat.models.pretrained import Excerpt, check_choice
-from nbla.networks.draft import Node
+from nbla.loading.editing import EditableFunction
 from nbla.networks.functions import Arguments
 from nbla.parameters.registry import Scope, get_parameter, parameter_scope
 
@@ -58,7 +58,7 @@ def _rules_for_grid(rows: int, columns: int) -> dict[str, _Rule]:
 def _resize(changes: Excerpt, size: tuple[int, ...], saved_size: tuple[int, int]) -> None:
     rules = _rules_for_grid(size[0] // _CELL, size[1] // _CELL)
 
-    def apply_rule(function: Node) -> None:
+    def apply_rule(function: EditableFunction) -> None:
         x = function.inputs[0].variable if function.inputs else None
         arguments = Arguments(function.proto)
         arguments.update(rules[function.name](() if x is None else x.shape, arguments))
@@ -67,7 +67,7 @@ def _resize(changes: Excerpt, size: tuple[int, ...], saved_size: tuple[int, int]
         changes.on_generate_function_by_name(name)(apply_rule)
 
     @changes.on_function_pass_by_name("Mul2")
-    def scale_anchors(function: Node, _: object, scope: Scope) -> None:
+    def scale_anchors(function: EditableFunction, _: object, scope: Scope) -> None:
         """They are stored as shares of the saved image's width and height."""
         with parameter_scope("", scope):
             stored = get_parameter(function.inputs[1].name)

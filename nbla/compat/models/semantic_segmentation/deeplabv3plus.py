@@ -8,7 +8,7 @@ from typing import Any
 from nbla._core import Variable
 from nbla.compat.models.pretrained import check_choice
 from nbla.compat.models.semantic_segmentation.base import SemanticSegmentation
-from nbla.networks.draft import Node
+from nbla.loading.editing import EditableFunction
 from nbla.networks.functions import Arguments
 
 
@@ -58,11 +58,11 @@ class DeepLabV3plus(SemanticSegmentation):
         sizes = {"Interpolate_2": [math.ceil(side / 4) for side in x.shape[2:]], "Interpolate_3": x.shape[2:]}
 
         @changes.on_generate_function_by_name("AveragePooling")
-        def note_features(pooling: Node) -> None:
+        def note_features(pooling: EditableFunction) -> None:
             """The pooled features are spread out again over the area that they came from."""
             sizes["Interpolate"] = Arguments(pooling.proto)["kernel"]
 
-        def resize(function: Node) -> None:
+        def resize(function: EditableFunction) -> None:
             Arguments(function.proto)["output_size"] = sizes[function.name]
 
         for name in ("Interpolate", *sizes):

@@ -154,24 +154,16 @@ Model for_executor(const Model& model, int64_t index) {
       named(model.message.network(), executor.network_name(), "network");
   expand_loops(result.message);
 
-  const Draft draft(network);
+  const nbla::model::Topology topology = CheckedNetwork(network).topology;
   const Names fed = variable_names(executor.data_variable());
   Names ends = variable_names(executor.output_variable());
   for (const proto::LossVariable& loss : executor.loss_variable()) ends.push_back(loss.variable_name());
-  const std::vector<bool> needed = draft.behind(ends, fed);
-  std::set<std::string> used;
-  for (const proto::Variable& variable : network.variable()) {
-    if (needed[draft.find(variable.name())]) used.insert(variable.name());
-  }
-  const auto is_computed = [&](const std::string& name) {
-    return used.contains(name) && !std::ranges::count(fed, name);
-  };
-  retain(*network.mutable_function(), [&](const proto::Function& function) {
-    return std::ranges::any_of(function.output(), is_computed);
-  });
-  for (const proto::Function& function : network.function())
-    used.insert(function.output().begin(), function.output().end());
-
+  const Names touched = topology.touched(ends, fed);
+  const std::set<std::string> used(touched.begin(), touched.end());
+  const std::vector<int> order = topology.order(ends, fed);
+  const std::set<int> kept(order.begin(), order.end());
+  retain(*network.mutable_function(),
+         [&](const proto::Function& function) { return kept.contains(topology.parent(function.output(0))); });
   retain(*network.mutable_variable(),
          [&](const proto::Variable& variable) { return used.contains(variable.name()); });
   const auto is_used = [&](const auto& entry) { return used.contains(entry.variable_name()); };

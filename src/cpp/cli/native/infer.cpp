@@ -68,10 +68,9 @@ void print(const Shape& shape, int axis, const float*& next) {
 // A model that has no stored weights at all may spell them out with Constant and Range initializers.
 void require_trained(const Prediction& executor, const Names& stored) {
   const std::unordered_set<std::string> known(stored.begin(), stored.end());
-  const Draft& draft = executor.graph()->draft();
-  for (int i = 0; i < draft.message().variable_size(); ++i) {
-    const proto::Variable& declared = draft.message().variable(i);
-    if (!executor.needs(i) || !draft.is_parameter(i) || known.contains(declared.name())) continue;
+  for (const std::string& name : executor.needed()) {
+    const proto::Variable& declared = executor.graph()->network().variable(name);
+    if (declared.type() != "Parameter" || known.contains(name)) continue;
     const std::string& initializer = declared.initializer().type();
     NBLA_REQUIRE(stored.empty() && (initializer == "Constant" || initializer == "Range"),
                  "the parameter '{}' has no trained values; pass them with --param", declared.name());
@@ -79,12 +78,11 @@ void require_trained(const Prediction& executor, const Names& stored) {
 }
 
 void warn_of_training_mode(const Prediction& executor) {
-  const Draft& draft = executor.graph()->draft();
+  const CheckedNetwork& network = executor.graph()->network();
   Names types;
-  for (const proto::Function& function : draft.message().function()) {
-    const auto is_needed = [&](const std::string& name) { return executor.needs(draft.find(name)); };
-    if (std::ranges::any_of(function.output(), is_needed) && works_as_in_training(function) &&
-        !std::ranges::count(types, function.type()))
+  for (const int position : network.topology.order(executor.needed())) {
+    const proto::Function& function = network.message.function(position);
+    if (works_as_in_training(function) && !std::ranges::count(types, function.type()))
       types.push_back(function.type());
   }
   if (types.empty()) return;

@@ -29,6 +29,13 @@ Names names_of(const Entries<Entry>& entries) {
 }
 
 template <class Entry>
+Names variable_names(const Entries<Entry>& entries) {
+  Names names;
+  for (const Entry& entry : entries) names.push_back(entry.variable_name());
+  return names;
+}
+
+template <class Entry>
 const Entry& named(const Entries<Entry>& entries, const std::string& name, const char* kind) {
   const auto found = std::ranges::find_if(entries, [&](const Entry& entry) { return entry.name() == name; });
   if (found == entries.end()) fail_to_find(kind, name, names_of(entries));

@@ -43,13 +43,6 @@ Decoded decode(std::string_view bytes) {
   return {std::move(text), encoding};
 }
 
-std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (size_t at; (at = text.find(from)) != text.npos; text.remove_prefix(at + from.size()))
-    result.append(text.substr(0, at)).append(to);
-  return result.append(text);
-}
-
 std::string lowered(std::string_view text) {
   std::string result(text);
   for (char& letter : result) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "utils/common.hpp"
+
 namespace nbla::utils {
 
 struct Decoded {
@@ -14,7 +16,6 @@ struct Decoded {
 // A file's text, in the encoding that ICU takes it to be in.
 Decoded decode(std::string_view bytes);
 
-std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 std::string lowered(std::string_view text);
 // Without the spaces around it.
 std::string_view stripped(std::string_view text);

@@ -1,7 +1,5 @@
 #include "utils/network/arguments.hpp"
 
-#include "schema/defaults.hpp"
-
 namespace nbla::utils {
 namespace {
 
@@ -51,13 +49,6 @@ ops::Argument argument_in(const Message& message, const FieldDescriptor* field, 
   }
 }
 
-const schema::Default* find_default(std::string_view type, const ops::ArgumentInfo& field) {
-  const auto found = std::ranges::find_if(schema::defaults, [&](const schema::Default& entry) {
-    return entry.owner == type && entry.argument == field.name;
-  });
-  return found == std::end(schema::defaults) ? nullptr : found;
-}
-
 }  // namespace
 
 const FieldDescriptor* arguments_field(const Message& owner, const std::string& type) {
@@ -69,37 +60,18 @@ const FieldDescriptor* arguments_field(const Message& owner, const std::string& 
   return nullptr;
 }
 
-NamedArguments read_arguments(const Message& owner, const std::string& type,
+ops::Arguments read_arguments(const Message& owner, const std::string& type,
                               std::span<const ops::ArgumentInfo> fields) {
-  NamedArguments arguments{fields, {}};
+  ops::Arguments arguments;
   if (fields.empty()) return arguments;
   const FieldDescriptor* const holder = arguments_field(owner, type);
   NBLA_REQUIRE(holder, "a file has no place for the arguments of {}", type);
   const Message& message = owner.GetReflection()->GetMessage(owner, holder);
   for (const ops::ArgumentInfo& info : fields) {
     const FieldDescriptor* const field = message.GetDescriptor()->FindFieldByName(info.name);
-    arguments.values.push_back(field ? argument_in(message, field, info.type) : default_argument(type, info));
+    arguments.push_back(field ? argument_in(message, field, info.type) : model::default_argument(type, info));
   }
   return arguments;
-}
-
-bool has_plain_default(std::string_view type, const ops::ArgumentInfo& field) {
-  return find_default(type, field) != nullptr;
-}
-
-ops::Argument default_argument(std::string_view type, const ops::ArgumentInfo& field) {
-  const schema::Default* const found = find_default(type, field);
-  const schema::Default given = found ? *found : schema::Default{};
-  const double *first = given.numbers.begin(), *last = given.numbers.end();
-  const double number = first == last ? 0 : *first;
-  switch (field.type) {
-    case ArgumentType::boolean: return number != 0;
-    case ArgumentType::integer: return convert<int64_t>(number);
-    case ArgumentType::real: return number;
-    case ArgumentType::integers: return IntList(first, last);
-    case ArgumentType::reals: return FloatList(first, last);
-    default: return std::string(given.text);
-  }
 }
 
 }  // namespace nbla::utils

@@ -25,7 +25,7 @@ void require_arguments(const proto::Function& function);
 bool works_as_in_training(const proto::Function& function);
 
 // `output` is the declared shape of the function's first output.
-graph::Variables apply(const proto::Function& function, graph::Variables inputs, const core::Shape& output,
-                       const BuildSettings& settings);
+graph::Variables apply(const proto::Function& function, const graph::Variables& present,
+                       const core::Shape& output, const BuildSettings& settings);
 
 }  // namespace nbla::utils

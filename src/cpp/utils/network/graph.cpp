@@ -4,23 +4,21 @@
 
 namespace nbla::utils {
 
-Graph::Graph(std::shared_ptr<const Draft> draft, Weights& weights, ContextPtr context)
-    : draft_(std::move(draft)), leaves_(draft_->message().variable_size()), replacements_(leaves_.size()) {
-  const proto::Network& network = draft_->message();
-  const int64_t saved = std::max<int64_t>(network.batch_size(), 1);
+Graph::Graph(std::shared_ptr<const CheckedNetwork> network, Weights& weights, ContextPtr context)
+    : network_(std::move(network)) {
+  const int64_t saved = std::max<int64_t>(network_->message.batch_size(), 1);
   settings_ = {std::move(context), saved, saved};
-  weights.provide(network);
-  for (int i = 0; i < network.variable_size(); ++i) {
-    if (!draft_->is_parameter(i)) continue;
-    const Weights::Parameter& parameter = weights.at(network.variable(i).name());
-    leaves_[i] = std::make_shared<CgVariable>(parameter.slot, parameter.need_grad);
+  weights.provide(network_->message);
+  for (const proto::Variable& declared : network_->message.variable()) {
+    if (declared.type() != "Parameter") continue;
+    const Weights::Parameter& parameter = weights.at(declared.name());
+    leaves_[declared.name()] = std::make_shared<CgVariable>(parameter.slot, parameter.need_grad);
   }
 }
 
 int64_t Graph::batch_size() const {
-  for (int i = 0; i < std::ssize(replacements_); ++i) {
-    if (!replacements_[i]) continue;
-    const core::Shape declared = draft_->shape(i), &given = replacements_[i]->shape();
+  for (const auto& [name, replacement] : replacements_) {
+    const core::Shape declared = shape_of(network_->variable(name).shape()), &given = replacement->shape();
     for (int axis = 0; axis < std::min(declared.ndim(), given.ndim()); ++axis) {
       if (declared[axis] < 0) return given[axis];
     }
@@ -32,56 +30,74 @@ void Graph::set_batch_size(int64_t size) {
   NBLA_REQUIRE(size > 0 || size == -1, "the batch size must be positive, or -1 for the network's own, got {}",
                size);
   if (size == -1) size = settings_.saved_batch_size;
-  if (std::exchange(settings_.batch_size, size) != size) built_.clear();
+  if (std::exchange(settings_.batch_size, size) != size) built_ = {};
 }
 
 void Graph::replace(const std::string& name, CgVariablePtr variable) {
   NBLA_REQUIRE(variable, "the variable to put in place of '{}' is null", name);
-  replacements_[draft_->find(name)] = std::move(variable);
-  built_.clear();
+  replacements_[network_->variable(name).name()] = std::move(variable);
+  built_ = {};
 }
 
 void Graph::train_only(const Names& parameters) {
   std::unordered_set<std::string> trained;
   for (const std::string& name : parameters) trained.insert(Weights::canonical(name));
-  for (int i = 0; i < std::ssize(leaves_); ++i) {
-    if (draft_->is_parameter(i))
-      leaves_[i]->set_need_grad(trained.contains(Weights::canonical(draft_->message().variable(i).name())));
+  for (const auto& [name, variable] : leaves_) {
+    if (network_->variable(name).type() == "Parameter")
+      variable->set_need_grad(trained.contains(Weights::canonical(name)));
   }
-  built_.clear();
+  built_ = {};
 }
 
 void Graph::set_epoch(int64_t epoch) {
   if (std::exchange(settings_.epoch, epoch) == epoch) return;
-  if (std::ranges::any_of(draft_->message().function(), has_own_seed)) built_.clear();
+  if (std::ranges::any_of(network_->message.function(), has_own_seed)) built_ = {};
 }
 
 const CgVariablePtr& Graph::variable(const std::string& name) {
-  return about("network '" + draft_->message().name() + "'", [&]() -> const CgVariablePtr& {
-    const int position = draft_->find(name);
+  return about("network '" + network_->message.name() + "'", [&]() -> const CgVariablePtr& {
+    const proto::Variable& declared = network_->variable(name);
     if (built_.empty()) build();
-    NBLA_REQUIRE(built_[position],
-                 "'{}' is not computed, since it leads only to variables that were replaced", name);
-    return built_[position];
+    const CgVariablePtr* const found = built_.find(declared.name());
+    NBLA_REQUIRE(found, "'{}' is not computed, since it leads only to variables that were replaced", name);
+    return *found;
   });
 }
 
+const CgVariablePtr& Graph::leaf(const proto::Variable& declared, int64_t batch_size) {
+  const std::string& name = declared.name();
+  const core::Shape shape = resolve_shape(shape_of(declared.shape()), batch_size);
+  const CgVariablePtr* const existing = leaves_.find(name);
+  if (!existing || (*existing)->shape() != shape) {
+    const auto slot = about("variable '" + name + "'", [&] { return std::make_shared<Variable>(shape); });
+    leaves_[name] = std::make_shared<CgVariable>(slot, false);
+  }
+  leaves_[name]->set_name(name);
+  return leaves_[name];
+}
+
 void Graph::build() {
+  const model::Topology& topology = network_->topology;
   BuildSettings settings = settings_;
   settings.batch_size = batch_size();
-  Draft::Variables variables = replacements_;
-  for (int i = 0; i < std::ssize(variables); ++i) {
-    if (variables[i] || draft_->parent(i) != Draft::none) continue;
-    const std::string& name = draft_->message().variable(i).name();
-    const core::Shape shape = resolve_shape(draft_->shape(i), settings.batch_size);
-    if (!draft_->is_parameter(i) && (!leaves_[i] || leaves_[i]->shape() != shape)) {
-      const auto slot = about("variable '" + name + "'", [&] { return std::make_shared<Variable>(shape); });
-      leaves_[i] = std::make_shared<CgVariable>(slot, false);
-    }
-    leaves_[i]->set_name(name);
-    variables[i] = leaves_[i];
+  Named<CgVariablePtr> variables = replacements_;
+  for (const proto::Variable& declared : network_->message.variable()) {
+    if (!is_replaced(declared.name()) && topology.parent(declared.name()) == model::Topology::none)
+      variables[declared.name()] = leaf(declared, settings.batch_size);
   }
-  draft_->build(variables, settings);
+  for (const int position : topology.order(topology.ends(), replacements_.names())) {
+    const proto::Function& function = network_->message.function(position);
+    graph::Variables inputs;
+    for (const std::string& name : function.input()) inputs.push_back(variables[name]);
+    const core::Shape declared = shape_of(network_->variable(function.output(0)).shape());
+    const graph::Variables outputs = about("function '" + function.name() + "'", [&] {
+      return utils::apply(function, inputs, declared, settings);
+    });
+    for (int i = 0; i < outputs.size(); ++i) {
+      outputs[i]->set_name(function.output(i));
+      if (!is_replaced(function.output(i))) variables[function.output(i)] = outputs[i];
+    }
+  }
   built_ = std::move(variables);
 }
 

@@ -1,7 +1,8 @@
 // One use of a network: its variables, which are built when asked for, and again after a change.
 #pragma once
 
-#include "utils/network/draft.hpp"
+#include "utils/network/functions.hpp"
+#include "utils/network/repeats.hpp"
 #include "utils/network/weights.hpp"
 
 namespace nbla::utils {
@@ -9,9 +10,9 @@ namespace nbla::utils {
 // Graphs share the values of the parameters and nothing else.
 class Graph {
  public:
-  Graph(std::shared_ptr<const Draft> draft, Weights& weights, ContextPtr context);
+  Graph(std::shared_ptr<const CheckedNetwork> network, Weights& weights, ContextPtr context);
 
-  const Draft& draft() const { return *draft_; }
+  const CheckedNetwork& network() const { return *network_; }
   const ContextPtr& context() const { return settings_.context; }
 
   // A variable that was put in place of one with a batch axis overrules the size that was set.
@@ -19,7 +20,7 @@ class Graph {
   // -1 stands for the network's own.
   void set_batch_size(int64_t size);
   void replace(const std::string& name, CgVariablePtr variable);
-  bool is_replaced(const std::string& name) const { return replacements_[draft_->find(name)] != nullptr; }
+  bool is_replaced(const std::string& name) const { return replacements_.find(name); }
   // Only these parameters get gradients.
   void train_only(const Names& parameters);
   void set_epoch(int64_t epoch);
@@ -28,12 +29,13 @@ class Graph {
 
  private:
   void build();
+  const CgVariablePtr& leaf(const proto::Variable& declared, int64_t batch_size);
 
-  std::shared_ptr<const Draft> draft_;
+  std::shared_ptr<const CheckedNetwork> network_;
   BuildSettings settings_;
-  Draft::Variables leaves_;  // an input outlasts a build that leaves its shape as it is
-  Draft::Variables replacements_;
-  Draft::Variables built_;  // empty if out of date
+  Named<CgVariablePtr> leaves_;  // an input outlasts a build that leaves its shape as it is
+  Named<CgVariablePtr> replacements_;
+  Named<CgVariablePtr> built_;  // empty if out of date
 };
 
 }  // namespace nbla::utils

@@ -1,153 +1,33 @@
 #include "utils/network/repeats.hpp"
 
-#include <map>
-#include <optional>
-#include <set>
-
-#include "utils/files/text.hpp"
+#include "utils/network/functions.hpp"
 
 namespace nbla::utils {
 namespace {
 
-constexpr int max_nesting = 8;
-// Of one network, once it is unrolled: its variables and functions, and the size of its message.
-constexpr int64_t max_entries = 1'000'000, max_bytes = 256 << 20;
-
-// The current round of each enclosing loop.
-using Rounds = std::map<std::string, int64_t>;
-
-// The loop that a function controls.
-std::optional<std::string> loop_of(const proto::Function& function) {
-  const std::string& type = function.type();
-  if (type == "RepeatStart" || type == "RepeatEnd") return function.repeat_param().repeat_id();
-  if (type == "Delay" || type == "RecurrentInput" || type == "RecurrentOutput")
-    return function.recurrent_param().repeat_id();
-  return std::nullopt;
-}
-
-// The others that control a loop exist once for all of its rounds.
-bool leads_from_round_to_round(const proto::Function& function) {
-  return function.type() == "RepeatStart" || function.type() == "Delay";
-}
+Names copied(const Entries<std::string>& names) { return {names.begin(), names.end()}; }
 
 template <class Entry>
-Names loops_around(const Entry& entry) {
-  return {entry.repeat_id().begin(), entry.repeat_id().end()};
+model::Declaration& declare(std::vector<model::Declaration>& declarations, const Entry& entry) {
+  const int source = declarations.size();
+  const int64_t bytes = entry.ByteSizeLong();
+  declarations.push_back({entry.name(), entry.type(), copied(entry.repeat_id()), {}, {}, "", bytes, source});
+  return declarations.back();
 }
 
-std::string numbered(const std::string& name, const Names& loops, const Rounds& rounds) {
-  std::string result = name;
-  for (const std::string& loop : loops) {
-    NBLA_REQUIRE(rounds.contains(loop), "'{}' is used outside its loop '{}'", name, loop);
-    const std::string mark = "{" + loop + "}", index = core::format("[{}]", rounds.at(loop));
-    result = result.find(mark) == result.npos ? result + "_" + loop + index : replaced(result, mark, index);
+model::Declarations declarations_of(const proto::Network& network) {
+  model::Declarations all;
+  for (const proto::RepeatInfo& info : network.repeat_info()) all.rounds[info.id()] = info.times();
+  for (const proto::Variable& variable : network.variable()) declare(all.variables, variable);
+  for (const proto::Function& function : network.function()) {
+    model::Declaration& declared = declare(all.functions, function);
+    declared.inputs = copied(function.input());
+    declared.outputs = copied(function.output());
+    declared.controlled_loop = function.type().starts_with("Repeat") ? function.repeat_param().repeat_id()
+                                                                     : function.recurrent_param().repeat_id();
   }
-  return result;
+  return all;
 }
-
-class Unroller {
- public:
-  explicit Unroller(const proto::Network& network) {
-    for (const proto::RepeatInfo& info : network.repeat_info()) times_[info.id()] = info.times();
-    for (const proto::Variable& variable : network.variable()) {
-      count(variable, std::nullopt);
-      if (!variable.repeat_id().empty()) loops_[variable.name()] = loops_around(variable);
-    }
-    for (const proto::Function& function : network.function()) count(function, loop_of(function));
-    NBLA_REQUIRE(entries_ <= max_entries && bytes_ <= max_bytes,
-                 "its repeats make {} variables and functions of {} bytes; the limits are {} and {}",
-                 core::convert<int64_t>(std::min(entries_, 1e18)),
-                 core::convert<int64_t>(std::min(bytes_, 1e18)), max_entries, max_bytes);
-  }
-
-  // With the last loop innermost.
-  std::vector<Rounds> rounds_of(const Names& loops, const Rounds& outer = {}) const {
-    std::vector<Rounds> all{outer};
-    for (const std::string& loop : loops) {
-      std::vector<Rounds> finer;
-      for (const Rounds& rounds : all) {
-        for (int64_t round = 0; round < times_.at(loop); ++round) finer.emplace_back(rounds)[loop] = round;
-      }
-      all = std::move(finer);
-    }
-    return all;
-  }
-
-  Names copies_of(const std::string& variable) const {
-    Names names;
-    for (const Rounds& rounds : rounds_of(loops_of(variable)))
-      names.push_back(numbered(variable, loops_of(variable), rounds));
-    return names;
-  }
-
-  // Turns the copy of a function for `rounds` into an ordinary function.
-  void connect(proto::Function& function, const Rounds& rounds) const {
-    std::vector<Rounds> reads{rounds}, writes{rounds};
-    if (const auto loop = loop_of(function)) {
-      const int64_t axis = function.recurrent_param().axis();
-      if (leads_from_round_to_round(function)) {
-        NBLA_REQUIRE(function.input_size() == 2 && rounds.contains(*loop),
-                     "the {} '{}' needs two inputs and the repeat_id '{}'", function.type(), function.name(),
-                     *loop);
-        const bool is_first = rounds.at(*loop) == 0;
-        function.mutable_input()->DeleteSubrange(is_first == (function.type() == "RepeatStart"), 1);
-        if (!is_first) --reads[0][*loop];
-        function.set_type("Identity");
-      } else if (function.type() == "RepeatEnd") {
-        reads[0][*loop] = times_.at(*loop) - 1;
-        function.set_type("Identity");
-      } else if (function.type() == "RecurrentInput") {
-        writes = rounds_of({*loop}, rounds);
-        function.set_type("Split");
-        function.mutable_split_param()->set_axis(axis);
-      } else {
-        reads = rounds_of({*loop}, rounds);
-        function.set_type("Stack");
-        function.mutable_stack_param()->set_axis(axis);
-      }
-    }
-    number(*function.mutable_input(), reads);
-    number(*function.mutable_output(), writes);
-    function.clear_repeat_param();
-    function.clear_recurrent_param();
-  }
-
- private:
-  template <class Entry>
-  void count(const Entry& entry, const std::optional<std::string>& controlled) {
-    NBLA_REQUIRE(entry.repeat_id_size() <= max_nesting, "'{}' is in more than {} loops, which is the limit",
-                 entry.name(), max_nesting);
-    std::set<std::string> loops(entry.repeat_id().begin(), entry.repeat_id().end());
-    NBLA_REQUIRE(std::ssize(loops) == entry.repeat_id_size(), "'{}' lists a repeat_id twice", entry.name());
-    if (controlled) loops.insert(*controlled);
-    double copies = 1;
-    for (const std::string& loop : loops) {
-      NBLA_REQUIRE(times_[loop] > 0, "'{}' needs a repeat_info for '{}', with times above 0", entry.name(),
-                   loop);
-      copies *= times_[loop];
-    }
-    entries_ += copies;
-    bytes_ += copies * entry.ByteSizeLong();
-  }
-
-  const Names& loops_of(const std::string& variable) const {
-    static const Names none;
-    const auto found = loops_.find(variable);
-    return found == loops_.end() ? none : found->second;
-  }
-
-  void number(Entries<std::string>& variables, const std::vector<Rounds>& all) const {
-    Entries<std::string> names;
-    for (const Rounds& rounds : all) {
-      for (const std::string& name : variables) names.Add(numbered(name, loops_of(name), rounds));
-    }
-    variables.Swap(&names);
-  }
-
-  std::unordered_map<std::string, int64_t> times_;
-  std::unordered_map<std::string, Names> loops_;  // by variable
-  double entries_ = 0, bytes_ = 0;                // an integer could overflow
-};
 
 template <class Entry>
 Entry& add_copy(Entries<Entry>& entries, const Entry& entry, const std::string& name) {
@@ -160,34 +40,40 @@ Entry& add_copy(Entries<Entry>& entries, const Entry& entry, const std::string& 
 }  // namespace
 
 proto::Network unroll(const proto::Network& network) {
-  const Unroller unroller(network);
+  const model::Declarations copies = model::unrolled(declarations_of(network));
   proto::Network plain;
   plain.set_name(network.name());
   plain.set_batch_size(network.batch_size());
-  for (const proto::Variable& variable : network.variable()) {
-    const Names loops = loops_around(variable);
-    for (const Rounds& rounds : unroller.rounds_of(loops))
-      add_copy(*plain.mutable_variable(), variable, numbered(variable.name(), loops, rounds));
-  }
-  for (const proto::Function& function : network.function()) {
-    Names loops = loops_around(function);
-    if (const auto own = loop_of(function); own && !leads_from_round_to_round(function))
-      std::erase(loops, *own);
-    for (const Rounds& rounds : unroller.rounds_of(loops))
-      unroller.connect(
-          add_copy(*plain.mutable_function(), function, numbered(function.name(), loops, rounds)), rounds);
+  for (const model::Declaration& copy : copies.variables)
+    add_copy(*plain.mutable_variable(), network.variable(copy.source), copy.name);
+  for (const model::Declaration& copy : copies.functions) {
+    const proto::Function& source = network.function(copy.source);
+    proto::Function& function = add_copy(*plain.mutable_function(), source, copy.name);
+    function.set_type(copy.type);
+    *function.mutable_input() = Entries<std::string>(copy.inputs.begin(), copy.inputs.end());
+    *function.mutable_output() = Entries<std::string>(copy.outputs.begin(), copy.outputs.end());
+    function.clear_repeat_param();
+    function.clear_recurrent_param();
+    const int64_t axis = source.recurrent_param().axis();
+    if (source.type() == "RecurrentInput") function.mutable_split_param()->set_axis(axis);
+    if (source.type() == "RecurrentOutput") function.mutable_stack_param()->set_axis(axis);
   }
   return plain;
 }
 
+CheckedNetwork::CheckedNetwork(const proto::Network& network)
+    : message(unroll(network)), topology(declarations_of(message)) {
+  for (const proto::Function& function : message.function())
+    about("function '" + function.name() + "'", [&] { require_arguments(function); });
+}
+
 Entries<proto::ParameterVariable> for_every_round(const Entries<proto::ParameterVariable>& entries,
                                                   const proto::Network& network) {
-  const Unroller unroller(network);
+  const std::vector<Names> copies =
+      model::names_in_every_round(declarations_of(network), variable_names(entries));
   Entries<proto::ParameterVariable> expanded;
-  for (const proto::ParameterVariable& entry : entries) {
-    for (const std::string& name : unroller.copies_of(entry.variable_name()))
-      (*expanded.Add() = entry).set_variable_name(name);
-    NBLA_REQUIRE(expanded.size() <= max_entries, "it lists more than {} parameters", max_entries);
+  for (int i = 0; i < entries.size(); ++i) {
+    for (const std::string& name : copies[i]) (*expanded.Add() = entries[i]).set_variable_name(name);
   }
   return expanded;
 }

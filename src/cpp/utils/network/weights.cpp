@@ -1,7 +1,5 @@
 #include "utils/network/weights.hpp"
 
-#include <cmath>
-
 #include "core/missing_values.hpp"
 
 namespace nbla::utils {
@@ -12,46 +10,16 @@ using namespace core;
 // How many values the initializers of one network may make.
 constexpr int64_t max_initialized = 1 << 30;
 
-// Takes the one of `words` that `text` starts with off it.
-std::string_view take_word(std::string_view& text, std::initializer_list<std::string_view> words) {
-  for (const std::string_view word : words) {
-    if (!text.starts_with(word)) continue;
-    text.remove_prefix(word.size());
-    return word;
-  }
-  return {};
-}
-
-// The connections into a unit (He), out of it (HeBackward), or both (Glorot).
-int64_t fan(std::string_view layer, std::string_view rule, const Shape& shape) {
-  const int rank = shape.ndim();
-  const int64_t rows = rank ? shape[0] : 1, columns = shape.count(1, rank);
-  const int64_t taps = layer == "Convolution" ? shape.count(2, rank) : shape.count(1, rank - 1);
-  const int64_t inward = layer == "Affine" ? rows : columns,
-                outward = layer == "Affine" ? columns : rows * taps;
-  return std::max<int64_t>(1, rule == "Glorot" ? inward + outward : rule == "HeBackward" ? outward : inward);
-}
-
-Tensor initial_values(const proto::Variable& declared, NumpyRandom& random) {
-  const Shape shape = shape_of(declared.shape());
-  const std::string& type = declared.initializer().type();
-  double scale = declared.initializer().multiplier();
-  if (type == "Constant") return tabulate(shape, [&](int64_t) { return scale; });
-  if (type == "Range") return tabulate(shape, [&](int64_t i) { return i * scale; });
-
-  std::string_view rest = type;
-  const std::string_view law = take_word(rest, {"Normal", "Uniform"});
-  const std::string_view layer = take_word(rest, {"Affine", "Convolution", "CLConv"});
-  const std::string_view rule = take_word(rest, {"HeForward", "HeBackward", "He", "Glorot"});
-  NBLA_REQUIRE(!law.empty() && layer.empty() == rule.empty() && rest.empty(),
-               "parameter '{}' has the unknown initializer '{}'", declared.name(), type);
-  const bool is_normal = law == "Normal";
-  if (!layer.empty()) scale *= std::sqrt((is_normal ? 2.0 : 6.0) / fan(layer, rule, shape));
-  return tabulate(shape,
-                  [&](int64_t) { return (is_normal ? random.normal() : random.uniform(-1, 1)) * scale; });
-}
-
 }  // namespace
+
+Tensor draw(const model::Distribution& distribution, const Shape& shape, NumpyRandom& random) {
+  const std::string& law = distribution.law;
+  const double scale = distribution.scale;
+  if (law == "Normal") return tabulate(shape, [&](int64_t) { return random.normal() * scale; });
+  if (law == "Uniform") return tabulate(shape, [&](int64_t) { return random.uniform(-1, 1) * scale; });
+  if (law == "Range") return tabulate(shape, [&](int64_t i) { return i * scale; });
+  return tabulate(shape, [&](int64_t) { return scale; });
+}
 
 VariablePtr slot_with(const Tensor& values) {
   const auto slot = std::make_shared<Variable>(values.shape);
@@ -107,13 +75,16 @@ std::vector<const proto::Variable*> Weights::missing_from(const proto::Network& 
 void Weights::initialize(const std::vector<const proto::Variable*>& missing) {
   for (const proto::Variable* declared : missing) {
     const auto slot = std::make_shared<Variable>(shape_of(declared->shape()));
-    if (declared->initializer().type().empty()) {  // A file that is added later may have its values.
+    const proto::Initializer& initializer = declared->initializer();
+    if (initializer.type().empty()) {  // A file that is added later may have its values.
       mark_missing(
           *slot->data()->buffer(),
           core::format("the parameter '{}' has neither values nor an initializer; load its values first",
                        declared->name()));
     } else {
-      slot->data()->assign(initial_values(*declared, random_));
+      const model::Distribution distribution = model::initializer_distribution(
+          declared->name(), slot->shape(), initializer.type(), initializer.multiplier());
+      slot->data()->assign(draw(distribution, slot->shape(), random_));
     }
     all_[canonical(declared->name())] = {slot, true};
   }

@@ -3,6 +3,7 @@
 
 #include "core/numpy_random.hpp"
 #include "graph/variable.hpp"
+#include "model/network/values.hpp"
 #include "utils/files/messages.hpp"
 
 namespace nbla::utils {
@@ -43,6 +44,9 @@ core::Tensor tabulate(const core::Shape& shape, const Value& value) {
   for (int64_t i = 0, count = shape.count(); i < count; ++i) values.data()[i] = value(i);
   return values;
 }
+
+core::Tensor draw(const model::Distribution& distribution, const core::Shape& shape,
+                  core::NumpyRandom& random);
 
 VariablePtr slot_with(const core::Tensor& values);
 

@@ -46,14 +46,8 @@ Prediction::Prediction(Project& project, const proto::Executor& message, RandomP
     : Section(project, "executor", message, variable_names(message.output_variable()), std::move(random)),
       message_(message),
       summaries_(message.output_variable_size()) {
-  const std::string& summary = message.repeat_evaluation_type();
-  NBLA_REQUIRE(summary.empty() || summary == "mean" || summary == "std" || summary == "last",
-               "the repeat_evaluation_type of '{}' must be mean, std or last, got '{}'", name(), summary);
-  // A backward pass changes no value but the one that VATNoise writes, so it is left out.
-  const auto& functions = graph()->draft().message().function();
-  NBLA_REQUIRE(!message.need_back_propagation() ||
-                   !std::ranges::count(functions, std::string("VATNoise"), &proto::Function::type),
-               "the {} needs back-propagation for its VATNoise, but executors run only forward", title());
+  graph()->network().topology.check_executor(name(), message.repeat_evaluation_type(),
+                                             message.need_back_propagation());
 }
 
 bool Prediction::summarizes() const {

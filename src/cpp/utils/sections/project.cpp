@@ -12,12 +12,13 @@ Project::Project(const Context& context, uint32_t seed)
     : context_(std::make_shared<Context>(context)), seed_(seed), weights_(seed) {}
 
 void Project::add(Model model, const std::string& path) {
-  Named<std::shared_ptr<const Draft>> drafts;
+  Named<std::shared_ptr<const CheckedNetwork>> networks;
   for (const proto::Network& network : model.message.network()) {
     const std::string culprit = "network '" + network.name() + (path.empty() ? "'" : "' of '" + path + "'");
-    drafts[network.name()] = about(culprit, [&] { return std::make_shared<const Draft>(network); });
+    networks[network.name()] =
+        about(culprit, [&] { return std::make_shared<const CheckedNetwork>(network); });
   }
-  drafts_.update(drafts);
+  networks_.update(networks);
   weights_.load(std::exchange(model.parameters, {}));
   model_.merge(model);
   if (!path.empty()) folders_.push_back(fs::absolute(path).parent_path());
@@ -35,11 +36,11 @@ std::string Project::locate(const std::string& name) const {
 }
 
 std::shared_ptr<Graph> Project::graph(const std::string& network) {
-  return std::make_shared<Graph>(drafts_.at(network, "network"), weights_, context_);
+  return std::make_shared<Graph>(networks_.at(network, "network"), weights_, context_);
 }
 
 const Weights& Project::weights() {
-  for (const auto& [name, draft] : drafts_) weights_.provide(draft->message());
+  for (const auto& [name, network] : networks_) weights_.provide(network->message);
   return weights_;
 }
 

@@ -31,7 +31,7 @@ class Project {
   uint32_t seed_;
   Model model_;  // its parameters have gone to weights_
   Weights weights_;
-  Named<std::shared_ptr<const Draft>> drafts_;
+  Named<std::shared_ptr<const CheckedNetwork>> networks_;
   Names folders_;
 };
 

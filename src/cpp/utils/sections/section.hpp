@@ -9,13 +9,6 @@ namespace nbla::utils {
 // What generator variables draw from. Several sections may share one.
 using RandomPtr = std::shared_ptr<core::NumpyRandom>;
 
-template <class Entry>
-Names variable_names(const Entries<Entry>& entries) {
-  Names names;
-  for (const Entry& entry : entries) names.push_back(entry.variable_name());
-  return names;
-}
-
 class Section {
  public:
   // `results` are the variables that it computes.
@@ -35,8 +28,8 @@ class Section {
   const std::string& title() const { return title_; }
   const std::shared_ptr<Graph>& graph() const { return graph_; }
 
-  // Whether the results depend on the variable at this position of the network.
-  bool needs(int variable) const { return needed_[variable]; }
+  // The variables that its results depend on.
+  const Names& needed() const { return needed_; }
   // Raises if they depend on an input that is neither fed nor generated.
   void require_sources() const;
 
@@ -50,7 +43,8 @@ class Section {
 
  private:
   struct Generator {
-    proto::GeneratorVariable message;
+    std::string variable;
+    model::Distribution distribution;
     std::weak_ptr<SyncedArray> array = {};  // what was last drawn into, and when
     core::Moment drawn_at = 0;
   };
@@ -62,7 +56,7 @@ class Section {
   Names results_;
   RandomPtr random_;
   std::shared_ptr<Graph> graph_;
-  std::vector<bool> needed_, has_source_;  // by variable
+  Names needed_, sources_;
   std::vector<proto::DataVariable> fed_;
   std::vector<Generator> generators_;
 };

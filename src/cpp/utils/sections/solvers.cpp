@@ -65,10 +65,10 @@ std::unique_ptr<Solver> make_solver(const proto::Solver& message) {
   if (const auto* const given = proto::Solver::descriptor()->FindFieldByNumber(message.parameter_case())) {
     NBLA_REQUIRE(given == field, "{} does not belong to a solver of the type '{}'",
                  std::string(given->name()), type);
-    return std::make_unique<Solver>(type, read_arguments(message, type, fields).values);
+    return std::make_unique<Solver>(type, read_arguments(message, type, fields));
   }
   ops::Arguments defaults;
-  for (const ops::ArgumentInfo& info : fields) defaults.push_back(default_argument(type, info));
+  for (const ops::ArgumentInfo& info : fields) defaults.push_back(model::default_argument(type, info));
   return std::make_unique<Solver>(type, defaults);
 }
 
