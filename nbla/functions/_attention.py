@@ -2,6 +2,7 @@ from typing import Any
 
 from nbla.functions import bases
 from nbla.functions._arguments import require_tensors
+from nbla.graph.marks import OWN_FACTOR, tagged
 from nbla.graph.types import Tensor
 
 __all__ = ["multi_head_attention"]
@@ -99,7 +100,7 @@ def multi_head_attention(
     q = _heads("q", bases.affine(query, q_weight, q_bias, 2), None, num_heads)
     k = _heads("k", bases.affine(key, k_weight, k_bias, 2), attn_bias_k, num_heads)
     v = _heads("v", bases.affine(value, v_weight, v_bias, 2), attn_bias_v, num_heads)
-    scores = bases.batch_matmul(q, k, transpose_b=True) * q.shape[3] ** -0.5
+    scores = tagged(bases.batch_matmul(q, k, transpose_b=True) * q.shape[3] ** -0.5, OWN_FACTOR)
     weights = bases.softmax(scores if mask is None else scores + mask, 3)
     if dropout:
         weights = bases.dropout(weights, dropout)

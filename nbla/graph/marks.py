@@ -21,6 +21,12 @@ OPEN_AXES = "open_axes"
 NEW_PLACES = "new_places"
 """The tag of a reshape that only adds or drops axes of size 1: where each axis goes, or None."""
 
+DIVISOR = "divisor"
+"""The tag of the product that stands for ``x / number``: that number, as an int if it was written so."""
+
+OWN_FACTOR = "own_factor"
+"""The tag of a product whose factor the library has worked out, from something other than the batch size."""
+
 
 def own_constant(leaf: _Result) -> _Result:
     """Mark a leaf that the library has made itself."""
@@ -29,7 +35,7 @@ def own_constant(leaf: _Result) -> _Result:
     return leaf
 
 
-def tagged(result: _Result, tag: str, axes: Iterable[int | None]) -> _Result:
+def tagged(result: _Result, tag: str, axes: Iterable[int | None] = ()) -> _Result:
     """Tag the function behind a result, if it has one."""
     if isinstance(result, Variable) and (function := result.parent) is not None:
         function.tags[tag] = tuple(axes)

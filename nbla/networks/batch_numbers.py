@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from nbla.graph.marks import DIVISOR, OWN_FACTOR
 from nbla.networks.axis_rules import Call, Mixing
 
 _SCALING = {"MulScalar", "RDivScalar", "Mul2", "Div2"}
+_LARGEST_COMMON_NUMBER = 2
+"""Formulas are full of 1, 2 and 0.5. In a batch this small, only a division by its size is suspect."""
 
 
 class History(NamedTuple):
@@ -21,7 +24,9 @@ class History(NamedTuple):
     divided: bool = False
     """It was scaled by 1 / N, which is suspect once the samples are summed."""
     is_made: bool = False
-    """It comes from constants alone."""
+    """It comes from shapes and single numbers alone."""
+    is_constant: bool = False
+    """It comes from those and from the program's arrays."""
     number: float | None = None
     """The one value that it holds, if that is known."""
 
@@ -50,7 +55,8 @@ def _numbers(call: Call, inputs: Sequence[History]) -> list[float | None]:
     """Its scalar argument and its constant operands, with None for a value that is not known."""
     numbers: list[float | None] = [float(call.arguments["val"])] if "val" in call.arguments else []
     for x, shape in zip(inputs, call.inputs, strict=True):
-        if x.is_made and len(inputs) > 1 and (x.number is not None or math.prod(shape) == 1):
+        is_one_number = x.is_made and (x.number is not None or math.prod(shape) == 1)
+        if len(inputs) > 1 and (is_one_number or (x.is_constant and call.kind in _SCALING)):
             numbers.append(x.number)
     return numbers
 
@@ -74,6 +80,7 @@ def after(call: Call, inputs: Sequence[History], batch_size: int) -> tuple[Histo
         any(x.is_sum for x in inputs),
         any(x.divided for x in inputs),
         is_made,
+        all(x.is_constant for x in inputs),
     )
     for number in numbers:
         if history.counts and _is_suspect(number, call.kind, history, batch_size):
@@ -92,6 +99,32 @@ def after(call: Call, inputs: Sequence[History], batch_size: int) -> tuple[Histo
     if call.kind in ("Reshape", "Stack", "Broadcast", "Identity") and len(inputs) == 1:
         return history._replace(number=inputs[0].number), ""
     return history, ""
+
+
+def suspicion_without_mixing(
+    call: Call, inputs: Sequence[History], tags: Mapping[str, Any], batch_axes: Sequence[int], batch_size: int
+) -> str:
+    """Any function may have the batch size among its numbers, as in ``loss / N``."""
+    if OWN_FACTOR in tags or call.kind == "PowScalar":
+        return ""
+    shape, counts = call.outputs[0], {batch_size}
+    if batch_axes and batch_size > 1:  # As in x / x.size.
+        counts.update(math.prod(shape[: last + 1]) for last in range(min(batch_axes), len(shape)))
+    if batch_size <= _LARGEST_COMMON_NUMBER:
+        divisor = inputs[1].number if call.kind == "Div2" else tags.get(DIVISOR)
+        is_neutral = divisor == 1 and isinstance(tags.get(DIVISOR), float)  # Such as a temperature of 1.0.
+        suspects = [divisor] if divisor in counts and not is_neutral else []
+    else:
+        values: list[float] = [batch_size]
+        if call.kind in _SCALING or call.kind == "Constant":
+            values += [1 / count for count in counts if count]
+            if (root := math.sqrt(batch_size)) % 1:
+                values += [root, 1 / root]
+        if call.kind == "Div2":
+            values += counts
+        numbers = filter(None, _numbers(call, inputs))
+        suspects = [number for number in numbers if any(_is_close(abs(number), value) for value in values)]
+    return f"uses the number {suspects[0]:g}, which may come from the batch size" if suspects else ""
 
 
 def after_mixing(history: History, mixing: Mixing, counts: Iterable[int]) -> tuple[History, str]:

@@ -34,7 +34,11 @@ def declared_dtype(leaf: Variable) -> np.dtype[Any] | None:
 
 
 def write_dtype(leaf: Variable, buffer: Message) -> None:
-    if (dtype := declared_dtype(leaf)) is not None:
+    """An input that declares no dtype has that of its last batch, which counts only for wide integers."""
+    dtype, held = declared_dtype(leaf), np.dtype(leaf.data.dtype)
+    if dtype is None and held.kind in "iu" and held.itemsize >= 4:
+        dtype = held
+    if dtype is not None:
         buffer.initializer.type = _PREFIX + dtype.name
 
 

@@ -139,20 +139,26 @@ class _Exporter:
         if variable.data in self.registered:
             name, parameter = self.registered[variable.data]
             self.parameters[name] = parameter
+            self.notes.has_weights = True
         elif self.is_first_state(variable):
             self.write("Constant", [], [variable], {"val": 0, "shape": variable.shape})
             return self.names[variable]
         elif self.is_constant(variable):
             name = self.fresh(f"{reader}_constant")
             self.parameters[name] = self.constants[name] = variable
-            if variable.size == 1:
-                self.notes.numbers[name] = float(variable.data.get_data("r").item())
-            elif variable.info is not CONSTANT:
-                self.notes.arrays.add(name)
+            self.note_constant(name, variable)
         else:
             return self.declare(variable, f"{reader}_in")
         self.names[variable] = name
         return name
+
+    def note_constant(self, name: str, leaf: Variable) -> None:
+        values = leaf.data.get_data("r")
+        self.notes.has_weights |= leaf.need_grad
+        if leaf.info is not CONSTANT:
+            self.notes.arrays.add(name)
+        if values.size == 1 or (leaf.info is not CONSTANT and values.size and values.min() == values.max()):
+            self.notes.numbers[name] = float(values.flat[0])
 
     def emit(self, kind: str, inputs: Sequence[str], outputs: Sequence[str]) -> Message:
         return self.network.function.add(name=self.fresh(kind), type=kind, input=inputs, output=outputs)
@@ -168,7 +174,8 @@ class _Exporter:
         if function.name == "NormalizeByMoments":
             arguments = function.arguments | {"batch_stat": True}
             return self.write("SyncBatchNormalization", function.inputs[:5], function.outputs, arguments)
-        rule = rule_for(function)
+        tiles_an_input = function.name == "Tile" and function.inputs[0] in self.given
+        rule = None if tiles_an_input else rule_for(function)
         if not self.extensions and function.name in extension_ops():
             rule = lambda x, dtype: F.identity(x)  # noqa: E731
         if rule is not None:
@@ -228,11 +235,13 @@ class _Exporter:
             known_as = self.names.get(variable) or self.read(variable, "Identity")
             if name != known_as and (variable in outputs or known_as in self.buffers):
                 self.copy("Identity", variable, name)
-        typed = {name: x for x, name in self.names.items() if declared_dtype(x) is not None}
+        leaves = {
+            name: x for x, name in reversed(self.names.items()) if x not in self.computed and not x.parent
+        }
         for name, shape in self.buffers.items():
             buffer = self.network.variable.add(name=name, type=BUFFER, shape={"dim": shape})
-            if name in typed:
-                write_dtype(typed[name], buffer)
+            if name in leaves:
+                write_dtype(leaves[name], buffer)
         for name, parameter in self.parameters.items():
             self.network.variable.add(name=name, type=PARAMETER, shape={"dim": parameter.shape})
         return Exported(self.network, self.parameters, self.constants, self.names, self.notes)

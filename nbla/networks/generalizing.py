@@ -40,7 +40,9 @@ class Notes:
     numbers: dict[str, float] = field(default_factory=dict)
     """The constants that hold one value."""
     arrays: set[str] = field(default_factory=set)
-    """The other constants that the program has made."""
+    """The constants that the program has made itself."""
+    has_weights: bool = False
+    """It has parameters that are not mere constants."""
     growing: dict[str, Sequence[int]] = field(default_factory=dict)
     """The axes that are known to follow the batch, of values that are made from a shape."""
     is_exact: bool = False
@@ -107,11 +109,11 @@ class _Walk:
     def run(self, axes: Mapping[str, int]) -> None:
         for name, axis in axes.items():
             self.places[name] = [_Place(axis)]
-        for name, number in self.notes.numbers.items():
-            self.histories[name] = History(is_made=True, number=number)
         for name in self.notes.arrays:
-            if self.size > 1 and self.shapes[name][:1] == [self.size]:
-                self.places[name] = [_Place(0, 1, _Guess(name, 0))]
+            self.histories[name] = History(is_constant=True)
+            self.places[name] = self.axes_of_array(name)
+        for name, number in self.notes.numbers.items():
+            self.histories[name] = History(is_made=True, is_constant=True, number=number)
         for function in self.network.function:
             self.step(function)
         read = {name for function in self.network.function for name in function.input}
@@ -140,7 +142,8 @@ class _Walk:
         elif call.kind in ("Broadcast", "Tile"):
             self.places[result] = self.repeated(call)
         elif not any(map(self.live, function.input)):
-            return
+            if call.kind in ("Slice", "TypedSlice"):
+                self.places[result] = self.first_rows(call)
         elif call.kind == "Reshape":
             self.places[result] = self.reshaped(call)
         elif call.kind in ("Slice", "TypedSlice"):
@@ -149,8 +152,12 @@ class _Walk:
             self.concatenate(call)
         else:
             self.follow(call, rule_for(call))
-        history = self.histories[result]
-        if history.is_made and history.divided and history.number is None and self.batch_axes(result):
+        history, batch_axes = self.histories[result], self.batch_axes(result)
+        tags = self.notes.tags.get(function.name, {})
+        self.note(
+            history, batch_numbers.suspicion_without_mixing(call, histories, tags, batch_axes, self.size)
+        )
+        if history.is_made and history.divided and history.number is None and batch_axes:
             self.note(history, "has a constant factor that may come from the batch size")
 
     def note(self, history: History, suspicion: str) -> None:
@@ -163,6 +170,21 @@ class _Walk:
 
     # Functions that make axes.
 
+    def axes_of_array(self, name: str) -> list[_Place]:
+        """A guess for each axis of a program's array that it may have made from the batch size."""
+        shape = self.shapes[name]
+        # For one sample, np.arange(N) and np.eye(N) leave a lone 0 or 1, which has no purpose otherwise.
+        is_suspect = self.size > 1 or (math.prod(shape) == 1 and self.notes.numbers.get(name) in (-1, 0, 1))
+        axes = [axis for axis, size in enumerate(shape) if size == self.size and is_suspect]
+        return [_Place(axis, 1, _Guess(name, axis, is_weak=self.size == 1)) for axis in axes]
+
+    def first_rows(self, call: Call) -> list[_Place]:
+        """A guess for ``table[:N]``, which for one sample would be broadcast over any batch."""
+        [before], [after], name = call.inputs, call.outputs, self.function.output[0]
+        starts = enumerate(call.arguments["start"], call.rank - len(call.arguments["start"]))
+        axes = [axis for axis, start in starts if start == 0 and before[axis] > after[axis] == self.size]
+        return [_Place(axis, 1, _Guess(name, axis, is_weak=self.size <= 2)) for axis in axes]
+
     def made_axes(self, call: Call, axes: Iterable[int]) -> list[_Place]:
         """A guess for each of ``axes`` of the result whose size fits."""
         shape, places = call.outputs[0], []
@@ -171,6 +193,7 @@ class _Walk:
             if shape[axis] % self.size or not shape[axis] or (self.size == 1 and shape[axis] > 1 and axis):
                 continue
             is_weak = axis > 0 if self.size == 1 and shape[axis] == 1 else shape[axis] != self.size
+            is_weak &= call.kind != "Tile"  # Its count is the batch size, whatever the size of the axis.
             guess = _Guess(
                 self.function.output[0], axis, can_grow, call.kind.startswith("Rand"), False, is_weak
             )
@@ -182,6 +205,13 @@ class _Walk:
 
     def repeated(self, call: Call) -> list[_Place]:
         [before], [after] = call.inputs, call.outputs
+        if (
+            call.kind == "Tile"
+            and self.size == 1
+            and before == after
+            and self.batch_axes(self.function.input[0])
+        ):
+            self.refuse("repeats the batch once, which may come from the batch size")
         added = len(after) - len(before)
         before = [1] * added + list(before)
         places = []
@@ -242,6 +272,9 @@ class _Walk:
             return []
         if before == after:  # It may well have a purpose at other sizes.
             return list(range(len(after))) if self.size == 1 else suspects
+        if self.size == 1 and not self.notes.has_weights and inferred not in (None, target.axis):
+            # (1, -1) flattens each sample in a network, but in any other graph it may make one row of all.
+            return [inferred, *twins] if target.axis else [inferred]
         if before[: source.axis + 1] == after[: target.axis + 1] and after[target.axis] == self.size:
             return []
         if after[target.axis] == self.size and (source.axis, source.outer, target.axis) == (0, 1, 0):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from nbla._core import Variable
 from nbla.base.logger import logger
@@ -12,9 +15,10 @@ from nbla.formats import Target, choose_suffix, describe
 from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
 from nbla.formats.suffixes import MODEL_SUFFIXES
-from nbla.graph.variants import checked_ends
+from nbla.graph.variants import Ends, checked_ends
 from nbla.networks import sections
 from nbla.networks.captured import network_of_program
+from nbla.networks.dtypes import declare_dtype
 from nbla.networks.export import Exported, export_network, for_saving
 from nbla.parameters.registry import as_stored, get_parameters
 
@@ -34,6 +38,19 @@ def _required_keys(section: str) -> Iterator[None]:
         raise KeyError(f"save: an entry of {section!r} lacks the key {error}") from None
 
 
+def _declaring_dtypes(build: Callable[..., Ends]) -> Callable[..., Ends]:
+    """As in `nbla.deploy.save`, each input has the dtype of its data."""
+
+    @functools.wraps(build)
+    def declaring(*sizes: int) -> Ends:
+        inputs, outputs = checked_ends(build(*sizes))
+        for x in inputs.values():
+            declare_dtype(x, np.dtype(x.data.dtype))
+        return inputs, outputs
+
+    return declaring
+
+
 def _network(
     entry: Mapping[str, Any], parameters: Mapping[str, Variable] | None, is_free: bool, has_data_set: bool
 ) -> Exported:
@@ -43,10 +60,10 @@ def _network(
     elif entry.keys() & {"names", "outputs"}:
         raise ValueError(f"save: the network {name!r} takes its names and outputs from 'build' alone")
     elif is_free:
-        exported = network_of_program(name, entry["build"], parameters, batch_size or 1)[0]
+        exported = network_of_program(name, _declaring_dtypes(entry["build"]), parameters, batch_size or 1)[0]
         return exported._replace(network=for_saving(exported.network, None))
     else:
-        names, outputs = checked_ends(entry["build"](batch_size or 1))
+        names, outputs = _declaring_dtypes(entry["build"])(batch_size or 1)
     exported = export_network(
         name,
         [*outputs.values()],

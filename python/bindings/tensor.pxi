@@ -94,9 +94,12 @@ cdef class Tensor:
             return DIV2.call((self, other), (False,))
         divisor = operand(other)
         # NumPy's zero gives infinity, and Python's raises.
-        if isinstance(other, (np.generic, np.ndarray)):
-            return self * np.reciprocal(divisor)
-        return self * (1 / divisor)
+        is_numpy = isinstance(other, (np.generic, np.ndarray))
+        quotient = self * (np.reciprocal(divisor) if is_numpy else 1 / divisor)
+        if isinstance(quotient, Variable) and (function := quotient.parent) is not None:
+            if not isinstance(other, Symbolic):  # nbla/graph/marks.py has the tag.
+                function.tags["divisor"] = int(other) if isinstance(other, numbers.Integral) else divisor
+        return quotient
 
     def __rtruediv__(self, other):
         return R_DIV_SCALAR.call((self,), (operand(other),))

@@ -68,18 +68,32 @@ def convolutional(x):
 
 
 def training_loss(x):
-    h = F.relu(PF.batch_normalization(PF.affine(x, 4, name="a")) * 0.25)
+    h = F.relu(PF.batch_normalization(PF.affine(x, 4, name="a")) * 0.5)
     decay = 1e-4 * F.sum(nn.get_parameters()["a/affine/W"] ** 2)
     return F.mean(F.squared_error(h, x)) + 10 * F.mean(F.sum(F.abs(h), 1)) + decay
 
 
 def heads(x):
     h = F.transpose(F.reshape(x, (x.shape[0], 3, 4, 2)), (0, 2, 1, 3))
-    h = F.batch_matmul(F.softmax(F.batch_matmul(h, h, transpose_b=True) / 4), h)
+    h = F.batch_matmul(F.softmax(F.batch_matmul(h, h, transpose_b=True) / 2**0.5), h)
     return F.reshape(F.transpose(h, (0, 2, 1, 3)), x.shape)
 
 
+def detection_head(x):
+    h = F.transpose(PF.convolution(x, 4, (1, 1)), (0, 2, 3, 1))
+    return F.softmax(F.reshape(h, (x.shape[0], -1, 2)) / 1.0)
+
+
+def self_attention(x):
+    steps = F.transpose(x, (1, 0, 2))
+    return F.transpose(PF.multi_head_attention(steps, steps, steps, 2)[0], (1, 0, 2))
+
+
 FREE = {
+    "ends-in-a-reshape": (detection_head, (2, 3, 3), (1,)),
+    "common-numbers": (lambda x: 0.5 * x * (1 + F.tanh(x * 2 - 1)) * 1, (3,), (1, 2)),
+    "as-wide-heads-as-samples": (self_attention, (2, 6), (3,)),
+    "mean-of-one-channel": (lambda x: x - var([[0.13]]), (3,), (1,)),
     "convolutional": (convolutional, (16,), (1, 4)),
     "training-loss": (training_loss, (4,), (2, 4)),
     "as-many-heads-as-samples": (heads, (3, 8), (1, 4)),
@@ -88,7 +102,7 @@ FREE = {
     "pairs": (lambda x: F.sum((x[None] - x[:, None]) ** 2, 2), (3,), (1, 3)),
     "lstm-cell": (lambda x: PF.LSTMCell(x.shape[0], 4)(x), (3,), (1, 4)),
     "own-indices": (lambda x: x[:, [2, 0]], (3,), (1, 2)),
-    "box-filter": (lambda x: F.convolution(x, F.constant(0.25, (4, 1, 2, 2))), (1, 3, 3), (4,)),
+    "box-filter": (lambda x: F.convolution(x, F.constant(0.3, (4, 1, 2, 2))), (1, 3, 3), (4,)),
 }
 
 IN_DOUBT = {
@@ -97,7 +111,21 @@ IN_DOUBT = {
     "divided-sum": (lambda x: F.sum(x**2) / x.shape[0], (8, 5), "number 0.125 after samples were mixed"),
     "divided-sum-of-one": (lambda x: F.sum(x) / x.shape[0], (1, 5), "after samples were mixed"),
     "scaled-sum": (lambda x: F.sum(x) * (0.3 / x.shape[0]), (7, 5), "after samples were mixed"),
-    "sum-of-parts": (lambda x: F.sum(x / x.shape[0], 0), (3, 5), "sums samples that were scaled"),
+    "sum-of-parts": (lambda x: F.sum(x * (1 / x.shape[0]), 0), (2, 5), "sums samples that were scaled"),
+    "share": (lambda x: F.sum(x**2, 1) / x.shape[0], (8, 5), "uses the number 0.125, which may come from"),
+    "share-of-two": (lambda x: F.tanh(x / float(x.shape[0])), (2, 5), "uses the number 2"),
+    "share-of-one": (lambda x: x / x.shape[0], (1, 5), "uses the number 1"),
+    "share-of-all-elements": (lambda x: x / x.size, (4, 5), "uses the number 0.05"),
+    "added-size": (lambda x: x + x.shape[0], (3, 5), "uses the number 3"),
+    "divided-decay": (lambda x: x + F.sum(F.arange(0, 5)) / x.shape[0], (4, 3), "uses the number 0.25"),
+    "one-row": (lambda x: F.softmax(F.reshape(x, (1, -1))), (1, 2, 3), "may be the one that holds the batch"),
+    "tiled-batch": (lambda x: F.tile(x, (x.shape[0], 1)), (1, 3), "repeats the batch once"),
+    "tiled-features": (lambda x: F.tile(x, (1, x.shape[0])), (3, 2), "may be the batch size"),
+    "numpy-positions": (lambda x: x + var(np.arange(x.shape[0])[:, None]), (1, 3), "a fixed size"),
+    "numpy-size": (lambda x: x / var(np.full((1, 3), x.shape[0])), (4, 3), "uses the number 4"),
+    "numpy-count": (lambda x: x * F.sum(var(np.ones((1, x.shape[0])))), (3, 2), "may be the batch size"),
+    "numpy-weights": (lambda x: F.sum(x, 0) * var(np.arange(2) / x.shape[0]), (3, 2), "uses a constant"),
+    "rows-of-a-table": (lambda x: x + var(noise(9, 3))[: x.shape[0]], (1, 3), "a fixed size"),
     "constant-divisor": (lambda x: F.sum(x, 0) / F.constant(x.shape[0], (1,)), (3, 5), "the number 3"),
     "unbiased": (lambda x: F.mean(x**2, 0) * (x.shape[0] / (x.shape[0] - 1)), (4, 5), "the number 1.33"),
     "covariance": (lambda x: F.affine(F.transpose(x, (1, 0)), x) / x.shape[0], (4, 3), "samples were mixed"),
@@ -168,6 +196,21 @@ def test_a_constant_in_a_graph_for_one_sample_is_saved():
     assert mean.info is None
     save("m.nnp", contents(x - mean, x=x))
     same(run_file("m.nnp", 2, x=np.zeros((2, 3))), [[-1, -2, -3]] * 2)
+
+
+@pytest.mark.parametrize("has_build", [False, True])
+def test_an_input_of_wide_integers_keeps_its_dtype(has_build):
+    def build(batch):
+        ids = nn.Variable((batch, 2))
+        ids.data.cast(np.int64)
+        return {"x": ids}, {"y": F.equal(ids[:, 0], ids[:, 1])}
+
+    inputs, outputs = build(3)
+    described = {"build": build} if has_build else {"names": inputs, "outputs": outputs}
+    save("m.nnp", {"networks": [{"name": "net", **described}]})
+    assert not main(["compile", "m.nnp", "-o", "m.nbla"])
+    assert deploy.load("m.nbla").inputs[0].dtype == np.int64
+    same(run("m.nbla", np.array([[2**40, 2**40 + 1], [7, 7]])), [0, 1])
 
 
 def converted(body):

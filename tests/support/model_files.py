@@ -20,7 +20,7 @@ def classifier(x, training=False):
 def attention(x):
     heads = F.transpose(F.reshape(x, (x.shape[0], 3, 2, 2)), (0, 2, 1, 3))
     heads = F.reshape(heads, (-1, 3, 2))
-    return F.reshape(F.batch_matmul(heads, heads, transpose_b=True), (x.shape[0], -1))
+    return F.reshape(F.batch_matmul(heads, heads, transpose_b=True), (x.shape[0], 18))
 
 
 def recurrent(x):
