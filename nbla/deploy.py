@@ -14,6 +14,7 @@ from nbla import _core
 from nbla.formats import Target, reading
 from nbla.formats.compiled import write_compiled
 from nbla.graph.variants import BatchSizeError, Ends, capture_model
+from nbla.parameters.registry import get_parameters
 
 __all__ = ["BatchSizeError", "Model", "Port", "load", "save"]
 
@@ -49,6 +50,7 @@ def save(
 
     Raises:
         BatchSizeError: The program uses a free size as a plain number, or works for none that was tried.
+        ValueError: A variable with the shape of a batch was fed, but is not among the inputs.
     """
     names = _free_sizes(build) if sizes is None else list(sizes)
     listed = [] if batch_size is None else sorted(set(_core.as_integers(batch_size, "batch_size")))
@@ -57,7 +59,7 @@ def save(
     # Running a model needs none of these imports.
     from nbla.networks.training_mode import warn_of_training_mode
 
-    pieces, outputs = capture_model(build, names, listed)
+    pieces, outputs = capture_model(build, names, listed, lambda: get_parameters(grad_only=False).values())
     write_compiled(path, pieces)
     warn_of_training_mode("The compiled model", outputs)
 

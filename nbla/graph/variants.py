@@ -7,16 +7,19 @@ capture of their own, and to report early. A size that no variant serves is refu
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from nbla._core import ModelCapture, Variable, ancestors, capturing
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.capture import Capture, Guard
+from nbla.graph.fed_leaves import fed_leaf_error, holds_a_fed_batch, unlisted_leaves
 from nbla.graph.sizes import Size
 
 Ends: TypeAlias = tuple[Mapping[str, Variable], Mapping[str, Variable]]
 """The inputs and the outputs of a graph, by name."""
+Parameters: TypeAlias = Callable[[], Iterable[Variable]]
+"""Gives the registered ones, which building a graph may add to."""
 _Sizes: TypeAlias = tuple[int, ...]
 _Shape: TypeAlias = tuple[int, ...]
 
@@ -65,7 +68,10 @@ class _OtherRanks(Exception):
 
 
 class _Search:
-    def __init__(self, build: Callable[..., Ends], names: Sequence[str], listed: Sequence[int]) -> None:
+    def __init__(
+        self, build: Callable[..., Ends], names: Sequence[str], listed: Sequence[int], parameters: Parameters
+    ) -> None:
+        self.parameters = parameters
         self.build, self.names, self.listed = build, names, listed
         self.model = ModelCapture(names)
         self.guards: list[list[Guard]] = []  # Of each variant.
@@ -95,6 +101,7 @@ class _Search:
             self.outputs = list(outputs.values())
             capture.note_foreign_functions(ancestors(list(self.outputs)), self.outputs)
             readings = [[self.readings_of(n, sizes) for n in x.shape] for x in inputs.values()]
+        self.refuse_fed_batches(capture, inputs, values)
         ranks = [y.ndim for y in self.outputs]
         if self.seen and ranks != [len(shape) for shape in next(iter(self.seen.values()))]:
             raise _OtherRanks
@@ -103,6 +110,38 @@ class _Search:
         self.used.update(name for name, size in zip(self.names, sizes, strict=True) if capture.reads(size))
         self.declare_inputs(list(inputs), readings)
         self.serve(values, len(self.guards) - 1)
+
+    def refuse_fed_batches(self, capture: Capture, inputs: Mapping[str, Variable], values: _Sizes) -> None:
+        """A leaf that was fed and has the shape of a batch is an input that the program forgot to list."""
+
+        def is_free(x: Variable) -> bool:
+            return any(isinstance(size, Size) for size in capture.shape_of(x, x.shape))
+
+        if self.listed:
+            plain_batch_sizes = {values[0]}
+        elif any(map(is_free, inputs.values())):
+            plain_batch_sizes = set()
+        else:
+            plain_batch_sizes = {size for x in inputs.values() for size in x.shape[:1]}
+        leaves = unlisted_leaves([*inputs.values(), *self.parameters()], self.outputs)
+        batches = (x for x in leaves if is_free(x) or plain_batch_sizes.intersection(x.shape[:1]))
+        fed = list(filter(holds_a_fed_batch, batches))
+        if fed and (any(map(is_free, fed)) or not self.keep_their_shapes(fed, values)):
+            raise fed_leaf_error(fed[0].shape)
+
+    def keep_their_shapes(self, fed: Sequence[Variable], values: _Sizes) -> bool:
+        """Whether the graph of a larger batch shows that these leaves have the batch's size by chance."""
+        if not self.listed:
+            return False
+        larger = 2 * values[0]
+        try:
+            with auto_forward(False):
+                inputs, outputs = self.build(larger, *values[1:])
+        except Exception:
+            return False
+        leaves = unlisted_leaves([*inputs.values(), *self.parameters()], outputs.values())
+        shapes = [x.shape for x in leaves if x.shape[:1] == values[:1] and holds_a_fed_batch(x)]
+        return any(larger in x.shape for x in inputs.values()) and shapes == [x.shape for x in fed]
 
     def readings_of(self, size: Size | int, sizes: Sequence[Size]) -> list[int | str]:
         if isinstance(size, Size):
@@ -274,7 +313,10 @@ def checked_ends(built: Ends) -> Ends:
 
 
 def capture_model(
-    build: Callable[..., Ends], names: Sequence[str], listed: Sequence[int] = ()
+    build: Callable[..., Ends],
+    names: Sequence[str],
+    listed: Sequence[int] = (),
+    parameters: Parameters = tuple,
 ) -> tuple[list[memoryview], Sequence[Variable]]:
     """The pieces of a .nbla file, and the outputs of one of the graphs.
 
@@ -282,7 +324,7 @@ def capture_model(
         build: It takes a size for each of ``names``.
         listed: The only values of the first size, if it is not free.
     """
-    search = _Search(build, names, listed)
+    search = _Search(build, names, listed, parameters)
     firsts = [search.capture_first((size,)) for size in listed] or [search.capture_first(())]
     search.require_sizes_in_inputs()
     for first in firsts:

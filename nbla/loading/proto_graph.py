@@ -15,6 +15,7 @@ from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
 from nbla.formats.suffixes import SUFFIXES
 from nbla.graph.context import context_scope, get_current_context
+from nbla.graph.fed_leaves import fed_leaf_error, holds_fed_values
 from nbla.loading.executors import apply_names
 from nbla.modules.tracing import ProtoVariable
 from nbla.networks import BUFFER, PARAMETER
@@ -256,6 +257,7 @@ class ProtoGraph:
         self.parameter_scope: Scope = OrderedDict() if parameter_scope is None else parameter_scope
         self.executors: dict[str, Message] = {}
         self.constants: set[str] = set()
+        self._fed_constants: set[str] = set()  # They can be computed with, but not saved.
         """The parameters that are saved even where parameters are left out."""
         self.rng = default_generator()
         """What the initializers of missing parameters draw from."""
@@ -290,6 +292,11 @@ class ProtoGraph:
         network = self.networks[exported.network.name] = ProtoNetwork.from_proto(self, exported.network)
         network._notes = exported.notes
         self.constants.update(exported.constants)
+        self._fed_constants.update(
+            name
+            for name, leaf in exported.constants.items()
+            if not (leaf.need_grad or leaf._is_parameter) and holds_fed_values(leaf, network.batch_size)
+        )
         with registry.parameter_scope("", self.parameter_scope):
             for name, variable in exported.parameters.items():
                 registry.set_parameter(name, variable)
@@ -433,6 +440,8 @@ def _as_model(
             described[index] = executor
         model.proto.network.append(proto)
         for name, variable in graph.get_parameters().items():
+            if name in graph._fed_constants:
+                raise fed_leaf_error(variable.shape)
             if (with_parameters or name in graph.constants) and parameters.setdefault(
                 name, variable
             ) != variable:

@@ -11,6 +11,7 @@ from nbla._core import Function, Variable
 from nbla.base.logger import logger
 from nbla.formats import Message, messages
 from nbla.graph.auto_forward import auto_forward
+from nbla.graph.fed_leaves import holds_fed_values
 from nbla.graph.marks import CONSTANT, ZEROS
 from nbla.networks import BUFFER, DECLARES_DTYPE, PARAMETER
 from nbla.networks.batch import TO_THE_END
@@ -35,16 +36,6 @@ class Exported(NamedTuple):
     names: Mapping[Variable, str]
     """The name of each variable of the graph."""
     notes: Notes
-
-
-def holds_fed_values(leaf: Variable, batch_size: int) -> bool:
-    """Whether a program may have fed a leaf, rather than made it from an array once and for all."""
-    if leaf.info is CONSTANT or leaf.data.modification_count == 0:
-        return False
-    # Reading through .d counts as a write, so the count matters only for the shape of a batch.
-    made_at = leaf._made_from_array_at
-    is_fed = made_at is None or (made_at != leaf.data.modification_count and leaf.shape[:1] == (batch_size,))
-    return is_fed and bool(leaf.data.get_data("r").any())
 
 
 def functions_behind(outputs: Iterable[Variable]) -> list[Function]:

@@ -177,6 +177,7 @@ def get_parameter_or_create(
     wanted = need_grad if as_need_grad is None else as_need_grad
     use = parameter.get_unlinked_variable(need_grad=bool(wanted) and not no_grad_setting.get())
     use.name = _split(name)[-1]
+    use._mark_as_parameter()
     return use
 
 
@@ -277,6 +278,7 @@ def load_parameters(
         model = read_model([path], extension)
         stored = list(model.parameters.values())
         found = model.to_message() if needs_proto else model.proto
+        del model
     else:
         stored = read_parameters(path, extension)
     if not stored and not needs_proto and proto is None:
@@ -285,10 +287,12 @@ def load_parameters(
             raise ValueError(f"{describe(path)} holds no parameters")
         logger.warning("%s holds no parameters", describe(path))
     check_stored(stored, describe(path))
-    spare = [p for p in stored if _is_spare(p.name)]
-    imported.refuse_bypass(spare, _scope.get(), describe(path))
-    _write_stored(stored)
-    imported.unclaimed.update(v for p in spare if (v := _peek(p.name)) is not None)
+    spare = {p.name for p in stored if _is_spare(p.name)}
+    imported.refuse_bypass([p for p in stored if p.name in spare], _scope.get(), describe(path))
+    stored.reverse()
+    while stored:  # Each array is dropped once it has been copied, so the weights are never there twice.
+        _write_stored([stored.pop()])
+    imported.unclaimed.update(v for name in spare if (v := _peek(name)) is not None)
     if proto is not None and found is not None:
         proto.MergeFrom(found)
     return found if proto is None else proto

@@ -67,7 +67,8 @@ def gradient(outputs, seeds, inputs, rules):
 cdef class MadeFromArray:
     """In place of the ``info`` of a leaf, so that saving can tell a constant from an input that was fed."""
 
-    cdef unsigned long long written_at
+    cdef unsigned long long written_at  # 0 once it has been assigned to
+    cdef bint is_parameter
 
 
 cdef class Variable(Tensor):
@@ -196,14 +197,29 @@ cdef class Variable(Tensor):
         self.forget_origin()
 
     cdef forget_origin(self):
+        is_parameter = self._is_parameter
         if isinstance(held(deref(self.variable).host_data), MadeFromArray):
             deref(self.variable).host_data.reset()
+        if is_parameter:
+            self._mark_as_parameter()
+
+    def _mark_as_parameter(self):
+        """Its values are then never taken for data that was fed, whichever scope or module holds it."""
+        cdef MadeFromArray origin = MadeFromArray.__new__(MadeFromArray)
+        origin.written_at = self._made_from_array_at or 0
+        origin.is_parameter = True
+        deref(self.variable).host_data = cpp.hold(origin)
+
+    @property
+    def _is_parameter(self):
+        origin = held(deref(self.variable).host_data)
+        return isinstance(origin, MadeFromArray) and (<MadeFromArray>origin).is_parameter
 
     @property
     def _made_from_array_at(self):
         """The first `modification_count` of a leaf from `from_numpy_array`, until it is assigned to."""
         origin = held(deref(self.variable).host_data)
-        return (<MadeFromArray>origin).written_at if isinstance(origin, MadeFromArray) else None
+        return ((<MadeFromArray>origin).written_at or None) if isinstance(origin, MadeFromArray) else None
 
     @property
     def g(self):
