@@ -2,9 +2,14 @@
 
 Needs the packages onnx and onnxruntime. Weights are random, and each answer is checked: LeNet's against
 ONNX Runtime's, and ResNet-50's against that of the graph that was compiled.
+
+With --onnx, it compiles those files instead, with all their sizes free. It compares each executable's peak
+with its weights and arena, and its speed with that of nbla.onnx. The inputs are zeros.
 """
 
 import argparse
+import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +22,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import nbla as nn
+import nbla.onnx
 from nbla import cli, deploy
 
 sys.path.insert(0, str(Path(__file__).parent / "speed"))
@@ -26,6 +32,7 @@ from workloads import resnet50
 
 MEGABYTE = 1e6
 MOST_OVERHEAD, MOST_START_SHARE, MOST_PEAK_RATIO = 6 * MEGABYTE, 0.1, 1.5
+MOST_PEAK_OVER_WEIGHTS_AND_ARENA, MOST_TIME_OVER_PYTHON = 1.2, 1.1
 
 PEER_SCRIPT = """
 import sys, numpy, onnxruntime
@@ -73,6 +80,14 @@ def seconds_of(*command: str | Path) -> float:
     start = time.perf_counter()
     subprocess.run(command, check=True)
     return time.perf_counter() - start
+
+
+def peak_of(*command: str | Path) -> tuple[int, str]:
+    """In bytes, and what the command printed."""
+    *printed, peak = subprocess.check_output(
+        [sys.executable, "-S", "-c", PEAK_SCRIPT, *command], text=True
+    ).splitlines()
+    return int(peak), "\n".join(printed)
 
 
 def check_size(name: str, program: Path, weight_bytes: int) -> bool:
@@ -125,7 +140,7 @@ def check_peak(folder: Path) -> bool:
     deploy.save(program, build)
     inputs["x"].d = rng.standard_normal(inputs["x"].shape, np.float32)
     np.save(x, inputs["x"].d)
-    peak = int(subprocess.check_output([sys.executable, "-S", "-c", PEAK_SCRIPT, program, x, "-o", y]))
+    peak = peak_of(program, x, "-o", y)[0]
     outputs["y"].forward(clear_buffer=True)
     np.testing.assert_allclose(
         np.load(y), outputs["y"].d, atol=1e-4 * np.abs(outputs["y"].d).max(), equal_nan=False
@@ -139,12 +154,74 @@ def check_peak(folder: Path) -> bool:
     return small and peak <= MOST_PEAK_RATIO * weight_bytes
 
 
+def number_before(unit: str, text: str) -> float:
+    return float(re.findall(rf"([0-9.]+) {unit}", text)[0])
+
+
+def stored_weight_bytes(source: Path) -> int:
+    """Each distinct weight counts once, in float32."""
+    parameters = nbla.onnx.load(source).get_parameters(grad_only=False).values()
+    return sum({hash(p.data.get_data("r").tobytes()): 4 * p.size for p in parameters}.values())
+
+
+def python_milliseconds(source: Path, shapes: dict[str, list[int]], runs: int) -> float:
+    model = nbla.onnx.load(source)
+    inputs = {name: np.zeros(shape, model.inputs[name].dtype) for name, shape in shapes.items()}
+    seconds = []
+    for _ in range(1 + runs):
+        start = time.perf_counter()
+        model.run(inputs)
+        seconds.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(seconds[1:])
+
+
+def check_onnx(source: Path, folder: Path, sizes: dict[str, int], default_size: int, runs: int) -> bool:
+    program = folder / "model"
+    if cli.main(["compile", str(source), "-o", str(program)]) != 0:
+        return False
+    ports = deploy.load(program).inputs
+    free = {n: sizes.get(n, default_size) for port in ports for n in port.shape if isinstance(n, str)}
+    declared = {
+        n for x in nbla.onnx.load(source).inputs.values() for n in x.shape or () if isinstance(n, str)
+    }
+    flags = [f"--size={name}={size}" for name, size in free.items()]
+    info = subprocess.check_output([program, "--info", *flags], text=True)
+    shown = re.findall(r"^sizes +(.*)", info, re.MULTILINE)[0]
+    all_free = all(name in shown for name in declared)
+
+    peak, timing = peak_of(program, "--bench", f"--runs={runs}", *flags)
+    weights, arena = stored_weight_bytes(source), MEGABYTE * number_before("MB to work in", info)
+    shapes = {x.name: [free[n] if isinstance(n, str) else n or 0 for n in x.shape] for x in ports}
+    ours, in_python = number_before("ms of", timing), python_milliseconds(source, shapes, runs)
+    print(
+        f"{source}\n  free sizes: {shown}{'' if all_free else f', but the model has {sorted(declared)}'}\n"
+        f"  peak at {free or 'its sizes'}: {peak / MEGABYTE:.0f} MB, {peak / (weights + arena):.2f} times "
+        f"{weights / MEGABYTE:.0f} MB of weights and {arena / MEGABYTE:.1f} MB of arena "
+        f"(target {MOST_PEAK_OVER_WEIGHTS_AND_ARENA})\n"
+        f"  first answer after {number_before('ms, with', timing):.0f} ms; then {ours:.2f} ms, "
+        f"against {in_python:.2f} ms from Python (target {MOST_TIME_OVER_PYTHON} times)"
+    )
+    is_lean = peak <= MOST_PEAK_OVER_WEIGHTS_AND_ARENA * (weights + arena)
+    return all_free and is_lean and ours <= MOST_TIME_OVER_PYTHON * in_python
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15, help="starts of each program, in turns")
+    parser.add_argument(
+        "--rounds", type=int, default=15, help="starts of each program, in turns; with --onnx, runs"
+    )
+    parser.add_argument("--onnx", type=Path, nargs="+", metavar="FILE", help="the models to measure")
+    parser.add_argument("--size", action="append", default=[], metavar="NAME=N", help="a free size of theirs")
+    parser.add_argument("--default-size", type=int, default=8, metavar="N", help="every other free size")
     args = parser.parse_args()
+    sizes = {name: int(size) for name, size in (text.rsplit("=", 1) for text in args.size)}
     with tempfile.TemporaryDirectory() as folder:
-        met = [check_start(Path(folder), args.rounds), check_peak(Path(folder))]
+        if args.onnx:
+            met = [
+                check_onnx(file, Path(folder), sizes, args.default_size, args.rounds) for file in args.onnx
+            ]
+        else:
+            met = [check_start(Path(folder), args.rounds), check_peak(Path(folder))]
     return int(not all(met))
 
 

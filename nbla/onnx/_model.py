@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 from onnx import ModelProto, defs
 
@@ -25,6 +25,7 @@ from nbla.onnx._import import (
     dtypes,
     ops,  # noqa: F401 (it fills the registry)
 )
+from nbla.onnx._import.parsing import Extent, parse_model
 from nbla.onnx._import.program import Array, Signature, UnsupportedError
 from nbla.onnx._import.reading import Reader, opsets_of
 from nbla.onnx._import.registry import OLDEST_OPSET
@@ -88,11 +89,13 @@ class Model:
         name: That of its graph.
     """
 
-    def __init__(self, proto: ModelProto, path: Path | None = None) -> None:
+    def __init__(
+        self, proto: ModelProto, path: Path | None = None, left_in_file: Mapping[bytes, Extent] | None = None
+    ) -> None:
         opsets = opsets_of(proto)
         if not proto.HasField("graph") or not opsets:
             raise FormatError("it is not an ONNX model: it has no graph, or names no opset")
-        reader = Reader(path, proto.functions)
+        reader = Reader(path, proto.functions, left_in_file)
         self._block = block = reader.graph(proto.graph, opsets, {})
         if opsets.get("", 0) > defs.onnx_opset_version():
             newest = defs.onnx_opset_version()
@@ -378,15 +381,11 @@ def load(source: Target | bytes | ModelProto) -> Model:
     if isinstance(source, ModelProto):
         return Model(source)
     if isinstance(source, bytes):
-        return Model(_parse(source))
+        return _read(io.BytesIO(source), None)
     with reading(source) as stream:
-        return Model(_parse(stream.read()), Path(source) if isinstance(source, str | os.PathLike) else None)
+        return _read(stream, Path(source) if isinstance(source, str | os.PathLike) else None)
 
 
-def _parse(content: bytes) -> ModelProto:
-    if content.startswith(b"version https://git-lfs"):
-        raise FormatError("it is a Git LFS pointer to the model; fetch the model with git lfs pull")
-    try:
-        return ModelProto.FromString(content)
-    except DecodeError:
-        raise FormatError("it is damaged, or not an ONNX model") from None
+def _read(stream: IO[bytes], path: Path | None) -> Model:
+    proto, left_in_file = parse_model(stream if stream.seekable() else io.BytesIO(stream.read()))
+    return Model(proto, path, left_in_file)

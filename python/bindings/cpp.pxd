@@ -53,7 +53,11 @@ cdef extern from "core/copy.hpp" namespace "nbla::core":
         DType dtype
         char* bytes()
 
+    cdef cppclass Storage:
+        pass
+
     cdef cppclass Tensor(View):
+        Storage storage
         Tensor contiguous() except +translate
         Tensor stable() except +translate
 
@@ -101,6 +105,23 @@ cdef extern from "core/random_stream.hpp" namespace "nbla::core":
         RandomKey upcoming()
 
     RandomStream& shared_random_stream()
+
+
+cdef extern from "core/spill.hpp" namespace "nbla::core":
+    const size_t least_spilled_bytes
+
+    cdef cppclass Bytes "std::string_view":
+        Bytes()
+        Bytes(const char*, size_t)
+
+    cdef cppclass SpillFile:
+        SpillFile(size_t) except +translate
+        bool is_open()
+        bool append(Bytes)
+        Tensor map(Shape, DType) except +translate
+
+    bool is_spilled(Storage)
+    void spill(Tensor) except +translate
 
 
 cdef extern from "core/missing_values.hpp" namespace "nbla::core":

@@ -87,6 +87,8 @@ cdef class ModelCapture:
         for i in range(self.capture.graph.outputs.size()):
             rank = self.capture.graph.outputs[i].shape.size()
             self.capture.graph.outputs[i].shape = self.to_port_shape([None] * rank)
+        for i in range(self.capture.arrays.size()):
+            cpp.spill(self.capture.arrays[i])
         cdef shared_ptr[const cpp.CompiledModel] model
         model.reset(new cpp.CompiledModel(self.capture.graph, self.capture.arrays))
         return ModelSession.of(new cpp.Session(model))

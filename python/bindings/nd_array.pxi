@@ -89,6 +89,10 @@ cdef int write(shared_ptr[cpp.NdArray] array, value) except -1:
     shape = tuple(from_integers(deref(array).shape()))
     if values.shape != shape:
         values = fitted(values, shape)
+    cdef Memory spilled = spilled_memory_of(values)
+    if spilled is not None and not deref(array).is_window():
+        deref(array).assign(spilled.tensor)
+        return 0
     flags = values.flags
     is_plain = flags.c_contiguous and flags.aligned and values.dtype.isnative
     # An exposed array may be the very memory of the values.

@@ -10,7 +10,7 @@ import xxhash
 
 import nbla.functions as F
 from compiled_files import encoded, joined, opened, parts
-from deployed_models import build_pair, builder
+from deployed_models import builder
 from nbla import deploy
 from shortcuts import count, noise, same, var
 
@@ -280,16 +280,17 @@ def test_weights_take_fewer_bytes_where_that_loses_nothing(dtype, last, size, tm
     assert deploy.load(tmp_path / "m.nbla")(np.ones((1, 100))).tobytes() == weights.tobytes()
 
 
-def test_a_file_that_changes_while_in_use(tmp_path):
-    path = tmp_path / "pair.nbla"
-    deploy.save(path, build_pair)
+def test_a_file_that_changes_while_its_weights_could_not_be_spilled(tmp_path, monkeypatch):
+    monkeypatch.setenv("NBLA_SPILL_DIR", "")
+    path, weights = tmp_path / "large.nbla", var(noise(300, 300))
+    deploy.save(path, builder(lambda x: F.affine(x, weights), (None, 300)))
     model, content = deploy.load(path), path.read_bytes()
     path.write_bytes(content[:-1] + b"x")
     with pytest.raises(ValueError, match="checksum of its array 0"):
-        model(count(2, 3), [0, 0])
+        model(count(2, 300))
     path.write_bytes(b"")
     with pytest.raises(ValueError, match="cut short"):
-        model(count(2, 3), [0, 0])
+        model(count(2, 300))
 
 
 def test_other_files_are_named(tmp_path):

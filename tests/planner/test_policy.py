@@ -62,7 +62,8 @@ def test_a_large_graph_is_planned_on_its_first_run():
     assert plans_made_by((F.exp(nn.Variable((1000, 1000))) + 1).forward, 1) == 1
 
 
-def test_weights_are_packed_only_for_a_graph_that_runs_again():
+def test_weights_are_packed_only_for_a_graph_that_runs_again(monkeypatch):
+    monkeypatch.setenv("NBLA_SPILL_DIR", "")  # The packed weights then come on top of the originals.
     nn.set_plan_mode("auto")
     x = nn.Variable.from_numpy_array(np.ones((300, 1000), np.float32))
     y = F.affine(x, nn.Variable.from_numpy_array(np.ones((1000, 1000), np.float32)))

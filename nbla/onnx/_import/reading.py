@@ -22,10 +22,11 @@ from onnx import (
     numpy_helper,
 )
 
-from nbla._core import Variable
+from nbla._core import Variable, spill
 from nbla.formats import FormatError
 from nbla.graph.marks import CONSTANT
 from nbla.onnx._import import dtypes, registry
+from nbla.onnx._import.parsing import Extent
 from nbla.onnx._import.program import Array, Block, Node, Signature, UnsupportedError
 from nbla.onnx._import.tensor import MAX_CONSTANT_SIZE, Constant, Tensor, storable
 from nbla.onnx._import.weights import Roles
@@ -84,8 +85,13 @@ def _stored_floats(node: Node) -> tuple[str, Array]:
 class Reader:
     """Reads the parts of one model. What is unsupported is listed in `problems`; what is damaged raises."""
 
-    def __init__(self, path: Path | None = None, functions: Iterable[FunctionProto] = ()) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path | None = None,
+        functions: Iterable[FunctionProto] = (),
+        left_in_file: Mapping[bytes, Extent] | None = None,
+    ) -> None:
+        self.path, self.left_in_file = path, left_in_file or {}
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self.parameters: dict[str, Variable] = {}
         self.problems: list[str] = []
@@ -109,15 +115,24 @@ class Reader:
     def _external_array(self, tensor: TensorProto, dtype: dtypes.DType) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         file = self._external_file(entries.get("location", ""))
-        count, offset = math.prod(tensor.dims), int(entries.get("offset") or 0)
-        length = count * dtype.itemsize
+        length, offset = math.prod(tensor.dims) * dtype.itemsize, int(entries.get("offset") or 0)
         if int(entries.get("length") or length) != length:
             raise FormatError(
                 f"its shape takes {length} bytes, but its length is given as {entries['length']}"
             )
         if not 0 <= offset <= file.stat().st_size - length:
             raise FormatError(f"{file.name!r} is too short to hold {length} bytes from {offset} on")
-        return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
+        with file.open("rb") as stream:
+            return Extent(stream, offset, length).array(tuple(tensor.dims), dtype)
+
+    def _inner_array(self, tensor: TensorProto, dtype: dtypes.DType) -> Array:
+        extent = self.left_in_file.get(tensor.raw_data) if self.left_in_file else None
+        if extent is None or tensor.HasField("segment"):
+            return numpy_helper.to_array(tensor)
+        length = math.prod(tensor.dims) * dtype.itemsize
+        if extent.length != length:
+            raise FormatError(f"its shape takes {length} bytes, but it has {extent.length}")
+        return extent.array(tuple(tensor.dims), dtype)
 
     def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
@@ -128,7 +143,7 @@ class Reader:
                 raise FormatError(f"its shape is {list(tensor.dims)}")
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external_array(tensor, dtype)
-            return numpy_helper.to_array(tensor)
+            return self._inner_array(tensor, dtype)
         except (ValueError, TypeError, OverflowError) as error:
             raise FormatError(f"tensor {tensor.name!r}: {error}") from None
 
@@ -273,6 +288,7 @@ class Reader:
 
     def _parameter(self, name: str, array: Array, is_statistic: bool) -> Tensor:
         variable = Variable.from_numpy_array(storable(array), need_grad=not is_statistic)
+        spill(variable.data)
         variable.info = CONSTANT  # A save that is not told its name must not take it for an input.
         self.parameters[self._parameter_name(name)] = variable
         return Tensor.typed(array.dtype, variable)

@@ -10,6 +10,7 @@
 #include "core/integers.hpp"
 #include "core/platform.hpp"
 #include "core/poison.hpp"
+#include "core/spill.hpp"
 
 namespace nbla::core {
 namespace {
@@ -125,7 +126,17 @@ Block allocate_block(size_t bytes) {
   return block;
 }
 
+void discount_live_bytes(size_t bytes) {
+  const std::lock_guard lock(cache().mutex);
+  cache().use.live -= bytes;
+}
+
 void free_block(Block block) {
+  if (const size_t spilled = forget_spilled(block.memory)) {
+    unpoison(block.memory, block.bytes);
+    unmap_pages(block.memory, block.bytes);
+    return discount_live_bytes(block.bytes - spilled);
+  }
   poison(block.memory, block.bytes);
   cache().free(block);
 }

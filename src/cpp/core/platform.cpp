@@ -9,7 +9,9 @@
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,6 +31,7 @@
 #else
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/vfs.h>
 #endif
 
 namespace nbla::core {
@@ -185,6 +188,47 @@ bool name_file(int file, const std::string& path) {
   const std::string source = "/proc/self/fd/" + std::to_string(file);
   return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
+
+int64_t room_on_disk(const std::string& folder) {
+#if !defined(__APPLE__)
+  constexpr uint32_t tmpfs = 0x01021994, ramfs = 0x858458f6;  // from statfs(2)
+  struct statfs kind;
+  if (statfs(folder.c_str(), &kind) != 0) return 0;
+  if (const auto type = static_cast<uint32_t>(kind.f_type); type == tmpfs || type == ramfs) return 0;
+#endif
+  struct statvfs disk;
+  return statvfs(folder.c_str(), &disk) == 0 ? static_cast<int64_t>(disk.f_bavail * disk.f_frsize) : 0;
+}
+
+bool may_write_file_of(int64_t bytes) {
+  rlimit limit;
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && static_cast<rlim_t>(bytes) <= limit.rlim_cur;
+}
+
+int open_private_file(const std::string& folder) {
+#if defined(O_TMPFILE)
+  return open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+#else
+  std::string path = folder + "/.nbla-XXXXXX";
+  const int file = mkostemp(path.data(), O_CLOEXEC);
+  if (file >= 0) unlink(path.c_str());
+  return file;
+#endif
+}
+
+size_t page_bytes() { return sysconf(_SC_PAGESIZE); }
+
+void* map_file(int file, int64_t offset, size_t bytes, void* place) {
+  // A file that cannot be mapped must show that before `place` is touched, where a failure may leave a gap.
+  void* pages = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, offset);
+  if (place && pages != MAP_FAILED) {
+    munmap(pages, bytes);
+    pages = mmap(place, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, file, offset);
+  }
+  return pages == MAP_FAILED ? nullptr : pages;
+}
+
+void release_file_pages(void* pages, size_t bytes) { madvise(pages, bytes, MADV_DONTNEED); }
 
 int hold_file(int file) {
   while (flock(file, LOCK_EX) != 0 && errno == EINTR) continue;

@@ -87,6 +87,19 @@ void* map_pages(size_t bytes) {
 }
 void unmap_pages(void* pages, size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
 
+// Windows cannot replace pages in one step, so there nothing is mapped, and weights stay in memory.
+int64_t room_on_disk(const std::string&) { return 0; }
+bool may_write_file_of(int64_t) { return true; }
+int open_private_file(const std::string&) { return -1; }
+void* map_file(int, int64_t, size_t, void*) { return nullptr; }
+void release_file_pages(void*, size_t) {}
+
+size_t page_bytes() {
+  SYSTEM_INFO system;
+  GetSystemInfo(&system);
+  return system.dwPageSize;
+}
+
 // Windows has no fork.
 bool on_fork(void (*)(), void (*)(), void (*)()) { return true; }
 

@@ -4,6 +4,7 @@
 
 #include "core/copy.hpp"
 #include "core/error.hpp"
+#include "core/spill.hpp"
 
 namespace nbla {
 
@@ -66,7 +67,7 @@ void SyncedArray::store(Tensor tensor) {
 
 bool SyncedArray::writable_as(DType dtype, Device* device) const {
   return state_ == State::stored && dtype_ == dtype && tensor_.device == device &&
-         (exposed() || !tensor_.storage.shared());
+         (exposed() || !(tensor_.storage.shared() || is_spilled(tensor_.storage)));
 }
 
 Tensor SyncedArray::read(const Shape& shape, DType dtype, Device* device) {
@@ -95,6 +96,7 @@ Tensor SyncedArray::converted(DType dtype, Device* device) {
       converted_ && converted_->dtype == dtype && converted_->device == device)
     return *converted_;
   Tensor result = represented(tensor_, dtype, device);
+  release_pages(tensor_.storage);
   const std::lock_guard lock(mutex);
   converted_ = std::make_unique<Tensor>(result);
   return result;
@@ -126,6 +128,7 @@ Tensor SyncedArray::modify(const Shape& shape, DType dtype, bool contiguous, Dev
   if (!usable) {
     const Tensor old = read(shape, dtype_, device);
     store(old.copy(contiguous ? iota(shape.ndim()) : old.order(), dtype));
+    release_pages(old.storage);
   }
   touch();
   return tensor_.reshaped(shape);

@@ -36,6 +36,20 @@ bool close_file(int file);
 int open_unnamed_file(const std::string& folder);
 bool name_file(int file, const std::string& path);
 
+// The free bytes of a folder's disk. Zero if its files would take memory, as in a tmpfs.
+int64_t room_on_disk(const std::string& folder);
+// False if the process has a lower limit, beyond which a write would kill it.
+bool may_write_file_of(int64_t bytes);
+// A new file to write and read, which no name leads to. It vanishes with its last descriptor or mapping.
+int open_private_file(const std::string& folder);
+
+size_t page_bytes();
+// Read-only, from a multiple of the page size on, and until `unmap_pages`. Null if the file cannot be mapped.
+// Given a `place`, the pages there are replaced in one step.
+void* map_file(int file, int64_t offset, size_t bytes, void* place);
+// They stop counting as the process's memory, until they are read again.
+void release_file_pages(void* pages, size_t bytes);
+
 // Locks a file, if its file system has locks, and gives a second descriptor that keeps the lock until it is
 // closed or the process ends.
 int hold_file(int file);

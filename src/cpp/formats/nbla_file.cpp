@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "core/error.hpp"
+#include "core/spill.hpp"
+#include "core/system_calls.hpp"
 #include "formats/nbla_table.hpp"
 #include "io/checksum.hpp"
 #include "io/npy.hpp"
@@ -56,7 +58,9 @@ std::string encode_trailer(int64_t model_bytes) {
 }
 
 ModelFile::ModelFile(const std::string& path, const std::string& name)
-    : file_(std::make_unique<io::InputFile>(path)), culprit_(core::format("cannot load '{}'", name)) {
+    : file_(std::make_unique<io::InputFile>(path)),
+      culprit_(core::format("cannot load '{}'", name)),
+      is_own_program_(path == own_program()) {
   blaming(culprit_.c_str(), [&] {
     require(file_->size().has_value(), "a model must be a regular file, not a pipe or a device");
     open(*file_->size());
@@ -106,7 +110,6 @@ void ModelFile::open(int64_t size) {
   graph_ = decode_table(table, header.version);
 
   offset += std::ssize(table);
-  int64_t largest = 0;
   for (const StoredArray& array : graph_.arrays) {
     std::string padding(header.version == 1 ? 0 : (start - offset) & (array_alignment - 1), 0);
     require(std::ssize(padding) <= end - offset, "it is cut short");
@@ -114,27 +117,62 @@ void ModelFile::open(int64_t size) {
     require(padding.find_first_not_of('\0') == padding.npos, "it is damaged between its arrays");
     require(array.type.bytes() <= end - offset, "it is cut short");
     offsets_.push_back(std::exchange(offset, offset + array.type.bytes()));
-    largest = std::max(largest, array.type.bytes());
   }
   require(offset == end, "it is damaged: {} bytes follow its end", end - offset);
-  const Storage room(largest);
-  for (int64_t i = 0; i < std::ssize(offsets_); ++i) read_checked(i, room.memory());
+  for (int64_t i = 0; i < std::ssize(offsets_); ++i) kept_.push_back(check_and_keep(i));
 }
 
-void ModelFile::read_checked(int64_t index, void* target) const {
-  const auto& [type, checksum] = graph_.arrays[index];
-  read(offsets_[index], target, type.bytes());
-  const std::string_view bytes(static_cast<const char*>(target), type.bytes());
-  require(io::checksum(bytes) == checksum, "it is damaged: the checksum of its array {} is wrong", index);
-  require(type.dtype != DType::boolean || bytes.find_first_not_of({"\0\1", 2}) == bytes.npos,
+void ModelFile::check_array(int64_t index, const Tensor& array) const {
+  const std::string_view bytes = io::bytes_of(array);
+  require(io::checksum(bytes) == graph_.arrays[index].checksum,
+          "it is damaged: the checksum of its array {} is wrong", index);
+  require(array.dtype != DType::boolean || bytes.find_first_not_of({"\0\1", 2}) == bytes.npos,
           "it is damaged: its array {} has booleans other than 0 and 1", index);
 }
 
-Tensor ModelFile::read_array(int64_t index) const {
+Tensor ModelFile::read_checked(int64_t index) const {
   const TensorType& type = graph_.arrays[index].type;
   Tensor array = Tensor::empty(Layout::dense(type.shape), type.dtype);
-  blaming(culprit_.c_str(), [&] { read_checked(index, array.base); });
+  read(offsets_[index], array.base, type.bytes());
+  check_array(index, array);
   return array;
+}
+
+Tensor ModelFile::spilled_copy(int64_t index) const {
+  const TensorType& type = graph_.arrays[index].type;
+  SpillFile copy(type.bytes());
+  std::string piece;
+  for (int64_t done = 0; copy.is_open() && done < type.bytes(); done += std::ssize(piece)) {
+    piece.resize(std::min<int64_t>(least_spilled_bytes, type.bytes() - done));
+    read(offsets_[index] + done, piece.data(), std::ssize(piece));
+    copy.append(piece);
+  }
+  return copy.map(type.shape, type.dtype);
+}
+
+// Only the running program's file is mapped itself: the system lets nobody write to that. A mapping of any
+// other could change under a run, or end in a crash once the file is truncated.
+Tensor ModelFile::check_and_keep(int64_t index) const {
+  const TensorType& type = graph_.arrays[index].type;
+  Tensor mapped;
+  if (is_own_program_) {
+    if (offsets_[index] % array_alignment == 0)
+      mapped = map_tensor(file_->descriptor(), offsets_[index], type);
+  } else if (file_) {
+    mapped = spilled_copy(index);
+  }
+  if (mapped) {
+    check_array(index, mapped);
+    release_pages(mapped.storage);
+    return mapped;
+  }
+  const Tensor array = read_checked(index);
+  const bool may_change = file_ && !is_own_program_;
+  return may_change && std::cmp_less(type.bytes(), least_spilled_bytes) ? array : Tensor();
+}
+
+Tensor ModelFile::read_array(int64_t index) const {
+  return kept_[index] ? kept_[index] : blaming(culprit_.c_str(), [&] { return read_checked(index); });
 }
 
 }  // namespace nbla::model

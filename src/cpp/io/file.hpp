@@ -15,6 +15,7 @@ class InputFile {
   ~InputFile();
   InputFile(const InputFile&) = delete;
 
+  int descriptor() const { return descriptor_; }
   // None for a pipe or a device.
   std::optional<int64_t> size() const { return size_; }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "core/spill.hpp"
 #include "graph/walk.hpp"
 #include "io/checksum.hpp"
 #include "io/npy.hpp"
@@ -253,6 +254,7 @@ class Capture::Recorder {
       return value = add({&ramp_op, ramp->arguments()}, {type});
     }
     const Arguments arguments{capture_.add_array(values), IntList(type.shape), static_cast<int64_t>(dtype)};
+    release_pages(values.storage);
     return value = add({&array_op, arguments, {}, std::move(sized)}, {type});
   }
 
@@ -270,10 +272,19 @@ class Capture::Recorder {
 };
 
 int64_t Capture::add_array(Tensor array) {
-  const StoredArray stored{{array.shape, array.dtype}, io::checksum(bytes_of(array))};
+  // The middle of a large array tells it from others well enough, and leaves most of a spilled one unread.
+  constexpr size_t sample_bytes = 64 << 10;
+  const std::string_view bytes = bytes_of(array);
+  const size_t sample_start = (std::max(bytes.size(), sample_bytes) - sample_bytes) / 2;
+  const StoredArray stored{{array.shape, array.dtype},
+                           io::checksum(bytes.substr(sample_start, sample_bytes))};
   for (auto [entry, last] = arrays_by_checksum_.equal_range(stored.checksum); entry != last; ++entry) {
     const int64_t index = entry->second;
-    if (graph.arrays[index].type == stored.type && bytes_of(arrays[index]) == bytes_of(array)) return index;
+    const std::string_view known = bytes_of(arrays[index]);
+    const bool is_same =
+        graph.arrays[index].type == stored.type && (known.data() == bytes.data() || known == bytes);
+    release_pages(arrays[index].storage);
+    if (is_same) return index;
   }
   graph.arrays.push_back(stored);
   arrays.push_back(std::move(array));

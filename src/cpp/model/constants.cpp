@@ -53,6 +53,15 @@ std::optional<Ramp> Ramp::of(const Tensor& array) {
     if (!is_whole(step)) return std::nullopt;
     ramp.steps.push_back(static_cast<int64_t>(step));
   }
+  // Its first elements rule out nearly every other array, without the memory for all of the ramp.
+  for (int64_t offset = 0; offset < std::min<int64_t>(array.shape.count(), 1024); ++offset) {
+    double expected = element(0);
+    for (int axis = 0; axis < array.shape.ndim(); ++axis) {
+      const int64_t index = offset / array.shape.count(axis + 1, array.shape.ndim()) % array.shape[axis];
+      expected += static_cast<double>(index * ramp.steps[axis]);
+    }
+    if (element(offset) != expected) return std::nullopt;
+  }
   return bytes_of(ramp.values()) == bytes_of(array) ? std::optional(ramp) : std::nullopt;
 }
 

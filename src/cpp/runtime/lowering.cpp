@@ -1,5 +1,6 @@
 #include "runtime/lowering.hpp"
 
+#include "core/spill.hpp"
 #include "model/constants.hpp"
 
 namespace nbla::model {
@@ -9,7 +10,8 @@ namespace plan = exec::plan;
 Tensor ConstantSource::values(const CompiledModel& model) const {
   if (op == &ramp_op) return Ramp::from(arguments).values();
   const auto [shape, dtype] = source_type(*op, arguments, {}, model.graph().arrays);
-  const Tensor array = model.array(std::get<int64_t>(arguments[0])).as(dtype);
+  const Tensor stored = model.array(std::get<int64_t>(arguments[0])), array = stored.as(dtype);
+  if (stored.dtype != dtype) release_pages(stored.storage);
   return array.with(array.broadcast_to(shape)).contiguous();
 }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/host.hpp"
+#include "core/spill.hpp"
 #include "exec/eager.hpp"
 
 namespace nbla::exec::plan {
@@ -156,6 +157,10 @@ std::vector<Tensor> evaluate(const std::vector<Step>& steps, std::unordered_map<
     }
     const Values outputs = blaming(step.owner, [&] { return run_step(step, inputs, device); });
     for (int i = 0; i < outputs.size(); ++i) known[step.outputs[i]] = to_tensor(outputs[i]);
+    // Once a weight has been folded or packed, its original is seldom read again.
+    for (const Value& input : inputs) {
+      if (input) release_pages(to_tensor(input).storage);
+    }
   }
   std::vector<Tensor> tensors;
   for (const int result : results) tensors.push_back(known.at(result));

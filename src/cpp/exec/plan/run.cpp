@@ -4,6 +4,7 @@
 
 #include "core/host.hpp"
 #include "core/poison.hpp"
+#include "core/spill.hpp"
 #include "exec/interpreter.hpp"
 #include "exec/plan/derived.hpp"
 
@@ -19,6 +20,13 @@ Tensor read(const Load& load, const Schedule& schedule, Device* device) {
                "a variable's shape changed from {} to {} while its graph ran", load.type.shape,
                array->shape());
   return array->read(load.type.dtype, device);
+}
+
+// A weight that has had a gradient is being trained, and would only be copied back at the next step.
+void spill_unless_trained(const Load& source, const Schedule& schedule) {
+  const NdArray& weight = *schedule.array(source.place);
+  if (std::cmp_less(source.type.bytes(), least_spilled_bytes) || weight.buffer()->device()) return;
+  if (schedule.array({source.place.slot, true})->buffer()->written_at() == 0) spill(weight.read());
 }
 
 // A plan's calls hold the pointers of the run that is using it.
@@ -156,6 +164,7 @@ Tensor Run::derive(const Load& load, const Schedule& schedule) {
   const Derivation& derivation = *load.derivation;
   Plan::Kept& kept = plan_->kept[load.value];
   bool unchanged = static_cast<bool>(kept.result), trusted = true;
+  const bool is_first = kept.written_at.empty();
   kept.written_at.resize(derivation.sources.size());
   for (size_t i = 0; i < derivation.sources.size(); ++i) {
     const SyncedArray& source = *schedule.array(derivation.sources[i].place)->buffer();
@@ -171,6 +180,10 @@ Tensor Run::derive(const Load& load, const Schedule& schedule) {
   };
   kept.result = trusted ? shared_result(derivation, kept.written_at, compute)
                         : std::make_shared<const Tensor>(compute());
+  // Weights that have changed under this plan are likely to change again.
+  if (is_first && trusted) {
+    for (const Load& source : derivation.sources) spill_unless_trained(source, schedule);
+  }
   return *kept.result;
 }
 
