@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -13,23 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from nbla import _core
 from nbla.formats import Target, reading
 from nbla.formats.compiled import write_compiled
-from nbla.graph.variants import BatchSizeError, Ends, capture_model
+from nbla.graph.variants import BatchSizeError, Ends, capture_model, free_sizes_of
 from nbla.parameters.registry import get_parameters
 
 __all__ = ["BatchSizeError", "Model", "Port", "load", "save"]
 
 Build: TypeAlias = Callable[..., Ends]
 """Builds a graph for some sizes, and gives its inputs and its outputs by name."""
-
-
-def _free_sizes(build: Build) -> list[str]:
-    """The parameters that have no default, or else the first."""
-    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    parameters = inspect.signature(build).parameters.values()
-    positional = [parameter for parameter in parameters if parameter.kind in kinds]
-    if not positional and any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
-        return ["N"]
-    return [p.name for p in [p for p in positional if p.default is p.empty] or positional[:1]]
 
 
 def save(
@@ -52,7 +41,7 @@ def save(
         BatchSizeError: The program uses a free size as a plain number, or works for none that was tried.
         ValueError: A variable with the shape of a batch was fed, but is not among the inputs.
     """
-    names = _free_sizes(build) if sizes is None else list(sizes)
+    names = free_sizes_of(build) if sizes is None else list(sizes)
     listed = [] if batch_size is None else sorted(set(_core.as_integers(batch_size, "batch_size")))
     if batch_size is not None and not (names and listed and listed[0] >= 1):
         raise ValueError(f"batch_size must be one or more positive numbers for build, got {batch_size}")

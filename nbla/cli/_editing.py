@@ -23,6 +23,7 @@ REFUSALS = {
     **dict.fromkeys(("TF_CKPT_V1", "TF_CKPT_V2", "TF_PB", "SAVED_MODEL", "TFLITE"), _TENSORFLOW),
 }
 FORMATS = ("NNP", "ONNX", *REFUSALS)
+WEIGHT_SUFFIXES = (*ARRAY_SUFFIXES, ".protobuf")
 _FOREIGN_SUFFIXES = {
     ".nnb": "NNB",
     ".c": "CSRC",
@@ -50,7 +51,7 @@ def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None
             raise ValueError("--size applies only when an ONNX model is read")
         return read_any_model(paths)
     model, *others = paths
-    if len(others) > 1 or not all(path.lower().endswith((*ARRAY_SUFFIXES, ".protobuf")) for path in others):
+    if len(others) > 1 or not all(path.lower().endswith(WEIGHT_SUFFIXES) for path in others):
         raise ValueError(
             "an ONNX model cannot be merged with anything but one file of weights; convert it to .nnp first"
         )

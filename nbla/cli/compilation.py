@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import nbla.functions as F
 from nbla import deploy
@@ -17,19 +16,12 @@ from nbla.base.logger import logger
 from nbla.cli import _options
 from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
-from nbla.formats import Message, find, messages
+from nbla.formats import Message, messages
 from nbla.formats.compiled import write_compiled
 from nbla.formats.model import Model
-from nbla.graph.sizes import example
 from nbla.graph.variants import REMEDY
 from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import generated, named
-
-if TYPE_CHECKING:
-    from nbla.onnx import Signature
-
-# Of the product of an input's free sizes, at those that are tried. An input of integers takes memory at once.
-_LARGEST_EXAMPLE = 2**26
 
 
 class _Source(NamedTuple):
@@ -151,74 +143,25 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
         yield _Source(build, own.batch_size)
 
 
-def _declared_shape(name: str, x: Signature, taken: set[str]) -> list[int | str]:
-    """A size that the model leaves unnamed gets a name that is not ``taken``."""
-    if x.shape is None:
-        raise ValueError(f"the input {name!r} is declared with no shape; give its sizes with --shape")
-    shape = []
-    for axis, size in enumerate(x.shape):
-        if size is None:
-            size = "N" if axis == 0 and "N" not in taken else f"{name}_{axis}"
-            while size in taken:
-                size += "_"
-            taken.add(size)
-        shape.append(size)
-    return shape
-
-
-def _symbols(shapes: Iterable[Sequence[int | str | None]]) -> list[str]:
-    return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
-
-
-def _input_shapes(inputs: Mapping[str, Signature], args: argparse.Namespace) -> dict[str, list[int | str]]:
-    """With a name for each size that the flags leave free."""
-    given = dict(args.shape)
-    for name in given:
-        find(inputs, name, "input")
-    taken = set(_symbols([*(x.shape or () for x in inputs.values()), *given.values()]))
-    shapes = {
-        name: given[name] if name in given else _declared_shape(name, x, taken) for name, x in inputs.items()
-    }
-    fixed = dict(args.size or ())
-    for name in fixed:
-        find(dict.fromkeys(sorted(taken)), name, "symbolic size")
-    return {name: [fixed.get(size, size) for size in shape] for name, shape in shapes.items()}
-
-
 @contextmanager
 def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
     from nbla import onnx
-    from nbla.onnx._import.program import DependsOnValues
+    from nbla.onnx import _free_sizes
 
     if args.executor or args.network:
         raise ValueError("--executor and --network are not for ONNX models")
     model = onnx.load(args.model)
     if args.param:
         model.load_parameters(args.param)
-    shapes = _input_shapes(model.inputs, args)
+    shapes = _free_sizes.input_shapes(model.inputs, dict(args.shape), dict(args.size or ()))
 
-    leading = _symbols(shape[:1] for shape in shapes.values())
+    leading = _free_sizes.symbols(shape[:1] for shape in shapes.values())
     if args.batch_size:  # Some exporters give each input's first axis a name of its own.
         shapes = {name: [leading[0] if n in leading else n for n in shape] for name, shape in shapes.items()}
-    names = _symbols([leading[:1], *shapes.values()]) or ["N"]
+    names = _free_sizes.symbols([leading[:1], *shapes.values()]) or ["N"]
 
-    def build(*values: int) -> tuple[dict[str, Variable], dict[str, Variable]]:
-        sizes = dict(zip(names, values, strict=True))
-        for name, shape in shapes.items():
-            if math.prod(example(sizes[n]) for n in shape if isinstance(n, str)) > _LARGEST_EXAMPLE:
-                raise ValueError(f"the input {name!r} is too large to be tried at {sizes}")
-        graph = model.graph(
-            {name: [sizes[n] if isinstance(n, str) else n for n in shape] for name, shape in shapes.items()}
-        )
-        return graph.inputs, graph.outputs
-
-    try:
-        yield _Source(build, 1, names)
-    except ValueError as error:
-        cause = error.__cause__ and error.__cause__.__cause__
-        if isinstance(cause, DependsOnValues):  # No choice of sizes would help.
-            raise cause from None
-        raise
+    with _free_sizes.blaming_values():
+        yield _Source(_free_sizes.builder(model, shapes, names), 1, names)
 
 
 def _suffix(path: str) -> str:

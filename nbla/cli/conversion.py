@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nbla.cli import _options
 from nbla.cli._editing import (
     FORMATS,
     REFUSALS,
+    WEIGHT_SUFFIXES,
     add_import_arguments,
     for_executors,
     import_model,
@@ -121,6 +122,36 @@ def _write(path: Path, model: Model, args: argparse.Namespace) -> None:
     write_model(path, None, model, ".h5" if args.nnp_parameter_h5 or is_large else ".protobuf")
 
 
+def _export_with_free_sizes(sources: Sequence[str], path: Path, args: argparse.Namespace) -> bool:
+    """Write a compiled or an ONNX model as ONNX. False if the sources have to be read as networks."""
+    source, *others = sources
+    edits = args.batch_size or args.split or args.config or args.nnp_import_executor_index is not None
+    is_compiled = source.lower().endswith(".nbla")
+    if is_compiled and (others or edits or args.size):
+        raise ValueError("a .nbla file is converted alone and whole, with the sizes that it has")
+    has_weights_alone = len(others) < 2 and all(name.lower().endswith(WEIGHT_SUFFIXES) for name in others)
+    if not is_compiled and (edits or not has_weights_alone or not is_onnx(source, args.import_format)):
+        return False
+    from nbla import deploy, onnx
+    from nbla.onnx import _export
+
+    if is_compiled:
+        name, graph = "main", _export.graph_of_compiled(deploy.load(source), args.define_version)
+    else:
+        model = onnx.load(source)
+        for weights in others:
+            model.load_parameters(weights)
+        try:
+            name, graph = (
+                model.name,
+                _export.graph_of_imported(model, dict(args.size or ()), args.define_version),
+            )
+        except deploy.BatchSizeError as error:
+            raise ValueError(f"{error}\n--size NAME=SIZE fixes a size") from None
+    _export.write_graph(graph, path, name or "main", args.ir_version)
+    return True
+
+
 def convert_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="the files to merge, and last the file to write")
@@ -148,7 +179,10 @@ def convert(args: argparse.Namespace) -> None:
     if not sources:
         raise ValueError("expected the files to read, and then the file to write")
     _check_flags(args, is_onnx(target, args.export_format))
-    model, path = import_model(sources, args, args.batch_size), Path(target)
+    path = Path(target)
+    if is_onnx(target, args.export_format) and _export_with_free_sizes(sources, path, args):
+        return print(f"Wrote {path}")
+    model = import_model(sources, args, args.batch_size)
     if args.config and (others := used_functions(model) - read_function_list(args.config)):
         raise ValueError(f"the model uses {', '.join(sorted(others))}, which '{args.config}' does not list")
     for network in model.proto.network:

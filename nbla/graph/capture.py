@@ -249,6 +249,10 @@ class Capture:
         names = [f"element {place} of an input of {reader}" for place in range(len(values))]
         return list(map(self._size, terms, values, names))
 
+    def example_elements(self) -> dict[int, float]:
+        """The value of each term that is an element, by its number."""
+        return {n: self._sizes[n].value for term, n in self._terms.items() if term[0] == Operation.ELEMENT}
+
     # Calls.
 
     def split_arguments(

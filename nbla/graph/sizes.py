@@ -96,6 +96,11 @@ def plain(value: Any) -> Any:
     return value.fixed() if isinstance(value, Size) else value
 
 
+def pattern_of(operation: Operation) -> str:
+    """How a message shows it, with a place for each operand."""
+    return _RULES[operation][1]
+
+
 def text_of(value: Any) -> str:
     return value.text if isinstance(value, Size) else str(value)
 

@@ -6,6 +6,7 @@ capture of their own, and to report early. A size that no variant serves is refu
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -20,6 +21,8 @@ Ends: TypeAlias = tuple[Mapping[str, Variable], Mapping[str, Variable]]
 """The inputs and the outputs of a graph, by name."""
 Parameters: TypeAlias = Callable[[], Iterable[Variable]]
 """Gives the registered ones, which building a graph may add to."""
+OnVariant: TypeAlias = Callable[[ModelCapture, Sequence[int], Ends, Capture], None]
+"""Is told of each new variant, with the sizes and the graph of its example."""
 _Sizes: TypeAlias = tuple[int, ...]
 _Shape: TypeAlias = tuple[int, ...]
 
@@ -69,10 +72,15 @@ class _OtherRanks(Exception):
 
 class _Search:
     def __init__(
-        self, build: Callable[..., Ends], names: Sequence[str], listed: Sequence[int], parameters: Parameters
+        self,
+        build: Callable[..., Ends],
+        names: Sequence[str],
+        listed: Sequence[int],
+        parameters: Parameters,
+        on_variant: OnVariant | None = None,
     ) -> None:
+        self.build, self.names, self.listed, self.on_variant = build, names, listed, on_variant
         self.parameters = parameters
-        self.build, self.names, self.listed = build, names, listed
         self.model = ModelCapture(names)
         self.guards: list[list[Guard]] = []  # Of each variant.
         self.readings: list[list[list[int | str]]] = []  # For each axis of each input, what it may stand for.
@@ -106,6 +114,8 @@ class _Search:
         if self.seen and ranks != [len(shape) for shape in next(iter(self.seen.values()))]:
             raise _OtherRanks
         capture.add_to(self.model, inputs, outputs)
+        if self.on_variant:
+            self.on_variant(self.model, values, (inputs, outputs), capture)
         self.guards.append(capture.guards)
         self.used.update(name for name, size in zip(self.names, sizes, strict=True) if capture.reads(size))
         self.declare_inputs(list(inputs), readings)
@@ -283,6 +293,13 @@ class _Search:
             if self.is_in_an_input(self.names[k]) and len({values[k] for values in self.seen} - {0}) == 1:
                 raise self.not_for_every_size(self.cause)
 
+    def run(self) -> None:
+        firsts = [self.capture_first((size,)) for size in self.listed] or [self.capture_first(())]
+        self.require_sizes_in_inputs()
+        for first in firsts:
+            self.capture_rest(first)
+        self.require_sizes_to_vary()
+
     def output_size(self, output: int, axis: int) -> int | str | None:
         """A claim that each run checks."""
         if not self.knows_outputs:
@@ -300,6 +317,16 @@ class _Search:
         ranks = map(len, next(iter(self.seen.values())))
         shapes = [[self.output_size(i, axis) for axis in range(rank)] for i, rank in enumerate(ranks)]
         return self.model.pieces(shapes, min(self.seen, key=lambda values: (0 in values, sum(values))))
+
+
+def free_sizes_of(build: Callable[..., Ends]) -> list[str]:
+    """The parameters that have no default, or else the first."""
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = inspect.signature(build).parameters.values()
+    positional = [parameter for parameter in parameters if parameter.kind in kinds]
+    if not positional and any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
+        return ["N"]
+    return [p.name for p in [p for p in positional if p.default is p.empty] or positional[:1]]
 
 
 def checked_ends(built: Ends) -> Ends:
@@ -325,9 +352,14 @@ def capture_model(
         listed: The only values of the first size, if it is not free.
     """
     search = _Search(build, names, listed, parameters)
-    firsts = [search.capture_first((size,)) for size in listed] or [search.capture_first(())]
-    search.require_sizes_in_inputs()
-    for first in firsts:
-        search.capture_rest(first)
-    search.require_sizes_to_vary()
+    search.run()
     return search.pieces(), search.outputs
+
+
+def capture_variants(
+    build: Callable[..., Ends], names: Sequence[str], parameters: Parameters, on_variant: OnVariant
+) -> ModelCapture:
+    """As `capture_model`, for the writer of another format."""
+    search = _Search(build, names, (), parameters, on_variant)
+    search.run()
+    return search.model

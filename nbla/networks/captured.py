@@ -15,7 +15,7 @@ from nbla._core import Function, Variable, ancestors, capturing
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.capture import Capture
 from nbla.graph.marks import OPEN_AXES
-from nbla.graph.polynomials import Polynomial, Polynomials, monomial, never_less
+from nbla.graph.polynomials import LARGEST_SIZE, TermValues, never_less, unknown
 from nbla.graph.sizes import Size, example
 from nbla.graph.variants import Ends, checked_ends
 from nbla.networks.batch import SOURCES, TO_THE_END
@@ -81,50 +81,50 @@ class _Proof:
         if any(x not in self.grows for x in measured):
             raise FixedBatch("it reads the shape of a value that files do not have")
         functions = functions_behind(outputs + unused)
-        for power in (1, 0):
-            case = _Case(self.capture, self.grows, power)
-            for function in functions:
-                case.check_arguments(function, self.arguments(function))
-                case.check_leaves(function)
+        for batch in (unknown("N", EXAMPLE, (2, LARGEST_SIZE)), 1):  # A batch of one often differs.
+            try:
+                case = _Case(self.capture, self.grows, batch)
+                for function in functions:
+                    case.check_arguments(function, self.arguments(function))
+                    case.check_leaves(function)
+            except ArithmeticError as error:
+                raise FixedBatch(f"it does not work for one sample: {error}") from error
         return exported
 
 
 class _Case:
-    """Checks a network for one sample, with ``power`` 0, or for any more, with 1."""
+    """Checks a network for one sample, or for any more if ``batch`` is a polynomial."""
 
-    def __init__(self, capture: Capture, grows: Mapping[Variable, Sequence[bool]], power: int) -> None:
-        self.capture, self.grows, self.power = capture, grows, power
+    def __init__(self, capture: Capture, grows: Mapping[Variable, Sequence[bool]], batch: Any) -> None:
+        self.capture, self.grows, self.batch = capture, grows, batch
         measured = capture.measured()
-        self.known = Polynomials(
-            capture.terms(), power, lambda index, axis: self.shape(measured[index])[axis]
-        )
-        if self.known.open_guards:
-            raise FixedBatch(capture.guards[self.known.open_guards[0]].reason)
+        self.known = TermValues(capture.terms(), [batch], lambda term: self.shape(measured[term[1]])[term[3]])
+        for reason in self.known.open_conditions([guard.reason for guard in capture.guards]).values():
+            raise FixedBatch(reason)
 
-    def shape(self, x: Variable) -> list[Polynomial]:
+    def shape(self, x: Variable) -> list[Any]:
         """In the network."""
         axes = zip(x.shape, self.grows[x], strict=True)
-        return [monomial(size // EXAMPLE, self.power) if grows else monomial(size) for size, grows in axes]
+        return [size // EXAMPLE * self.batch if grows else size for size, grows in axes]
 
-    def value(self, number: Any) -> Polynomial | None:
+    def value(self, number: Any) -> Any:
         """In the program."""
-        return self.known.terms[number.term] if isinstance(number, Size) else monomial(number)
+        return self.known[number.term] if isinstance(number, Size) else number
 
     def never_changes(self, number: Any) -> bool:
-        return not isinstance(number, Size) or self.value(number) == monomial(number.value)
+        return not isinstance(number, Size) or self.value(number) == number.value
 
     def stop_holds(self, x: Variable, axis: int, stop: Any) -> bool:
         """The network leaves the stop open on a growing axis, and has that of the example elsewhere."""
         if self.never_changes(stop) and (not self.grows[x][axis] or example(stop) >= TO_THE_END):
             return True
-        bound = self.value(stop)
-        return bound is not None and example(stop) >= x.shape[axis] and never_less(bound, self.shape(x)[axis])
+        return example(stop) >= x.shape[axis] and never_less(self.value(stop), self.shape(x)[axis])
 
     def check_arguments(self, function: Function, arguments: dict[str, Any]) -> None:
         holds = True
         if function.name in (*SOURCES, "Broadcast", "Reshape"):
             pairs = zip(arguments.pop("shape"), self.shape(function.outputs[0]), strict=True)
-            holds = all(self.value(size) in (wanted, monomial(-1)) for size, wanted in pairs)
+            holds = all(self.value(size) in (wanted, -1) for size, wanted in pairs)
         elif function.name in ("Slice", "TypedSlice"):
             holds = all(
                 self.stop_holds(function.inputs[0], *stop) for stop in _slice_stops(function, arguments)

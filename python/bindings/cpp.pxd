@@ -229,31 +229,6 @@ cdef extern from "ops/base/op.hpp" namespace "nbla::ops":
     OpPtr make_op(const OpInfo&, Arguments&) except +translate
 
 
-cdef extern from "outline.hpp" namespace "nbla::python":
-    cdef cppclass TensorType "nbla::core::TensorType":
-        Shape shape
-        DType dtype
-
-    cdef cppclass Update "nbla::ops::Update":
-        int input, output
-
-    cdef cppclass OutlineStep "nbla::python::Outline::Step":
-        OpPtr op
-        vector[int] inputs
-        vector[TensorType] outputs
-        vector[Update] updates
-
-    cdef cppclass Outline:
-        vector[OutlineStep] steps
-        vector[int] outputs
-        void add_input(Shape, DType) except +translate
-        void skip_input() except +translate
-        void call(OpPtr) except +translate
-        bool unfold(OpPtr) except +translate
-
-    bool is_formula(const Op&)
-
-
 cdef extern from "graph/walk.hpp" namespace "nbla":
     cdef cppclass Variable:
         Shape& shape()
@@ -416,12 +391,33 @@ cdef extern from "model/capture.hpp" namespace "nbla::model":
         DType dtype
         Shape shape
 
+    cdef cppclass Operand "nbla::model::Operand":
+        int node, output
+
+    cdef cppclass ModelNode "nbla::model::Node":
+        const OpInfo* op
+        Arguments arguments
+        vector[Operand] inputs
+        vector[SizedNumber] sized
+
+    cdef cppclass Variant:
+        vector[ModelNode] nodes
+        vector[Operand] results
+        vector[Term] terms
+        vector[string] reasons
+
+    cdef cppclass StoredArray:
+        pass
+
     cdef cppclass ModelGraph:
         vector[FreeSize] free_sizes
         vector[Port] inputs, outputs
+        vector[StoredArray] arrays
+        vector[Variant] variants
 
     ctypedef const CgFunction* NodeAddress "const nbla::CgFunction*"
     ctypedef const NdArray* ArrayAddress "const nbla::NdArray*"
+    ctypedef const void* Origin "const void*"
 
     cdef cppclass CapturedProgram:
         vector[NamedVariable] inputs, outputs
@@ -438,6 +434,8 @@ cdef extern from "model/capture.hpp" namespace "nbla::model":
     cdef cppclass Capture:
         ModelGraph graph
         vector[Tensor] arrays
+        bool takes_anything
+        vector[Origin] origins
         void add_variant(CapturedProgram&) except +translate
         Trial try_sizes(int, vector[int64_t]) except +translate
 
@@ -450,6 +448,7 @@ cdef extern from "runtime/session.hpp" namespace "nbla::model":
     cdef cppclass CompiledModel:
         CompiledModel(ModelGraph, vector[Tensor]) except +translate
         const ModelGraph& graph() const
+        Tensor array(int64_t) except +translate
 
     cdef cppclass Session:
         Session(shared_ptr[const CompiledModel]) except +translate
@@ -465,6 +464,30 @@ cdef extern from "runtime/session.hpp" namespace "nbla::model":
     const int64_t array_alignment
     FileContents encode(ModelGraph&, vector[Tensor]&) except +translate
     string encode_trailer(int64_t) except +translate
+
+
+cdef extern from "model_graph.hpp" namespace "nbla::python":
+    cdef cppclass TensorType "nbla::core::TensorType":
+        Shape shape
+        DType dtype
+
+    cdef cppclass Types "nbla::ops::Types":
+        int size()
+        TensorType& operator[](int64_t)
+
+    cdef cppclass OptionalType:
+        bool is_given
+        TensorType type
+
+    cdef cppclass FixedGraph:
+        vector[ModelNode] nodes
+        vector[Types] types
+        vector[Operand] results
+
+    bool is_formula(const Op&)
+    FixedGraph graph_of_call(OpPtr, vector[OptionalType]&) except +translate
+    FixedGraph graph_of_expansion(OpPtr, vector[OptionalType]&) except +translate
+    FixedGraph graph_at_sizes(const ModelGraph&, int, vector[int64_t]&) except +translate
 
 
 cdef extern from "solvers/solver.hpp" namespace "nbla":

@@ -43,7 +43,8 @@ cdef class ModelCapture:
     cdef cpp.Capture capture
     cdef dict numbers_in_shapes
 
-    def __init__(self, free_sizes):
+    def __init__(self, free_sizes, bint takes_anything=False):
+        self.capture.takes_anything = takes_anything
         self.capture.graph.free_sizes.resize(len(free_sizes))
         self.numbers_in_shapes = {None: -1}
         for k, name in enumerate(free_sizes):

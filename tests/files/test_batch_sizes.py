@@ -294,8 +294,6 @@ def test_a_build_function_that_files_cannot_follow_is_refused(model, reason):
     build = builder(model, (3,))
     with pytest.raises(deploy.BatchSizeError, match=reason):
         write_both(build)
-    with pytest.raises(deploy.BatchSizeError, match=reason):
-        nbla.onnx.export("m.onnx", build)
     assert not list(Path().iterdir())
     save("m.nnp", {"networks": [{"name": "net", "batch_size": 4, "build": build}]}, variable_batch_size=False)
     same(run("m.nnp", noise(4, 3)), value(model(var(noise(4, 3)))))
@@ -303,4 +301,4 @@ def test_a_build_function_that_files_cannot_follow_is_refused(model, reason):
 
 def test_a_build_function_has_one_size():
     with pytest.raises(TypeError, match="takes several free sizes"):
-        nbla.onnx.export("m.onnx", lambda batch, length: None)
+        write_both(lambda batch, length: None)

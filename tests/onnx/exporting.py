@@ -32,9 +32,9 @@ class Runtime:
         return self.session.run(None, {name: x.astype(self.dtypes[name]) for name, x in inputs.items()})
 
 
-def exported(inputs, outputs, **options):
+def exported(inputs, outputs=None, **options):
     """``outputs`` may be a list; they are then named y0, y1 and so on."""
-    if not isinstance(outputs, dict):
+    if isinstance(outputs, list | tuple):
         outputs = {f"y{index}": y for index, y in enumerate(outputs)}
     stream = io.BytesIO()
     nbla.onnx.export(stream, inputs, outputs, **options)

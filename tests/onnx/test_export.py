@@ -170,7 +170,7 @@ def test_sizes_that_depend_on_values():
     x = var(noise(4, 3))
     kept = F.bool_gather(x, F.greater_scalar(x[:, 0], 0))
     runtime = exported({"x": x}, [F.huber_loss(kept, 2 * kept), F.sum(kept * kept, axis=1)])
-    assert runtime.shapes["y0"] == ["", ""]
+    assert runtime.shapes["y0"] == ["", 3]
     for seed in range(3):
         x = noise(9, 3, seed=seed)
         rows = x[x[:, 0] > 0]
@@ -235,7 +235,7 @@ class Copy(PythonFunction):
 def test_one_error_lists_every_problem_and_nothing_is_written(tmp_path):
     x, forgotten = nn.Variable((2, 3, 8, 8)), nn.Variable((2, 3, 8, 8)).apply(name="t")
     y = F.cumsum(F.random_erase(F.random_erase(Copy(None)(x)))) + forgotten
-    z = F.sort(F.nonzero(x), axis=1)
+    z = F.cumprod(F.nonzero(x), axis=1)
     with pytest.raises(nbla.onnx.UnsupportedError) as caught:
         nbla.onnx.export(tmp_path / "m.onnx", {"x": x}, {"y": y, "z": z}, opset=10)
     assert str(caught.value).splitlines() == [
@@ -245,7 +245,7 @@ def test_one_error_lists_every_problem_and_nothing_is_written(tmp_path):
         "  RandomErase_2: ONNX has nothing like RandomErase",
         "  CumSum_1: ONNX's CumSum needs opset 11",
         "  Add2_1: it reads 't' of shape (2, 3, 8, 8), which has no values and is not an input",
-        "  Sort_1: the size of its input depends on values",
+        "  CumProd_1: the size of its input depends on values",
     ]
     assert not list(tmp_path.iterdir())
 

@@ -11,10 +11,11 @@ import nbla as nn
 import nbla.functions as F
 from exporting import exported
 from harness import Case
+from nbla.deploy import BatchSizeError
 from nbla.networks.export import functions_behind
 from nbla.onnx._export import _rebuilder
+from nbla.onnx._export.capturing import Variables
 from nbla.onnx._export.support import exported_functions
-from nbla.onnx._export.tracing import Variables
 from shortcuts import value, var
 
 ROWS = {
@@ -29,6 +30,8 @@ REFUSED = {
     "augmentation/image_augmentation": "nothing like ImageAugmentation",
     "low_bit/inq": "must be parameters",
 }
+# These are unrolled along the batch axis. Any other row has a free batch size wherever rules prove one.
+NEEDS_A_FIXED_BATCH = ("reduction/cumprod-default",)
 # ONNX does not say where a NaN goes in these ops.
 WITH_NAN = ("max_pooling-nan", "max-unusual", "min-unusual", "unique-nan", "warp_by_grid-wild")
 
@@ -72,6 +75,12 @@ def test_row(name):
             exported(inputs, outputs)
         return
     runtime = exported(inputs, outputs)
+    try:
+        rebuild = _rebuilder(Variables(inputs, outputs, {}))
+    except ValueError:
+        rebuild = None
+    is_free = any("batch" in shape for shape in runtime.shapes.values())
+    assert is_free == (rebuild is not None and not name.startswith(NEEDS_A_FIXED_BATCH))
     if any(
         x.size == 0 for x in arrays.values()
     ):  # ONNX Runtime refuses some empty arrays, and aborts on others.
@@ -81,10 +90,51 @@ def test_row(name):
     for got, want in zip(runtime(**arrays), case.expected.outputs, strict=True):
         if want is not None:
             assert_close(case, got, want)
-    if any("batch" in shape for shape in runtime.shapes.values()):
-        rebuild = _rebuilder(Variables(inputs, outputs, {}))
+    if is_free:
         for size in (1, 5):
             check_at_batch_size(case, size, runtime, arrays, rebuild)
+
+
+def free_axes_of(arrays):
+    """Axes that are equally long share a free size. Only those of the first input are free."""
+    first = next(iter(arrays.values()))
+    return sorted({size for size in first.shape if size > 1})
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if not name.startswith(tuple(REFUSED))])
+def test_row_with_each_size_free(name):
+    """Whatever is exported with a free size is right at others. The rest must be refused."""
+    case = ROWS[name]
+    arrays = build(case)[0]
+    if not arrays or any(x.size == 0 for x in arrays.values()) or name.partition("/")[2].startswith(WITH_NAN):
+        return
+    for own in free_axes_of(arrays):
+
+        def build_for(size, own=own):
+            inputs = {
+                key: nn.Variable([size if n == own else n for n in x.shape]) for key, x in arrays.items()
+            }
+            for key, x in inputs.items():
+                x.data.cast(arrays[key].dtype)
+            results = case.function(*(inputs.get(f"x{i}") for i in range(len(case.inputs))))
+            results = results if isinstance(results, list | tuple) else [results]
+            return inputs, {f"y{i}": y for i, y in enumerate(results)}
+
+        try:
+            runtime = exported(build_for)
+        except (BatchSizeError, nn.onnx.UnsupportedError):
+            continue
+        for size in (own, 2 * own + 3):
+            try:
+                inputs, outputs = build_for(size)
+                feeds = {key: np.resize(arrays[key], x.shape) for key, x in inputs.items()}
+                for key, x in inputs.items():
+                    x.data.data = feeds[key]
+                nn.forward_all(outputs.values())
+            except (RuntimeError, ValueError):
+                continue
+            for got, y in zip(runtime(**feeds), outputs.values(), strict=True):
+                assert_close(case, got, y.d)
 
 
 SAMPLES = np.tile(np.arange(5, dtype=np.float32), (2000, 1))

@@ -7,6 +7,7 @@ import numpy as np
 
 from compiled_files import encoded, joined
 from nbla import _core
+from nbla.graph.model_graph import graph_of_call
 
 
 class Input(NamedTuple):
@@ -47,9 +48,7 @@ class Call:
     arguments: dict
 
     def result(self):
-        op = _core.OpType(self.op)
-        steps, _ = _core.outline(op, tuple(self.arguments.values()), self.inputs, False)
-        shape, dtype = steps[-1][3][0]
+        shape, dtype = graph_of_call(self.op, self.arguments, self.inputs).types[-1][0]
         return Input(shape, np.dtype(dtype).name)
 
     def arrays(self):

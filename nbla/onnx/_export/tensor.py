@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-Shape: TypeAlias = tuple[int, ...]
-Ints: TypeAlias = Sequence[int]
+from nbla.graph.polynomials import UNNAMED, Polynomial, unknowns_in
+
+Shape: TypeAlias = tuple[Any, ...]
+"""Each size is an int or a `Polynomial`, and so is any other number that a converter gets."""
+Ints: TypeAlias = Sequence[Any]
 Floats: TypeAlias = Sequence[float]
 Operand: TypeAlias = "Tensor | float"
 
@@ -23,10 +26,31 @@ class Unsupported(Exception):
         self.opset = opset
 
 
-class Arithmetic(Protocol):
-    """What a tensor's operators ask of the builder."""
+class NeedsFixedSize(Unsupported):
+    def __init__(self, number: Polynomial) -> None:
+        self.can_be_fixed = all(size.text != UNNAMED for size in unknowns_in(number))
+        reason = f"it needs a fixed size in place of {number}"
+        super().__init__(reason if self.can_be_fixed else "the size of its input depends on values")
 
-    def elementwise(self, op_type: str, *operands: Operand) -> Tensor: ...
+
+class Arithmetic(Protocol):
+    """What the operators of tensors and sizes ask of the builder."""
+
+    opset: int
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor: ...
+
+    def node(self, op_type: str, *inputs: Tensor | None, shaped: Ints | None = None) -> Tensor: ...
+
+    def elementwise(self, op_type: str, *operands: Operand, **keywords: Any) -> Tensor: ...
+
+    def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor: ...
+
+
+class Branch(NamedTuple):
+    """As an attribute of a node: the subgraph behind these tensors."""
+
+    results: Sequence[Tensor]
 
 
 @dataclass(eq=False)
@@ -52,9 +76,7 @@ class Tensor:
     node: Node | None = None
     value: NDArray[Any] | None = None
     name: str = ""
-    """A wish. Names are made unique when the model is written."""
-    sized_by_values: bool = False
-    """Its shape, like that of ``nonzero``, is only an example."""
+    """That of an input, or else a wish. Names are made unique when the model is written."""
 
     @property
     def shape(self) -> Shape:
@@ -125,7 +147,7 @@ class Tensor:
 
 
 def nodes_behind(outputs: Iterable[Tensor]) -> list[Node]:
-    """Each node after those that it reads. Graphs of one structure give one order."""
+    """Each node after those that it reads, without those that are only in branches."""
     finished: dict[Node, bool] = {}
     order = []
     pending = _sources(list(outputs))

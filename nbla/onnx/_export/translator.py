@@ -1,86 +1,86 @@
-"""From nbla's ops to ONNX nodes.
+"""From nbla's ops to ONNX nodes. Sizes and arguments may be polynomials in the free sizes.
 
-An op whose inputs are constants is run. Any other goes to its converter. Without one, or if that declines,
-the core says which ops it is written in, and those are translated in turn. So a composite's formula exists
-only in the core, and converters are needed only for kernels, and where ONNX has an op for the whole.
+An op whose inputs are constants is run. Any other goes to its converter. Without one, or if that declines, it
+is written in other ops, and those are translated in turn. The core does that for fixed sizes, and for the ops
+whose expansion uses no free size. The other composites have a rule in `expansions`.
+
+Each polynomial has a value in an example. The core sees only those, to tell the dtypes and count the outputs.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbla._core import NdArray, OpType, is_formula, outline
+from nbla._core import NdArray, is_formula
+from nbla.graph import model_graph
+from nbla.graph.model_graph import ArrayType, FixedGraph, ModelNode, in_order, op_type
+from nbla.graph.polynomials import UNNAMED, NotFixed, example, is_free
 from nbla.onnx._export.builder import Builder
-from nbla.onnx._export.tensor import Node, Shape, Tensor, Unsupported
+from nbla.onnx._export.shapes import broadcast_shapes
+from nbla.onnx._export.tensor import NeedsFixedSize, Node, Shape, Tensor, Unsupported
 
-Inputs = Sequence[Tensor | None]
-Type = tuple[Shape, np.dtype[Any]]
-_Convert = TypeVar("_Convert", bound=Callable[..., Tensor | Sequence[Tensor] | None])
-
-op_type = functools.cache(OpType)
+Inputs: TypeAlias = Sequence[Tensor | None]
+Arguments: TypeAlias = Mapping[str, Any]
+_Rule: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
+_AnyRule = TypeVar("_AnyRule", bound=_Rule)
 
 
 class Converter(NamedTuple):
-    convert: Callable[..., Tensor | Sequence[Tensor] | None]
-    any_size: bool
+    convert: _Rule
     folds: bool
     sized_by_values: bool
 
 
 CONVERTERS: dict[str, Converter] = {}
+EXPANSIONS: dict[str, _Rule] = {}
+SIZE_BLIND: dict[str, int | None] = {}
+"""The composites whose expansion in the core uses no size of so many of their first inputs, or of any."""
+
+# On wide inputs, the core replaces these by ops with sizes built in. Their rules here take any dtype.
+_SIZED_IF_WIDE = ("MatrixDiag", "ScatterNd", "Trilu", "Where")
 
 
 def converts(
-    *kinds: str, any_size: bool = False, folds: bool = True, sized_by_values: bool = False
-) -> Callable[[_Convert], _Convert]:
+    *kinds: str, folds: bool = True, sized_by_values: bool = False
+) -> Callable[[_AnyRule], _AnyRule]:
     """Register a converter.
 
     It gets the translator, the op's inputs and, by name, every argument; so it cannot overlook one. It may
-    leave out hidden outputs, or return None to have the op unfolded.
+    leave out hidden outputs, or return None to have the op expanded. Each result needs a shape, unless all
+    sizes are fixed.
 
     Args:
-        any_size: It uses only the ranks of the inputs, so their sizes may depend on values.
         folds: Whether the op may be run instead if its inputs are constants.
-        sized_by_values: The op has no shape rule, and its inputs come unconverted.
+        sized_by_values: The op has no shape rule, and its inputs come unconverted. The sizes that its results
+            lack, or have as None, are measured when the model runs.
     """
 
-    def register(convert: _Convert) -> _Convert:
-        CONVERTERS.update(dict.fromkeys(kinds, Converter(convert, any_size, folds, sized_by_values)))
+    def register(convert: _AnyRule) -> _AnyRule:
+        CONVERTERS.update(dict.fromkeys(kinds, Converter(convert, folds, sized_by_values)))
         return convert
 
     return register
 
 
-class Step(NamedTuple):
-    """An entry of `nbla._core.outline`."""
+def expands(*kinds: str) -> Callable[[_AnyRule], _AnyRule]:
+    """Register how a composite is written where some size is free. The function is like a converter."""
 
-    kind: str
-    arguments: dict[str, Any]
-    inputs: list[int | None]
-    outputs: list[Type]
-    updates: dict[int, int]
+    def register(expand: _AnyRule) -> _AnyRule:
+        EXPANSIONS.update(dict.fromkeys(kinds, expand))
+        return expand
 
-
-def _in_order(kind: str, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(arguments[name] for name in op_type(kind).argument_names)
-
-
-def _outline(kind: str, arguments: Mapping[str, Any], inputs: Inputs, unfold: bool) -> tuple[list[Step], Any]:
-    types = [(x.shape, x.dtype) if x else None for x in inputs]
-    steps, outputs = outline(op_type(kind), _in_order(kind, arguments), types, unfold) or ([], [])
-    return [Step(*step) for step in steps], outputs
+    return register
 
 
 def evaluate(kind: str, *inputs: ArrayLike | None, outputs: int = 1, **arguments: Any) -> list[NDArray[Any]]:
     """Run an op in the core."""
     arrays = tuple(None if x is None else NdArray.from_numpy_array(x) for x in inputs)
-    results = op_type(kind).call(arrays, _in_order(kind, arguments), outputs)
+    results = op_type(kind).call(arrays, in_order(kind, arguments), outputs)
     results = results if isinstance(results, tuple) else (results,)
     if not any(x is not None for x in inputs):  # Then they are variables.
         results[0].forward()
@@ -88,21 +88,46 @@ def evaluate(kind: str, *inputs: ArrayLike | None, outputs: int = 1, **arguments
     return [array.get_data("r") for array in results]
 
 
+def _example_arguments(arguments: Arguments) -> dict[str, Any]:
+    return {
+        name: list(map(example, value)) if isinstance(value, list | tuple) else example(value)
+        for name, value in arguments.items()
+    }
+
+
+def _example_types(inputs: Inputs) -> list[ArrayType | None]:
+    return [(tuple(map(example, x.shape)), x.dtype) if x else None for x in inputs]
+
+
+def _free_number(inputs: Inputs, arguments: Arguments) -> Any:
+    """The first among the sizes of the inputs and the arguments, or None."""
+    for value in (*(x.shape for x in inputs if x), *arguments.values()):
+        if is_free(value):
+            return next(filter(is_free, value)) if isinstance(value, list | tuple) else value
+    return None
+
+
 class Translator(Builder):
     def __init__(self, opset: int) -> None:
         super().__init__(opset)
-        self.result_type: Type = ((), np.dtype(np.float32))
-        """That of the first output of the op whose converter is running."""
-        self.sized_by_values = False
-        """Whether the sizes of the current function's inputs are only examples."""
         self.seed = -1
         """That of the current function."""
+        self._result_type: ArrayType = ((), np.dtype(np.float32))  # Of the running rule, in the example.
+        self._free: Any = None  # A free number that the running rule was given.
         self._failures = 0
         self._folded: dict[object, list[Tensor]] = {}
 
     @property
-    def result_shape(self) -> Shape:
-        return self.result_type[0]
+    def result_dtype(self) -> np.dtype[Any]:
+        """That of the first output of the op whose rule is running."""
+        return self._result_type[1]
+
+    @property
+    def fixed_result_shape(self) -> Shape:
+        """For a converter that takes no free size."""
+        if self._free is not None:
+            self._free.refuse()
+        return self._result_type[0]
 
     def next_seed(self) -> float | None:
         """For a random node. Those that make up one function must not draw the same numbers."""
@@ -112,61 +137,101 @@ class Translator(Builder):
         self.seed = seed + 7919
         return float(seed)
 
-    def call(
-        self, kind: str, inputs: Inputs, arguments: Mapping[str, Any]
-    ) -> tuple[list[Tensor], dict[int, int]]:
-        """All the outputs of an op, and for each input that it overwrites the output that goes there."""
-        steps, outputs = _outline(kind, arguments, inputs, unfold=False)
-        return self._run(steps, outputs, inputs), steps[-1].updates
+    def call(self, kind: str, inputs: Inputs, arguments: Arguments) -> list[Tensor]:
+        """All the outputs of an op, whose inputs are converted first."""
+        graph = model_graph.graph_of_call(kind, _example_arguments(arguments), _example_types(inputs))
+        if all(node.op != kind for node in graph.nodes) and _free_number(inputs, arguments) is not None:
+            types = [graph.types[node][output] for node, output in filter(None, graph.results)]
+            if kind in _SIZED_IF_WIDE:
+                return self.translate(kind, inputs, arguments, types)
+            if (number := _free_number([], arguments)) is not None:
+                return self.failure(NeedsFixedSize(number), inputs, types)
+
+        def step(node: ModelNode, operands: Inputs, types: Sequence[ArrayType]) -> list[Tensor]:
+            return self.translate(node.op, operands, arguments if node.op == kind else node.arguments, types)
+
+        return self._run(graph, inputs, step)
 
     def apply(self, kind: str, *inputs: Tensor | None, **arguments: Any) -> Tensor:
         """For converters: the first output of another op."""
-        return self.call(kind, inputs, arguments)[0][0]
+        return self.call(kind, inputs, arguments)[0]
 
-    def unfold(self, kind: str, inputs: Inputs, arguments: Mapping[str, Any]) -> list[Tensor] | None:
-        steps, outputs = _outline(kind, arguments, inputs, unfold=True)
-        if not outputs or any(step.kind == kind for step in steps):
+    def expand_in_core(self, kind: str, inputs: Inputs, arguments: Arguments) -> list[Tensor] | None:
+        """The caller knows that the expansion uses no free size. None if the op has no expansion."""
+        graph = model_graph.expansion(kind, arguments, _example_types(inputs))
+        if graph is None:
             return None
-        return self._run(steps, outputs, inputs)
+        return self._run(
+            graph, inputs, lambda node, xs, types: self.translate(node.op, xs, node.arguments, types)
+        )
 
-    def _run(self, steps: Sequence[Step], outputs: Sequence[int | None], inputs: Inputs) -> list[Any]:
-        values = list(inputs)
-        for step in steps:
-            operands = [None if number is None else values[number] for number in step.inputs]
-            values += self.translate(step.kind, operands, step.arguments, step.outputs)
-        return [None if number is None else values[number] for number in outputs]
+    def _expand_formula(self, kind: str, inputs: Inputs, arguments: Arguments) -> list[Tensor] | None:
+        """What a formula does with single numbers, it does with arrays."""
+        graph = model_graph.expansion(kind, arguments, [((), x.dtype) if x else None for x in inputs])
+        if graph is None:
+            return None
+        [y] = self._run(graph, inputs, lambda node, operands, _: self.call(node.op, operands, node.arguments))
+        return [self.broadcast(y, broadcast_shapes(y.shape, *(x.shape for x in inputs if x)))]
+
+    def _run(
+        self,
+        graph: FixedGraph,
+        inputs: Inputs,
+        step: Callable[[ModelNode, Inputs, Sequence[ArrayType]], list[Tensor]],
+    ) -> list[Any]:
+        values: list[Inputs] = []
+        for node, types in zip(graph.nodes, graph.types, strict=True):
+            if node.op in (model_graph.INPUT, model_graph.KEY):  # The runtime draws its own numbers.
+                values.append([inputs[node.arguments["index"]] if node.op == model_graph.INPUT else None])
+            else:
+                values.append(step(node, [x and values[x[0]][x[1]] for x in node.inputs], types))  # type: ignore[misc]
+        return [y and values[y[0]][y[1]] for y in graph.results]
 
     def translate(
-        self, kind: str, inputs: Inputs, arguments: Mapping[str, Any], types: Sequence[Type]
+        self, kind: str, inputs: Inputs, arguments: Arguments, types: Sequence[ArrayType]
     ) -> list[Tensor]:
-        """A tensor of each of ``types``. What cannot be translated becomes a node with a problem."""
+        """A tensor for each of ``types``, which are the example's. A failure gives nodes with a problem."""
+        outer = self._result_type, self._free
+        self._result_type, self._free = types[0], _free_number(inputs, arguments)
         try:
-            results = self._fold(kind, inputs, arguments, types) or self._convert(
-                kind, inputs, arguments, types
-            )
+            results = self._fold(kind, inputs, arguments, types) or self._convert(kind, inputs, arguments)
+            for result, (shape, _) in zip(results, types, strict=False):
+                if result is not None:
+                    self._settle_shape(kind, result, shape)
         except Unsupported as problem:
             self._failures += 1
             return self.failure(problem, inputs, types)
-        for result, (shape, _) in zip(results, types, strict=False):
-            if result is not None and result.known_shape is None:
-                result.known_shape = shape
+        finally:
+            self._result_type, self._free = outer
         hidden = Unsupported(f"ONNX cannot express what {kind} keeps for its gradient")
         return [*results, *self.failure(hidden, inputs, types[len(results) :])]
 
-    def failure(self, problem: Unsupported, inputs: Inputs, types: Sequence[Type]) -> list[Tensor]:
+    def _settle_shape(self, kind: str, y: Tensor, in_example: Shape) -> None:
+        if kind in CONVERTERS and CONVERTERS[kind].sized_by_values:
+            sizes = enumerate(y.known_shape or [None] * len(in_example))
+            y.known_shape = tuple(
+                self.sizes.measure(y, axis, UNNAMED, in_example[axis]) if size is None else size
+                for axis, size in sizes
+            )
+        elif self._free is None:
+            y.known_shape = in_example if y.known_shape is None else y.known_shape
+        elif y.known_shape is None or tuple(map(example, y.shape)) != in_example:
+            raise NeedsFixedSize(self._free)
+
+    def failure(self, problem: Unsupported, inputs: Inputs, types: Sequence[ArrayType]) -> list[Tensor]:
         node = Node("", list(inputs), {}, self.origin, problem=problem)
         node.outputs = [Tensor(self, dtype, shape, node) for shape, dtype in types]
         return node.outputs
 
     def _fold(
-        self, kind: str, inputs: Inputs, arguments: Mapping[str, Any], types: Sequence[Type]
+        self, kind: str, inputs: Inputs, arguments: Arguments, types: Sequence[ArrayType]
     ) -> list[Tensor] | None:
         """Run an op on constants, unless that makes the file larger."""
         given = [x for x in inputs if x is not None]
         op, converter = op_type(kind), CONVERTERS.get(kind)
         if any(x.value is None for x in given) or op.random or not (converter is None or converter.folds):
             return None
-        if math.prod(types[0][0]) > max(sum(math.prod(x.shape) for x in given), 1):
+        if self._free is not None or math.prod(types[0][0]) > max(sum(math.prod(x.shape) for x in given), 1):
             return None
         key = (kind, repr(arguments), *inputs)
         if key not in self._folded:
@@ -179,28 +244,46 @@ class Translator(Builder):
         # Called by itself, an op that only moves narrow integers gives floats.
         return results if results[0].dtype == types[0][1] else None
 
-    def _convert(
-        self, kind: str, inputs: Inputs, arguments: Mapping[str, Any], types: Sequence[Type]
-    ) -> Sequence[Tensor]:
+    def _follow(
+        self, rule: _Rule, kind: str, inputs: Inputs, arguments: Arguments
+    ) -> Sequence[Tensor] | None:
+        operands = inputs[:-1] if op_type(kind).random else inputs
+        keywords = {name: value for name, value in arguments.items() if name not in ("inplace", "seed")}
+        try:
+            results = rule(self, *operands, **keywords)
+        except NotFixed as error:
+            raise NeedsFixedSize(error.number) from None
+        return [results] if isinstance(results, Tensor) else results
+
+    def _expand(self, kind: str, inputs: Inputs, arguments: Arguments) -> Sequence[Tensor] | None:
+        if self._free is None:
+            return self.expand_in_core(kind, inputs, arguments)
+        if kind in EXPANSIONS:
+            return self._follow(EXPANSIONS[kind], kind, inputs, arguments)
+        in_example = _example_arguments(arguments)
+        if _free_number([], arguments) is None and is_formula(op_type(kind), in_order(kind, arguments)):
+            return self._expand_formula(kind, inputs, arguments)
+        blind = SIZE_BLIND.get(kind, 0)
+        if (number := _free_number([] if blind is None else inputs[blind:], arguments)) is None:
+            return self.expand_in_core(kind, inputs, arguments)
+        if model_graph.expansion(kind, in_example, _example_types(inputs)) is None:
+            return None
+        raise NeedsFixedSize(number)
+
+    def _convert(self, kind: str, inputs: Inputs, arguments: Arguments) -> Sequence[Tensor]:
         converter, problem = CONVERTERS.get(kind), None
-        if converter is not None and (converter.any_size or not self.sized_by_values):
-            operands = inputs[:-1] if op_type(kind).random else inputs
-            keywords = {name: value for name, value in arguments.items() if name not in ("inplace", "seed")}
-            outer, self.result_type = self.result_type, types[0]
+        if converter is not None:
             try:
-                results = converter.convert(self, *operands, **keywords)
-                if results is not None:
-                    return [results] if isinstance(results, Tensor) else results
+                if (results := self._follow(converter.convert, kind, inputs, arguments)) is not None:
+                    return results
             except Unsupported as error:
                 problem = error
-            finally:
-                self.result_type = outer
-        # An unfolded op has sizes built in, such as the divisor of a mean.
-        if self.sized_by_values and not is_formula(op_type(kind), _in_order(kind, arguments)):
-            raise problem or Unsupported("the size of its input depends on values")
         if converter is None or not converter.sized_by_values:
             failures = self._failures
-            unfolded = self.unfold(kind, inputs, arguments)
-            if unfolded is not None and (problem is None or self._failures == failures):
-                return unfolded
+            try:
+                expanded = self._expand(kind, inputs, arguments)
+            except Unsupported as error:
+                raise problem or error from None
+            if expanded is not None and (problem is None or self._failures == failures):
+                return expanded
         raise problem or Unsupported(f"ONNX has nothing like {kind}")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -13,22 +14,24 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from nbla.formats import Target, atomic_write
-from nbla.onnx._export.builder import Graph, element_type
-from nbla.onnx._export.tensor import Tensor
+from nbla.onnx._export.assembly import Declaration, OnnxGraph
+from nbla.onnx._export.builder import element_type
+from nbla.onnx._export.tensor import Branch, Node, Tensor, nodes_behind
 
 LARGEST_MESSAGE = 2**31 - 1
 """Protobuf's limit. The weights of a model that would pass it go into a file of their own."""
 
 _SMALL = 1024  # Bytes. Such constants stay in the model, where shape inference sees them.
 _ALIGNMENT = 4096  # So that a runtime can map the weights.
+_TYPE_OF_FUNCTION = re.compile(r" \(\w+\)$")  # Messages show it after the name.
 
 
 class _Names:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: OnnxGraph) -> None:
         self.taken = {*graph.inputs, *graph.outputs}
         self.counts: Counter[str] = Counter()
-        self.of = {y: name for name, y in reversed(graph.outputs.items()) if y.node}
-        self.of |= {x: name for name, x in graph.inputs.items()}
+        results = zip(reversed(graph.results), reversed(list(graph.outputs)), strict=True)
+        self.of = {y: name for y, name in results if y.node}
         self.constants: dict[str, NDArray[Any]] = {}
         self.alike: dict[object, list[str]] = {}
 
@@ -43,6 +46,8 @@ class _Names:
     def __call__(self, x: Tensor | None, wish: str = "constant") -> str:
         if x is None:
             return ""
+        if x.node is None and x.value is None:  # An input, of which each variant has a tensor.
+            return x.name
         if x not in self.of:
             self.of[x] = self.fresh(wish) if x.value is None else self.declare(x.value, x.name)
         return self.of[x]
@@ -59,30 +64,50 @@ class _Names:
         return namesakes[-1]
 
 
-def _declarations(graph: Graph, tensors: dict[str, Tensor]) -> Iterator[onnx.ValueInfoProto]:
-    for name, x in tensors.items():
-        shape = [None] * x.ndim if x.sized_by_values else graph.sizes.get(name, x.shape)
-        yield helper.make_tensor_value_info(name, element_type(x.dtype), shape)
+def _declarations(declared: Mapping[str, Declaration]) -> Iterator[onnx.ValueInfoProto]:
+    for name, (dtype, shape) in declared.items():
+        yield helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
-def _without_weights(graph: Graph, name: str, ir_version: int) -> tuple[onnx.ModelProto, list[NDArray[Any]]]:
+def _add_nodes(
+    proto: onnx.GraphProto, outputs: Sequence[tuple[str, Tensor]], names: _Names, in_scope: frozenset[Node]
+) -> None:
+    """Those behind the named outputs, unless a graph around this one has them."""
+    nodes = [node for node in nodes_behind(y for _, y in outputs) if node not in in_scope]
+    for node in nodes:
+        inputs = [names(x) for x in node.inputs]
+        label = names.fresh(f"{_TYPE_OF_FUNCTION.sub('', node.origin)}/{node.op_type}")
+        results = [names(y, f"{label}:{index}") for index, y in enumerate(node.outputs)]
+        attributes = {
+            key: _subgraph(value, f"{label}/{key}", names, in_scope.union(nodes))
+            if isinstance(value, Branch)
+            else value
+            for key, value in node.attributes.items()
+        }
+        proto.node.append(helper.make_node(node.op_type, inputs, results, label, **attributes))
+    for output, y in outputs:
+        if names(y) != output:
+            proto.node.append(helper.make_node("Identity", [names(y)], [output], names.fresh("Identity")))
+
+
+def _subgraph(branch: Branch, name: str, names: _Names, in_scope: frozenset[Node]) -> onnx.GraphProto:
+    proto, outputs = onnx.GraphProto(name=name), [(names.fresh(name), y) for y in branch.results]
+    _add_nodes(proto, outputs, names, in_scope)
+    proto.output.extend(helper.make_tensor_value_info(key, element_type(y.dtype), None) for key, y in outputs)
+    return proto
+
+
+def _without_weights(
+    graph: OnnxGraph, name: str, ir_version: int
+) -> tuple[onnx.ModelProto, list[NDArray[Any]]]:
     """The model, and the values that its initializers lack."""
     names = _Names(graph)
-    opset = helper.make_opsetid("", graph.builder.opset)
+    opset = helper.make_opsetid("", graph.opset)
     model = onnx.ModelProto(ir_version=ir_version, producer_name="nbla", opset_import=[opset])
     model.graph.name = name
-    for node in graph.nodes():
-        inputs = [names(x) for x in node.inputs]
-        label = names.fresh(f"{node.origin.partition(' (')[0]}/{node.op_type}")
-        outputs = [names(y, f"{label}:{index}") for index, y in enumerate(node.outputs)]
-        model.graph.node.append(helper.make_node(node.op_type, inputs, outputs, label, **node.attributes))
-    for output, y in graph.outputs.items():
-        if names(y) != output:
-            model.graph.node.append(
-                helper.make_node("Identity", [names(y)], [output], names.fresh("Identity"))
-            )
-    model.graph.input.extend(_declarations(graph, graph.inputs))
-    model.graph.output.extend(_declarations(graph, graph.outputs))
+    _add_nodes(model.graph, list(zip(graph.outputs, graph.results, strict=True)), names, frozenset())
+    model.graph.input.extend(_declarations(graph.inputs))
+    model.graph.output.extend(_declarations(graph.outputs))
     for label, value in names.constants.items():
         model.graph.initializer.add(name=label, data_type=element_type(value.dtype), dims=value.shape)
         if ir_version < 4:  # Then each initializer is also an input.
@@ -104,8 +129,16 @@ def _append(stream: IO[bytes], location: str, initializer: onnx.TensorProto, val
     stream.write(_little_endian(value).data)
 
 
-def write(graph: Graph, target: Target, name: str, ir_version: int, external_data: bool) -> None:
-    model, values = _without_weights(graph, name, ir_version)
+def write(
+    graph: OnnxGraph, target: Target, name: str, ir_version: int | None = None, external_data: bool = False
+) -> None:
+    least = helper.find_min_ir_version_for([helper.make_opsetid("", graph.opset)])
+    if ir_version is not None and not least <= ir_version <= onnx.IR_VERSION:
+        raise ValueError(
+            f"the IR version must be from {least} to {onnx.IR_VERSION} for opset {graph.opset}, "
+            f"got {ir_version}"
+        )
+    model, values = _without_weights(graph, name, ir_version or max(least, 4))
     size = model.ByteSize() + sum(value.nbytes + 16 for value in values)
     external_data |= size > LARGEST_MESSAGE
     large = []

@@ -11,7 +11,10 @@
 #include "model/constants.hpp"
 #include "ops/base/seed.hpp"
 #include "ops/base/wide.hpp"
+#include "schema/arithmetic.hpp"
 #include "schema/control.hpp"
+#include "schema/norms.hpp"
+#include "schema/reduction.hpp"
 #include "schema/shape.hpp"
 
 namespace nbla::model {
@@ -25,6 +28,7 @@ class Capture::Recorder {
 
   Variant graph;
   std::vector<Port> inputs, outputs;
+  std::vector<const void*> origins;
 
   void run() {
     graph.terms = program_.terms;
@@ -108,6 +112,7 @@ class Capture::Recorder {
   Operand add(Node node, Types types) {
     graph.nodes.push_back(std::move(node));
     types_.push_back(std::move(types));
+    origins.push_back(nullptr);
     return {static_cast<int>(types_.size()) - 1, 0};
   }
 
@@ -158,10 +163,13 @@ class Capture::Recorder {
 
   void add_function(const CgFunction& node, const std::vector<SizedNumber>& sized) {
     const Op& op = *node.op();
-    NBLA_REQUIRE(!node.opaque(), "{} runs outside the library, so it cannot be compiled", op.label());
+    if (op.as<schema::VATNoise>() && sized.empty()) return add_vat_noise(node);
+    const bool is_strict = !capture_.takes_anything;
+    NBLA_REQUIRE(!is_strict || !node.opaque(), "{} runs outside the library, so it cannot be compiled",
+                 op.label());
     const bool is_constant = node.input_count() > 0 && node.input(0) && !is_held(*node.input(0));
     if (is_constant && node.is_alias() && sized.empty() && !follows_sizes(data_of(*node.input(0)))) return;
-    NBLA_REQUIRE(!is_constant || !op.as<schema::Assign>(),
+    NBLA_REQUIRE(!is_strict || !is_constant || !op.as<schema::Assign>(),
                  "a compiled model keeps no state from run to run. Make the state an input and an output");
 
     std::vector<Operand> operands;
@@ -171,10 +179,11 @@ class Capture::Recorder {
       if (node.input(i)) operands.push_back(read_input(node, i));
       if (!node.connected_input(i)) operands.emplace_back();
     }
-    const int number =
-        (op.kind() == Op::Kind::value_shaped ? add_value_shaped(node, std::move(operands), sized)
-                                             : add(node.op(), std::move(operands), sized))
-            .node;
+    const int number = (op.kind() == Op::Kind::value_shaped || node.opaque()
+                            ? add_value_shaped(node, std::move(operands), sized)
+                            : add(node.op(), std::move(operands), sized))
+                           .node;
+    origins[number] = &node;
     if (node.is_alias()) {
       const NdArray& array = *node.output_slot(0)->data();
       if (is_constant)
@@ -185,13 +194,26 @@ class Capture::Recorder {
     }
     for (int i = 0; i < node.output_count(); ++i) {
       const NdArray& array = *node.output_slot(i)->data();
-      NBLA_REQUIRE(!stored_buffers_.contains(array.buffer().get()),
+      NBLA_REQUIRE(!is_strict || !stored_buffers_.contains(array.buffer().get()),
                    "its result is read before it is computed, but a compiled model keeps no state");
       if (!input_slots_.contains(node.output_slot(i).get())) write(array, {number, i});
     }
     for (const auto [input, output] : node.updates()) {
       if (node.input(input)) write(data_of(*node.input(input)), {number, output});
     }
+  }
+
+  // Only its backward pass makes it opaque. y = eps x / sqrt(sum(x^2) + 1e-8), for each sample.
+  void add_vat_noise(const CgFunction& node) {
+    const auto& noise = *node.op()->as<schema::VATNoise>();
+    const Operand x = read(*node.input(0), DType::float32);
+    const Shape shape = type_of(x).shape;
+    const IntList axes = Shape(iota(shape.ndim())).slice(shape.axis(noise.base_axis), shape.ndim());
+    Operand y = add(schema::SumOver{.axes = axes}.make(), {add(schema::Mul2{}.make(), {x, x})});
+    y = add(schema::PowScalar{.val = -0.5}.make(), {add(schema::AddScalar{.val = 1e-8}.make(), {y})});
+    y = add(schema::Mul2{}.make(), {x, add(schema::MulScalar{.val = noise.eps}.make(), {y})});
+    origins[y.node] = &node;
+    if (!input_slots_.contains(node.output_slot(0).get())) write(*node.output_slot(0)->data(), y);
   }
 
   Operand add_value_shaped(const CgFunction& node, std::vector<Operand> operands,
@@ -241,21 +263,29 @@ class Capture::Recorder {
   Operand store(const NdArray& array, DType dtype) {
     Operand& value = stored_[{&array, dtype}];
     if (value) return value;
+    value = add_leaf(array, dtype);
+    origins[value.node] = &array;
+    return value;
+  }
+
+  Operand add_leaf(const NdArray& array, DType dtype) {
     const SyncedArray& buffer = *array.buffer();
-    NBLA_REQUIRE(buffer.zeroing() || !buffer.holds_nothing() || array.shape().count() == 0,
+    const bool has_values = buffer.zeroing() || !buffer.holds_nothing() || array.shape().count() == 0;
+    NBLA_REQUIRE(has_values || capture_.takes_anything,
                  "a variable of shape {} has no values, and is not among the inputs", array.shape());
     stored_buffers_.insert(&buffer);
     const TensorType type{array.shape(), dtype};
+    if (!has_values) return add({&ramp_op, Ramp{type, 0, IntList(type.shape.ndim(), 0)}.arguments()}, {type});
     const Tensor values = without_repeats(array.read(dtype));
     std::vector<SizedNumber> sized = resolved(program_.sized_leaves, &array);
     for (SizedNumber& size : sized) size.argument = 1;  // the shape, of an array and of a ramp
     if (std::optional<Ramp> ramp = sized.empty() ? Ramp::of(values) : std::nullopt) {
       ramp->type = type;
-      return value = add({&ramp_op, ramp->arguments()}, {type});
+      return add({&ramp_op, ramp->arguments()}, {type});
     }
     const Arguments arguments{capture_.add_array(values), IntList(type.shape), static_cast<int64_t>(dtype)};
     release_pages(values.storage);
-    return value = add({&array_op, arguments, {}, std::move(sized)}, {type});
+    return add({&array_op, arguments, {}, std::move(sized)}, {type});
   }
 
   Capture& capture_;
@@ -307,6 +337,7 @@ void Capture::add_variant(const CapturedProgram& program) {
                    std::ranges::equal(graph.outputs, recorder.outputs, agree),
                "the inputs or outputs have other names, dtypes or ranks than at other sizes");
   graph.variants.push_back(std::move(recorder.graph));
+  origins = std::move(recorder.origins);
 }
 
 Capture::Trial Capture::try_sizes(int variant, const Sizes& sizes) const {

@@ -42,6 +42,12 @@ class Capture {
   ModelGraph graph;
   std::vector<Tensor> arrays;
 
+  // For a graph that is only to be read, by an exporter that lists all its faults at once. It then describes
+  // the next forward pass, with opaque functions, without state, and with zeros for a leaf without values.
+  bool takes_anything = false;
+  // For each node of the last variant: the CgFunction or the leaf's NdArray that it stands for, or null.
+  std::vector<const void*> origins;
+
  private:
   class Recorder;
 

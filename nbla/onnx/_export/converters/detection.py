@@ -12,7 +12,7 @@ from nbla.onnx._export.tensor import Floats, Ints, Tensor
 from nbla.onnx._export.translator import Translator, converts
 
 
-@converts("RoiAlign", any_size=True)
+@converts("RoiAlign")
 def roi_align(
     g: Translator,
     x: Tensor,
@@ -46,7 +46,7 @@ def roi_align(
     return g.move_axis(y, 1, -1) if channel_last else y
 
 
-@converts("ONNXNonMaxSuppression", any_size=True, sized_by_values=True)
+@converts("ONNXNonMaxSuppression", sized_by_values=True)
 def non_max_suppression(
     g: Translator,
     boxes: Tensor,
@@ -80,7 +80,7 @@ def _gives_way(g: Translator, boxes: Tensor, scores: Tensor, limit: float) -> Te
     }
     picks = g.node("NonMaxSuppression", boxes, by_class, center_point_box=1, **options)
     places = g.node(
-        "ReduceSum", picks * g.constant([classes * count, count, 1], np.int64), axes=[1], keepdims=0
+        "ReduceSum", picks * g.numbers([classes * count, count, 1], np.int64), axes=[1], keepdims=0
     )
     flat = g.reshape(by_class, [math.prod(by_class.shape)])
     kept = g.node("ScatterElements", g.full(flat.shape, 0), places, g.node("Gather", flat, places))

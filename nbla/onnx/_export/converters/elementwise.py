@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from nbla.graph.polynomials import Polynomial
+from nbla.graph.sizes import Operation
 from nbla.onnx._export.tensor import Tensor
 from nbla.onnx._export.translator import Translator, converts
 
@@ -42,9 +44,13 @@ def _plain(g: Translator, op_type: str, *operands: Tensor | float) -> Tensor:
     return g.elementwise(op_type, *operands)
 
 
-@converts("MulScalar", any_size=True)
-def mul_scalar(g: Translator, x: Tensor, val: float) -> Tensor:
+@converts("MulScalar")
+def mul_scalar(g: Translator, x: Tensor, val: Any) -> Tensor:
     """``x / n`` is stored as a product. It divides where the core does; see formulas/arithmetic.hpp."""
+    if isinstance(val, Polynomial):
+        if val.atom and val.atom.operation == Operation.DIVIDE and val.atom.operands[0] == 1:
+            return g.elementwise("Div", x, val.atom.operands[1])
+        return g.elementwise("Mul", x, val)  # type: ignore[arg-type]
     n = round(1 / val) if 2**-24 <= abs(val) <= 1 else 0
     if n and 1 / n == val and abs(n * float(np.float32(val)) - 1) > 2**-25:
         return g.elementwise("Div", x, n)
@@ -53,7 +59,7 @@ def mul_scalar(g: Translator, x: Tensor, val: float) -> Tensor:
 
 def _register_families() -> None:
     def register(kind: str, convert: Callable[..., Tensor]) -> None:
-        converts(kind, any_size=True)(convert)
+        converts(kind)(convert)
 
     for kind, op in ONNX_NAMES.items():
         register(kind, lambda g, *inputs, op=op: _plain(g, op, *inputs))
@@ -74,63 +80,64 @@ def _register_families() -> None:
 _register_families()
 
 
-@converts("LogicalNot", any_size=True)
+@converts("LogicalNot")
 def logical_not(g: Translator, x: Tensor) -> Tensor:
     return g.number(~g.truth(x))
 
 
-@converts("Select", any_size=True)
+@converts("Select")
 def select(g: Translator, condition: Tensor, x_true: Tensor, x_false: Tensor) -> Tensor:
     return g.where(g.truth(condition), x_true, x_false)
 
 
-@converts("Where", any_size=True)
+@converts("Where")
 def where(g: Translator, condition: Tensor, x_true: Tensor, x_false: Tensor) -> Tensor:
-    return g.where(g.unsqueeze(g.truth(condition), *range(condition.ndim, x_true.ndim)), x_true, x_false)
+    condition = g.unsqueeze(g.truth(condition), *range(condition.ndim, x_true.ndim))
+    return g.where(condition, g.cast(x_true, g.result_dtype), g.cast(x_false, g.result_dtype))
 
 
-@converts("AddN", any_size=True)
-def add_n(g: Translator, *terms: Tensor) -> Tensor:
-    return g.elementwise("Sum", *terms)
+@converts("AddN")
+def add_n(g: Translator, *terms: Tensor | None) -> Tensor:
+    return g.elementwise("Sum", *filter(None, terms))
 
 
-@converts("ReLU6", any_size=True)
+@converts("ReLU6")
 def relu6(g: Translator, x: Tensor) -> Tensor:
     return g.clip(x, 0, 6)
 
 
-@converts("HardTanh", any_size=True)
+@converts("HardTanh")
 def hard_tanh(g: Translator, x: Tensor) -> Tensor:
     return g.clip(x, -1, 1)
 
 
-@converts("LeakyReLU", any_size=True)
+@converts("LeakyReLU")
 def leaky_relu(g: Translator, x: Tensor, alpha: float) -> Tensor:
     return g.elementwise("LeakyRelu", x, alpha=alpha)
 
 
-@converts("SlopedReLU", any_size=True)
+@converts("SlopedReLU")
 def sloped_relu(g: Translator, x: Tensor, slope: Tensor) -> Tensor:
     return g.elementwise("PRelu", x, slope)
 
 
-@converts("ELU", any_size=True)
+@converts("ELU")
 def elu(g: Translator, x: Tensor, alpha: float) -> Tensor:
     return g.elementwise("Elu", x, alpha=alpha)
 
 
-@converts("SELU", any_size=True)
+@converts("SELU")
 def selu(g: Translator, x: Tensor, scale: float, alpha: float) -> Tensor:
     return g.elementwise("Selu", x, alpha=alpha, gamma=scale)
 
 
 # The next four have the forms that runtimes look for, to fuse them.
-@converts("Swish", any_size=True)
+@converts("Swish")
 def swish(g: Translator, x: Tensor) -> Tensor:
     return x * g.elementwise("Sigmoid", x)
 
 
-@converts("GELU", any_size=True)
+@converts("GELU")
 def gelu(g: Translator, x: Tensor) -> Tensor:
     if g.opset >= 20:
         return g.elementwise("Gelu", x, approximate="tanh")
@@ -138,26 +145,26 @@ def gelu(g: Translator, x: Tensor) -> Tensor:
     return (x * 0.5) * (g.elementwise("Tanh", inner) + 1)
 
 
-@converts("Mish", any_size=True)
+@converts("Mish")
 def mish(g: Translator, x: Tensor) -> Tensor:
     if g.opset >= 18:
         return g.elementwise("Mish", x)
     return x * g.elementwise("Tanh", g.elementwise("Softplus", x))
 
 
-@converts("SoftPlus", any_size=True)
+@converts("SoftPlus")
 def softplus(g: Translator, x: Tensor, beta: float) -> Tensor:
     return g.elementwise("Softplus", x) if beta == 1 else g.elementwise("Softplus", x * beta) / beta
 
 
-@converts("Expm1", any_size=True)
+@converts("Expm1")
 def expm1(g: Translator, x: Tensor) -> Tensor:
     """Near zero, exp(x) - 1 cancels and this does not."""
     exp = g.elementwise("Exp", x)
     return g.where(abs(x) < 1, g.elementwise("Tanh", x / 2) * (exp + 1), exp - 1)
 
 
-@converts("Log1p", any_size=True)
+@converts("Log1p")
 def log1p(g: Translator, x: Tensor) -> Tensor:
     """The last term makes up for what rounding 1 + x loses."""
     total = x + 1
@@ -168,12 +175,12 @@ def _has_minus(x: Tensor) -> Tensor:
     return (x < 0) | (1 / x < 0)
 
 
-@converts("CopySign", any_size=True)
+@converts("CopySign")
 def copy_sign(g: Translator, size: Tensor, sign: Tensor) -> Tensor:
     return abs(size) * g.where(_has_minus(sign), -1, 1)
 
 
-@converts("ATan2", any_size=True)
+@converts("ATan2")
 def atan2(g: Translator, y: Tensor, x: Tensor) -> Tensor:
     rise, run = abs(y), abs(x)
     slope = g.where(rise.equals(run), g.number(rise > 0), rise / run)  # Two zeros, or two infinities.
@@ -181,12 +188,12 @@ def atan2(g: Translator, y: Tensor, x: Tensor) -> Tensor:
     return copy_sign(g, g.where(_has_minus(x), math.pi - angle, angle), y)
 
 
-@converts("Remainder", any_size=True)
+@converts("Remainder")
 def remainder(g: Translator, x0: Tensor, x1: Tensor, fmod: bool) -> Tensor:
     return g.elementwise("Mod", x0, x1, fmod=int(fmod or x0.dtype.kind == "f"))
 
 
-@converts("ShiftBits", any_size=True)
+@converts("ShiftBits")
 def shift_bits(g: Translator, x: Tensor, shift: Tensor, left: bool, given_dtype: int) -> Tensor:
     """``given_dtype`` serves only the core's check of its input."""
     return g.elementwise("BitShift", x, shift, direction="LEFT" if left else "RIGHT")
@@ -225,4 +232,4 @@ def dequantize_linear(g: Translator, x: Tensor, scale: Tensor, zero: Tensor) -> 
     whole = x.made_by("Cast")
     if not whole or not (native := _quantization(g, x, scale, zero, whole.dtype)):
         return None
-    return g.node("DequantizeLinear", whole, *native[0], axis=native[1])
+    return g.node("DequantizeLinear", whole, *native[0], axis=native[1], shaped=x.shape)

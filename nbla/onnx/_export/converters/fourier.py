@@ -18,7 +18,6 @@ _LARGEST_MATRIX = 1024
 
 def _by_matrix(g: Translator, kind: str, x: Tensor, axis: int, normalized: bool) -> Tensor:
     size = x.shape[axis]
-    g.pin(size)
     impulses = np.eye(2 * size, dtype=np.float32).reshape(2 * size, size, 2)
     [spectra] = evaluate(kind, impulses, signal_ndim=1, normalized=normalized)
     lines = g.move_axis(x, axis, -2)
@@ -56,7 +55,7 @@ def _basis(g: Translator, window: Tensor, inverting: bool) -> Tensor:
 
 @converts("FrameSpectra")
 def frame_spectra(g: Translator, x: Tensor, window: Tensor, stride: int, inverting: bool) -> list[Tensor]:
-    batch, bins, frames = g.result_shape
+    batch, bins, frames = x.shape[0], window.shape[0] // 2 + 1, (x.shape[1] - window.shape[0]) // stride + 1
     signal, basis = g.reshape(x, (batch, 1, x.shape[1])), _basis(g, window, inverting)
     both = g.node("Conv", signal, basis, strides=[stride], shaped=(batch, 2 * bins, frames))
     return [g.slice(both, 1, 0, bins), g.slice(both, 1, bins, 2 * bins)]

@@ -10,19 +10,23 @@ from nbla.onnx._export.tensor import Ints, Tensor
 from nbla.onnx._export.translator import Translator, converts
 
 
-@converts("Embed", any_size=True)
+@converts("Embed")
 def embed(g: Translator, indices: Tensor, weight: Tensor) -> Tensor:
-    return g.node("Gather", weight, indices, axis=0)
+    return g.node("Gather", weight, indices, axis=0, shaped=indices.shape + weight.shape[1:])
 
 
-@converts("Gather", any_size=True)
+@converts("Gather")
 def gather(g: Translator, x: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor | None:
-    return None if batch_dims else g.node("Gather", x, indices, axis=axis % x.ndim)
+    axis %= x.ndim
+    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    return None if batch_dims else g.node("Gather", x, indices, axis=axis, shaped=shape)
 
 
-@converts("GatherNd", any_size=True)
+@converts("GatherNd")
 def gather_nd(g: Translator, x: Tensor, indices: Tensor) -> Tensor | None:
-    return g.node("GatherND", x, g.move_axis(indices, 0, -1)) if indices.shape[0] else None
+    axes = int(indices.shape[0])
+    shape = indices.shape[1:] + x.shape[axes:]
+    return g.node("GatherND", x, g.move_axis(indices, 0, -1), shaped=shape) if axes else None
 
 
 def _spread(g: Translator, index: Tensor, outer: int, inner: int) -> Tensor:
@@ -47,27 +51,28 @@ def take(g: Translator, x: Tensor, index: Tensor, strict: bool) -> Tensor:
     if not strict:
         x, index = _with_spare_row(g, x, index)
     groups, count, width = index.shape
+    shape = (x.shape[0], count, x.shape[2])
     if groups == width == 1:
-        return g.node("Gather", x, g.reshape(index, [count]), axis=1)
-    return g.node("GatherElements", x, _spread(g, index, x.shape[0], x.shape[2]), axis=1)
+        return g.node("Gather", x, g.reshape(index, [count]), axis=1, shaped=shape)
+    return g.node("GatherElements", x, _spread(g, index, x.shape[0], x.shape[2]), axis=1, shaped=shape)
 
 
 @converts("Put")
 def put(
     g: Translator, x: Tensor, index: Tensor, base: Tensor | None, rows: int, add: bool, strict: bool
 ) -> Tensor:
-    base = base or g.full(g.result_shape, 0)
+    base = base or g.full((x.shape[0], rows, x.shape[2]), 0, x.dtype)
     if not strict:
         base, index = _with_spare_row(g, base, index)
     index = _spread(g, index, x.shape[0], x.shape[2])
     y = g.node("ScatterElements", base, index, x, axis=1, reduction="add" if add else None, shaped=base.shape)
-    return y if strict else g.slice(y, 1, 0, -1)
+    return y if strict else g.slice(y, 1, 0, rows)
 
 
 @converts("Locate")
 def locate(g: Translator, coordinates: Tensor, shape: Ints, strict: bool) -> Tensor:
     """A coordinate that is out of range gives -1. Where the core would refuse it, it is skipped."""
-    position, inside = g.full(g.result_shape, 0, np.int64), g.constant(True)
+    position, inside = g.full(coordinates.shape[1:], 0, np.int64), g.constant(True)
     for axis, size in enumerate(shape):
         given = g.take(coordinates, axis, 0)
         inside &= (given > -size - 1) & (given < size)
@@ -88,13 +93,14 @@ def keep_last(g: Translator, positions: Tensor, rows: int) -> Tensor:
 def true_positions(g: Translator, mask: Tensor, count: int) -> Tensor:
     found = g.node("NonZero", g.reshape(g.truth(mask), [math.prod(mask.shape)]))
     line = g.node("Concat", g.node("Reshape", found, shape=[-1]), g.full([count], -1, np.int64), axis=0)
-    return g.node("Slice", line, starts=[0], ends=[count])
+    return g.node("Slice", line, starts=[0], ends=[count], shaped=[count])
 
 
 @converts("PickLabel")
 def pick_label(g: Translator, x: Tensor, target: Tensor, axis: int) -> Tensor:
     ignored = target < 0
-    return g.where(ignored, 0, g.node("GatherElements", x, g.where(ignored, 0, target), axis=axis))
+    picked = g.node("GatherElements", x, g.where(ignored, 0, target), axis=axis, shaped=target.shape)
+    return g.where(ignored, 0, picked)
 
 
 @converts("PlaceAtLabel")
@@ -118,7 +124,7 @@ def search_sorted(g: Translator, sequence: Tensor, values: Tensor, right: bool) 
     place, lost = g.full(values.shape, 0, np.int64), g.elementwise("IsNaN", values)
     left = sequence.shape[-1]
     while left > 0:
-        probe = g.node("GatherElements", sequence, place + left // 2, axis=-1)
+        probe = g.node("GatherElements", sequence, place + left // 2, axis=-1, shaped=values.shape)
         if right:
             comes_before = (probe <= values) | lost
         else:

@@ -6,35 +6,37 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nbla.onnx._export.shapes import broadcast_shapes
 from nbla.onnx._export.tensor import Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts
 
 LARGEST_UNROLLED = 256
 
 
-@converts("MatMul", any_size=True)
+@converts("MatMul")
 def matmul(g: Translator, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], b.shape[-1])
     if bias and a.ndim == b.ndim == 2:
-        return g.node("Gemm", a, b, bias)
-    y = g.node("MatMul", a, b)
+        return g.node("Gemm", a, b, bias, shaped=shape)
+    y = g.node("MatMul", a, b, shaped=shape)
     return y + bias if bias else y
 
 
-@converts("Affine", any_size=True)
+@converts("Affine")
 def affine(g: Translator, x: Tensor, weight: Tensor, bias: Tensor | None, base_axis: int) -> Tensor | None:
     """On the last axis it needs no reshaping."""
     return matmul(g, x, weight, bias) if weight.ndim == 2 and base_axis % x.ndim == x.ndim - 1 else None
 
 
-@converts("BatchDet", any_size=True)
+@converts("BatchDet")
 def batch_det(g: Translator, x: Tensor) -> Tensor:
-    return g.node("Det", x)
+    return g.node("Det", x, shaped=x.shape[:-2])
 
 
 def _order(x: Tensor) -> int:
     if not 1 <= x.shape[-1] <= LARGEST_UNROLLED:
         raise Unsupported(f"the matrices must have 1 to {LARGEST_UNROLLED} rows, got {x.shape[-1]}")
-    return x.shape[-1]
+    return int(x.shape[-1])
 
 
 def _eliminate(g: Translator, x: Tensor, order: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -62,7 +64,9 @@ def batch_inv(g: Translator, x: Tensor) -> Tensor:
     identity = g.broadcast(g.constant(np.eye(order), np.float32), x.shape)
     steps = list(_eliminate(g, g.concatenate([x, identity], x.ndim - 1), order))
     rows = g.broadcast(g.concatenate([where for _, where, _ in steps], x.ndim - 2), x.shape)
-    return g.node("GatherElements", g.slice(steps[-1][2], -1, order, 2 * order), rows, axis=-2)
+    return g.node(
+        "GatherElements", g.slice(steps[-1][2], -1, order, 2 * order), rows, axis=-2, shaped=x.shape
+    )
 
 
 @converts("BatchLogdet")

@@ -20,7 +20,7 @@ def _scaled(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
     return x + beta if beta else x
 
 
-@converts("BatchNormalization", any_size=True)
+@converts("BatchNormalization")
 def batch_normalization(
     g: Translator,
     x: Tensor,
@@ -40,7 +40,9 @@ def batch_normalization(
     channels = x.shape[1:2]
     learned = _gain_and_offset(g, None if no_scale else gamma, None if no_bias else beta, channels)
     statistics = g.reshape(mean, channels), g.reshape(variance, channels)
-    return g.node("BatchNormalization", x, *learned, *statistics, epsilon=eps, momentum=decay_rate)
+    return g.node(
+        "BatchNormalization", x, *learned, *statistics, epsilon=eps, momentum=decay_rate, shaped=x.shape
+    )
 
 
 @converts("Standardize")
@@ -54,10 +56,11 @@ def standardize(
     is_trailing = bool(axes) and list(axes) == list(range(first, x.ndim))
     shapes = {parameter.shape for parameter in (beta, gamma) if parameter}
     if is_trailing and first == 2 and shapes == {(1, x.shape[1]) + (1,) * len(axes)}:
-        y = g.node("InstanceNormalization", x, *_gain_and_offset(g, gamma, beta, x.shape[1:2]), epsilon=eps)
+        learned = _gain_and_offset(g, gamma, beta, x.shape[1:2])
+        y = g.node("InstanceNormalization", x, *learned, epsilon=eps, shaped=x.shape)
     elif is_trailing and first > 0 and g.opset >= 17 and shapes == {(1,) * first + x.shape[first:]}:
         learned = _gain_and_offset(g, gamma, beta, x.shape[first:])
-        y = g.node("LayerNormalization", x, *learned, axis=first, epsilon=eps)
+        y = g.node("LayerNormalization", x, *learned, axis=first, epsilon=eps, shaped=x.shape)
     else:
         y = _scaled(centred / g.elementwise("Sqrt", variance + eps), gamma, beta)
     return [y, mean, variance]
@@ -87,15 +90,7 @@ def standardize_groups(
     y, *statistics = standardize(g, grouped, None, None, within, eps)
     if channel_axis == 1 and len(axes) == x.ndim - 2 and 0 not in axes:  # One pass instead of five.
         neutral = _gain_and_offset(g, None, None, grouped.shape[1:2])
-        y = g.node("InstanceNormalization", grouped, *neutral, epsilon=eps)
+        y = g.node("InstanceNormalization", grouped, *neutral, epsilon=eps, shaped=grouped.shape)
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     statistics = [g.reshape(g.broadcast(numbers, in_groups(shape)), shape) for numbers in statistics]
     return [_scaled(g.reshape(y, x.shape), gamma, beta), *statistics]
-
-
-@converts("VATNoise")
-def vat_noise(g: Translator, x: Tensor, w: Tensor, base_axis: int, eps: float) -> Tensor:
-    """``w`` is used by the backward pass alone."""
-    x = g.number(x)
-    squares = g.reduce("ReduceSum", x * x, range(base_axis % x.ndim, x.ndim))
-    return x * (eps / g.elementwise("Sqrt", squares + 1e-8))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbla.graph.polynomials import is_free, never_less
 from nbla.onnx._export.builder import element_type
 from nbla.onnx._export.converters.reduction import top
 from nbla.onnx._export.tensor import Ints, Tensor, Unsupported
@@ -14,7 +15,7 @@ from nbla.onnx._export.translator import Translator, converts, evaluate
 
 MOST_TRIALS = 4096
 _GAMMA_ROUNDS = 8  # Each succeeds at least 19 times in 20.
-_CROP, _FLIP, _SHIFT_REPEATING, _SHIFT_MIRRORING, _SHIFT_FILLING = range(5)  # Motion in ops/augmentation.cpp
+CROP, FLIP, SHIFT_REPEATING, SHIFT_MIRRORING, SHIFT_FILLING = range(5)  # Motion in ops/augmentation.cpp
 
 
 def _draw(g: Translator, op_type: str, shape: Ints, **attributes: Any) -> Tensor:
@@ -40,8 +41,8 @@ def _log_uniform(g: Translator, shape: Ints) -> Tensor:
 def randint(g: Translator, low: int, high: int, shape: Ints) -> Tensor:
     """Two draws, since one has only 24 bits. Rounding may reach the upper end, which wraps round."""
     span = high - low
-    if span <= 2**12:
-        numbers = g.cast(rand(g, shape, high=span), np.int64)
+    if never_less(2**12, span):
+        numbers = g.cast(rand(g, shape) * span if is_free(span) else rand(g, shape, high=span), np.int64)
     else:
         upper, lower = (g.cast(rand(g, shape, high=2**22), np.int64) for _ in range(2))
         numbers = upper * 2**22 + lower
@@ -96,7 +97,7 @@ def draw_indices(g: Translator, w: Tensor, key: None, count: int, replace: bool)
     else:  # The largest of the logits plus Gumbel noise.
         noise = -g.elementwise("Log", -_log_uniform(g, w.shape))
         indices = top(g, logits + noise, count, largest=True)[1]
-    return g.reshape(g.number(indices), g.result_shape)
+    return g.reshape(g.number(indices), (w.shape[0], 1, count))
 
 
 @converts("MoveAtRandom", folds=False)
@@ -119,13 +120,13 @@ def move_at_random(
             continue
         size, samples = x.shape[axis], x.shape[: min(axis, base_axis)]
         each_sample = samples + (1,) * (x.ndim - len(samples))
-        reach = most * 2 if motion >= _SHIFT_REPEATING else most
+        reach = most * 2 if motion >= SHIFT_REPEATING else most
         draws = g.cast(randint(g, 0, reach + 1, each_sample), np.int64)
-        if motion == _FLIP:
+        if motion == FLIP:
             x = g.where(draws > 0, g.flip(x, axis), x)
             continue
-        if motion != _CROP:
-            border = {_SHIFT_REPEATING: "repeat", _SHIFT_MIRRORING: "symmetric", _SHIFT_FILLING: "constant"}
+        if motion != CROP:
+            border = {SHIFT_REPEATING: "repeat", SHIFT_MIRRORING: "symmetric", SHIFT_FILLING: "constant"}
             offsets = [most if other == axis else 0 for other in range(x.ndim)]
             longer = (*x.shape[:axis], size + reach, *x.shape[axis + 1 :])
             x = g.apply("Extend", x, offsets=offsets, shape=longer, border=border[motion], value=fill)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from nbla.onnx._export.tensor import Tensor
 from nbla.onnx._export.translator import Translator, converts
 
@@ -29,7 +31,8 @@ def recurrent_layer(
     reverse: bool,
 ) -> list[Tensor]:
     op_type, gates, attributes = _CELLS[cell]
-    features, hidden = x.shape[2], h.shape[1]
+    hidden = weight.shape[0] // len(gates)
+    features = weight.shape[1] - hidden
 
     def in_order(rows: Tensor) -> Tensor:
         return g.concatenate([g.slice(rows, 0, gate * hidden, (gate + 1) * hidden) for gate in gates], 0)
@@ -40,7 +43,7 @@ def recurrent_layer(
     weight = in_order(weight)
     if bias is not None:  # ONNX has a second bias for each gate. Only that of a GRU's candidate differs.
         last = [state_bias] if state_bias else []
-        zeros = g.constant([0] * (len(gates) - len(last)) * hidden, bias.dtype)
+        zeros = g.constant(np.zeros((len(gates) - len(last)) * hidden), bias.dtype)
         bias = g.concatenate([in_order(bias), zeros, *last], 0)
     arrays = (
         g.slice(weight, 1, 0, features),
@@ -59,4 +62,8 @@ def recurrent_layer(
         direction="reverse" if reverse else "forward",
         **attributes,
     )
-    return [g.reshape(y, g.result_shape), *(g.reshape(state, h.shape) for state in states)]
+    steps, batch, _ = x.shape
+    y.known_shape = (steps, 1, batch, hidden)
+    for state in states:
+        state.known_shape = (1, batch, hidden)
+    return [g.reshape(y, (steps, batch, hidden)), *(g.reshape(state, (batch, hidden)) for state in states)]

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nbla.graph.polynomials import is_free
 from nbla.onnx._export.tensor import Floats, Ints, Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts, evaluate
 
 _FLOOR, _LINEAR, _CUBIC = 0, 4, 5  # Of Filter in ops/resize.cpp; those below _LINEAR pick one pixel.
-_ZERO, _REPEAT, _MIRROR_AT_CENTRES, _MIRROR_AT_EDGES = range(4)  # kernels::Border
+ZERO, REPEAT, MIRROR_AT_CENTRES, MIRROR_AT_EDGES = range(4)  # kernels::Border
 
 # Where output o reads, for m inputs and n outputs.
 _ONNX_POSITIONS: dict[str, Callable[[Any, int, int], Any]] = {
@@ -72,15 +73,16 @@ class _Axis:
         return sum(terms[1:], terms[0])
 
 
-def _resize(g: Translator, x: Tensor, shape: Ints, mode: str, rule: str) -> Tensor:
+def resize(g: Translator, x: Tensor, shape: Ints, mode: str, rule: str) -> Tensor:
     options: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": rule}
     if g.opset < 13:  # Then these inputs must be given, if only empty.
         options |= {"roi": [], "scales": []}
-    if all(new % old == 0 for old, new in zip(x.shape, shape, strict=True)):
-        options["scales"] = [new / old for old, new in zip(x.shape, shape, strict=True)]
+    factors = [new // old for old, new in zip(x.shape, shape, strict=True)]
+    if not is_free(factors) and [n * old for n, old in zip(factors, x.shape, strict=True)] == list(shape):
+        options["scales"] = factors
     else:
         options["sizes"] = shape
-    return g.node("Resize", x, nearest_mode="floor" if mode == "nearest" else None, **options)
+    return g.node("Resize", x, nearest_mode="floor" if mode == "nearest" else None, shaped=shape, **options)
 
 
 @converts("Resample")
@@ -99,14 +101,12 @@ def resample(
         raise Unsupported("ONNX has no gradient of resizing")
     lines = zip(axes, zip(before, times, over, after, strict=True), strict=True)
     resized = [_Axis(axis, x.shape[axis], shape[axis], line, options) for axis, line in lines]
-    for axis in resized:
-        g.pin(axis.size)
     # Runtimes resize images and volumes that have their channels first.
     is_usual = x.ndim in (4, 5) and min(axes) >= 2 and 0 not in (*shape, *x.shape)
     if is_usual and g.opset >= 11 and options["filter"] != _CUBIC and not options["zero_outside"]:
         for rule in _ONNX_POSITIONS:
             if all(axis.follows(rule) for axis in resized):
-                return _resize(g, x, shape, "linear" if options["filter"] == _LINEAR else "nearest", rule)
+                return resize(g, x, shape, "linear" if options["filter"] == _LINEAR else "nearest", rule)
     for axis in resized:
         x = axis.apply(g, x)
     return x
@@ -145,15 +145,16 @@ def _nearest_pixels(g: Translator, image: Tensor, pixels: Tensor, border: int) -
     index, inside = g.constant(0, np.int64), g.constant(True)
     for axis, size in enumerate(space):
         place = g.slice(pixels, 1, len(space) - 1 - axis, len(space) - axis)
-        margin = 0.5 if border == _MIRROR_AT_EDGES else 0
-        if border >= _MIRROR_AT_CENTRES and (period := 2 * (size - 1 + 2 * margin)):
+        margin = 0.5 if border == MIRROR_AT_EDGES else 0
+        if border >= MIRROR_AT_CENTRES and (period := 2 * (size - 1 + 2 * margin)):
             place = abs(place + margin - g.elementwise("Round", (place + margin) / period) * period) - margin
         place = g.apply("Round", place)
         inside &= (place > -1) & (place < size)
         index = index * size + g.cast(g.clip(place, 0, size - 1), np.int64)
     planes = g.reshape(image, (*image.shape[:2], math.prod(space)))
-    y = g.node("GatherElements", planes, g.broadcast(index, g.result_shape), axis=2)
-    return g.where(inside, y, 0) if border == _ZERO else y
+    shape = (*image.shape[:2], pixels.shape[2])
+    y = g.node("GatherElements", planes, g.broadcast(index, shape), axis=2, shaped=shape)
+    return g.where(inside, y, 0) if border == ZERO else y
 
 
 @converts("SamplePoints")
@@ -178,10 +179,10 @@ def sample_points(
     if nearest:
         return _nearest_pixels(g, image, mapped(scales, shifts), border)
     # From pixels to the range -1 to 1.
-    align_corners = border == _MIRROR_AT_CENTRES
+    align_corners = border == MIRROR_AT_CENTRES
     sizes = np.array(size[::-1])
     half = np.maximum(sizes - align_corners, 1) / 2
     grid = g.move_axis(mapped(scales / half, (shifts - (sizes - 1) / 2) / half), 1, -1)
     batch, points, rank = grid.shape
     grid = g.reshape(grid, (batch, *[1] * (rank - 1), points, rank))
-    return g.reshape(_grid_sample(g, image, grid, border, align_corners), g.result_shape)
+    return g.reshape(_grid_sample(g, image, grid, border, align_corners), (batch, image.shape[1], points))

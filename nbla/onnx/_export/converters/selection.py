@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from nbla.graph.polynomials import never_less
 from nbla.onnx._export.tensor import Tensor, Unsupported
 from nbla.onnx._export.translator import Translator, converts
 
 
 def _leading_merged(g: Translator, x: Tensor, axes: int) -> Tensor:
-    """``x`` with its first axes as one, whatever its sizes."""
-    if axes == 1:
-        return x
-    rest = g.slice(g.node("Shape", x, shaped=[x.ndim]), 0, axes, x.ndim)
-    return g.node("Reshape", x, g.concatenate([g.constant([-1], np.int64), rest], 0))
+    return g.reshape(x, (math.prod(x.shape[:axes]), *x.shape[axes:]))
 
 
-@converts("NonZero", any_size=True, sized_by_values=True)
+@converts("NonZero", sized_by_values=True)
 def nonzero(g: Translator, x: Tensor) -> Tensor:
     if x.ndim == 0:
         raise Unsupported("x must have an axis")
-    return g.node("NonZero", g.truth(x))
+    return g.node("NonZero", g.truth(x), shaped=(x.ndim, None))
 
 
-@converts("BoolGather", any_size=True, sized_by_values=True)
+@converts("BoolGather", sized_by_values=True)
 def bool_gather(g: Translator, x: Tensor, mask: Tensor) -> Tensor:
     rows = _leading_merged(g, g.number(x), mask.ndim)
-    return g.node("Compress", rows, _leading_merged(g, g.truth(mask), mask.ndim), axis=0)
+    kept = _leading_merged(g, g.truth(mask), mask.ndim)
+    return g.node("Compress", rows, kept, axis=0, shaped=(None, *rows.shape[1:]))
 
 
-@converts("Unique", any_size=True, sized_by_values=True)
+@converts("Unique", sized_by_values=True)
 def unique(
     g: Translator,
     x: Tensor,
@@ -53,7 +53,7 @@ def _counting_to(g: Translator, limit: Tensor) -> Tensor:
     return g.node("Range", g.constant(0, np.int64), limit, delta=1)
 
 
-@converts("PackPaddedSequence", any_size=True, sized_by_values=True)
+@converts("PackPaddedSequence", sized_by_values=True)
 def pack_padded_sequence(g: Translator, padded: Tensor, lengths: Tensor, batch_first: bool) -> list[Tensor]:
     padded = g.move_axis(g.number(padded), int(batch_first), 0)
     steps = g.take(g.node("Shape", padded, shaped=[padded.ndim]), 0, 0)
@@ -62,7 +62,7 @@ def pack_padded_sequence(g: Translator, padded: Tensor, lengths: Tensor, batch_f
     return [bool_gather(g, padded, present), _count(g, present, 1)]
 
 
-@converts("PadPackedSequence", any_size=True, sized_by_values=True)
+@converts("PadPackedSequence", sized_by_values=True)
 def pad_packed_sequence(
     g: Translator,
     packed: Tensor,
@@ -72,7 +72,7 @@ def pad_packed_sequence(
     total_length: int,
 ) -> list[Tensor]:
     """Each place reads its row of ``packed``, or a row of padding that is put in front."""
-    if total_length > batch_sizes.shape[0] or (total_length > 0 and g.sized_by_values):
+    if not never_less(batch_sizes.shape[0], total_length):
         room = g.elementwise("Max", total_length - g.node("Shape", batch_sizes), 0)
         batch_sizes = g.node(
             "Concat", batch_sizes, g.node("Expand", g.constant(0, batch_sizes.dtype), room), axis=0

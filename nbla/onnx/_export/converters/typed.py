@@ -27,21 +27,21 @@ _COMBINATIONS = {
 }
 
 
-@converts("TypedCast", any_size=True)
+@converts("TypedCast")
 def cast(g: Translator, x: Tensor, dtype: str) -> Tensor:
     if dtype == "bfloat16":
         raise Unsupported("bfloat16 is not exported")
     return g.cast(x, dtype)
 
 
-@converts("TypedReinterpret", any_size=True)
+@converts("TypedReinterpret")
 def reinterpret(g: Translator, x: Tensor, dtype: str, to: str) -> Tensor:
     if to == "bfloat16":
         raise Unsupported("bfloat16 is not exported")
-    return g.node("BitCast", cast(g, x, dtype), to=element_type(to), typed=to)
+    return g.node("BitCast", cast(g, x, dtype), to=element_type(to), typed=to, shaped=x.shape)
 
 
-@converts("TypedTranspose", any_size=True)
+@converts("TypedTranspose")
 def transpose(g: Translator, x: Tensor, dtype: str, axes: Ints) -> Tensor:
     return movement.transpose(g, cast(g, x, dtype), axes)
 
@@ -51,12 +51,12 @@ def broadcast(g: Translator, x: Tensor, dtype: str, shape: Ints) -> Tensor:
     return g.broadcast(cast(g, x, dtype), shape)
 
 
-@converts("TypedSlice", any_size=True)
+@converts("TypedSlice")
 def slice_(g: Translator, x: Tensor, dtype: str, start: Ints, stop: Ints, step: Ints) -> Tensor:
     return movement.slice_(g, cast(g, x, dtype), start, stop, step)
 
 
-@converts("TypedConcatenate", any_size=True)
+@converts("TypedConcatenate")
 def concatenate(g: Translator, *parts: Tensor, dtype: str, axis: int) -> Tensor:
     return movement.concatenate(g, *(cast(g, x, dtype) for x in parts), axis=axis)
 
@@ -68,7 +68,7 @@ def gather(
     return indexing.gather(g, cast(g, x, dtype), indices, axis, batch_dims)
 
 
-@converts("TypedSelect", any_size=True)
+@converts("TypedSelect")
 def select(g: Translator, condition: Tensor, x_true: Tensor, x_false: Tensor, dtype: str) -> Tensor:
     condition, x_true, x_false = g.truth(condition), cast(g, x_true, dtype), cast(g, x_false, dtype)
     if dtype == "bool":  # Runtimes have no Where for it.
@@ -76,7 +76,7 @@ def select(g: Translator, condition: Tensor, x_true: Tensor, x_false: Tensor, dt
     return g.where(condition, x_true, x_false)
 
 
-@converts("TypedUnary", any_size=True)
+@converts("TypedUnary")
 def unary(g: Translator, x: Tensor, function: str) -> Tensor:
     x = g.cast(x, np.float64)
     if function in ("Expm1", "Log1p"):
@@ -84,7 +84,7 @@ def unary(g: Translator, x: Tensor, function: str) -> Tensor:
     return g.elementwise(elementwise.ONNX_NAMES[function], x)
 
 
-@converts("TypedBinary", any_size=True)
+@converts("TypedBinary")
 def binary(g: Translator, x0: Tensor, x1: Tensor, dtype: str, function: str) -> Tensor:
     operands = cast(g, x0, dtype), cast(g, x1, dtype)
     if function.startswith("Shift"):
@@ -102,12 +102,12 @@ def reduce(g: Translator, x: Tensor, dtype: str, function: str, running: bool) -
         return g.cast(g.reduce(f"Reduce{_COMBINATIONS[function][0]}", numbers, [1]), dtype)
     if function not in ("Add2", "Mul2"):
         raise Unsupported(f"ONNX has no running {function}")
-    return g.node("CumSum" if function == "Add2" else "CumProd", x, axis=1)
+    return g.node("CumSum" if function == "Add2" else "CumProd", x, axis=1, shaped=x.shape)
 
 
-@converts("TypedMatMul", any_size=True)
+@converts("TypedMatMul")
 def matmul(g: Translator, a: Tensor, b: Tensor, dtype: str) -> Tensor:
-    return g.node("MatMul", cast(g, a, dtype), cast(g, b, dtype))
+    return g.node("MatMul", cast(g, a, dtype), cast(g, b, dtype), shaped=(*a.shape[:2], b.shape[2]))
 
 
 @converts("TypedArgSort")
@@ -121,4 +121,11 @@ def scatter(
 ) -> Tensor:
     rows = g.reshape(positions, (math.prod(positions.shape), 1))
     combination = None if function == "Assign" else _COMBINATIONS[function][1]
-    return g.node("ScatterND", cast(g, base, dtype), rows, cast(g, updates, dtype), reduction=combination)
+    return g.node(
+        "ScatterND",
+        cast(g, base, dtype),
+        rows,
+        cast(g, updates, dtype),
+        reduction=combination,
+        shaped=base.shape,
+    )
