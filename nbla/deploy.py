@@ -67,7 +67,7 @@ def _as_input(name: str, values: ArrayLike) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"the input {name!r} must hold booleans, integers or floats, got {array.dtype}")
     dtype = np.float64 if array.dtype.itemsize > 8 else array.dtype.newbyteorder("=")
-    return np.require(array, dtype, ["C", "A"])
+    return np.require(array, dtype, ["A"])
 
 
 class Model:

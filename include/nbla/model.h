@@ -66,6 +66,13 @@ const nbla_port* nbla_model_outputs(const nbla_model* model, int32_t* count);
 nbla_status nbla_model_run(nbla_model* model, const nbla_array* inputs, int32_t input_count,
                            const nbla_array** outputs);
 
+/* Call it before the first run. An output that extends an input, as a decoder's KV cache does, then need not
+   be dense. Hand it back as it is: the next run knows it by its address, and writes only what is new. */
+nbla_status nbla_model_grow_state_in_place(nbla_model* model);
+/* Of an output of the last run: how many elements apart its neighbours on each axis are. Null if there is
+ * none. */
+const int64_t* nbla_model_output_strides(const nbla_model* model, int32_t index);
+
 /* The message of this thread's last failure. It lasts until the next one. */
 const char* nbla_last_error(void);
 

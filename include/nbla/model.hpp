@@ -68,6 +68,15 @@ class Model {
   std::vector<nbla_port> inputs() const { return listed(nbla_model_inputs); }
   std::vector<nbla_port> outputs() const { return listed(nbla_model_outputs); }
 
+  // Before the first run. A KV cache then need not come out dense, and grows in place when it is handed back.
+  void grow_state_in_place() { check(nbla_model_grow_state_in_place(model_.get())); }
+  // Of a result of the last run, in elements.
+  std::vector<int64_t> output_strides(int32_t index) const {
+    const size_t rank = results_.at(static_cast<size_t>(index)).shape.size();
+    const int64_t* strides = nbla_model_output_strides(model_.get(), index);
+    return {strides, strides + rank};
+  }
+
   // The results last until the next run, to which they may be given as inputs.
   const std::vector<ArrayView>& run(const std::vector<ArrayView>& inputs) {
     given_.clear();

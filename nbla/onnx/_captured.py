@@ -96,7 +96,7 @@ class CapturedRuns:
         key = tuple(outputs), tuple([(name, x.ndim, x.dtype) for name, x in feeds.items()])
         if versions is None or may_be_training or key in self._inexpressible or not _is_plain_inference():
             return as_graph()
-        arrays = [_in_plain_layout(storable(x)) for x in feeds.values()]
+        arrays = [_aligned(storable(x)) for x in feeds.values()]
         # The versions are compared again, since a slow thread may have put an outdated variant back.
         wanted = key, versions
         candidates = [variant for variant in self._variants if variant.key == wanted]
@@ -170,5 +170,5 @@ class CapturedRuns:
         return model.session(stored_dtypes), [dtype for _, dtype in results]
 
 
-def _in_plain_layout(x: Array) -> Array:
-    return x if x.flags.c_contiguous and x.flags.aligned else x.copy(order="C")
+def _aligned(x: Array) -> Array:
+    return x if x.flags.aligned else x.copy()

@@ -5,7 +5,9 @@
 
 cimport cpp
 from cpp cimport translate
-from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
+)
 from cpython.contextvars cimport get_value
 from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_GetName
 from cython.operator cimport dereference as deref

@@ -43,6 +43,7 @@ cdef extern from "core/copy.hpp" namespace "nbla::core":
     cdef cppclass Layout:
         Shape shape
         IntList strides
+        bool is_contiguous()
 
         @staticmethod
         Layout dense(Shape)
@@ -457,6 +458,7 @@ cdef extern from "runtime/session.hpp" namespace "nbla::model":
         const ModelGraph& graph()
         shared_ptr[const CompiledModel] model()
         void run(vector[View]) except +translate
+        void grow_state_in_place() except +translate
         vector[Tensor] take_results() except +translate
         bool has_plan_for(vector[View]) except +translate
         bool try_to_plan(vector[View]) except +translate
@@ -464,6 +466,10 @@ cdef extern from "runtime/session.hpp" namespace "nbla::model":
     const int64_t array_alignment
     FileContents encode(ModelGraph&, vector[Tensor]&) except +translate
     string encode_trailer(int64_t) except +translate
+
+
+cdef extern from "runtime/state.hpp" namespace "nbla::model":
+    bool is_growing_state(const void*)
 
 
 cdef extern from "model_graph.hpp" namespace "nbla::python":

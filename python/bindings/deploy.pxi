@@ -31,10 +31,27 @@ cdef vector[cpp.SizedNumber] to_sized_numbers(numbers) except *:
 cdef cpp.View view_of(array) except *:
     """The caller keeps the array alive."""
     cdef Py_buffer buffer
-    PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS)
+    cdef cpp.Layout layout
+    cdef int axis
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
     cdef void* memory = buffer.buf
+    for axis in range(buffer.ndim):
+        layout.shape.push_back(buffer.shape[axis])
+        layout.strides.push_back(buffer.strides[axis] // max(buffer.itemsize, 1))
     PyBuffer_Release(&buffer)
-    return cpp.View(cpp.Layout.dense(to_shape(array.shape)), to_dtype(array.dtype), memory)
+    return cpp.View(layout, to_dtype(array.dtype), memory)
+
+
+cdef object result_as_numpy(cpp.Tensor& result):
+    """The result is dense in some order of its axes. State that grows in place is read-only."""
+    cdef Memory memory = Memory.__new__(Memory, UNFILLED)
+    cdef int64_t element_bytes = cpp.size_of(result.dtype)
+    memory.tensor = result
+    memory.is_sole_owner = not cpp.is_growing_state(result.bytes())
+    if result.is_contiguous():
+        return memory.as_numpy()
+    strides = [stride * element_bytes for stride in from_integers(result.strides)]
+    return np.ndarray(from_integers(result.shape), from_dtype(result.dtype), memory, 0, strides)
 
 
 cdef class ModelCapture:
@@ -136,7 +153,7 @@ cdef vector[cpp.View] views_of(list arrays) except *:
 cdef class ModelSession:
     """Runs a compiled model. Threads may share it: each call borrows a C++ session that is idle.
 
-    The arrays that its methods take are contiguous, aligned and in native byte order.
+    The arrays that its methods take are aligned and in native byte order.
     """
 
     cdef shared_ptr[const cpp.CompiledModel] model
@@ -152,6 +169,7 @@ cdef class ModelSession:
         cdef ModelSession result = ModelSession.__new__(ModelSession, UNFILLED)
         result.idle.push_back(shared_ptr[cpp.Session](first))
         result.model = first.model()
+        first.grow_state_in_place()
         return result
 
     @staticmethod
@@ -166,9 +184,12 @@ cdef class ModelSession:
         return result
 
     cdef shared_ptr[cpp.Session] borrow(self) except *:
+        cdef shared_ptr[cpp.Session] session
         if self.idle.empty():
-            return shared_ptr[cpp.Session](new cpp.Session(self.model))
-        cdef shared_ptr[cpp.Session] session = self.idle.back()
+            session.reset(new cpp.Session(self.model))
+            deref(session).grow_state_in_place()
+            return session
+        session = self.idle.back()
         self.idle.pop_back()
         return session
 
@@ -184,7 +205,6 @@ cdef class ModelSession:
         """With ``may_refuse``, shapes that the model does not take give None instead of an error."""
         cdef vector[cpp.View] inputs = views_of(arrays)
         cdef vector[cpp.Tensor] results
-        cdef Memory memory
         cdef shared_ptr[cpp.Session] session = self.borrow()
         try:
             if may_refuse and not deref(session).try_to_plan(inputs):
@@ -193,10 +213,4 @@ cdef class ModelSession:
             results = deref(session).take_results()
         finally:
             self.idle.push_back(session)
-        outputs = []
-        for i in range(results.size()):
-            memory = Memory.__new__(Memory, UNFILLED)
-            memory.tensor = results[i]
-            memory.is_sole_owner = True
-            outputs.append(memory.as_numpy())
-        return outputs
+        return [result_as_numpy(results[i]) for i in range(results.size())]

@@ -88,4 +88,35 @@ def test_the_c_api_with_several_free_sizes(tmp_path):
         assert library.nbla_model_run(model, (Array * 2)(past, new), 2, ctypes.byref(outputs)) == 0
         past = outputs[0]
         same(np.ctypeslib.as_array(past.data, past.shape[:3]), np.tile(x, (1, steps, 1)))
+    library.nbla_last_error.restype = ctypes.c_char_p
+    assert library.nbla_model_grow_state_in_place(model) == 1
+    assert b"only before the model's first run" in library.nbla_last_error()
+    library.nbla_model_close(model)
+
+
+def test_the_c_api_grows_state_in_place(tmp_path):
+    deploy.save(tmp_path / "m.nbla", build_cache)
+    library = ctypes.CDLL(str(next(Path(nbla.__file__).parent.glob("libnbla.*"))))
+    library.nbla_model_output_strides.restype = ctypes.POINTER(ctypes.c_int64)
+    model, outputs, shape = ctypes.c_void_p(), ctypes.POINTER(Array)(), ctypes.c_int64 * 3
+    assert library.nbla_model_open(bytes(tmp_path / "m.nbla"), ctypes.byref(model)) == 0
+    assert library.nbla_model_grow_state_in_place(model) == 0
+    assert not library.nbla_model_output_strides(model, 0)
+    wanted, addresses = noise(3, 4000, 2), []
+    past = Array(10, 3, shape(3, 4000, 2), np.ctypeslib.as_ctypes(wanted.ravel()))
+    for step, length in enumerate([4000, 4001, 4002, 4003, 4002]):  # The last step takes two back.
+        x = noise(3, 1, 2, seed=step)
+        past = Array(10, 3, shape(3, length, 2), past.data)
+        new = Array(10, 3, shape(3, 1, 2), np.ctypeslib.as_ctypes(x.ravel()))
+        assert library.nbla_model_run(model, (Array * 2)(past, new), 2, ctypes.byref(outputs)) == 0
+        past, wanted = outputs[0], np.concatenate([wanted[:, :length], x], 1)
+        strides = [4 * stride for stride in library.nbla_model_output_strides(model, 0)[:3]]
+        elements = np.ctypeslib.as_array(past.data, (wanted.size,))
+        same(np.ndarray(past.shape[:3], "f", elements, 0, strides), wanted)
+        addresses.append(elements.ctypes.data)
+    assert addresses[1] == addresses[2] == addresses[3] != addresses[4]
+    longer = Array(10, 3, shape(3, 5000, 2), past.data)
+    assert library.nbla_model_run(model, (Array * 2)(longer, new), 2, ctypes.byref(outputs)) == 1
+    library.nbla_last_error.restype = ctypes.c_char_p
+    assert b"float32 (3, 4003, 2), which is not dense" in library.nbla_last_error()
     library.nbla_model_close(model)

@@ -180,7 +180,9 @@ struct Concatenate : Kernel<schema::Concatenate> {
     const int along = y.shape.axis(axis);
     int64_t position = 0;
     for (const View& x : call.in) {
-      copy(x, y.with(y.sliced(along, position, x.shape[along])));
+      const View part = y.with(y.sliced(along, position, x.shape[along]));
+      // State that grows in place is the start of its own result.
+      if (x.bytes() != part.bytes()) copy(x, part);
       position += x.shape[along];
     }
   }

@@ -27,6 +27,7 @@ struct nbla_model {
   std::list<Shape> shapes;  // which the ports point into
   std::vector<nbla_port> inputs, outputs;
   std::vector<View> given;
+  std::span<const View> outputs_of_last_run;
   std::vector<nbla_array> results;
 };
 
@@ -61,6 +62,18 @@ View view_of(const nbla_array& array, int index) {
   shape.validate();
   NBLA_REQUIRE(array.data || shape.count() == 0, "inputs[{}].data is null", index);
   return {Layout::dense(shape), static_cast<DType>(array.dtype), const_cast<void*>(array.data)};
+}
+
+// An output that is handed back, whole or cut short, has the strides that it came with.
+void restore_strides(View& input, std::span<const View> outputs, int index) {
+  for (const View& output : outputs) {
+    if (output.bytes() != input.bytes() || output.is_contiguous()) continue;
+    NBLA_REQUIRE(
+        input.dtype == output.dtype && std::ranges::equal(input.shape, output.shape, std::less_equal()),
+        "inputs[{}] is {} {}, but its data is that of an output of {} {}, which is not dense", index,
+        input.dtype, input.shape, output.dtype, output.shape);
+    input.strides = output.strides;
+  }
 }
 
 const nbla_port* listed(const std::vector<nbla_port>* ports, int32_t* count) {
@@ -104,13 +117,27 @@ nbla_status nbla_model_run(nbla_model* model, const nbla_array* inputs, int32_t 
     NBLA_REQUIRE(input_count == std::ssize(model->inputs), "the model takes {} inputs, got {}",
                  model->inputs.size(), input_count);
     model->given.clear();
-    for (int i = 0; i < input_count; ++i) model->given.push_back(view_of(inputs[i], i));
-    std::ranges::transform(model->session.run(model->given), model->results.begin(), [](const View& result) {
+    for (int i = 0; i < input_count; ++i)
+      restore_strides(model->given.emplace_back(view_of(inputs[i], i)), model->outputs_of_last_run, i);
+    model->outputs_of_last_run = model->session.run(model->given);
+    std::ranges::transform(model->outputs_of_last_run, model->results.begin(), [](const View& result) {
       return nbla_array{static_cast<int32_t>(result.dtype), result.shape.ndim(), result.shape.data(),
                         result.bytes()};
     });
     *outputs = model->results.data();
   });
+}
+
+nbla_status nbla_model_grow_state_in_place(nbla_model* model) {
+  return guarded([&] {
+    NBLA_REQUIRE(model, "model must not be null");
+    model->session.grow_state_in_place();
+  });
+}
+
+const int64_t* nbla_model_output_strides(const nbla_model* model, int32_t index) {
+  const bool exists = model && index >= 0 && index < std::ssize(model->outputs_of_last_run);
+  return exists ? model->outputs_of_last_run[index].strides.data() : nullptr;
 }
 
 const char* nbla_last_error(void) { return last_error.c_str(); }

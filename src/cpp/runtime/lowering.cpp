@@ -2,6 +2,7 @@
 
 #include "core/spill.hpp"
 #include "model/constants.hpp"
+#include "ops/base/expressions.hpp"
 
 namespace nbla::model {
 
@@ -24,7 +25,7 @@ void ConstantSource::identify(const CompiledModel& model, plan::Fingerprint& fin
 }
 
 Lowering::Lowering(const ModelGraph& graph, Binding& binding, const Segment& segment, const Sizes& sizes,
-                   std::span<const Tensor> carried)
+                   std::span<const Tensor> carried, std::span<const State> states)
     : first_key_slot(static_cast<int>(graph.inputs.size() + segment.entering.size())), graph_(graph) {
   const Scope scope(*this);
   program.stages.emplace_back();
@@ -46,6 +47,16 @@ Lowering::Lowering(const ModelGraph& graph, Binding& binding, const Segment& seg
     program.stages[0].writes.push_back({plan::Write::Kind::store, {plan::none}, value});
   }
   binding.forget_values(segment);
+  for (const State& state : states) arrange(state);
+}
+
+void Lowering::arrange(const State& state) {
+  plan::Stage& stage = program.stages[0];
+  const Value& past = inputs_[state.input];
+  const AxisOrder order = state.order(past.ndim());
+  std::ranges::find(stage.loads, plan::StepRecorder::id(past), &plan::Load::value)->order = order;
+  int& result = stage.writes[state.result].value;
+  result = plan::StepRecorder::id(transpose(recorder_.value(result), order));
 }
 
 Values Lowering::apply(const OpPtr& op, const Values& inputs) {

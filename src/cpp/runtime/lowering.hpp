@@ -4,6 +4,7 @@
 #include "exec/plan/derived.hpp"
 #include "model/binding.hpp"
 #include "runtime/compiled_model.hpp"
+#include "runtime/state.hpp"
 
 namespace nbla::model {
 
@@ -22,7 +23,7 @@ class Lowering final : public Builder {
  public:
   // `carried` has the entering values, by their slots in the run.
   Lowering(const ModelGraph& graph, Binding& binding, const Segment& segment, const Sizes& sizes,
-           std::span<const Tensor> carried = {});
+           std::span<const Tensor> carried = {}, std::span<const State> states = {});
 
   Values apply(const OpPtr& op, const Values& inputs) override;
 
@@ -34,6 +35,7 @@ class Lowering final : public Builder {
  private:
   Value load(const TensorType& type, int slot, bool steady);
   Value source(const OpInfo& op, const Arguments& arguments);
+  void arrange(const State& state);
 
   const ModelGraph& graph_;
   exec::plan::StepRecorder recorder_{program, program.steps};

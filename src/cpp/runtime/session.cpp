@@ -60,19 +60,23 @@ void run_value_shaped(const ValueShapedNode& shaped, const Binding& binding, std
   });
 }
 
-bool lies_in(const void* address, std::span<const Tensor> tensors) {
-  return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
+// The storage, among those of the tensors, in which an address lies; or none.
+Storage storage_at(const void* address, std::span<const Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
     const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(tensor.base);
-    return tensor && offset < tensor.storage.bytes();
-  });
+    if (tensor && offset < tensor.storage.bytes()) return tensor.storage;
+  }
+  return {};
 }
 
 }  // namespace
 
 struct Session::PreparedVariant : Segmentation {
-  explicit PreparedVariant(const Variant& variant) : Segmentation(variant), binding(variant) {}
+  explicit PreparedVariant(const Variant& variant)
+      : Segmentation(variant), binding(variant), states(segments.size()) {}
 
   Binding binding;
+  std::vector<std::vector<State>> states;  // of each segment
 };
 
 // A segment, planned for the shapes and numbers that enter it.
@@ -120,8 +124,18 @@ Session::Session(const char* bytes, size_t size)
 Session::~Session() = default;
 
 Session::PreparedVariant& Session::prepared(int variant) {
-  if (!variants_[variant]) variants_[variant] = std::make_unique<PreparedVariant>(graph().variants[variant]);
-  return *variants_[variant];
+  std::unique_ptr<PreparedVariant>& own = variants_[variant];
+  if (own) return *own;
+  own = std::make_unique<PreparedVariant>(graph().variants[variant]);
+  if (!pasts_.empty()) own->states = states_of(graph(), graph().variants[variant], *own);
+  return *own;
+}
+
+void Session::grow_state_in_place() {
+  NBLA_REQUIRE(std::ranges::all_of(variants_, std::logical_not()),
+               "state can be set to grow in place only before the model's first run");
+  is_extended_ = extended_inputs(graph());
+  pasts_.resize(is_extended_.size());
 }
 
 void Session::make_key(int variant, int index) {
@@ -189,7 +203,9 @@ Session::Instance* Session::instance_for(int variant, int index, Refusals& refus
   const Segment& segment = prepared(variant).segments[index];
   Binding& binding = prepared(variant).binding;
   std::optional<Lowering> lowered;
-  const auto lower = [&] { lowered.emplace(graph(), binding, segment, sizes_, carried_); };
+  const auto lower = [&] {
+    lowered.emplace(graph(), binding, segment, sizes_, carried_, prepared(variant).states[index]);
+  };
   if (!refusals.passes(binding.variant(), index > 0, lower)) return nullptr;
   auto instance = std::make_unique<Instance>(*model_, key_, std::move(*lowered));
   for (const int term : segment.leaving_terms) instance->leaving_numbers.push_back(binding.number_of(term));
@@ -233,7 +249,7 @@ const void* Session::elements_of_input(int index, const View& given) {
   const DType dtype = graph().inputs[index].dtype;
   const bool is_aligned = reinterpret_cast<uintptr_t>(given.bytes()) % size_of(given.dtype) == 0;
   if (given.dtype == dtype && given.is_contiguous() && is_aligned && given.bytes() &&
-      !lies_in(given.bytes(), carried_)) {
+      !storage_at(given.bytes(), carried_)) {
     return given.bytes();
   }
   Storage& room = input_copies_[index];
@@ -246,21 +262,57 @@ void Session::take_inputs(std::span<const View> inputs, const Instance& first) {
   const bool is_whole = prepared(first.variant()).segments.size() == 1;
   for (int i = 0; i < std::ssize(inputs); ++i) {
     require_exact(inputs[i], graph().inputs[i]);
-    if (!is_whole || first.plan.reads_input(i)) input_elements_[i] = elements_of_input(i, inputs[i]);
+    if (is_extended_[i]) {
+      static_cast<View&>(pasts_[i]) = inputs[i];
+      pasts_[i].storage = storage_at(inputs[i].bytes(), carried_);  // so that the run leaves it as it is
+    } else if (!is_whole || first.plan.reads_input(i)) {
+      input_elements_[i] = elements_of_input(i, inputs[i]);
+    }
+  }
+}
+
+// A state's result is given memory that starts with its input, so the plan writes only what is new.
+void Session::run_plan(Instance& instance) {
+  const PreparedVariant& variant = prepared(instance.variant());
+  const Segment& segment = variant.segments[instance.segment()];
+  const std::vector<State>& states = variant.states[instance.segment()];
+  for (const int input : segment.inputs) {
+    if (!is_extended_[input])
+      instance.plan.set_input(input, input_elements_[input]);
+    else if (std::ranges::count(states, input, &State::input) == 0)
+      instance.plan.set_input(input, elements_of_input(input, pasts_[input]));
+  }
+  try {
+    memory_.results.resize(segment.leaving.size());
+    for (const State& state : states) {
+      const Shape& shape = instance.plan.result_shape(state.result);
+      Tensor& result = memory_.results[state.result];
+      result = {Layout::dense(shape), DType::float32,
+                state.extend(pasts_[state.input], TensorType{shape}.bytes())};
+      instance.plan.set_input(state.input, result.base);
+    }
+    instance.plan.run(memory_);
+  } catch (...) {
+    for (const State& state : states) memory_.results[state.result] = {};  // No other result may go there.
+    throw;
+  }
+  for (size_t i = 0; i < segment.leaving.size(); ++i) carried_[segment.leaving[i].slot] = memory_.results[i];
+  for (const State& state : states) memory_.results[state.result] = {};
+  for (const State& state : states) {
+    Tensor& output = carried_[segment.leaving[state.result].slot];
+    output = state.output_from(output);
   }
 }
 
 void Session::run_segment(Instance& instance) {
   PreparedVariant& variant = prepared(instance.variant());
   const Segment& segment = variant.segments[instance.segment()];
-  for (const int input : segment.inputs) instance.plan.set_input(input, input_elements_[input]);
   int next_slot = static_cast<int>(graph().inputs.size());
   for (const CarriedValue& entering : segment.entering)
     instance.plan.set_input(next_slot++, carried_[entering.slot].bytes());
   instance.draw_keys(runs_);
-  instance.plan.run(memory_);
+  run_plan(instance);
 
-  for (size_t i = 0; i < segment.leaving.size(); ++i) carried_[segment.leaving[i].slot] = memory_.results[i];
   if (variant.reads_values()) memory_.results.clear();  // so that releasing a slot frees its memory
   for (size_t i = 0; i < segment.leaving_terms.size(); ++i)
     variant.binding.set_number(segment.leaving_terms[i], instance.leaving_numbers[i]);
@@ -301,6 +353,7 @@ const std::vector<View>& Session::run(std::span<const View> inputs) {
     if (++tried == std::ssize(variants_)) refusals.raise();
   }
   ++runs_;
+  for (Tensor& past : pasts_) past.storage = {};
   check_results();
   return results_;
 }

@@ -26,6 +26,9 @@ class Session {
   // The inputs may have any layout, and any dtype that holds their values. Their shapes decide the free
   // sizes. The results are contiguous, and last until the next run, to which they may be given.
   const std::vector<View>& run(std::span<const View> inputs);
+  // From the first run on, an output that extends an input may have any strides, and grows in place when it
+  // is handed back (runtime/state.hpp).
+  void grow_state_in_place();
   // Gives away the results of the last run, and frees its other memory.
   std::vector<Tensor> take_results();
 
@@ -62,6 +65,7 @@ class Session {
   const void* elements_of_input(int index, const View& given);
   void take_inputs(std::span<const View> inputs, const Instance& first);
   bool run_variant(int variant, Refusals& refusals);
+  void run_plan(Instance& instance);
   void run_segment(Instance& instance);
   void check_results();
 
@@ -77,6 +81,9 @@ class Session {
   exec::plan::RunMemory memory_;
   std::vector<Storage> input_copies_ = std::vector<Storage>(graph().inputs.size());
   std::vector<const void*> input_elements_ = std::vector<const void*>(graph().inputs.size());
+  // Of each input: whether it is state in some variant, and then what the run was given for it.
+  std::vector<bool> is_extended_ = std::vector<bool>(graph().inputs.size());
+  std::vector<Tensor> pasts_;    // empty unless state grows in place
   std::vector<Tensor> carried_;  // by slot; the first are the results
   std::vector<View> results_ = std::vector<View>(graph().outputs.size());
   Sizes sizes_;  // of the last run

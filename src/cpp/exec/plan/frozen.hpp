@@ -32,6 +32,7 @@ class FrozenPlan {
   bool reads_input(int slot) const { return input_buffers_[slot] != none; }
   // The elements are contiguous. They are read in place by the next run, so they must not lie in its memory.
   void set_input(int slot, const void* elements);
+  const Shape& result_shape(int index) const { return results_[index].source.view.shape; }
   // Allocates nothing if `memory` has served this plan before.
   void run(RunMemory& memory);
 
