@@ -33,7 +33,7 @@ CASES = {
     "direct-phases-without-taps": (Layer(2, 33, 70, (14, 9), kernel=1, stride=(2, 3), pad=0), DIRECT),
     "direct-dilated-phases": (Layer(2, 17, 18, (23, 19), kernel=4, stride=(2, 4), dilation=(3, 2)), DIRECT),
     "direct-groups": (Layer(2, 19, 21, (12, 13), kernel=2, stride=(1, 2), group=3), DIRECT),
-    "direct-1d": (Layer(2, 18, 20, (2500,), kernel=5, dilation=40, pad=7), DIRECT),
+    "direct-1d": (Layer(2, 18, 20, (5000,), kernel=5, stride=5, dilation=41, pad=7), DIRECT),
     "direct-3d": (Layer(2, 17, 19, (7, 8, 9), stride=2), DIRECT),
     "direct-mostly-padding": (Layer(2, 17, 19, (1, 2), kernel=5, stride=(1, 5), pad=6), DIRECT),
     "pointwise": (Layer(3, 70, 131, (17, 19), kernel=1, pad=0), POINTWISE),
@@ -68,7 +68,10 @@ CASES = {
     "winograd-pairs": (Layer(8, 48, 64, (31, 32), kernel=4, stride=2), PAIRS),
     "winograd-pairs-mixed-strides": (Layer(6, 48, 64, (23, 48), kernel=(2, 6), stride=(1, 3)), PAIRS),
     "winograd-pairs-dilated": (Layer(6, 64, 64, (49, 50), kernel=4, stride=2, dilation=3, pad=4), PAIRS),
-    "winograd-1d-long-window": (Layer(3, 96, 128, (800,), kernel=9, pad=4), ("winograd_1x4",) * 3),
+    "winograd-1d-long-window": (
+        Layer(3, 96, 128, (800,), kernel=9, pad=4),
+        ("winograd_1x4_by_5", "winograd_1x4_by_5", "winograd_1x4"),
+    ),
     "winograd-1d-pairs": (Layer(4, 128, 128, (999,), kernel=2, dilation=4), ("winograd_1x4_by_2",) * 3),
 }
 
@@ -77,6 +80,12 @@ CASES = {
 def test_algorithm(name, backend):
     layer, (forward, data, weight) = CASES[name]
     assert check_layer(layer) == ({f"conv_{forward}"}, {f"conv_{data}", f"conv_weight_{weight}"})
+
+
+@pytest.mark.parametrize("taps, dilation, piece", [(5, 6, 5), (7, 3, 4)])
+def test_long_windows_of_one_row(taps, dilation, piece, backend):
+    forward, backward = check_layer(Layer(2, 93, 128, (803,), kernel=taps, dilation=dilation, pad=4))
+    assert forward == {f"conv_winograd_1x4_by_{piece}"} and forward < backward
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -46,6 +46,27 @@ def test_a_new_size_reads_no_weight(tmp_path):
             np.testing.assert_allclose(y, expected(x), atol=1e-5)
 
 
+def test_convolutions_of_any_length_share_their_packed_weights(tmp_path):
+    def build(n):
+        x = nn.Variable((1, 300, n))
+        h = PF.convolution(x, 48, (7,), pad=(3,), name="a")
+        return {"x": x}, {"y": PF.deconvolution(h, 40, (4,), stride=(2,), name="b")}
+
+    path, algorithms = tmp_path / "model.nbla", set()
+    deploy.save(path, build)
+    model = deploy.load(path)
+    model(noise(1, 300, 3))
+    path.write_bytes(b"")
+    for size in (2, 9, 70, 1000):
+        inputs, outputs = build(size)
+        inputs["x"].d = x = noise(1, 300, size)
+        outputs["y"].forward()
+        with _core.AlgorithmLog() as log:
+            np.testing.assert_array_equal(model(x), outputs["y"].d)
+        algorithms.update(log.names)
+    assert algorithms >= {"conv_direct", "conv_winograd_1x4_by_4"}
+
+
 def test_models_of_one_form_keep_their_own_weights(tmp_path):
     x, kept = noise(3, 8), []
     for number in range(6):

@@ -15,7 +15,8 @@ struct ConvAlgorithm {
   Cost (*cost)(const Mapping& mapping);
   int64_t (*workspace_floats)(const Mapping& mapping);
   int64_t (*packed_floats)(const Mapping& mapping);
-  int64_t (*packed_format)(const Mapping& mapping) = nullptr;  // if it depends on the images; below 2^48
+  // A positive number, if other algorithms may pack in the same way.
+  int64_t (*packed_format)(const Mapping& mapping) = nullptr;
   void (*pack)(const Mapping& mapping, const float* weights, float* packed);
   void (*run)(const Mapping& mapping, const float* source, ConvWeights weights, float* target,
               const Epilogue& epilogue, float* workspace);
@@ -29,7 +30,7 @@ struct WeightGradientAlgorithm {
 };
 
 extern const ConvAlgorithm pointwise, direct, few_inputs, depthwise, winograd_4x4, winograd_2x2, winograd_1x4,
-    winograd_4x4_by_2, winograd_1x4_by_2;
+    winograd_4x4_by_2, winograd_1x4_by_2, winograd_1x4_by_4, winograd_1x4_by_5;
 extern const WeightGradientAlgorithm pointwise_gradient, direct_gradient, depthwise_gradient,
     winograd_4x4_gradient, winograd_2x2_gradient, winograd_1x4_gradient, winograd_4x4_by_2_gradient,
     winograd_1x4_by_2_gradient;

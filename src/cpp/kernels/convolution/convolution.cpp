@@ -5,9 +5,10 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-constexpr const ConvAlgorithm* algorithms[] = {&direct,       &pointwise,         &few_inputs,
-                                               &depthwise,    &winograd_4x4,      &winograd_2x2,
-                                               &winograd_1x4, &winograd_4x4_by_2, &winograd_1x4_by_2};
+constexpr const ConvAlgorithm* algorithms[] = {
+    &direct,           &pointwise,    &few_inputs,        &depthwise,         &winograd_4x4,
+    &winograd_2x2,     &winograd_1x4, &winograd_4x4_by_2, &winograd_1x4_by_2, &winograd_1x4_by_4,
+    &winograd_1x4_by_5};
 constexpr const WeightGradientAlgorithm* gradient_algorithms[] = {
     &direct_gradient,       &pointwise_gradient,    &depthwise_gradient,         &winograd_4x4_gradient,
     &winograd_2x2_gradient, &winograd_1x4_gradient, &winograd_4x4_by_2_gradient, &winograd_1x4_by_2_gradient};
@@ -53,9 +54,10 @@ int64_t conv_packed_floats(const Conv& conv, ConvPass pass) {
 int64_t conv_packed_format(const Conv& conv, ConvPass pass) {
   const Mapping mapping(conv, pass);
   const ConvAlgorithm& algorithm = algorithm_for(mapping);
+  if (algorithm.packed_format) return algorithm.packed_format(mapping);
   int64_t number = 0;
   while (algorithms[number] != &algorithm) ++number;
-  return number << 48 | (algorithm.packed_format ? algorithm.packed_format(mapping) : 0);
+  return -number;
 }
 
 void conv_pack(const Conv& conv, ConvPass pass, const float* weights, float* packed) {

@@ -7,13 +7,9 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-// Two panels of a block take half of the cache.
 WeightBlocks weight_blocks(const Mapping& m) {
-  const int64_t width =
-      suits_dots(m.outputs, m.inputs, ceil_div(m.taps, m.phase_count())) ? 1 : panel_width(m.outputs);
-  const int64_t most =
-      bounded(l2_floats() / 4 / m.taps / bounded(round_up(m.outputs, width), 1, widest_panel), 8, 512);
-  return {m, lesser(m.inputs, even_block(m.inputs, most, width == 1 ? lanes : 8)), width};
+  const bool by_dots = suits_dots(m.outputs, m.inputs, ceil_div(m.taps, m.phase_count()));
+  return cache_sized_blocks(m, by_dots ? 1 : panel_width(m.outputs));
 }
 
 Cost cost(const Mapping& m) {

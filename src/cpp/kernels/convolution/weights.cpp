@@ -1,7 +1,9 @@
 #include "kernels/convolution/weights.hpp"
 
 #include "core/thread_pool.hpp"
+#include "kernels/convolution/winograd_checks.hpp"
 #include "kernels/gemm/pack.hpp"
+#include "kernels/gemm/tasks.hpp"
 #include "kernels/transpose.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -53,12 +55,24 @@ void pack_few_transposed(const Mapping& m, const float* from, int64_t inputs, in
 
 }  // namespace
 
+// Two panels of a block take half of the cache.
+WeightBlocks cache_sized_blocks(const Mapping& m, int64_t width) {
+  const int64_t most =
+      bounded(l2_floats() / 4 / m.taps / bounded(round_up(m.outputs, width), 1, widest_panel), 8, 512);
+  return {m, lesser(m.inputs, even_block(m.inputs, most, width == 1 ? lanes : 8)), width};
+}
+
 int64_t WeightBlocks::offset(int64_t group, Range inputs, int64_t output) const {
   const int64_t before = (group * mapping.inputs + inputs.begin) * round_up(mapping.outputs, width);
   return (before + output * inputs.size()) * mapping.taps;
 }
 
-int64_t WeightBlocks::packed_floats() const { return offset(mapping.conv.groups, {0, 0}, 0); }
+int64_t WeightBlocks::packed_floats() const { return offset(mapping.conv.groups, {0, 0}, 0) + 1; }
+
+bool WeightBlocks::suit_winograd(ConvWeights weights) const {
+  if (weights.packed) return weights.data[packed_floats() - 1] != 0;
+  return mapping.conv.axes[2].taps > 1 && weights_suit_winograd(mapping, weights.data);
+}
 
 void WeightBlocks::pack(const float* weights, float* packed) const {
   const int64_t blocks = ceil_div(mapping.inputs, depth);
@@ -70,6 +84,7 @@ void WeightBlocks::pack(const float* weights, float* packed) const {
                          packed + offset(index / blocks, inputs, 0));
                  }
                });
+  packed[packed_floats() - 1] = suit_winograd({weights});
 }
 
 Panels WeightBlocks::fetch(ConvWeights weights, int64_t group, Range inputs, Range outputs,
@@ -105,8 +120,10 @@ Region WeightBlocks::locate(ConvWeights weights, int64_t group, Range inputs, Ra
   const Mapping& m = mapping;
   if (inputs.size() <= 0 || outputs.size() <= 0) return {};
   if (weights.packed) {
-    return {weights.data + offset(group, inputs, outputs.begin),
-            m.taps * inputs.size() * round_up(outputs.size(), width)};
+    const Range block = block_of(inputs.begin);
+    return {weights.data + offset(group, block, outputs.begin) + (inputs.begin - block.begin) * width,
+            (lesser(inputs.end, block.end) - inputs.begin) * width, m.taps * ceil_div(outputs.size(), width),
+            block.size() * width};
   }
   const float* start = weights.data + group * m.inputs * m.outputs * m.taps + inputs.begin * m.input_stride +
                        outputs.begin * m.output_stride;

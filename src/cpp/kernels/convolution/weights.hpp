@@ -7,13 +7,15 @@
 namespace nbla::kernels::NBLA_ISA {
 
 // A group's weights are cut into blocks of `depth` inputs. A block is a row of panels, each of which is
-// (taps, inputs of the block, `width` outputs).
+// (taps, inputs of the block, `width` outputs). Packed weights end in a 1 or a 0, for whether they suit
+// Winograd.
 struct WeightBlocks {
   const Mapping& mapping;
   int64_t depth, width;
 
   int64_t packed_floats() const;
   void pack(const float* weights, float* packed) const;
+  bool suit_winograd(ConvWeights weights) const;
 
   NBLA_INLINE int64_t buffer_floats(int64_t outputs) const {
     return mapping.taps * depth * round_up(outputs, width);
@@ -21,15 +23,19 @@ struct WeightBlocks {
   NBLA_INLINE Range inputs_from(int64_t first) const {
     return {first, lesser(mapping.inputs, first + depth)};
   }
+  NBLA_INLINE Range block_of(int64_t input) const { return inputs_from(input / depth * depth); }
 
-  // Part of one block: found in packed weights, or else packed into `buffer`.
+  // Some outputs of one block: found in packed weights, or else packed into `buffer`.
   Panels fetch(ConvWeights weights, int64_t group, Range inputs, Range outputs, float* buffer) const;
 
-  // The memory that `fetch` reads for it.
+  // The memory that holds them. Of packed weights, only the block of the first input counts.
   Region locate(ConvWeights weights, int64_t group, Range inputs, Range outputs) const;
 
   int64_t offset(int64_t group, Range inputs, int64_t output) const;
 };
+
+// Blocks that do not depend on the size of the images, so that one packing serves whichever algorithm runs.
+WeightBlocks cache_sized_blocks(const Mapping& m, int64_t width);
 
 // `direct`, for weights in the blocks of any algorithm.
 void convolve_directly(const WeightBlocks& blocks, const float* source, ConvWeights weights, float* target,

@@ -14,7 +14,9 @@ namespace {
 // The workspace is bounded, but each slab transforms the image again, so it must not be narrow.
 constexpr int64_t most_shared_floats = 5 << 18, least_slab = 128;
 
-// What the phases share, so that one packing of the weights serves them all.
+WeightBlocks stored_blocks(const Mapping& m) { return cache_sized_blocks(m, panel_width(m.outputs)); }
+
+// What the phases share, so that they cut their work alike.
 struct Extent {
   Extent(const Mapping& m, const TileKind& kind) {
     for (int64_t phase = 0; phase < m.phase_count(); ++phase) {
@@ -31,7 +33,7 @@ struct Extent {
 class Winograd {
  public:
   Winograd(const Mapping& m, const TileKind& kind, const Extent& extent, int64_t phase)
-      : m_(m), kind_(kind), tiling_(m, kind, phase), blocks_{m, 0, panel_width(m.outputs)} {
+      : m_(m), kind_(kind), tiling_(m, kind, phase), stored_(stored_blocks(m)), blocks_{m, 0, stored_.width} {
     const int64_t per_input = kind.points * extent.pieces, width = blocks_.width;
     const int64_t per_output = m.conv.groups * m.inputs * per_input, outputs = round_up(m.outputs, width);
     const int64_t widest_slab = most_shared_floats / per_output / width * width;
@@ -63,7 +65,6 @@ class Winograd {
            (products + (transforms + 0.85 * weights) * tiling_.transform_cost());
   }
 
-  const WeightBlocks& blocks() const { return blocks_; }
   int64_t workspace_floats() const { return shared_ ? shared_offset(m_.conv.groups, 0, 0) : 0; }
 
   // Says whether some outputs were summed directly.
@@ -116,13 +117,19 @@ class Winograd {
     const Scratch buffer(weights.packed ? 0 : 4 * blocks_.buffer_floats(1)),
         offsets(8 * tiling_.pieces * kind_.taps);
     const Range outputs{output, lesser(m_.outputs, output + blocks_.width)};
-    const Panels panel = blocks_.fetch(weights, group, inputs, outputs, buffer.as<float>());
-    const int64_t count = inputs.size() * blocks_.width;
-    tiling_.list_taps(count, offsets.as<int64_t>());
+    const int64_t width = blocks_.width;
     PointMatrices points = weight_shape();
-    for (int64_t piece = 0; piece < tiling_.pieces; ++piece) {
-      points.data = to + piece * count;
-      kind_.weights(panel.data, offsets.as<int64_t>() + piece * kind_.taps, count, points);
+    for (int64_t first = inputs.begin; first < inputs.end;) {  // They may lie in several stored blocks.
+      const Range stored = weights.packed ? stored_.block_of(first) : inputs;
+      const float* panel = stored_.fetch(weights, group, stored, outputs, buffer.as<float>()).data;
+      const int64_t count = lesser(inputs.end, stored.end) - first;
+      tiling_.list_taps(stored.size() * width, offsets.as<int64_t>());
+      for (int64_t piece = 0; piece < tiling_.pieces; ++piece) {
+        points.data = to + (piece * inputs.size() + first - inputs.begin) * width;
+        kind_.weights(panel + (first - stored.begin) * width, offsets.as<int64_t>() + piece * kind_.taps,
+                      count * width, points);
+      }
+      first += count;
     }
   }
 
@@ -160,7 +167,7 @@ class Winograd {
     buffers.weights.data = buffers.sums.data + sum_floats;
 
     const Scratch peaks(sizeof(Peak) * step);
-    WindowGuard guard(tiling_, blocks_, task);
+    WindowGuard guard(tiling_, stored_, task);
 
     // Two tables of sources take turns, so that the next tiles can be prefetched.
     const int64_t entries = tiling_.table_entries(step);
@@ -202,11 +209,16 @@ class Winograd {
     } else {
       transform_weights(task.weights, task.group, inputs, outputs.begin, weights.data);
       const Range next_outputs = task.panel_from(last_panel ? 0 : column + blocks_.width, blocks_.width);
-      prefetcher.add(
-          blocks_.locate(task.weights, task.group, last_panel ? next_inputs : inputs, next_outputs));
+      const Range next = last_panel ? next_inputs : inputs;
+      prefetcher.add(stored_.locate(task.weights, task.group, next, next_outputs));
+      const Range beyond{stored_.block_of(next.begin).end, next.end};
+      if (task.weights.packed) prefetcher.add(stored_.locate(task.weights, task.group, beyond, next_outputs));
     }
     if (last_inputs && m_.exceeds_cache()) {
       prefetcher.add(region_of(block.targets, task.target + column, outputs.size(), m_.target_channels));
+      const float* addend = task.epilogue.addend;
+      if (shared_ && addend && addend != task.target)
+        prefetcher.add(region_of(block.targets, addend + column, outputs.size(), m_.target_channels));
     }
     if (last_panel && m_.exceeds_cache()) {
       const TilePixels next = last_inputs ? block.next_sources : block.sources;
@@ -246,7 +258,7 @@ class Winograd {
   const Mapping& m_;
   const TileKind& kind_;
   Tiling tiling_;
-  WeightBlocks blocks_;
+  WeightBlocks stored_, blocks_;  // as weights are packed, and as they are multiplied
   bool shared_;
   int64_t slab_;                       // output channels
   int64_t most_outputs_, most_tiles_;  // that a task works on at once
@@ -259,8 +271,6 @@ struct Entries {
     const Extent extent(m, kind);
     for (int64_t phase = 0; phase < m.phase_count(); ++phase) visit(Winograd(m, kind, extent, phase));
   }
-
-  static WeightBlocks blocks(const Mapping& m) { return Winograd(m, kind, {m, kind}, 0).blocks(); }
 
   static Cost cost(const Mapping& m) {
     if (!Tiling::suits(m, kind)) return unsuitable;
@@ -275,25 +285,16 @@ struct Entries {
     return most;
   }
 
-  // The blocks are followed by whether the weights suit Winograd, as 1 or 0.
-  static int64_t packed_floats(const Mapping& m) { return blocks(m).packed_floats() + 1; }
-
-  static void pack(const Mapping& m, const float* weights, float* packed) {
-    blocks(m).pack(weights, packed);
-    packed[packed_floats(m) - 1] = weights_suit_winograd(m, weights);
-  }
-
   static void run(const Mapping& m, const float* source, ConvWeights weights, float* target,
                   const Epilogue& epilogue, float* workspace) {
-    const bool suits =
-        weights.packed ? weights.data[packed_floats(m) - 1] != 0 : weights_suit_winograd(m, weights.data);
+    const bool suits = stored_blocks(m).suit_winograd(weights);
     bool summed = !suits;
     if (suits) {
       for_each_phase(m, [&](const Winograd& phase) {
         summed |= phase.run(source, weights, target, epilogue, workspace);
       });
     } else {
-      convolve_directly(blocks(m), source, weights, target, epilogue);
+      convolve_directly(stored_blocks(m), source, weights, target, epilogue);
     }
     if (summed) note_algorithm(direct.name);
   }
@@ -301,10 +302,8 @@ struct Entries {
 
 template <const TileKind& kind, class Of = Entries<kind>>
 constexpr ConvAlgorithm algorithm(const char* name) {
-  ConvAlgorithm result = with_weight_blocks<Of::blocks>(name, Of::cost, Of::run);
+  ConvAlgorithm result = with_weight_blocks<stored_blocks>(name, Of::cost, Of::run);
   result.workspace_floats = Of::workspace_floats;
-  result.packed_floats = Of::packed_floats;
-  result.pack = Of::pack;
   return result;
 }
 
@@ -315,5 +314,7 @@ constinit const ConvAlgorithm winograd_2x2 = algorithm<tiles_2x2>("conv_winograd
 constinit const ConvAlgorithm winograd_1x4 = algorithm<tiles_1x4>("conv_winograd_1x4");
 constinit const ConvAlgorithm winograd_4x4_by_2 = algorithm<tiles_4x4_by_2>("conv_winograd_4x4_by_2");
 constinit const ConvAlgorithm winograd_1x4_by_2 = algorithm<tiles_1x4_by_2>("conv_winograd_1x4_by_2");
+constinit const ConvAlgorithm winograd_1x4_by_4 = algorithm<tiles_1x4_by_4>("conv_winograd_1x4_by_4");
+constinit const ConvAlgorithm winograd_1x4_by_5 = algorithm<tiles_1x4_by_5>("conv_winograd_1x4_by_5");
 
 }  // namespace nbla::kernels::NBLA_ISA

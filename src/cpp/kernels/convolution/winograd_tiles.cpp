@@ -60,18 +60,18 @@ void transform_output_gradients(const float* image, TilePixels pixels, int64_t c
 
 template <class Tile>
 void transform_outputs(PointMatrices from, TilePixels pixels, int64_t channels, float* image,
-                       const Epilogue& epilogue) {
+                       const Epilogue& __restrict epilogue) {
   for (int64_t tile = 0; tile < pixels.tiles; ++tile) {
     const int64_t* offsets = pixels.offsets + tile * pixels.stride;
-    for (int64_t channel = 0; channel < channels; channel += lanes) {
-      const Finisher finisher(epilogue, channel, lesser(lanes, channels - channel));
+    for_each_vector(channels, [&](int64_t channel, int64_t count) NBLA_INLINE_LAMBDA {
+      const Finisher finisher(epilogue, channel, count);
       const float* points = from.data + tile * from.row + channel;
       Tile::template apply<Transform::output>(
           [&](int p) NBLA_INLINE_LAMBDA { return Vec::load(points + p * from.point); },
           [&](int i, Vec value) NBLA_INLINE_LAMBDA {
             if (offsets[i] >= 0) finisher.store(value, image, offsets[i] + channel);
           });
-    }
+    });
     for (int64_t i = 0; epilogue.activation && i < pixels.stride; ++i) {
       if (offsets[i] >= 0) activate(epilogue, image + offsets[i], 1, channels, channels);
     }
@@ -131,6 +131,18 @@ constexpr TileKind tile_kind{height,
                              transform_weights<Tile>,
                              transform_weight_gradients<Tile>};
 
+template <int length, class Tile = TileTransforms<1, 4, length>>
+constexpr TileKind long_tile_kind{1,
+                                  4,
+                                  length,
+                                  Tile::taps,
+                                  Tile::points,
+                                  transform_inputs<Tile>,
+                                  nullptr,
+                                  transform_outputs<Tile>,
+                                  transform_weights<Tile>,
+                                  nullptr};
+
 int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? a : common_divisor(b, a % b); }
 
 // A grid of pixels in one plane of an image.
@@ -141,8 +153,8 @@ NBLA_INLINE int64_t* locate_grid(int64_t image, GridAxis z, GridAxis y, GridAxis
   for (int64_t i = 0, row = y.first; i < y.count; ++i, row += y.step) {
     const uint64_t width = inside && row >= 0 && row < y.size ? x.size : 0;
     const int64_t line = (plane * y.size + row) * x.size;
-#pragma GCC unroll 6
-    for (int64_t j = 0; j < 6; ++j) {
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < 8; ++j) {
       const int64_t column = x.first + j * x.step;
       if (j < x.count) *table++ = static_cast<uint64_t>(column) < width ? (line + column) * channels : -1;
     }
@@ -155,6 +167,7 @@ NBLA_INLINE int64_t* locate_grid(int64_t image, GridAxis z, GridAxis y, GridAxis
 constinit const TileKind tiles_4x4 = tile_kind<4, 4, 3>, tiles_2x2 = tile_kind<2, 2, 3>,
                          tiles_1x4 = tile_kind<1, 4, 3>, tiles_4x4_by_2 = tile_kind<4, 4, 2>,
                          tiles_1x4_by_2 = tile_kind<1, 4, 2>;
+constinit const TileKind tiles_1x4_by_4 = long_tile_kind<4>, tiles_1x4_by_5 = long_tile_kind<5>;
 
 Region region_of(TilePixels pixels, const float* image, int64_t floats, int64_t channels) {
   if (pixels.tiles == 0) return {};
@@ -195,6 +208,7 @@ bool Tiling::suits(const Mapping& mapping, const TileKind& kind) {
   // Neighbouring windows must overlap, by more than a shorter piece would make use of.
   const auto overlaps = [&](const WindowAxis& axis) { return axis.taps > (kind.length - 1) * axis.stride; };
   const auto& [z, y, x] = mapping.conv.axes;
+  if (kind.length > 3 && mapping.taps != x.taps) return false;
   if (!overlaps(x) || (kind.height > 1 && !overlaps(y)) || mapping.phase_count() > most_phases) return false;
   for (int64_t phase = 0; phase < mapping.phase_count(); ++phase) {
     const int64_t pieces = Tiling(mapping, kind, phase).pieces;

@@ -57,6 +57,8 @@ struct TileKind {
 };
 
 extern const TileKind tiles_4x4, tiles_2x2, tiles_1x4, tiles_4x4_by_2, tiles_1x4_by_2;
+// For windows of one row, as in sound. These have no transforms for the weight gradient.
+extern const TileKind tiles_1x4_by_4, tiles_1x4_by_5;
 
 constexpr int64_t most_pieces =
     12;  // of a window. The transformed weights of more would not fit in the cache.

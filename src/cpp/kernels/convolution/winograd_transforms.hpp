@@ -124,6 +124,70 @@ struct Filter<4, 2> {
   }
 };
 
+// Interpolates at 0, 1, -1, 2, -2, 1/2 and infinity. It has no weight gradient.
+template <>
+struct Filter<4, 4> {
+  static constexpr int taps = 4, points = 7;
+
+  template <Transform transform>
+  NBLA_INLINE static auto apply(const Vec* v) {
+    if constexpr (transform == Transform::input) {
+      // The polynomials of F(4, 3)'s points, each times x - 1/2.
+      const Vec shifted[] = {fma(v[0], -0.5f, v[1]), fma(v[1], -0.5f, v[2]), fma(v[2], -0.5f, v[3]),
+                             fma(v[3], -0.5f, v[4]), fma(v[4], -0.5f, v[5]), fma(v[5], -0.5f, v[6])};
+      const Column<6> six = Filter<4, 3>::apply<transform>(shifted);
+      return Column<7>{{six.at[0], six.at[1], six.at[2], six.at[3], six.at[4],
+                        fma(v[1], 4, fma(v[3], -5, v[5])), six.at[5]}};
+    } else if constexpr (transform == Transform::weights) {
+      const Vec even1 = v[0] + v[2], odd1 = v[1] + v[3], even2 = fma(v[2], 4, v[0]),
+                odd2 = fma(v[3], 4, v[1]);
+      const Vec half = fma(fma(fma(v[3], 0.5f, v[2]), 0.5f, v[1]), 0.5f, v[0]);
+      return Column<7>{{v[0] * -0.5f, (even1 + odd1) * (-1.0f / 3), (even1 - odd1) * (1.0f / 9),
+                        fma(odd2, 2, even2) * (1.0f / 36), fma(odd2, -2, even2) * (-1.0f / 60),
+                        half * (32.0f / 45), v[3]}};
+    } else {
+      static_assert(transform == Transform::output);
+      const Vec six[] = {v[0], v[1], v[2], v[3], v[4], v[6]};
+      const Column<4> y = Filter<4, 3>::apply<transform>(six);
+      return Column<4>{
+          {y.at[0] + v[5], fma(v[5], 0.5f, y.at[1]), fma(v[5], 0.25f, y.at[2]), fma(v[5], 0.125f, y.at[3])}};
+    }
+  }
+};
+
+// Interpolates at 0, 1, -1, 2, -2, 1/2, -1/2 and infinity. It has no weight gradient.
+template <>
+struct Filter<4, 5> {
+  static constexpr int taps = 5, points = 8;
+
+  template <Transform transform>
+  NBLA_INLINE static auto apply(const Vec* v) {
+    if constexpr (transform == Transform::input) {
+      const Vec even1 = fma(v[4], -4.25f, v[2] + v[6]), odd1 = fma(v[3], -4.25f, v[1] + v[5]);
+      const Vec even2 = fma(v[2], 0.25f, fma(v[4], -1.25f, v[6])),
+                odd2 = fma(v[1], 0.25f, fma(v[3], -1.25f, v[5]));
+      const Vec even_half = fma(v[2], 4, fma(v[4], -5, v[6])), odd_half = fma(v[1], 4, fma(v[3], -5, v[5]));
+      return Column<8>{{fma(v[4] - v[2], 5.25f, v[0] - v[6]), even1 + odd1, even1 - odd1, fma(odd2, 2, even2),
+                        fma(odd2, -2, even2), fma(odd_half, 0.5f, even_half), fma(odd_half, -0.5f, even_half),
+                        fma(v[3] - v[5], 5.25f, v[7] - v[1])}};
+    } else if constexpr (transform == Transform::weights) {
+      const Vec even1 = (v[0] + v[2] + v[4]) * (-2.0f / 9), odd1 = v[1] + v[3];
+      const Vec even2 = fma(fma(v[4], 4, v[2]), 4, v[0]) * (1.0f / 90), odd2 = fma(v[3], 4, v[1]);
+      const Vec even_half = fma(fma(v[4], 0.25f, v[2]), 0.25f, v[0]) * (32.0f / 45),
+                odd_half = fma(v[3], 0.25f, v[1]);
+      return Column<8>{{v[0], fma(odd1, -2.0f / 9, even1), fma(odd1, 2.0f / 9, even1),
+                        fma(odd2, 1.0f / 45, even2), fma(odd2, -1.0f / 45, even2),
+                        fma(odd_half, 16.0f / 45, even_half), fma(odd_half, -16.0f / 45, even_half), v[4]}};
+    } else {
+      static_assert(transform == Transform::output);
+      const Vec six[] = {v[0], v[1], v[2], v[3], v[4], v[7]}, even = v[5] + v[6], odd = v[5] - v[6];
+      const Column<4> y = Filter<4, 3>::apply<transform>(six);
+      return Column<4>{
+          {y.at[0] + even, fma(odd, 0.5f, y.at[1]), fma(even, 0.25f, y.at[2]), fma(odd, 0.125f, y.at[3])}};
+    }
+  }
+};
+
 // Tiles of `height` x `width` outputs, for r taps along each axis that is transformed.
 template <int height, int width, int r>
 struct TileTransforms {
@@ -140,19 +204,19 @@ struct TileTransforms {
     constexpr int new_rows = sizeof(Down::template apply<transform>(nullptr)) / sizeof(Vec);
     constexpr int new_columns = sizeof(Across::template apply<transform>(nullptr)) / sizeof(Vec);
     Vec half_done[new_rows][columns];
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int x = 0; x < columns; ++x) {
       Vec column[rows];
-#pragma GCC unroll 6
+#pragma GCC unroll 8
       for (int y = 0; y < rows; ++y) column[y] = load(y * columns + x);
       const auto result = Down::template apply<transform>(column);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
       for (int y = 0; y < new_rows; ++y) half_done[y][x] = result.at[y];
     }
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int y = 0; y < new_rows; ++y) {
       const auto result = Across::template apply<transform>(half_done[y]);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
       for (int x = 0; x < new_columns; ++x) store(y * new_columns + x, result.at[x]);
     }
   }

@@ -52,7 +52,13 @@ class PackWeights final : public KernelOp {
 
   // The shape of the data counts only as far as it changes the format.
   void add_to(Fingerprint& fingerprint) const {
-    fingerprint.add(*product_);
+    const OpInfo& product = product_->info();
+    Arguments arguments = product_->arguments();
+    for (size_t i = 0; i < product.arguments.size(); ++i) {
+      if (product.arguments[i].name == std::string_view("shape")) arguments[i] = IntList();  // of the result
+    }
+    fingerprint.add(reinterpret_cast<intptr_t>(&product));
+    fingerprint.add(arguments);
     fingerprint.add(Arguments{inner().packed_format(call_), static_cast<int64_t>(active_isa())});
   }
 
