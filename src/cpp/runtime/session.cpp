@@ -19,6 +19,9 @@ constexpr size_t least_instances = 8, most_instances = 512;
 // A deep model has large plans, and memory enough not to notice them.
 int64_t most_instance_bytes(int64_t weight_bytes) { return std::max<int64_t>(16 << 20, weight_bytes / 8); }
 
+// After so many runs, an arena that is freed between them starts again from what the next run needs.
+constexpr uint64_t runs_per_arena = 64;
+
 // An integer input must get its values as they are: a wrapped or truncated one would be a silent misread.
 void require_exact(const View& values, const Port& port) {
   if (values.dtype == port.dtype || is_floating(port.dtype) || values.shape.count() == 0) return;
@@ -193,7 +196,8 @@ Session::Instance& Session::add_instance(std::unique_ptr<Instance> instance) {
     instances_.pop_back();
   }
   // Packing has filled the allocator's cache with blocks that no run will want.
-  if (usage.new_weights > usage.weights / 2) clear_memory_cache();
+  const int64_t weights = is_first ? usage.weights : std::reduce(weight_bytes_.begin(), weight_bytes_.end());
+  if (usage.new_weights > weights / 2) clear_memory_cache();
   return *instances_.front();
 }
 
@@ -347,6 +351,7 @@ const std::vector<View>& Session::run(std::span<const View> inputs) {
   graph().find_sizes(inputs, sizes_);
   const Instance& first = first_instance();
   take_inputs(inputs, first);
+  if (!memory_.arena && last_arena_bytes_ > 0) memory_.arena = Storage(last_arena_bytes_);
   // A variant that takes the sizes may still refuse the values, and then the others get their turn.
   Refusals refusals(graph(), sizes_);
   for (int start = first.variant(), tried = 0; !run_variant((start + tried) % variants_.size(), refusals);) {
@@ -361,6 +366,7 @@ const std::vector<View>& Session::run(std::span<const View> inputs) {
 std::vector<Tensor> Session::take_results() {
   std::vector<Tensor> results = std::exchange(carried_, {});
   results.resize(results_.size());
+  last_arena_bytes_ = memory_.arena && runs_ % runs_per_arena != 0 ? memory_.arena.bytes() : 0;
   memory_ = {};
   std::ranges::fill(input_copies_, Storage());
   for (Tensor& result : results) {

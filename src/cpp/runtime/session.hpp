@@ -79,6 +79,8 @@ class Session {
   std::vector<int64_t> weight_bytes_;  // of each segment that has been planned
 
   exec::plan::RunMemory memory_;
+  // Asking for as much again finds the same pages in the allocator's cache, also when the sizes change.
+  size_t last_arena_bytes_ = 0;
   std::vector<Storage> input_copies_ = std::vector<Storage>(graph().inputs.size());
   std::vector<const void*> input_elements_ = std::vector<const void*>(graph().inputs.size());
   // Of each input: whether it is state in some variant, and then what the run was given for it.
