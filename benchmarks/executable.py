@@ -43,7 +43,7 @@ numpy.save(sys.argv[3], session.run(None, {"x": numpy.load(sys.argv[2])})[0])
 # A child's peak starts from that of its parent, so the parent is a Python that has imported nothing.
 PEAK_SCRIPT = """
 import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], {}), 0)
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
 print(1024 * usage.ru_maxrss)
 sys.exit(status != 0)
 """
