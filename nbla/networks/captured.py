@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from nbla._core import Function, Variable, ancestors, capturing
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.capture import Capture
+from nbla.graph.fed_leaves import holds_fed_values
 from nbla.graph.marks import OPEN_AXES
 from nbla.graph.polynomials import LARGEST_SIZE, TermValues, never_less, unknown
 from nbla.graph.sizes import Size, example
 from nbla.graph.variants import Ends, checked_ends
 from nbla.networks.batch import SOURCES, TO_THE_END
-from nbla.networks.export import Exported, export_network, functions_behind, holds_fed_values
+from nbla.networks.export import Exported, export_network, functions_behind
 from nbla.networks.generalizing import FixedBatch, free_axes
 from nbla.parameters.registry import get_parameters
 

@@ -158,7 +158,6 @@ cdef class ModelSession:
 
     cdef shared_ptr[const cpp.CompiledModel] model
     cdef vector[shared_ptr[cpp.Session]] idle  # changed only under the GIL
-    cdef bytes content  # which the model reads from
 
     def __cinit__(self, key=None):
         if key is not UNFILLED:
@@ -179,9 +178,7 @@ cdef class ModelSession:
     @staticmethod
     def from_bytes(bytes content not None):
         cdef size_t size = len(content)
-        cdef ModelSession result = ModelSession.of(new cpp.Session(<const char*>content, size))
-        result.content = content
-        return result
+        return ModelSession.of(new cpp.Session(<const char*>content, size))
 
     cdef shared_ptr[cpp.Session] borrow(self) except *:
         cdef shared_ptr[cpp.Session] session

@@ -34,14 +34,16 @@ def expected(x):
     return y.d
 
 
-def test_a_new_size_reads_no_weight(tmp_path):
+def test_a_new_size_reads_no_weight(tmp_path, monkeypatch):
+    # With a large array that cannot be spilled, every weight is read from the file when it is needed.
+    monkeypatch.setenv("NBLA_SPILL_DIR", "")
     path = tmp_path / "model.nbla"
-    model = model_of(layers, path)
+    model = model_of(lambda x: (layers(x), PF.affine(x[:1], 9000, name="large")), path)
     model(noise(3, 8))
     path.write_bytes(b"")
     for size in range(2, 700):  # More than keep their plans.
         x = noise(size, 8)
-        y = model(x)
+        y, _ = model(x)
         if size % 100 == 2:
             np.testing.assert_allclose(y, expected(x), atol=1e-5)
 

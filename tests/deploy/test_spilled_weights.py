@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 import nbla.functions as F
@@ -84,12 +85,34 @@ def test_a_large_tensor_of_the_wrong_length_or_cut_short_is_refused():
         nbla.onnx.load(proto.SerializeToString())
 
 
+@pytest.mark.parametrize("form", ["raw", "node"])
+def test_a_changed_file_is_parsed_as_protobuf_parses_it(form):
+    content, rng = product_model(form).SerializeToString(), np.random.RandomState(0)
+    start = content.index(WEIGHTS.tobytes())
+    structure = [*range(start), *range(start + WEIGHTS.nbytes, len(content))]
+    for place in rng.choice(structure, 150):
+        changed = content[:place] + rng.bytes(1) + content[place + 1 :]
+        try:
+            expected = onnx.ModelProto.FromString(changed)
+        except DecodeError:
+            with pytest.raises(ValueError, match="damaged"):
+                parse_model(io.BytesIO(changed))
+            continue
+        proto, left_in_file = parse_model(io.BytesIO(changed))
+        attributes = [attribute for node in proto.graph.node for attribute in node.attribute]
+        for tensor in [*proto.graph.initializer, *(attribute.t for attribute in attributes)]:
+            if tensor.raw_data in left_in_file:
+                tensor.raw_data = left_in_file[tensor.raw_data].read()
+        assert proto.SerializeToString() == expected.SerializeToString()
+
+
 def test_a_compiled_model_outlives_its_file(tmp_path):
     path, bias = tmp_path / "m.nbla", noise(WIDTH)
     deploy.save(path, builder(lambda x: F.affine(x, var(WEIGHTS), var(bias)), (None, WIDTH)))
-    model = deploy.load(path)
+    model, from_memory = deploy.load(path), deploy.load(io.BytesIO(path.read_bytes()))
     path.write_bytes(b"")
     assert_product(model(X) - bias)
+    assert_product(from_memory(X) - bias)
 
 
 def test_an_executable_computes_with_weights_that_it_maps(tmp_path):

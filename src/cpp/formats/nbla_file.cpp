@@ -69,6 +69,7 @@ ModelFile::ModelFile(const std::string& path, const std::string& name)
 
 ModelFile::ModelFile(std::string_view memory) : memory_(memory), culprit_("cannot load the model") {
   blaming(culprit_.c_str(), [&] { open(std::ssize(memory)); });
+  memory_ = {};
 }
 
 void ModelFile::read(int64_t offset, void* target, int64_t bytes) const {
@@ -120,6 +121,12 @@ void ModelFile::open(int64_t size) {
   }
   require(offset == end, "it is damaged: {} bytes follow its end", end - offset);
   for (int64_t i = 0; i < std::ssize(offsets_); ++i) kept_.push_back(check_and_keep(i));
+  // Small arrays stay in memory so that the file may change. That is no use if it cannot, or is still needed.
+  if (is_own_program_ || std::ranges::any_of(kept_, std::logical_not())) {
+    for (Tensor& array : kept_) {
+      if (!is_spilled(array.storage)) array = {};
+    }
+  }
 }
 
 void ModelFile::check_array(int64_t index, const Tensor& array) const {
@@ -158,7 +165,7 @@ Tensor ModelFile::check_and_keep(int64_t index) const {
   if (is_own_program_) {
     if (offsets_[index] % array_alignment == 0)
       mapped = map_tensor(file_->descriptor(), offsets_[index], type);
-  } else if (file_) {
+  } else {
     mapped = spilled_copy(index);
   }
   if (mapped) {
@@ -167,8 +174,7 @@ Tensor ModelFile::check_and_keep(int64_t index) const {
     return mapped;
   }
   const Tensor array = read_checked(index);
-  const bool may_change = file_ && !is_own_program_;
-  return may_change && std::cmp_less(type.bytes(), least_spilled_bytes) ? array : Tensor();
+  return !file_ || std::cmp_less(type.bytes(), least_spilled_bytes) ? array : Tensor();
 }
 
 Tensor ModelFile::read_array(int64_t index) const {

@@ -26,7 +26,7 @@ class ModelFile {
  public:
   // A .nbla file, or a program with one at its end. Messages call it `name`.
   ModelFile(const std::string& path, const std::string& name);
-  // The memory must outlive this.
+  // The arrays are copied, so the memory is not needed afterwards.
   explicit ModelFile(std::string_view memory);
 
   const ModelGraph& graph() const { return graph_; }
