@@ -47,6 +47,7 @@ PYTHON_LAYERS = [
     "solvers",
     "networks",
     "deploy",
+    "micro",
     "onnx",
     "loading",
     "converters",

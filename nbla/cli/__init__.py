@@ -27,7 +27,7 @@ COMMANDS = {
     "doctor": ("doctor", "Report on this machine's processor, GPUs and libraries, and what is missing."),
     "convert": ("conversion", "Convert between .nnp, .onnx, .nntxt, .protobuf, .h5 and .safetensors."),
     "optimize": ("optimization", "Simplify a model's executors for inference."),
-    "compile": ("compilation", "Turn a model into one executable, or into a .nbla file."),
+    "compile": ("compilation", "Turn a model into one executable, a .nbla file or C source."),
     "encode_param": ("parameter_text", "Make a parameter file from a folder of text files."),
     "decode_param": ("parameter_text", "Write each parameter as a text file."),
     "create_image_classification_dataset": ("image_datasets", "Make a data set from a folder per class."),

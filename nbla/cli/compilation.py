@@ -1,9 +1,10 @@
-"""compile: turn a model into one executable, or into a .nbla file."""
+"""compile: turn a model into one executable, a .nbla file or C source."""
 
 from __future__ import annotations
 
 import argparse
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ import nbla.functions as F
 from nbla import deploy
 from nbla._core import Variable
 from nbla.base.logger import logger
-from nbla.cli import _options
+from nbla.cli import _c_source, _options
 from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
 from nbla.formats import Message, messages
@@ -29,6 +30,7 @@ class _Source(NamedTuple):
     own_batch_size: int
     sizes: Sequence[str] = ("N",)
     """The names of those that `build` takes. The first is the batch size."""
+    executor: Message | None = None
 
 
 def _shape(text: str) -> tuple[str, list[int | str]]:
@@ -48,7 +50,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         required=True,
-        help="the executable, or a name that ends in .nbla for the model alone",
+        help="the executable; or a name that ends in .nbla for the model alone, or in .c for C source",
     )
     _options.add_param(parser)
     add(
@@ -74,6 +76,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
     choice.add_argument(
         "--network", metavar="NAME", help="compile all of this network instead of an executor"
     )
+    _c_source.add_arguments(parser)
 
 
 def _chosen(entries: Message, name: str | None, kind: str) -> Message:
@@ -140,7 +143,7 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     with activated(model):
         own = Graph(model, executor, executor.output_variable, None)
         own.check_for_prediction(model, executor)
-        yield _Source(build, own.batch_size)
+        yield _Source(build, own.batch_size, executor=executor)
 
 
 @contextmanager
@@ -204,6 +207,19 @@ def _convert(source: _Source, args: argparse.Namespace) -> None:
         logger.warning("Compiled for %s %d alone, since %s", which, source.own_batch_size, _reason(error))
 
 
+def _write_c(args: argparse.Namespace) -> None:
+    if _suffix(args.model) == ".nbla":
+        if args.param or args.shape or args.executor or args.network:
+            raise ValueError("a .nbla model is compiled already, so only its sizes can be chosen")
+        _c_source.write(args, deploy.load(args.model), dict(args.size or ()), None)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        compiled = os.path.join(folder, "model.nbla")
+        with (_onnx if _suffix(args.model) == ".onnx" else _nnp)(args) as source:
+            _convert(source, argparse.Namespace(**vars(args) | {"output": compiled, "precision": "float32"}))
+        _c_source.write(args, deploy.load(compiled), {}, source.executor)
+
+
 def compile(args: argparse.Namespace) -> None:
     for given in filter(None, (args.model, args.param)):
         if os.path.exists(args.output) and os.path.samefile(given, args.output):
@@ -212,6 +228,9 @@ def compile(args: argparse.Namespace) -> None:
         raise ValueError(
             f"'{args.output}' is the name of a model, but compile writes a program or a .nbla file"
         )
+    if _c_source.is_wanted(args):
+        _write_c(args)
+        return
     if _suffix(args.model) == ".nbla":
         _join(args)
     else:

@@ -600,3 +600,42 @@ cdef extern from "gpus.hpp" namespace "nbla::python":
         void broadcast(NdArray&, int) except +translate
         void all_gather(NdArray&, NdArray&) except +translate
         void reduce_scatter(NdArray&, NdArray&) except +translate
+
+
+cdef extern from "fixed_program.hpp" namespace "nbla::python":
+    cdef cppclass ValueIds "nbla::exec::plan::Ids":
+        int size()
+        int operator[](int64_t)
+
+    cdef cppclass ProgramStep "nbla::exec::plan::Step":
+        OpPtr op
+        const char* owner
+        ValueIds inputs, outputs
+
+    cdef cppclass PlannerProgram "nbla::exec::plan::Program":
+        vector[ProgramStep] steps
+
+    cdef cppclass OffsetLayout "nbla::core::Layout":
+        Shape shape
+        IntList strides
+        int64_t offset
+
+    cdef cppclass ScalarFormula:
+        vector[ProgramStep] steps
+        vector[int] results
+
+    cdef cppclass FixedProgram:
+        FixedProgram(const CompiledModel&, vector[int64_t]) except +translate
+        PlannerProgram program
+        vector[int] inputs, results
+        int value_count()
+        Shape shape_of(int)
+        DType dtype_of(int)
+        bool is_constant(int)
+        bool is_view(int)
+        vector[vector[int]] fused_steps() except +translate
+        ScalarFormula formula(int) except +translate
+        bool apply_view(int, OffsetLayout&) except +translate
+        vector[Tensor] evaluate(vector[int], vector[View], vector[int]) except +translate
+
+    vector[int64_t] arena_offsets(vector[vector[int64_t]], int64_t) except +translate
