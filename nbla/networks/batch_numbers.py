@@ -110,6 +110,7 @@ def suspicion_without_mixing(
     shape, counts = call.outputs[0], {batch_size}
     if batch_axes and batch_size > 1:  # As in x / x.size.
         counts.update(math.prod(shape[: last + 1]) for last in range(min(batch_axes), len(shape)))
+        counts.update(shape[axis] for axis in batch_axes)
     if batch_size <= _LARGEST_COMMON_NUMBER:
         divisor = inputs[1].number if call.kind == "Div2" else tags.get(DIVISOR)
         is_neutral = divisor == 1 and isinstance(tags.get(DIVISOR), float)  # Such as a temperature of 1.0.

@@ -94,6 +94,9 @@ class _Walk:
         self.shapes = {variable.name: list(variable.shape.dim) for variable in network.variable}
         self.places: dict[str, list[_Place]] = defaultdict(list)
         self.histories: dict[str, History] = defaultdict(History)
+        self.lengths = {size}
+        """Of the axes that have held the batch so far. With one sample, those say nothing."""
+        self.stretched: set[tuple[str, int]] = set()  # The axes that a broadcast or a tile has lengthened.
         self.function: Message = None
 
     def refuse(self, reason: str) -> NoReturn:
@@ -153,6 +156,8 @@ class _Walk:
         else:
             self.follow(call, rule_for(call))
         history, batch_axes = self.histories[result], self.batch_axes(result)
+        if self.size > 1:
+            self.lengths.update(outputs[0][axis] for axis in batch_axes if outputs[0][axis])
         tags = self.notes.tags.get(function.name, {})
         self.note(
             history, batch_numbers.suspicion_without_mixing(call, histories, tags, batch_axes, self.size)
@@ -192,7 +197,7 @@ class _Walk:
         for axis in axes:
             if shape[axis] % self.size or not shape[axis] or (self.size == 1 and shape[axis] > 1 and axis):
                 continue
-            is_weak = axis > 0 if self.size == 1 and shape[axis] == 1 else shape[axis] != self.size
+            is_weak = axis > 0 if self.size == 1 and shape[axis] == 1 else shape[axis] not in self.lengths
             is_weak &= call.kind != "Tile"  # Its count is the batch size, whatever the size of the axis.
             guess = _Guess(
                 self.function.output[0], axis, can_grow, call.kind.startswith("Rand"), False, is_weak
@@ -214,21 +219,23 @@ class _Walk:
             self.refuse("repeats the batch once, which may come from the batch size")
         added = len(after) - len(before)
         before = [1] * added + list(before)
+        self.stretched.update((self.function.output[0], a) for a, n in enumerate(after) if n != before[a])
         places = []
         for place in self.live(self.function.input[0]):
             axis = place.axis + added
             copies = after[axis] // max(before[axis], 1)
-            if copies == 1 or (call.kind == "Tile" and copies != self.size):
+            if copies == 1 or (call.kind == "Tile" and copies not in self.lengths):
                 places.append(place._replace(axis=axis, outer=place.outer * copies))
             elif place.guess is None:
                 self.refuse("repeats the batch a number of times that may come from the batch size")
         taken = [place.axis for place in places if place.guess is None]
         new = [axis for axis, size in enumerate(before) if size == 1 and axis not in taken]
         if call.kind == "Tile":
-            new = [a for a, size in enumerate(after) if self.size > 1 and size == before[a] * self.size]
+            new = [a for a, n in enumerate(after) if n > before[a] and n // before[a] in self.lengths]
         made = self.made_axes(call, new)
         if self.size == 1 and taken:  # A second batch would have to be shown.
-            made = [p._replace(guess=p.guess._replace(is_weak=True)) if p.guess else p for p in made]
+            is_weak = before != list(after)  # Unless the function has no other purpose.
+            made = [p._replace(guess=p.guess._replace(is_weak=is_weak)) if p.guess else p for p in made]
             made = [p._replace(guess=None) if p.guess in self.grown else p for p in made]
         return places + made
 
@@ -387,8 +394,7 @@ class _Walk:
         stretches = rule.broadcasts and label != "inner"
         longest = max(sizes.values(), default=0)
         if not sure:
-            # A constant's shape may have been copied from the value that it meets, so it shows nothing.
-            plain = [sizes[side] for side in found if not (found[side] or self.histories[side[0]].is_made)]
+            plain = [sizes[side] for side in found if not (found[side] or self.may_be_copied(*side))]
             for side, places in found.items():
                 for guess in (p.guess for p in places if p.guess):
                     ones_count = not stretches or (self.size == 1 and not guess.is_rival and guess.can_grow)
@@ -402,9 +408,17 @@ class _Walk:
         for side in found.keys() - sure.keys():
             self.match_batch(found[side], stretches and sizes[side] == 1)
         self.doubt(p for p in guessed if p.guess and p.guess.is_rival)
+        self.doubt(p for side in sure for p in found[side])  # The axis may hold the batch twice.
         if not stretches and len(sure) > 1:
             self.exclude_rivals(sure)
         return [_Place(0, min(outers or {p.outer for p in sure.values()}))]
+
+    def may_be_copied(self, name: str, axis: int) -> bool:
+        """Whether a size may have been taken from the value that it meets, so that it shows nothing."""
+        history = self.histories[name]
+        if self.size == 1:  # Arrays and masks are what shows an ordinary network to be one.
+            return history.is_made
+        return history.is_constant or (name, axis) in self.stretched
 
     def match_batch(self, places: Sequence[_Place], stretches: bool) -> None:
         """An axis meets the batch, and is not known to hold it."""

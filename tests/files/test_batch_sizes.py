@@ -89,6 +89,11 @@ def self_attention(x):
     return F.transpose(PF.multi_head_attention(steps, steps, steps, 2)[0], (1, 0, 2))
 
 
+def square_of_both(x):
+    both = F.concatenate(x, -x, axis=0)
+    return F.broadcast(both, (both.shape[0], both.shape[0]))
+
+
 FREE = {
     "ends-in-a-reshape": (detection_head, (2, 3, 3), (1,)),
     "common-numbers": (lambda x: 0.5 * x * (1 + F.tanh(x * 2 - 1)) * 1, (3,), (1, 2)),
@@ -121,6 +126,18 @@ IN_DOUBT = {
     "one-row": (lambda x: F.softmax(F.reshape(x, (1, -1))), (1, 2, 3), "may be the one that holds the batch"),
     "tiled-batch": (lambda x: F.tile(x, (x.shape[0], 1)), (1, 3), "repeats the batch once"),
     "tiled-features": (lambda x: F.tile(x, (1, x.shape[0])), (3, 2), "may be the batch size"),
+    "square-of-one": (lambda x: F.broadcast(x, (x.shape[0], x.shape[0])), (1, 1), "may be the batch size"),
+    "square-of-both": (square_of_both, (3, 1), "may be the batch size"),
+    "tiled-row": (
+        lambda x: F.tanh(F.reshape(F.tile(x, (1, x.shape[0])), (-1,))),
+        (3, 2),
+        "may be the batch size",
+    ),
+    "copied-size": (
+        lambda x: F.tile(x, (1, x.shape[0])) + var(np.arange(2 * x.shape[0])),
+        (3, 2),
+        "may be the batch",
+    ),
     "numpy-positions": (lambda x: x + var(np.arange(x.shape[0])[:, None]), (1, 3), "a fixed size"),
     "numpy-size": (lambda x: x / var(np.full((1, 3), x.shape[0])), (4, 3), "uses the number 4"),
     "numpy-count": (lambda x: x * F.sum(var(np.ones((1, x.shape[0])))), (3, 2), "may be the batch size"),
