@@ -46,7 +46,7 @@ def _as_output(y: Tensor) -> Variable:
         source = y.variable.parent
         while source is not None and source.name == "Reshape":
             source = source.inputs[0].parent
-        is_float32 = source is not None and not source.name.startswith("Typed")
+        is_float32 = source is not None and source.arguments.get("dtype", "float32") == "float32"
         return F.identity(y.variable) if is_float32 else y.variable * 1  # type: ignore[no-any-return]
     result: Variable = call("TypedCast", (y.exact,), y.dtype.name)
     assert result.parent is not None

@@ -16,6 +16,7 @@ from nbla.graph.model_graph import ArrayType, ModelGraph
 from nbla.graph.sizes import Operation
 from nbla.graph.variants import Ends, capture_variants, checked_ends
 from nbla.networks.dtypes import declared_dtype
+from nbla.networks.functions import extension_ops
 from nbla.onnx._import.program import UnsupportedError
 
 _MOST_GUESSES = 4096  # At sizes that a variant of a file takes.
@@ -69,7 +70,7 @@ def _dtype_of(x: Variable) -> np.dtype[Any]:
     held: np.dtype[Any] = np.dtype(x.data.dtype)
     if held.kind != "f":
         return held
-    typed = [f for f in x.function_references if f.name.startswith("Typed") and f.name != "TypedCast"]
+    typed = [f for f in x.function_references if f.name in extension_ops() and f.name != "TypedCast"]
     named = {f.arguments.get("dtype", "float64") for f in typed if f.inputs[0] == x} - {"bfloat16"}
     return np.dtype(str(named.pop()) if len(named) == 1 else "float32")
 
