@@ -226,13 +226,13 @@ class _Exporter:
             known_as = self.names.get(variable) or self.read(variable, "Identity")
             if name != known_as and (variable in outputs or known_as in self.buffers):
                 self.copy("Identity", variable, name)
-        leaves = {
+        by_name = {
             name: x for x, name in reversed(self.names.items()) if x not in self.computed and not x.parent
         }
         for name, shape in self.buffers.items():
             buffer = self.network.variable.add(name=name, type=BUFFER, shape={"dim": shape})
-            if name in leaves:
-                write_dtype(leaves[name], buffer)
+            if name in by_name:
+                write_dtype(by_name[name], buffer)
         for name, parameter in self.parameters.items():
             self.network.variable.add(name=name, type=PARAMETER, shape={"dim": parameter.shape})
         return Exported(self.network, self.parameters, self.constants, self.names, self.notes)

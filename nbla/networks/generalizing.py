@@ -282,6 +282,9 @@ class _Walk:
         if self.size == 1 and not self.notes.has_weights and inferred not in (None, target.axis):
             # (1, -1) flattens each sample in a network, but in any other graph it may make one row of all.
             return [inferred, *twins] if target.axis else [inferred]
+        drops_ones = len(after) < len(before) and before[source.axis : source.axis + 2] == [1, 1]
+        if drops_ones and target.axis > 0 and inferred != target.axis:  # (2, N, 1) may become (2 N, 1).
+            return [target.axis - 1, *suspects]
         if before[: source.axis + 1] == after[: target.axis + 1] and after[target.axis] == self.size:
             return []
         if after[target.axis] == self.size and (source.axis, source.outer, target.axis) == (0, 1, 0):

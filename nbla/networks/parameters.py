@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def default_generator() -> np.random.RandomState:
 
 def draw(distribution: Mapping[str, Any], shape: Sequence[int], rng: Any) -> NDArray[Any]:
     """Values for an initializer or a generator. ``rng`` has the methods of a ``RandomState``."""
-    laws = {
+    laws: dict[str, Callable[[], NDArray[Any]]] = {
         "Constant": lambda: np.ones(shape, np.float32),
         "Range": lambda: np.arange(math.prod(shape)).reshape(shape),
         "Normal": lambda: rng.standard_normal(tuple(shape)),

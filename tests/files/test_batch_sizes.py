@@ -138,6 +138,7 @@ IN_DOUBT = {
         (3, 2),
         "may be the batch",
     ),
+    "merged-pair": (lambda x: F.reshape(F.stack(x, -x), (2 * x.shape[0], 1, 3)), (1, 1, 3), "may be the one"),
     "numpy-positions": (lambda x: x + var(np.arange(x.shape[0])[:, None]), (1, 3), "a fixed size"),
     "numpy-size": (lambda x: x / var(np.full((1, 3), x.shape[0])), (4, 3), "uses the number 4"),
     "numpy-count": (lambda x: x * F.sum(var(np.ones((1, x.shape[0])))), (3, 2), "may be the batch size"),
