@@ -110,7 +110,7 @@ def _check_flags(args: argparse.Namespace, to_onnx: bool) -> None:
 
 def _write(path: Path, model: Model, args: argparse.Namespace) -> None:
     if is_onnx(str(path), args.export_format):
-        from nbla.onnx._export import export_model
+        from nbla.onnx._export.networks import export_model
 
         export_model(model, path, args.batch_size, args.define_version, args.ir_version)
         return
@@ -133,10 +133,10 @@ def _export_with_free_sizes(sources: Sequence[str], path: Path, args: argparse.N
     if not is_compiled and (edits or not has_weights_alone or not is_onnx(source, args.import_format)):
         return False
     from nbla import deploy, onnx
-    from nbla.onnx import _export
+    from nbla.onnx._export import programs, writing
 
     if is_compiled:
-        name, graph = "main", _export.graph_of_compiled(deploy.load(source), args.define_version)
+        name, graph = "main", programs.graph_of_compiled(deploy.load(source), args.define_version)
     else:
         model = onnx.load(source)
         for weights in others:
@@ -144,11 +144,11 @@ def _export_with_free_sizes(sources: Sequence[str], path: Path, args: argparse.N
         try:
             name, graph = (
                 model.name,
-                _export.graph_of_imported(model, dict(args.size or ()), args.define_version),
+                programs.graph_of_imported(model, dict(args.size or ()), args.define_version),
             )
         except deploy.BatchSizeError as error:
             raise ValueError(f"{error}\n--size NAME=SIZE fixes a size") from None
-    _export.write_graph(graph, path, name or "main", args.ir_version)
+    writing.write(graph, path, name or "main", args.ir_version)
     return True
 
 

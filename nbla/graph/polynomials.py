@@ -9,6 +9,7 @@ The functions here take plain numbers too, and give one wherever the result is c
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import numbers
@@ -130,7 +131,7 @@ class Polynomial:
         return self._hash
 
     def __bool__(self) -> bool:
-        return self.bounds[0] > 0 or self.bounds[1] < 0 or self.refuse()
+        return True if self.bounds[0] > 0 or self.bounds[1] < 0 else self.refuse()
 
     def refuse(self) -> NoReturn:
         raise NotFixed(self)
@@ -148,7 +149,7 @@ class Polynomial:
         return text.removeprefix("+")
 
 
-def unknown(name: str, value: int, bounds: Bounds = (0, LARGEST_SIZE)) -> Polynomial:
+def unknown(name: str, value: float, bounds: Bounds = (0, LARGEST_SIZE)) -> Polynomial:
     """A new size, which is ``value`` in the example."""
     return Polynomial({(Atom(name, value, bounds, Operation.FREE_SIZE),): 1})
 
@@ -308,6 +309,41 @@ def _joined(first: _Product, second: _Product) -> _Product:
     return tuple(sorted((*first, *new), key=lambda atom: atom.serial))
 
 
+def _substituted(number: Any, size: Atom, value: int) -> Any:
+    def of_atom(atom: Atom) -> Any:
+        if size not in atom.unknowns:
+            return Polynomial({(atom,): 1})
+        return (
+            value
+            if atom is size
+            else combine(atom.operation, *(_substituted(n, size, value) for n in atom.operands))
+        )
+
+    if size not in unknowns_in(number):
+        return number
+    if number.atom:
+        return of_atom(number.atom)
+    return sum(math.prod(map(of_atom, atoms), start=factor) for atoms, factor in number.terms.items())
+
+
+def _resolved(atoms: _Product, factor: int) -> Iterable[tuple[_Product, int]]:
+    """Beside a factor such as ``n == 1``, n is 1. That often settles the size of a broadcast."""
+    for test in (atom for atom in atoms if atom.operation == Operation.EQUAL):
+        left, value = test.operands
+        size = left.atom if isinstance(left, Polynomial) and is_whole(left) and type(value) is int else None
+        others = [atom for atom in atoms if atom is not test]
+        # The substitution recurses, so it is only for atoms that are short enough to have a text.
+        if (
+            size
+            and any(size in atom.unknowns for atom in others)
+            and all(UNNAMED not in a.text for a in others)
+        ):
+            with contextlib.suppress(ArithmeticError, ValueError, TypeError):  # It has no value there.
+                rest = _substituted(Polynomial({tuple(others): factor}), size, value)
+                return [(_joined(product, (test,)), n) for product, n in _terms(rest)]
+    return [(atoms, factor)]
+
+
 def _without(atoms: _Product, divisors: _Product) -> _Product | None:
     rest = list(atoms)
     for atom in divisors:
@@ -360,7 +396,8 @@ def _combined_integers(operation: Operation, a: Any, b: Any) -> Any:
         case Operation.SUBTRACT:
             return _sum([*_terms(a), *((atoms, -factor) for atoms, factor in _terms(b))])
         case Operation.MULTIPLY:
-            return _sum((_joined(p, q), x * y) for p, x in _terms(a) for q, y in _terms(b))
+            products = (_resolved(_joined(p, q), x * y) for p, x in _terms(a) for q, y in _terms(b))
+            return _sum(itertools.chain.from_iterable(products))
         case Operation.FLOOR_DIVIDE:
             return _floor_divided(a, b)
         case Operation.REMAINDER:

@@ -102,6 +102,7 @@ def test_images_of_any_size():
         lambda x: x * x.shape[0] ** -0.5 + x.shape[0] % 3 - (5 - x.shape[0]) // 4,
         lambda x: x[x.shape[0] // 2 :: -2],
         lambda x: x[-3::-1],
+        lambda x: F.concatenate(x, x[x.shape[0] : 0], axis=0),
         lambda x: x * F.reshape(F.linspace(0, 1, x.shape[0]), (-1, 1)),
         lambda x: F.sum(x) + F.arange(0.5, x.shape[0] / 3, 0.25),
         lambda x: F.shift(F.pad(x, (2, x.shape[0], 0, 0), "reflect"), (3, 0), "reflect"),
@@ -237,3 +238,35 @@ def test_a_model_that_was_compiled_for_some_batch_sizes_refuses_others(tmp_path)
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         nbla.onnx.export(io.BytesIO(), builder(F.sin, 3), **options)
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("seed", range(60, 68))
+def test_older_opsets(seed, opset):
+    program = Program(seed, 2)
+    runtime = exported(lambda batch, length: program.build(batch, length), opset=opset)
+    for sizes in SIZES[:5]:
+        x, expected = program.sample(*sizes)
+        program.check(runtime(x=x)[0], expected, f"at {sizes}")
+
+
+def test_a_decoder_of_the_transformer_functions():
+    def layer(x, past):
+        batch, new, _ = x.shape
+        seen = past.shape[2]
+        h = PF.affine(F.rms_normalization(x), 12, base_axis=2)
+        heads = F.transpose(F.reshape(h, (batch, new, 3, 4)), (0, 2, 1, 3))
+        angles = F.reshape(F.arange(seen, seen + new), (new, 1)) * var([[1, 0.1]])
+        heads = F.rotary_embedding(heads, F.cos(angles), F.sin(angles))
+        present = F.concatenate(past, heads[:, 2:], axis=2)
+        return F.scaled_dot_product_attention(heads[:, :2], present, present, causal=True), present
+
+    def build(batch, new, seen):
+        inputs = {"x": nn.Variable((batch, new, 5)), "past": nn.Variable((batch, 1, seen, 4))}
+        return inputs, dict(zip(("y", "present"), layer(**inputs), strict=True))
+
+    runtime = exported(build)
+    for batch, new, seen in [(1, 5, 0), (1, 1, 5), (3, 2, 700)]:
+        x, past = noise(batch, new, 5), noise(batch, 1, seen, 4)
+        for got, want in zip(runtime(x=x, past=past), layer(var(x), var(past)), strict=True):
+            same(got, value(want), atol=1e-4)

@@ -13,8 +13,8 @@ from exporting import exported
 from harness import Case
 from nbla.deploy import BatchSizeError
 from nbla.networks.export import functions_behind
-from nbla.onnx._export import _rebuilder
 from nbla.onnx._export.capturing import Variables
+from nbla.onnx._export.networks import rebuilder_of
 from nbla.onnx._export.support import exported_functions
 from shortcuts import value, var
 
@@ -76,7 +76,7 @@ def test_row(name):
         return
     runtime = exported(inputs, outputs)
     try:
-        rebuild = _rebuilder(Variables(inputs, outputs, {}))
+        rebuild = rebuilder_of(Variables(inputs, outputs, {}))
     except ValueError:
         rebuild = None
     is_free = any("batch" in shape for shape in runtime.shapes.values())

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbla.base.logger import logger
 from nbla.graph.polynomials import UNNAMED, is_free
 from nbla.graph.variants import BatchSizeError
 from nbla.onnx._export.builder import OPSETS, Builder
@@ -42,17 +41,43 @@ class OnnxGraph(NamedTuple):
     """The names of the functions that work as in training."""
 
 
-def _checked(g: Builder, outputs: Sequence[Tensor], conditions: Sequence[Condition]) -> list[Tensor]:
-    """One element cannot be reshaped to two, so every runtime fails there, and names the node."""
-    if not conditions:
-        return list(outputs)
-    ones = []
+def _passed_through(g: Builder, x: Tensor, one: Tensor) -> Tensor:
+    return x & g.truth(one) if x.dtype == np.bool_ else x * g.cast(one, x.dtype)
+
+
+def _input_behind_all(variant: TranslatedVariant) -> Tensor | None:
+    """One of the lowest rank whose elements every output depends on."""
+    nodes = [node for node in nodes_behind(variant.outputs.values()) if node.op_type != "Shape"]
+    for x in sorted(variant.inputs.values(), key=lambda x: x.ndim):
+        reached: set[Tensor] = set()
+        for node in nodes:
+            reached.update(node.outputs if x in node.inputs or reached.intersection(node.inputs) else ())
+        if reached.issuperset(variant.outputs.values()):
+            return x
+    return None
+
+
+def _checked(variant: TranslatedVariant, conditions: Sequence[Condition]) -> list[Tensor]:
+    """The outputs, which fail where a condition is not met. No runtime can reshape one element to two."""
+    g, outputs, ones = variant.builder, list(variant.outputs.values()), []
     for condition in conditions:
-        g.origin = condition.reason
-        one = g.node("Reshape", g.constant([1], np.float32), 2 - condition.met, shaped=[1])
+        g.origin = "the guards"
+        shape = 2 - condition.met
+        g.origin = condition.reason  # The runtime's error names the node.
+        one = g.node("Reshape", g.constant([1], np.float32), shape, shaped=[1])
+        g.origin = "the guards"
         ones.append(g.reduce("ReduceSum", one, [0], keep_dims=False))
-    g.origin, one = "the guards", functools.reduce(operator.mul, ones)
-    return [y & g.truth(one) if y.dtype == np.bool_ else y * g.cast(one, y.dtype) for y in outputs]
+    if not ones:
+        return outputs
+    one = functools.reduce(operator.mul, ones)
+    # Passing an input through the check makes the model fail early, and copies no large output.
+    x = _input_behind_all(variant) if all(condition.is_of_inputs for condition in conditions) else None
+    if x is None:
+        return [_passed_through(g, y, one) for y in outputs]
+    checked = _passed_through(g, x, one)
+    for node in (node for node in nodes_behind(outputs) if node.op_type != "Shape"):
+        node.inputs = [checked if operand is x else operand for operand in node.inputs]
+    return outputs
 
 
 def _serves(variant: TranslatedVariant) -> Tensor:
@@ -68,7 +93,7 @@ def _chosen(
     g = variants[0].builder
     if len(variants) == 1:
         conditions = [c for c in variants[0].conditions if is_last_resort or not c.is_of_inputs]
-        return _checked(g, list(variants[0].outputs.values()), conditions)
+        return _checked(variants[0], conditions)
     # Later variants go first: the first may have no guard against sizes that only an op of it refuses.
     middle = len(variants) // 2
     earlier = _chosen(variants[:middle], serving[:middle], is_last_resort)
@@ -144,13 +169,3 @@ def translate_model(model: CapturedModel, opset: int | None) -> OnnxGraph:
     if all(isinstance(problem, NeedsFixedSize) and problem.can_be_fixed for _, problem in problems):
         raise BatchSizeError(f"cannot export to ONNX with these sizes free:{lines}")
     raise UnsupportedError(f"cannot export to ONNX opset {chosen}:{lines}")
-
-
-def warn_of_training(graph: OnnxGraph) -> None:
-    if graph.training:
-        others = f" and {len(graph.training) - 3} more" if graph.training[3:] else ""
-        logger.warning(
-            "%s work as in training: dropout drops, and state such as running statistics is not kept from "
-            "one run to the next. For inference, export a graph that was built for it.",
-            ", ".join(graph.training[:3]) + others,
-        )

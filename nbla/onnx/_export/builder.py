@@ -109,7 +109,7 @@ class Builder:
             return self.constant(value, dtype)
         if not isinstance(value, list | tuple):
             return self.cast(self.node("Squeeze", self.sizes.of(value), axes=[0], shaped=()), dtype)
-        parts = []
+        parts: list[Tensor] = []
         for has_sizes, run in itertools.groupby(value, is_free):
             numbers = list(run)
             parts += map(self.sizes.of, numbers) if has_sizes else [self.constant(numbers, dtype)]

@@ -82,4 +82,4 @@ def slice_length(size: Any, start: Any, stop: Any, step: Any) -> Any:
     if step > 0 and never_less(start, 0):  # A start that is too large needs no cutting back.
         distance = slice_bound(stop, size, step) - start
     count = -(-distance // step)
-    return count if distance == size or distance == -size else maximum(count, 0)
+    return count if distance == (size if step > 0 else -size) else maximum(count, 0)

@@ -78,13 +78,14 @@ class SizeTensors:
         return self._tensors[number]
 
     def _sum(self, number: Polynomial) -> Tensor:
-        products = []
-        for atoms, factor in number.terms.items():
-            factors = [self._tensors[atom] for atom in atoms]
-            if factor != 1 or not atoms:
-                factors.append(self.of(factor))
-            products.append(functools.reduce(operator.mul, factors))
-        return sum(products[1:], products[0])
+        total = None
+        for atoms, factor in sorted(number.terms.items(), key=lambda term: term[1] < 0):
+            is_subtracted = factor < 0 and total is not None
+            factors, scale = [self._tensors[atom] for atom in atoms], -factor if is_subtracted else factor
+            product = functools.reduce(operator.mul, factors + [self.of(scale)] * (scale != 1 or not atoms))
+            total = product if total is None else total - product if is_subtracted else total + product
+        assert total is not None
+        return total
 
     def _result(self, operation: Operation, first: Any, second: Any) -> Tensor:
         g = self._g

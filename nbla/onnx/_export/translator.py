@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 from nbla._core import NdArray, is_formula
 from nbla.graph import model_graph
 from nbla.graph.model_graph import ArrayType, FixedGraph, ModelNode, in_order, op_type
-from nbla.graph.polynomials import UNNAMED, NotFixed, example, is_free
+from nbla.graph.polynomials import UNNAMED, NotFixed, example, is_free, one_if_less
 from nbla.onnx._export.builder import Builder
 from nbla.onnx._export.shapes import broadcast_shapes
 from nbla.onnx._export.tensor import NeedsFixedSize, Node, Shape, Tensor, Unsupported
@@ -147,6 +147,16 @@ class Translator(Builder):
             if (number := _free_number([], arguments)) is not None:
                 return self.failure(NeedsFixedSize(number), inputs, types)
 
+        if (
+            kind.endswith("Scalar")
+            and is_free(arguments.get("val"))
+            and any(x and x.dtype != np.float32 for x in inputs)
+        ):
+            # The core compares wide integers in float32 only with a number that is as small as the example's.
+            self.checks[one_if_less(abs(arguments["val"]), 2**24)] = (
+                f"{self.origin} needs a number below 2^24"
+            )
+
         def step(node: ModelNode, operands: Inputs, types: Sequence[ArrayType]) -> list[Tensor]:
             return self.translate(node.op, operands, arguments if node.op == kind else node.arguments, types)
 
@@ -184,7 +194,7 @@ class Translator(Builder):
             if node.op in (model_graph.INPUT, model_graph.KEY):  # The runtime draws its own numbers.
                 values.append([inputs[node.arguments["index"]] if node.op == model_graph.INPUT else None])
             else:
-                values.append(step(node, [x and values[x[0]][x[1]] for x in node.inputs], types))  # type: ignore[misc]
+                values.append(step(node, [x and values[x[0]][x[1]] for x in node.inputs], types))
         return [y and values[y[0]][y[1]] for y in graph.results]
 
     def translate(

@@ -72,7 +72,7 @@ class _VariantReader:
                     self.sizes[size] = g.sizes.measure(
                         self.inputs[name], axis, size, self.sizes[size], bounds[size]
                     )
-            self.inputs[name].known_shape = tuple(self.sizes.get(size, size) for size in shape)
+            self.inputs[name].known_shape = tuple(self.sizes[n] if isinstance(n, str) else n for n in shape)
         self.terms = TermValues(self.variant.terms, list(self.sizes.values()), self.measure)
         self.values: list[Sequence[Tensor | None]] = []  # Of each node.
         self.training: list[str] = []
@@ -100,12 +100,10 @@ class _VariantReader:
     def arguments_of(self, node: ModelNode) -> dict[str, Any]:
         arguments = {name: list(n) if isinstance(n, list) else n for name, n in node.arguments.items()}
         for name, place, term in node.sized:
-            holder, key = (arguments[name], place) if isinstance(arguments[name], list) else (arguments, name)
-            number = self.terms[term]
-            if isinstance(holder[key], int):
-                holder[key] = truncated(number)
+            if isinstance(arguments[name], list):
+                arguments[name][place] = _in_place_of(arguments[name][place], self.terms[term])
             else:
-                holder[key] = number if is_free(number) else float(number)
+                arguments[name] = _in_place_of(arguments[name], self.terms[term])
         return arguments
 
     def function_names(self) -> list[str]:
@@ -125,7 +123,7 @@ class _VariantReader:
         if node.op == model_graph.KEY:
             return None
         if node.op == model_graph.INPUT:
-            return list(self.inputs.values())[arguments["index"]]
+            return list(self.inputs.values())[int(arguments["index"])]
         values, shape = self.graph.constant(node), arguments["shape"]
         if origin.problem:
             return g.failure(
@@ -166,12 +164,19 @@ class _VariantReader:
 
     def condition(self, met: Any, reason: str) -> Condition:
         g = self.g
-        g.origin = reason
+        g.origin = "the guards"
         try:
             tensor = g.sizes.of(met)
         except Unsupported as problem:
             [tensor] = g.failure(problem, [], [((1,), np.dtype(np.int64))])
         return Condition(tensor, reason, all(size.text != UNNAMED for size in unknowns_in(met)))
+
+
+def _in_place_of(argument: Any, number: Any) -> Any:
+    """A term's value, as an argument of that type holds it."""
+    if isinstance(argument, int):
+        return truncated(number)
+    return number if is_free(number) else float(number)
 
 
 def _with_signed_positions(y: Tensor) -> Tensor:
@@ -203,7 +208,9 @@ def translate_variant(model: CapturedModel, example: Example, opset: int) -> Tra
         bounds = narrowed
     conditions += [reader.condition(*entry) for entry in open_conditions.items()]
     conditions += [
-        reader.condition(met, reason)._replace(is_of_inputs=False) for met, reason in reader.g.checks.items()
+        reader.condition(met, reason)._replace(is_of_inputs=False)
+        for met, reason in reader.g.checks.items()
+        if met != 1
     ]
     outputs = dict(zip(model.graph.outputs, map(reader.read, reader.variant.results), strict=True))
     needed = [*outputs.values(), *(condition.met for condition in conditions)]

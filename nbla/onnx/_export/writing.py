@@ -13,6 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
+from nbla.base.logger import logger
 from nbla.formats import Target, atomic_write
 from nbla.onnx._export.assembly import Declaration, OnnxGraph
 from nbla.onnx._export.builder import element_type
@@ -78,7 +79,7 @@ def _add_nodes(
         inputs = [names(x) for x in node.inputs]
         label = names.fresh(f"{_TYPE_OF_FUNCTION.sub('', node.origin)}/{node.op_type}")
         results = [names(y, f"{label}:{index}") for index, y in enumerate(node.outputs)]
-        attributes = {
+        attributes: dict[str, Any] = {
             key: _subgraph(value, f"{label}/{key}", names, in_scope.union(nodes))
             if isinstance(value, Branch)
             else value
@@ -129,6 +130,16 @@ def _append(stream: IO[bytes], location: str, initializer: onnx.TensorProto, val
     stream.write(_little_endian(value).data)
 
 
+def _warn_of_training(graph: OnnxGraph) -> None:
+    if graph.training:
+        others = f" and {len(graph.training) - 3} more" if graph.training[3:] else ""
+        logger.warning(
+            "%s work as in training: dropout drops, and state such as running statistics is not kept from "
+            "one run to the next. For inference, export a graph that was built for it.",
+            ", ".join(graph.training[:3]) + others,
+        )
+
+
 def write(
     graph: OnnxGraph, target: Target, name: str, ir_version: int | None = None, external_data: bool = False
 ) -> None:
@@ -138,6 +149,7 @@ def write(
             f"the IR version must be from {least} to {onnx.IR_VERSION} for opset {graph.opset}, "
             f"got {ir_version}"
         )
+    _warn_of_training(graph)
     model, values = _without_weights(graph, name, ir_version or max(least, 4))
     size = model.ByteSize() + sum(value.nbytes + 16 for value in values)
     external_data |= size > LARGEST_MESSAGE

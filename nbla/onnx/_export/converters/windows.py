@@ -124,6 +124,16 @@ class _Pooling:
             x = g.pad(x, [0, 0, *self.before], [0, 0, *self.after], fill)
         return g.node(op_type, x, shaped=self.planes + self.pooled, **self.window, **options)
 
+    def mean(self, g: Translator, y: Tensor, weights: int) -> Tensor:
+        """From averages over whole windows. Pooling ones shows the share of each window that counts."""
+        if weights == MEAN_WITH_PADDING and self.after == self.before:
+            return y
+        pad, overhang = [0, 0, *self.before], list(map(operator.sub, self.after, self.before))
+        counted = g.pad(g.full((1, 1, *self.space), 1), pad, pad, int(weights == MEAN_WITH_PADDING))
+        counted = g.pad(counted, [0] * len(pad), [0, 0, *overhang])
+        share = g.node("AveragePool", counted, shaped=(1, 1, *self.pooled), **self.window)
+        return y / g.where(share > 0, share, 1)
+
 
 @converts("MaxPooling")
 def max_pooling(
@@ -177,8 +187,10 @@ def linear_pooling(
     if weights == MEAN and pooling.pads_itself:
         return pooling.restore(g, pooling.pool(g, "AveragePool", x, 0), shape)
     y = pooling.pool(g, "AveragePool", x, 0, count_include_pad=1)
-    if is_free(pooling.space) and weights != MEAN and (weights == SUM or pooling.after == pooling.before):
-        return pooling.restore(g, y * math.prod(kernel) if weights == SUM else y, shape)
+    if is_free(pooling.space):
+        return pooling.restore(
+            g, y * math.prod(kernel) if weights == SUM else pooling.mean(g, y, weights), shape
+        )
     # That divides by the size of the kernel. Pooling ones shows what the core divides each window by.
     window: dict[str, Any] = {
         "kernel": kernel,

@@ -172,7 +172,12 @@ def warp_by_grid(
 
 @expands("WarpByFlow")
 def warp_by_flow(g: Translator, data: Tensor, flow: Tensor) -> Tensor:
-    return _sampled(g, data, flow + g.constant(_plane_grid(data.shape[2:])), resampling.REPEAT)
+    centres = []  # Of the pixels that are read, from -1 to 1.
+    for coordinate, size in enumerate(data.shape[:1:-1]):
+        pixels = g.slice(flow, 1, coordinate, coordinate + 1) + g.number(g.arange(size, coordinate))
+        centres.append((2 * pixels + 1) / size - 1)
+    grid = g.move_axis(g.concatenate(centres, 1), 1, -1)
+    return g.node("GridSample", data, grid, padding_mode="border", shaped=data.shape)
 
 
 @expands("DeformableConvolution")

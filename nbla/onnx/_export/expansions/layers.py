@@ -189,15 +189,15 @@ def _recurrent_network(
         for direction in directions:
             h, c, *_ = *(_part(g, state, layer, direction) for state in first_states), None
             matrix = _part(g, weight, layer - 1, direction) if layer else _part(g, first_weight, direction)
-            biases = [None, None]
+            gate_bias = state_bias = None
             if bias is not None:
                 row = g.reshape(_part(g, bias, layer, direction), [math.prod(bias.shape[2:])])
-                biases = [
-                    g.slice(row, 0, 0, width),
-                    g.slice(row, 0, width, row.shape[0]) if cell == _GRU else None,
-                ]  # type: ignore[list-item]
+                gate_bias = g.slice(row, 0, 0, width)
+                state_bias = g.slice(row, 0, width, row.shape[0]) if cell == _GRU else None
             matrix = g.reshape(matrix, (width, matrix.shape[-1]))
-            y, *states = recurrent.recurrent_layer(g, x, h, c, matrix, *biases, cell, direction == 1)  # type: ignore[arg-type, call-arg]
+            y, *states = recurrent.recurrent_layer(
+                g, x, h, c, matrix, gate_bias, state_bias, cell, direction == 1
+            )
             sequences.append(y)
             last_states.append([g.reshape(state, (1, *state.shape)) for state in states])
         x = g.concatenate(sequences, 2)
