@@ -48,7 +48,9 @@ def test_a_new_size_reads_no_weight(tmp_path, monkeypatch):
             np.testing.assert_allclose(y, expected(x), atol=1e-5)
 
 
-def test_convolutions_of_any_length_share_their_packed_weights(tmp_path):
+def test_convolutions_of_any_length_share_their_packed_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("NBLA_SPILL_DIR", "")  # So that packing again would have to read the file.
+
     def build(n):
         x = nn.Variable((1, 300, n))
         h = PF.convolution(x, 48, (7,), pad=(3,), name="a")
