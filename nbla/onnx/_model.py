@@ -1,4 +1,4 @@
-"""An imported model, and the graphs that it builds for the shapes it meets."""
+"""An imported model, which runs on arrays and builds graphs on variables."""
 
 from __future__ import annotations
 
@@ -7,20 +7,21 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from onnx import ModelProto, defs
 
 import nbla.functions as F
-from nbla._core import NdArray, Variable, current_capture, forward_all, plain_shape
+from nbla._core import NdArray, Variable, current_capture, plain_shape
 from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
 from nbla.networks import DECLARES_DTYPE
 from nbla.networks.dtypes import declare_dtype
 from nbla.onnx._captured import CapturedRuns
 from nbla.onnx._graph import Graph
+from nbla.onnx._graph_runs import GraphRuns
 from nbla.onnx._import import (
     dtypes,
     ops,  # noqa: F401 (it fills the registry)
@@ -29,15 +30,12 @@ from nbla.onnx._import.parsing import Extent, parse_model
 from nbla.onnx._import.program import Array, Signature, UnsupportedError
 from nbla.onnx._import.reading import Reader, opsets_of
 from nbla.onnx._import.registry import OLDEST_OPSET
-from nbla.onnx._import.tensor import Constant, Tensor, call, storable
-from nbla.onnx._import.tracing import Guard, Trace
+from nbla.onnx._import.tensor import Constant, Tensor, call
+from nbla.onnx._import.tracing import Trace
 from nbla.onnx._import.value_sizes import TraceOfValueSizes
 from nbla.parameters import registry
 from nbla.parameters.imported import ImportedWeights
 from nbla.parameters.loading import overwrite, read_variables
-
-MAX_GRAPHS = 16
-"""How many graphs a model keeps, with their plans, for the shapes that it saw last."""
 
 
 def _as_output(y: Tensor) -> Variable:
@@ -52,33 +50,6 @@ def _as_output(y: Tensor) -> Variable:
     assert result.parent is not None
     result.parent.tags[DECLARES_DTYPE] = not y.is_wide
     return result
-
-
-def _hand_over(output: Variable, dtype: dtypes.DType) -> Array:
-    """An output's values, which the graph lets go of so that they need no copy."""
-    values = NdArray(output.shape).copy_from(output.data)
-    output.data.clear()
-    return values.data.astype(dtype, copy=False)
-
-
-class _Built(NamedTuple):
-    """A graph that `Model.run` keeps."""
-
-    key: Any
-    inputs: dict[str, Variable]
-    outputs: list[Variable]
-    dtypes: list[dtypes.DType]
-    fixed: dict[str, Array]
-    """The values that some inputs must have."""
-    guards: list[Guard]
-    """Those on values that have to be computed."""
-
-    def results(self) -> list[Array]:
-        return [_hand_over(y, dtype) for y, dtype in zip(self.outputs, self.dtypes, strict=True)]
-
-
-def _same(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and np.array_equal(a, b, equal_nan=True)
 
 
 class Model:
@@ -120,7 +91,7 @@ class Model:
         self._is_settled = False  # Whether it is known which weights the program means.
         self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
         self._captured = CapturedRuns(block.signatures, self._parameters)
-        self._built: list[_Built] = []  # The last used comes first.
+        self._graphs = GraphRuns()
         self._lock = threading.Lock()
 
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
@@ -148,9 +119,8 @@ class Model:
             raise ValueError(
                 f"{describe(path)} lacks {len(missing)} of the model's parameters, such as {missing[0]!r}"
             )
-        with self._lock:
+        with self._graphs.outdating(), self._lock:
             overwrite(found, stored, path)
-            self._built = []  # Their shapes and branches may have followed from the old values.
             self._is_settled = True
 
     def _refuse_stray_weights(self) -> None:
@@ -276,69 +246,14 @@ class Model:
     ) -> list[tuple[Variable, dtypes.DType]]:
         with self._lock:
             results = self._trace(trace, inputs, names)
-            self._built = []  # They would hold another copy of the packed weights.
         with trace.active():
             return [(_as_output(y), y.dtype) for y in results]
 
-    def _build_and_run(self, key: Any, feeds: dict[str, Array], names: list[str]) -> list[Array]:
-        inputs = {name: Variable.from_numpy_array(storable(x), need_grad=False) for name, x in feeds.items()}
-        trace = Trace(inputs.values(), have_values=True)
-        results = self._trace(
-            trace, {name: Tensor.typed(feeds[name].dtype, x) for name, x in inputs.items()}, names
-        )
-        with trace.active():
-            outputs = [_as_output(y) for y in results]
-        input_names = {variable: name for name, variable in inputs.items()}
-        fixed = {input_names[x]: values for x, values in trace.guards if x in input_names}
-        guards = [guard for guard in trace.guards if guard.variable not in input_names]
-        built = _Built(key, inputs, outputs, [y.dtype for y in results], fixed, guards)
-        if guards:  # Go on from the very values that were seen.
-            for y in outputs:
-                trace.compute(y)
-        else:
-            forward_all(outputs, clear_buffer=True)
-        self._built = [built, *self._built[: MAX_GRAPHS - 1]]
-        arrays = built.results()
-        trace.release()
-        return arrays
-
-    def _run_known(self, key: Any, feeds: dict[str, Array]) -> list[Array] | None:
-        """Try the graphs that fit. Each that fails a guard shows what the right one must have seen."""
-        seen: list[Array] = []
-        for place, built in enumerate(self._built):
-            if (
-                built.key != key
-                or not all(_same(storable(feeds[name]), values) for name, values in built.fixed.items())
-                or not all(
-                    _same(guard.values, values) for guard, values in zip(built.guards, seen, strict=False)
-                )
-            ):
-                continue
-            for name, variable in built.inputs.items():
-                variable.data.data = storable(feeds[name])
-            try:
-                forward_all([*built.outputs, *(guard.variable for guard in built.guards)], clear_buffer=True)
-            except RuntimeError:
-                if built.guards:  # Perhaps on a path that these inputs do not take.
-                    del self._built[place]
-                    return None
-                raise
-            seen = []
-            for variable, values in built.guards:
-                seen.append(variable.data.get_data("r"))
-                if not _same(seen[-1], values):
-                    break
-            else:
-                self._built.insert(0, self._built.pop(place))
-                return built.results()
-        return None
-
-    def _run_graph(self, feeds: dict[str, Array], names: list[str]) -> list[Array]:
-        """For what a session does not run: on a GPU, under hooks, and between training steps."""
-        key = names, [(name, x.shape, x.dtype) for name, x in feeds.items()]
-        with self._lock:
-            arrays = self._run_known(key, feeds)
-            return self._build_and_run(key, feeds, names) if arrays is None else arrays
+    def _build_for_capture(
+        self, trace: Trace, inputs: dict[str, Tensor], names: Sequence[str]
+    ) -> list[tuple[Variable, dtypes.DType]]:
+        self._graphs.clear()  # They would hold another copy of the packed weights.
+        return self._build_outputs(trace, inputs, names)
 
     def run(
         self, inputs: Mapping[str, ArrayLike], outputs: str | Sequence[str] | None = None
@@ -346,7 +261,9 @@ class Model:
         """Compute the outputs, or any other values by name. Threads that share the model run at once."""
         feeds = {name: self._as_array(name, inputs[name]) for name in sorted(inputs)}
         names = self._output_names(outputs)
-        arrays = self._captured.run(feeds, names, self._build_outputs, lambda: self._run_graph(feeds, names))
+        arrays = self._captured.run(
+            feeds, names, self._build_for_capture, lambda: self._graphs.run(feeds, names, self._build_outputs)
+        )
         return dict(zip(names, arrays, strict=True))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:

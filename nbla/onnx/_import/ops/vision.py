@@ -162,8 +162,8 @@ def non_max_suppression(
     most = sizes.minimum(scalar(most_per_class or 0), boxes.shape[1])
     overlap = scalar(iou_threshold or 0)
 
-    def picks(*operands: Any) -> Any:
-        return F.onnx_non_max_suppression(*operands, center_point_box, most, overlap, least)
+    def picks(corners: Any, ratings: Any) -> Any:
+        return F.onnx_non_max_suppression(corners, ratings, center_point_box, most, overlap, least)
 
     limits = 0, max(map(at_most, scores.shape))
     return value_shaped(INT64, picks, boxes.variable, scores.variable, limits=limits)
