@@ -224,3 +224,21 @@ def test_settings_come_from_the_environment():
     assert run(NBLA_PLAN="off", NBLA_MEMORY_BUDGET="2GiB").stdout.split() == ["off", str(2 << 30)]
     assert "NBLA_PLAN" in run(NBLA_PLAN="sometimes").stderr
     assert "got 'fast'" in run(NBLA_DISABLE_PASSES="chains,fast").stderr
+
+
+@pytest.mark.parametrize("clear_buffer", [False, True])
+def test_inference_is_planned_up_to_a_shape_that_values_decide(clear_buffer):
+    x = nn.Variable((6, 4))
+    early, hidden = x + 1, F.relu(x * 2 - 1)
+    picked = F.bool_gather(F.tanh(hidden), F.greater_scalar(F.sum(hidden, 1), 1))
+    late = F.sum(picked, 0) + F.sum(hidden, 0) + F.sum(early, 0)
+    before = _core.plans_made()
+    for seed in range(5):
+        x.d = values = np.random.RandomState(seed).randn(6, 4)
+        nn.forward_all([early, late, hidden], clear_buffer=clear_buffer)
+        h = np.maximum(values * 2 - 1, 0)
+        np.testing.assert_allclose(hidden.d, h, atol=1e-5)
+        np.testing.assert_allclose(early.d, values + 1, atol=1e-5)
+        wanted = np.tanh(h)[h.sum(1) > 1].sum(0) + h.sum(0) + (values + 1).sum(0)
+        np.testing.assert_allclose(late.d, wanted, atol=1e-4)
+    assert _core.plans_made() == before + 1

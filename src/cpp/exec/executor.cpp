@@ -1,7 +1,7 @@
 #include "exec/executor.hpp"
 
 #include "core/guarded.hpp"
-#include "exec/plan/planner.hpp"
+#include "exec/plan/planned_head.hpp"
 #include "schema/control.hpp"
 #include "schema/convolution_variants.hpp"
 #include "schema/extremes.hpp"
@@ -105,7 +105,8 @@ void forward(const Variables& roots, Clearing clearing, const Hooks& hooks) {
   plan::prefetch_forward(roots);
   const Schedule schedule = Schedule::forward(roots, clearing);
   for (int task = 0; task < schedule.size(); ++task) detach_old_views(schedule.node(task));
-  const plan::Pass planned = hooks ? plan::Pass() : plan::plan_forward(roots, clearing, schedule);
+  plan::Pass planned = hooks ? plan::Pass() : plan::plan_forward(roots, clearing, schedule);
+  if (!planned && !hooks) planned = plan::plan_head(roots, clearing, schedule);
   for (int task = 0; task < schedule.size(); ++task) schedule.node(task).draw();
   const Moment began = now();
   planned ? planned() : interpret(schedule, hooks);
