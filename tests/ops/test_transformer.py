@@ -2,8 +2,13 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+import nbla as nn
 import nbla.functions as F
 from harness import Case, Rejects, check_op, constant
+from nbla import deploy
+from nbla.utils.nnp_graph import NnpLoader
+from nbla.utils.save import save
+from shortcuts import noise
 
 
 def rms_normalized(x, gamma=None, eps=1e-5):
@@ -64,3 +69,36 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_op(name, backend):
     check_op(CASES[name], backend)
+
+
+def block(x, cos):
+    h = F.rotary_embedding(F.rms_normalization(x), cos, cos * 0.5)
+    return F.scaled_dot_product_attention(h[:, :, 1:], h[:, :2], x[:, 2:], causal=True)
+
+
+def build_block(batch, length):
+    x, cos = nn.Variable((batch, 4, length, 6)), nn.Variable((length, 3))
+    return {"x": x, "cos": cos}, {"y": block(x, cos)}
+
+
+def eager_block(*arrays):
+    return block(*map(nn.NdArray.from_numpy_array, arrays)).data
+
+
+def test_they_compile_with_free_sizes(tmp_path):
+    deploy.save(tmp_path / "block.nbla", build_block)
+    model = deploy.load(tmp_path / "block.nbla")
+    for batch, length in [(1, 2), (3, 4), (2, 140)]:
+        arrays = noise(batch, 4, length, 6), noise(length, 3)
+        np.testing.assert_allclose(model(*arrays), eager_block(*arrays), atol=1e-5)
+
+
+def test_they_are_saved_as_nnabla_functions(tmp_path):
+    inputs, outputs = build_block(2, 5)
+    network = {"name": "block", "batch_size": 2, "outputs": outputs, "names": inputs}
+    save(tmp_path / "block.nntxt", {"networks": [network]}, variable_batch_size=False)
+    loaded = NnpLoader(tmp_path / "block.nntxt").get_network("block")
+    arrays = noise(2, 4, 5, 6), noise(5, 3)
+    loaded.inputs["x"].d, loaded.inputs["cos"].d = arrays
+    loaded.outputs["y"].forward()
+    np.testing.assert_allclose(loaded.outputs["y"].d, eager_block(*arrays), atol=1e-5)

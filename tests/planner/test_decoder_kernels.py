@@ -18,7 +18,7 @@ def given(values):
 
 
 def imported(signature, body, *operands):
-    text = f'<ir_version: 10, opset_import: ["": 20]> part {signature} {{ {body} }}'
+    text = f'<ir_version: 10, opset_import: ["": 23]> part {signature} {{ {body} }}'
     return nbla.onnx.load(onnx.parser.parse_model(text))(*operands)
 
 
@@ -130,6 +130,20 @@ def test_masks_that_select_or_come_in_several_steps(backend, masking):
         *(noise(3, 5, 8), noise(3, 8, 7), noise(3, 7, 4), given(np.tri(5, 7, -1)), noise(3, 1, 7)),
     )
     assert checked_steps(y)[-1] == "Attention"
+
+
+def test_the_attention_op_of_onnx(backend):
+    y = imported(
+        "(float[2,4,3,8] q, float[2,2,70,8] k, float[2,2,70,4] v, float[2,1,3,70] m) => (float[2,4,3,4] y)",
+        "y = Attention(q, k, v, m)",
+        *(noise(2, 4, 3, 8), noise(2, 2, 70, 8), noise(2, 2, 70, 4)),
+        given(left_and_right_padding(3, 70, -np.inf)),
+    )
+    steps = checked_steps(y)
+    assert "Attention" in steps
+    assert "Cast" not in steps
+    assert not y.d[1, :, 0].any()
+    assert y.d[1, :, 1:].all()
 
 
 @pytest.mark.parametrize("features", [2, 6, 64, 70])

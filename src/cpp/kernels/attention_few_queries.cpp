@@ -4,32 +4,19 @@
 #include "core/algorithm_note.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/attention_rows.hpp"
-#include "kernels/gemm/prefetcher.hpp"
 #include "kernels/transpose.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-// The keys and values of a block stay in the cache, even if their stride is a large power of two.
+// A block stays in the cache for all its queries, even if its stride is a large power of two.
 constexpr int64_t block_keys = 64;
 
 // What one block gives one query: `value_depth` weighted values, then these two numbers.
 enum Statistic { top_of_block, sum_of_weights, statistic_count };
 
-// Rows that a loop fetches as it goes, since the processor does not foresee rows that lie far apart.
-struct Upcoming {
-  HeadRows<const float> rows = {};
-  int64_t count = 0, floats = 0;
-
-  NBLA_INLINE void fetch(int64_t row) const {
-    if (row >= count) return;
-    for (int64_t i = 0; i < floats; i += line_floats) __builtin_prefetch(rows[row] + i, 0, 2);
-  }
-};
-
 // scores[j] = scale q . k[j]. The last vector is filled up with the last key's score.
-void score_keys(const Attention& a, const float* q, HeadRows<const float> k, int64_t count, float* scores,
-                const Upcoming& upcoming) {
+void score_keys(const Attention& a, const float* q, HeadRows<const float> k, int64_t count, float* scores) {
   for (int64_t first = 0; first < count; first += lanes) {
     const float* keys[lanes];
     Vec sums[lanes] = {};
@@ -41,38 +28,35 @@ void score_keys(const Attention& a, const float* q, HeadRows<const float> k, int
       for (int j = 0; j < lanes; ++j) sums[j] = fma(query, Vec::load(keys[j] + i, used), sums[j]);
     });
     (sums_of_lanes(sums) * a.scale).store(scores + first);
-    for (int j = 0; j < lanes; ++j) upcoming.fetch(first + j);
   }
 }
 
 // Some columns of y = weights v: whole vectors, but for `last_used` lanes in the last.
 template <int vectors>
 NBLA_INLINE void weigh_columns(const float* weights, const float* v, int64_t stride, int64_t count,
-                               int64_t last_used, float* y, const Upcoming& upcoming) {
+                               int64_t last_used, float* y) {
   Vec sums[vectors] = {};
   for (int64_t j = 0; j < count; ++j, v += stride) {
     const Vec weight = weights[j];
 #pragma GCC unroll 8
     for (int i = 0; i < vectors; ++i)
       sums[i] = fma(weight, Vec::load(v + i * lanes, i + 1 < vectors ? lanes : last_used), sums[i]);
-    upcoming.fetch(j);
   }
 #pragma GCC unroll 8
   for (int i = 0; i < vectors; ++i) sums[i].store(y + i * lanes, i + 1 < vectors ? lanes : last_used);
 }
 
-void weigh_rows(const float* weights, HeadRows<const float> v, int64_t count, int64_t columns, float* y,
-                Upcoming upcoming = {}) {
-  for (int64_t i = 0; i < columns; upcoming = {}) {
+void weigh_rows(const float* weights, HeadRows<const float> v, int64_t count, int64_t columns, float* y) {
+  for (int64_t i = 0; i < columns;) {
     const int64_t left = columns - i;
     if (left >= 8 * lanes) {
-      weigh_columns<8>(weights, v.data + i, v.stride, count, lanes, y + i, upcoming);
+      weigh_columns<8>(weights, v.data + i, v.stride, count, lanes, y + i);
       i += 8 * lanes;
     } else if (left >= 4 * lanes) {
-      weigh_columns<4>(weights, v.data + i, v.stride, count, lanes, y + i, upcoming);
+      weigh_columns<4>(weights, v.data + i, v.stride, count, lanes, y + i);
       i += 4 * lanes;
     } else {
-      weigh_columns<1>(weights, v.data + i, v.stride, count, lesser(left, lanes), y + i, upcoming);
+      weigh_columns<1>(weights, v.data + i, v.stride, count, lesser(left, lanes), y + i);
       i += lanes;
     }
   }
@@ -94,8 +78,7 @@ class FewQueries {
   void run(Heads<float> y, float* log_sums) const {
     const int64_t cost = lesser(a_.keys, block_keys) * (a_.depth + a_.value_depth) * group_ * a_.queries;
     parallel_for(a_.batch * blocks_ * groups_, cost, [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task)
-        attend(block_of(task), block_of(lesser(task + 1, end - 1)));
+      for (int64_t task = begin; task < end; ++task) attend(block_of(task));
     });
     parallel_for(a_.batch * a_.heads, a_.queries * blocks_ * partial_floats_,
                  [&](int64_t begin, int64_t end) {
@@ -131,21 +114,19 @@ class FewQueries {
     return {partials_.as<float>() + (head * a_.queries + query) * blocks_ * partial_floats_, partial_floats_};
   }
 
-  void attend(const KeyBlock& block, const KeyBlock& next) const {
+  void attend(const KeyBlock& block) const {
     const HeadRows<const float> k = rows_in(block, a_.k), v = rows_in(block, a_.v);
-    Upcoming values{v, block.count, a_.value_depth}, next_keys{rows_in(next, a_.k), next.count, a_.depth};
     float scores[block_keys + lanes];
     for (int64_t head = block.first_head; head < block.first_head + group_; ++head) {
       const HeadRows<const float> q = rows_of(a_, a_.q, head), mask = rows_of(a_, a_.mask, head);
       for (int64_t query = 0; query < a_.queries; ++query) {
         float* const partial = partials_of(head, query)[block.number];
-        score_keys(a_, q[query], k, block.count, scores, values);
+        score_keys(a_, q[query], k, block.count, scores);
         mask_row(scores, mask.data ? mask[query] + block.first_key : nullptr,
                  bounded(visible_keys(a_, query) - block.first_key, 0, block.count), block.count);
         const float top = partial[a_.value_depth + top_of_block] = top_score(scores, block.count);
         partial[a_.value_depth + sum_of_weights] = exponentiate(scores, block.count, shift_for(top));
-        weigh_rows(scores, v, block.count, a_.value_depth, partial, next_keys);
-        values = next_keys = {};
+        weigh_rows(scores, v, block.count, a_.value_depth, partial);
       }
     }
   }

@@ -17,6 +17,7 @@ struct Attention {
   int q = none, keys = none, v = none;  // `keys` is k^T
   double scale = 1;
   bool zeroes_nan = false;
+  const Step* row_choice = nullptr;  // makes whole rows of weights zero, and so those of the result
   const Step* output = nullptr;
 
   // The gradient's steps, if the program has them.
@@ -47,7 +48,8 @@ class Matcher : public SpelledOut {
     }
     const Step* product = private_step<schema::MatMul>(value);
     const Step* guard = guard_of(p);
-    const int weights = guard ? guard->outputs[0] : p;
+    found.row_choice = row_choice_after(softmax);
+    const int weights = guard ? guard->outputs[0] : found.row_choice ? found.row_choice->outputs[0] : p;
     found.zeroes_nan = guard;
     found.output = uses.readers(weights)[0];
     if (!is_product(product) || !is_product(found.output) || found.output->inputs[0] != weights ||
@@ -83,7 +85,18 @@ class Matcher : public SpelledOut {
     return guards && uses.only_reader(choice->outputs[0]) ? choice : nullptr;
   }
 
-  // They also scale the queries and the keys, each by the root.
+  // ONNX's Attention finds those rows in the mask: where(is_masked_whole, 0, p).
+  const Step* row_choice_after(const Step& softmax) const {
+    const int p = softmax.outputs[0];
+    const Step* choice = next<schema::Select>(&softmax);
+    if (!choice || choice->inputs[2] != p || number(choice->inputs[1]) != 0) return nullptr;
+    const Shape& condition = program.shape(choice->inputs[0]);
+    const bool takes_rows = (condition.empty() || condition.dim(-1) == 1) &&
+                            program.shape(choice->outputs[0]) == program.shape(p);
+    return takes_rows && uses.only_reader(choice->outputs[0]) ? choice : nullptr;
+  }
+
+  // Exporters also scale the queries and the keys, each by the root.
   void take_scaling(int& operand, Attention& found) const {
     if (const Step* scaling = private_step<schema::MulScalar>(operand)) {
       operand = scaling->inputs[0];
@@ -179,7 +192,11 @@ void fuse_attention(Program& program) {
       const Values results =
           emit_all(schema::Attention{.scale = found.scale, .zeroes_nan = found.zeroes_nan, .causal = causal},
                    found.operands);
-      rewriter.replace(step.outputs[0], results[0]);
+      Value y = results[0];
+      if (const Step* choice = found.row_choice)
+        y = emit_all(choice->op,
+                     {rewriter.value(choice->inputs[0]), rewriter.value(choice->inputs[1]), y})[0];
+      rewriter.replace(step.outputs[0], y);
       found.log_sums = StepRecorder::id(results[1]);
     } else if (&step == found.dv) {  // the first of the three
       Values inputs = found.operands;
