@@ -147,6 +147,8 @@ def _export_with_free_sizes(sources: Sequence[str], path: Path, args: argparse.N
                 programs.graph_of_imported(model, dict(args.size or ()), args.define_version),
             )
         except deploy.BatchSizeError as error:
+            if all(isinstance(size, int) for x in model.inputs.values() for size in (x.shape or ())[1:]):
+                return False  # As a network, it gets a fixed batch size and a warning.
             raise ValueError(f"{error}\n--size NAME=SIZE fixes a size") from None
     writing.write(graph, path, name or "main", args.ir_version)
     return True

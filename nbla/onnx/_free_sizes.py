@@ -23,7 +23,7 @@ NamedShapes: TypeAlias = Mapping[str, Sequence[int | str]]
 def _declared_shape(name: str, x: Signature, taken: set[str]) -> list[int | str]:
     """A size that the model leaves unnamed gets a name that is not ``taken``."""
     if x.shape is None:
-        raise ValueError(f"the input {name!r} is declared with no shape; give its sizes with --shape")
+        raise ValueError(f"the input {name!r} is declared with no shape; nbla compile takes one with --shape")
     shape = []
     for axis, size in enumerate(x.shape):
         if size is None:

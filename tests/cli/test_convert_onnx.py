@@ -124,6 +124,20 @@ def test_a_batch_size_that_is_folded_into_a_number_stays_fixed(cli, caplog):
     same(run_file("m.nnp", x=noise(4, 3)), noise(4, 3) / 4)
 
 
+def test_from_onnx_to_onnx_where_a_size_must_be_fixed(cli, caplog):
+    body = """
+        y = Scan<num_scan_inputs = 1, body = step (float[3] a) => (float[3] b) { b = Add(a, a) }>(x)
+    """
+    write_onnx("(float[n, 3] x) => (float[n, 3] y)", body)
+    cli("convert m.onnx one.onnx")
+    assert "batch size 1 alone" in caplog.text
+    assert Runtime("one.onnx").shapes["x"] == [1, 3]
+    write_onnx("(float[n, m] x) => (float[n, m] y)", body.replace("[3]", "[m]"))
+    assert "--size NAME=SIZE" in cli.fails("convert m.onnx two.onnx")
+    cli("convert --size n=2 m.onnx two.onnx")
+    same(Runtime("two.onnx")(x=noise(2, 5))[0], noise(2, 5) * 2)
+
+
 def test_a_fixed_batch_size_can_be_replaced(cli):
     write_onnx("(float[1, 2, 3] x) => (float[1, 6] y)", "y = Reshape(x, s)", s=np.array([1, 6]))
     cli("convert -b 4 m.onnx m.nnp")
@@ -150,6 +164,7 @@ def test_integers_survive_both_ways(cli):
         ("--size n=2 m.nnp a.onnx", "only when an ONNX model is read"),
         ("-I ONNX m.nnp a.nnp", "not an ONNX model"),
         ("m.onnx m.nnp a.nnp", "cannot be merged"),
+        ("-b 2 m.nbla a.onnx", "converted alone and whole"),
         ("gone.onnx a.nnp", "No such file"),
     ],
 )
