@@ -46,6 +46,7 @@ from nbla.graph.planning import (
     set_memory_budget,
     set_plan_mode,
 )
+from nbla.graph.precision import get_precision, set_precision
 from nbla.graph.random import seed
 from nbla.graph.recompute import recompute, recompute_fn, set_global_recompute
 from nbla.modules.module import Module
@@ -104,6 +105,7 @@ __all__ = [
     "get_num_threads",
     "get_parameters",
     "get_plan_mode",
+    "get_precision",
     "grad",
     "initializer",
     "load_parameters",
@@ -126,6 +128,7 @@ __all__ = [
     "set_memory_budget",
     "set_num_threads",
     "set_plan_mode",
+    "set_precision",
     "set_solver_post_hook",
     "set_solver_pre_hook",
     "solver",

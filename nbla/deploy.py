@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from nbla import _core
 from nbla.formats import Target, reading
 from nbla.formats.compiled import write_compiled
+from nbla.graph.precision import PrecisionReport, PrecisionRequest, RoundableModel, Rounding, Sample
 from nbla.graph.variants import BatchSizeError, Ends, capture_model, free_sizes_of
 from nbla.parameters.registry import get_parameters
 
-__all__ = ["BatchSizeError", "Model", "Port", "load", "save"]
+__all__ = ["BatchSizeError", "Model", "Port", "PrecisionReport", "load", "save"]
 
 Build: TypeAlias = Callable[..., Ends]
 """Builds a graph for some sizes, and gives its inputs and its outputs by name."""
@@ -27,7 +29,10 @@ def save(
     batch_size: int | Iterable[int] | None = None,
     *,
     sizes: Sequence[str] | None = None,
-) -> None:
+    precision: str = "float32",
+    samples: Sequence[Sample] | None = None,
+    max_error: float | None = None,
+) -> PrecisionReport | None:
     """Write a .nbla file; or, if ``path`` has another suffix or none, an executable.
 
     Args:
@@ -36,11 +41,25 @@ def save(
             name. An input takes the dtype of its data. All other leaves are saved with their present values.
         batch_size: The only value or values of the first size.
         sizes: The names of the free sizes, in place of those of the parameters.
+        precision: ``"float32"``, ``"bfloat16"`` or ``"int8"``.
+        samples: Inputs by name, on which the error of that precision is measured.
+        max_error: The weights that matter most keep a higher precision, until that error is at most this.
+
+    Returns:
+        The error, if there are samples.
 
     Raises:
         BatchSizeError: The program uses a free size as a plain number, or works for none that was tried.
         ValueError: A variable with the shape of a batch was fed, but is not among the inputs.
     """
+    request, report = PrecisionRequest(precision, samples, max_error), None
+
+    def rounded(capture: _core.ModelCapture) -> _core.ModelCapture:
+        nonlocal report
+        model = RoundableModel(capture)
+        rounding, report = request.choose(partial(_runner, model), lambda: model.weight_sizes)
+        return model.rounded(rounding, stores=True)
+
     names = free_sizes_of(build) if sizes is None else list(sizes)
     listed = [] if batch_size is None else sorted(set(_core.as_integers(batch_size, "batch_size")))
     if batch_size is not None and not (names and listed and listed[0] >= 1):
@@ -48,9 +67,18 @@ def save(
     # Running a model needs none of these imports.
     from nbla.networks.training_mode import warn_of_training_mode
 
-    pieces, outputs = capture_model(build, names, listed, lambda: get_parameters(grad_only=False).values())
+    rewrite = rounded if precision != "float32" or samples else None
+    pieces, outputs = capture_model(
+        build, names, listed, lambda: get_parameters(grad_only=False).values(), rewrite
+    )
     write_compiled(path, pieces)
     warn_of_training_mode("The compiled model", outputs)
+    return report
+
+
+def _runner(captured: RoundableModel, rounding: Rounding) -> Callable[[Sample], Sequence[NDArray[Any]]]:
+    model = Model(captured.rounded(rounding).session())
+    return lambda sample: model(**sample) if len(model.outputs) > 1 else [model(**sample)]
 
 
 class Port(NamedTuple):

@@ -6,7 +6,7 @@ import argparse
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +17,11 @@ from nbla.base.logger import logger
 from nbla.cli import _c_source, _options
 from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
+from nbla.cli._samples import as_requests, read_samples
 from nbla.formats import Message, messages
 from nbla.formats.compiled import write_compiled
 from nbla.formats.model import Model
+from nbla.graph.precision import PRECISIONS, PrecisionRequest
 from nbla.graph.variants import REMEDY
 from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import generated, named
@@ -70,6 +72,14 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="INPUT=N,3,224,224",
         help="the shape of an input of an ONNX model, with a name for each free size; may be repeated",
+    )
+    add("--precision", choices=PRECISIONS, help="by default float32. C source in int8 needs --samples")
+    add("--samples", metavar="FILE", help="typical inputs: a CSV data set, a cache folder, .npy or .npz")
+    add(
+        "--max-error",
+        type=float,
+        metavar="ERROR",
+        help="round only as far as keeps the error on the samples within this",
     )
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--executor", metavar="NAME", help="needed if the model has several")
@@ -172,7 +182,8 @@ def _suffix(path: str) -> str:
 
 
 def _join(args: argparse.Namespace) -> None:
-    if args.param or args.batch_size or args.size or args.shape or args.executor or args.network:
+    rounds = args.precision or args.samples or args.max_error is not None
+    if rounds or args.param or args.batch_size or args.size or args.shape or args.executor or args.network:
         raise ValueError("a .nbla model is compiled already, so it takes no flag but --output")
     deploy.load(args.model)
     write_compiled(args.output, [memoryview(Path(args.model).read_bytes())])
@@ -183,7 +194,20 @@ def _reason(error: deploy.BatchSizeError) -> str:
     return str(error).removesuffix(f". {REMEDY}")
 
 
-def _convert(source: _Source, args: argparse.Namespace) -> None:
+def _convert(source: _Source, args: argparse.Namespace, output: str, request: PrecisionRequest) -> None:
+    def save(batch_size: int | list[int] | None) -> None:
+        report = deploy.save(
+            output,
+            source.build,
+            batch_size,
+            sizes=source.sizes,
+            precision=request.precision,
+            samples=request.samples,
+            max_error=request.max_error,
+        )
+        if report:
+            print(report)
+
     def shapes_for(size: int) -> list[tuple[int, ...]]:
         return [x.shape for x in source.build(size)[0].values()]
 
@@ -194,17 +218,36 @@ def _convert(source: _Source, args: argparse.Namespace) -> None:
         if not is_own and shapes == shapes_for(source.own_batch_size):
             raise ValueError(f"the model's batch size is fixed, so it cannot be {size}")
     try:
-        deploy.save(args.output, source.build, args.batch_size, sizes=source.sizes)
+        save(args.batch_size)
     except deploy.BatchSizeError as error:
         try:
             if args.batch_size:
                 raise
-            deploy.save(args.output, source.build, source.own_batch_size, sizes=source.sizes)
+            save(source.own_batch_size)
         except deploy.BatchSizeError as again:
             hint = f". --size NAME=SIZE fixes any of {others}" if others else ""
             raise ValueError(_reason(again) + hint) from again
         which = "the batch size" if first == "N" else f"{first} ="
         logger.warning("Compiled for %s %d alone, since %s", which, source.own_batch_size, _reason(error))
+
+
+@contextmanager
+def _in_float32(source: _Source, args: argparse.Namespace) -> Iterator[str]:
+    """The path of the model, compiled to a temporary file."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.nbla")
+        _convert(source, args, path, PrecisionRequest("float32"))
+        yield path
+
+
+def _precision_request(source: _Source, args: argparse.Namespace) -> PrecisionRequest:
+    samples = None
+    if args.samples:
+        with _in_float32(source, args) as path:
+            inputs = list(deploy.load(path).inputs)
+        arrays = read_samples(args.samples, inputs, source.executor)
+        samples = as_requests(arrays, inputs, min(args.batch_size or [1]))
+    return PrecisionRequest(args.precision or "float32", samples, args.max_error)
 
 
 def _write_c(args: argparse.Namespace) -> None:
@@ -213,11 +256,10 @@ def _write_c(args: argparse.Namespace) -> None:
             raise ValueError("a .nbla model is compiled already, so only its sizes can be chosen")
         _c_source.write(args, deploy.load(args.model), dict(args.size or ()), None)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        compiled = os.path.join(folder, "model.nbla")
+    with ExitStack() as stack:
         with (_onnx if _suffix(args.model) == ".onnx" else _nnp)(args) as source:
-            _convert(source, argparse.Namespace(**vars(args) | {"output": compiled, "precision": "float32"}))
-        _c_source.write(args, deploy.load(compiled), {}, source.executor)
+            path = stack.enter_context(_in_float32(source, args))
+        _c_source.write(args, deploy.load(path), {}, source.executor)
 
 
 def compile(args: argparse.Namespace) -> None:
@@ -235,7 +277,7 @@ def compile(args: argparse.Namespace) -> None:
         _join(args)
     else:
         with (_onnx if _suffix(args.model) == ".onnx" else _nnp)(args) as source:
-            _convert(source, args)
+            _convert(source, args, args.output, _precision_request(source, args))
     inputs = [f"{x.name} ({', '.join(map(str, x.shape))})" for x in deploy.load(args.output).inputs]
     size = os.path.getsize(args.output) / 1e6
     print(f"Wrote {args.output} ({size:.1f} MB), which takes {', '.join(inputs) or 'no inputs'}")

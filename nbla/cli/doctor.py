@@ -20,6 +20,8 @@ def doctor(args: argparse.Namespace) -> None:
     system = f"{platform.system()} {platform.machine()}"
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, {system}")
     print(f"Instruction set: {_core.active_isa()} (of {', '.join(_core.supported_isas())})")
+    features = [name for name, is_there in _core.cpu_features().items() if is_there]
+    print(f"Further features: {', '.join(features) or 'none'}")
     print(f"Threads: {_core.get_num_threads()} (usable cores: {_core.usable_cores()})")
     print(*_core.gpu_report(), sep="\n", flush=True)
     for device in cuda.get_devices():

@@ -31,6 +31,7 @@ class Step:
     shape: tuple[int, ...]
     seconds: float
     flops: float
+    precision: str
     live_bytes: int
     """Of the arena, while it runs."""
 
@@ -62,11 +63,13 @@ class Explanation:
     def __repr__(self) -> str:
         header = ("step", "pass", "function", "ops", "kernel", "shape", "ms", "GFLOP/s", "live MB")
         rows = [header, *(_cells(number, step) for number, step in enumerate(self.steps))]
+        if any(step.precision != "float32" for step in self.steps):
+            precisions = ["precision", *(step.precision for step in self.steps)]
+            rows = [(*row, precision) for row, precision in zip(rows, precisions, strict=True)]
+        sides = "><<<<<>>><"[: len(rows[0])]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
-            "  ".join(
-                f"{cell:{side}{width}}" for cell, side, width in zip(row, "><<<<<>>>", widths, strict=True)
-            )
+            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
             for row in rows
         ]
         milliseconds = 1e3 * sum(step.seconds for step in self.steps)

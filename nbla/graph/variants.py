@@ -313,10 +313,11 @@ class _Search:
                 return name
         return None
 
-    def pieces(self) -> list[memoryview]:
+    def pieces(self, rewrite: Callable[[ModelCapture], ModelCapture] | None) -> list[memoryview]:
         ranks = map(len, next(iter(self.seen.values())))
         shapes = [[self.output_size(i, axis) for axis in range(rank)] for i, rank in enumerate(ranks)]
-        return self.model.pieces(shapes, min(self.seen, key=lambda values: (0 in values, sum(values))))
+        self.model.declare_examples(min(self.seen, key=lambda values: (0 in values, sum(values))))
+        return (rewrite(self.model) if rewrite else self.model).pieces(shapes)
 
 
 def free_sizes_of(build: Callable[..., Ends]) -> list[str]:
@@ -344,16 +345,18 @@ def capture_model(
     names: Sequence[str],
     listed: Sequence[int] = (),
     parameters: Parameters = tuple,
+    rewrite: Callable[[ModelCapture], ModelCapture] | None = None,
 ) -> tuple[list[memoryview], Sequence[Variable]]:
     """The pieces of a .nbla file, and the outputs of one of the graphs.
 
     Args:
         build: It takes a size for each of ``names``.
         listed: The only values of the first size, if it is not free.
+        rewrite: Gives the model to write, from the one that was captured.
     """
     search = _Search(build, names, listed, parameters)
     search.run()
-    return search.pieces(), search.outputs
+    return search.pieces(rewrite), search.outputs
 
 
 def capture_variants(

@@ -12,6 +12,7 @@ from nbla import _core
 from nbla._core import ModelCapture, ModelSession, Variable, ancestors, capturing
 from nbla.graph.capture import Capture
 from nbla.graph.context import get_current_context
+from nbla.graph.precision import RoundableModel, Rounding
 from nbla.onnx._import.dtypes import FLOAT32, DType
 from nbla.onnx._import.program import Array, Signature
 from nbla.onnx._import.tensor import Tensor, storable
@@ -26,11 +27,22 @@ Build: TypeAlias = Callable[[Trace, dict[str, Tensor], Sequence[str]], list[tupl
 """Builds the named outputs on the inputs, and gives each with its dtype."""
 
 
+class _Source(NamedTuple):
+    """What a session is made from, if it rounds."""
+
+    model: RoundableModel
+    input_dtypes: list[DType]
+
+    def session(self, rounding: Rounding) -> ModelSession:
+        return self.model.rounded(rounding).session(self.input_dtypes)
+
+
 class _Variant(NamedTuple):
     key: object
     session: ModelSession
     dtypes: list[DType]
     reads_values: bool
+    source: _Source | None
 
     def run(self, arrays: Arrays) -> Arrays | None:
         try:
@@ -78,10 +90,24 @@ class CapturedRuns:
 
     def __init__(self, signatures: Mapping[str, Signature], parameters: Mapping[str, Variable]) -> None:
         self._signatures, self._parameters = signatures, parameters
+        self._rounding: Rounding | None = None
         self._has_run = False
         self._versions: list[int] | None = None
         self._variants: list[_Variant] = []  # The last used comes first. Threads replace the list whole.
         self._inexpressible: set[Hashable] = set()  # The kinds of call that only a graph can answer.
+
+    def set_rounding(self, rounding: Rounding | None) -> None:
+        self._rounding, self._has_run = rounding, False
+        self._variants = [
+            variant._replace(session=variant.source.session(rounding))
+            for variant in self._variants
+            if variant.source and rounding
+        ]
+
+    def weight_sizes(self) -> dict[int, int]:
+        """Of the weights that may be rounded, in the captures made since there is a rounding."""
+        sources = [variant.source for variant in self._variants if variant.source]
+        return {key: size for source in sources for key, size in source.model.weight_sizes.items()}
 
     def run(
         self, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build, as_graph: Callable[[], Arrays]
@@ -123,12 +149,12 @@ class CapturedRuns:
         for shortens_empties in (False, True):
             capture = Capture(reads_values=True)
             try:
-                session, dtypes = self._capture(capture, feeds, outputs, build, shortens_empties)
+                session, dtypes, source = self._capture(capture, feeds, outputs, build, shortens_empties)
             except (ValueError, RuntimeError):
                 if not capture.has_read_values:
                     return
                 continue
-            variant = _Variant(key, session, dtypes, capture.has_read_values)
+            variant = _Variant(key, session, dtypes, capture.has_read_values, source)
             del capture  # It holds the graph of variables.
             yield variant
             return
@@ -140,7 +166,7 @@ class CapturedRuns:
         outputs: Sequence[str],
         build: Build,
         shortens_empties: bool,
-    ) -> tuple[ModelSession, list[DType]]:
+    ) -> tuple[ModelSession, list[DType], _Source | None]:
         shapes, examples = _free_shapes(feeds, self._signatures)
         stored_dtypes = [storable(np.empty(0, x.dtype)).dtype for x in feeds.values()]
         inputs = {}
@@ -167,7 +193,11 @@ class CapturedRuns:
             {str(place): y for place, (y, _) in enumerate(results)},
         )
         model.declare_inputs(shapes)
-        return model.session(stored_dtypes), [dtype for _, dtype in results]
+        dtypes = [dtype for _, dtype in results]
+        if self._rounding is None:
+            return model.session(stored_dtypes), dtypes, None
+        source = _Source(RoundableModel(model), stored_dtypes)
+        return source.session(self._rounding), dtypes, source
 
 
 def _aligned(x: Array) -> Array:

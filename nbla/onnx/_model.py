@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,8 +15,10 @@ from onnx import ModelProto, defs
 
 import nbla.functions as F
 from nbla._core import NdArray, Variable, current_capture, plain_shape
+from nbla.base.logger import logger
 from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
+from nbla.graph.precision import PrecisionReport, PrecisionRequest, Rounding, Sample, get_precision
 from nbla.networks import DECLARES_DTYPE
 from nbla.networks.dtypes import declare_dtype
 from nbla.onnx._captured import CapturedRuns
@@ -58,6 +60,7 @@ class Model:
     Attributes:
         inputs, outputs: The `Signature` of each, by name and in order.
         name: That of its graph.
+        precision_report: The error that `load` measured, if it had samples.
     """
 
     def __init__(
@@ -86,6 +89,7 @@ class Model:
         }
         self.outputs = {name: block.signatures[name] for name in block.outputs}
         self.name: str = proto.graph.name
+        self.precision_report: PrecisionReport | None = None
         self._parameters = reader.parameters
         self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
         self._is_settled = False  # Whether it is known which weights the program means.
@@ -122,6 +126,16 @@ class Model:
         with self._graphs.outdating(), self._lock:
             overwrite(found, stored, path)
             self._is_settled = True
+
+    def _round(self, request: PrecisionRequest) -> None:
+        def runner_for(rounding: Rounding) -> Callable[[Sample], list[Array]]:
+            self._captured.set_rounding(rounding)
+            return lambda sample: list(self.run(sample).values())
+
+        rounding, self.precision_report = request.choose(runner_for, self._captured.weight_sizes)
+        if self.precision_report:
+            logger.info("%s", self.precision_report)
+        self._captured.set_rounding(None if request.precision == "float32" else rounding)
 
     def _refuse_stray_weights(self) -> None:
         """A program that called `nbla.load_parameters` before the import may mean the file for this model."""
@@ -288,13 +302,32 @@ class Model:
         return f"<ONNX model ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
 
 
-def load(source: Target | bytes | ModelProto) -> Model:
+def load(
+    source: Target | bytes | ModelProto,
+    *,
+    precision: str | None = None,
+    samples: Sequence[Sample] | None = None,
+    max_error: float | None = None,
+) -> Model:
     """Import a model from a path, a binary file object, its bytes or an ``onnx.ModelProto``.
+
+    Args:
+        precision: ``"float32"``, ``"bfloat16"`` or ``"int8"``, for runs on arrays. By default it is that of
+            `nbla.set_precision`. The parameters stay as they are.
+        samples: Inputs by name, on which the error is measured for ``precision_report``.
+        max_error: The weights that matter most keep a higher precision, until that error is at most this.
 
     Raises:
         UnsupportedError: It lists every op, attribute and type of the model that nbla lacks.
-        ValueError: The file is damaged.
+        ValueError: The file is damaged, or a sample does not fit the inputs.
     """
+    request = PrecisionRequest(get_precision() if precision is None else precision, samples, max_error)
+    model = _open(source)
+    model._round(request)
+    return model
+
+
+def _open(source: Target | bytes | ModelProto) -> Model:
     if isinstance(source, ModelProto):
         return Model(source)
     if isinstance(source, bytes):

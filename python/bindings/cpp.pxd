@@ -346,6 +346,7 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
         vector[string] parts, algorithms
         vector[int64_t] shape
         double seconds, flops
+        string precision
 
     cdef struct BlockReport:
         int64_t offset, bytes
@@ -439,6 +440,34 @@ cdef extern from "model/capture.hpp" namespace "nbla::model":
         vector[Origin] origins
         void add_variant(CapturedProgram&) except +translate
         Trial try_sizes(int, vector[int64_t]) except +translate
+
+
+cdef extern from "exec/plan/rounding.hpp" namespace "nbla::exec::plan":
+    cdef enum class Precision "nbla::core::Precision":
+        pass
+
+    Precision inference_precision()
+    void set_inference_precision(Precision)
+
+
+cdef extern from "model/narrowing.hpp" namespace "nbla::model":
+    cdef struct RoundableWeight:
+        int64_t array, elements
+        int axis
+        unsigned long long key
+        Precision precision
+
+    vector[RoundableWeight] roundable_weights(ModelGraph&, vector[Tensor]&) except +translate
+    void round_weights(ModelGraph&, vector[Tensor]&, vector[RoundableWeight]&, bool) except +translate
+
+
+cdef extern from "core/features.hpp" namespace "nbla::core":
+    cdef enum class Feature:
+        pass
+
+    const int feature_count
+    bool cpu_has(Feature)
+    const char* feature_name(Feature)
 
 
 cdef extern from "runtime/session.hpp" namespace "nbla::model":

@@ -91,6 +91,10 @@ cdef class ModelCapture:
         for i in range(self.capture.graph.inputs.size()):
             self.capture.graph.inputs[i].shape = self.to_port_shape(shapes[i])
 
+    def declare_examples(self, sizes):
+        for i in range(self.capture.graph.free_sizes.size()):
+            self.capture.graph.free_sizes[i].example = sizes[i]
+
     def try_sizes(self, int variant, vector[int64_t] sizes):
         """The number of the reason for which a guard refuses them, or else the shapes of the outputs."""
         cdef cpp.Trial trial = self.capture.try_sizes(variant, sizes)
@@ -98,10 +102,28 @@ cdef class ModelCapture:
             return trial.reason
         return [tuple(from_integers(trial.shapes[i])) for i in range(trial.shapes.size())]
 
-    def session(self, input_dtypes):
+    def roundable_weights(self):
+        """The fields of each RoundableWeight, but for its precision."""
+        cdef vector[cpp.RoundableWeight] found
+        found = cpp.roundable_weights(self.capture.graph, self.capture.arrays)
+        return [(weight.array, weight.elements, weight.axis, weight.key) for weight in found]
+
+    def rounded(self, weights, bint stores):
+        """A copy. Each weight is one of `roundable_weights`, followed by the number of its precision."""
+        cdef vector[cpp.RoundableWeight] chosen
+        for array, elements, axis, key, precision in weights:
+            chosen.push_back(cpp.RoundableWeight(array, elements, axis, key, <cpp.Precision><int>precision))
+        cdef ModelCapture result = ModelCapture(())
+        result.numbers_in_shapes = self.numbers_in_shapes
+        result.capture.graph = self.capture.graph
+        result.capture.arrays = self.capture.arrays
+        cpp.round_weights(result.capture.graph, result.capture.arrays, chosen, stores)
+        return result
+
+    def session(self, input_dtypes=None):
         """Runs the model from the arrays that were captured, with no file between."""
-        for i in range(self.capture.graph.inputs.size()):
-            self.capture.graph.inputs[i].dtype = to_dtype(input_dtypes[i])
+        for i, dtype in enumerate(input_dtypes or ()):
+            self.capture.graph.inputs[i].dtype = to_dtype(dtype)
         for i in range(self.capture.graph.outputs.size()):
             rank = self.capture.graph.outputs[i].shape.size()
             self.capture.graph.outputs[i].shape = self.to_port_shape([None] * rank)
@@ -111,12 +133,10 @@ cdef class ModelCapture:
         model.reset(new cpp.CompiledModel(self.capture.graph, self.capture.arrays))
         return ModelSession.of(new cpp.Session(model))
 
-    def pieces(self, output_shapes, example_sizes):
+    def pieces(self, output_shapes):
         """The file, as buffers to write one after another."""
         for i in range(self.capture.graph.outputs.size()):
             self.capture.graph.outputs[i].shape = self.to_port_shape(output_shapes[i])
-        for i in range(self.capture.graph.free_sizes.size()):
-            self.capture.graph.free_sizes[i].example = example_sizes[i]
         cdef cpp.FileContents contents = cpp.encode(self.capture.graph, self.capture.arrays)
         cdef Memory memory
         pieces = [memoryview(<bytes>contents.head)]

@@ -14,6 +14,16 @@ def set_plan_mode(mode):
     cpp.plan_settings().mode = <cpp.PlanMode><int>PLAN_MODES.index(mode)
 
 
+def get_precision():
+    return <int>cpp.inference_precision()
+
+
+def set_precision(int number):
+    if not 0 <= number <= 2:
+        raise ValueError(f"there is no precision with the number {number}")
+    cpp.set_inference_precision(<cpp.Precision>number)
+
+
 def get_memory_budget():
     return cpp.memory_budget()
 
@@ -53,6 +63,7 @@ cdef dict from_call_report(cpp.CallReport& call):
         "shape": tuple(call.shape),
         "seconds": call.seconds,
         "flops": call.flops,
+        "precision": call.precision,
     }
 
 

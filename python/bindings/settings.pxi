@@ -163,6 +163,14 @@ def usable_cores():
     return cpp.usable_cores()
 
 
+def cpu_features():
+    """Whether the processor has each of those that matter beyond the instruction set."""
+    return {
+        cpp.feature_name(<cpp.Feature><int>i): cpp.cpu_has(<cpp.Feature><int>i)
+        for i in range(cpp.feature_count)
+    }
+
+
 def supported_isas():
     return cpp.supported_isa_names()
 

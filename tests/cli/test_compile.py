@@ -7,6 +7,7 @@ import pytest
 
 import nbla as nn
 import nbla.functions as F
+import nbla.parametric_functions as PF
 from model_files import call, classifier, contents, declare, network_text, training_contents
 from nbla import deploy
 from nbla.utils.save import save
@@ -141,3 +142,25 @@ def test_mistakes(cli, line, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in cli.fails(f"compile {line}")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_precision_with_samples(cli):
+    x = nn.Variable((2, 256))
+    save("m.nnp", contents(PF.affine(x, 128), x=x))
+    np.save("samples.npy", noise(5, 256))
+    cli("compile m.nnp -o plain.nbla")
+    assert "on 5 samples (weights: 1 in int8)" in cli(
+        "compile m.nnp -o m.nbla --precision int8 --samples samples.npy"
+    )
+    assert Path("m.nbla").stat().st_size < 0.3 * Path("plain.nbla").stat().st_size
+    y, expected = (deploy.load(name)(noise(3, 256)) for name in ("m.nbla", "plain.nbla"))
+    assert 0 < np.abs(y - expected).max() < 0.05 * expected.std()
+    line = "compile m.nnp -o m.nbla --precision int8 -b 2 --samples samples.npy --max-error 0.004"
+    assert "on 2 samples (weights: 1 in bfloat16)" in cli(line)
+
+    np.save("short.npy", noise(5, 255))
+    assert "sample 0 does not fit" in cli.fails(
+        "compile m.nnp -o n.nbla --precision int8 --samples short.npy"
+    )
+    assert "max_error needs samples" in cli.fails("compile m.nnp -o n.nbla --precision int8 --max-error 0.1")
+    assert "compiled already" in cli.fails("compile plain.nbla -o n.nbla --precision int8")

@@ -7,6 +7,7 @@
 #include "core/system_calls.hpp"
 #include "core/thread_pool.hpp"
 #include "io/npy.hpp"
+#include "model/narrowing.hpp"
 #include "runtime/session.hpp"
 
 namespace nbla::model {
@@ -22,7 +23,7 @@ Runs the model in this program on a .npy file for each input, in the order that 
 
   -o, --output FILE   once for each output. Given once for several, it writes FILE_0.npy and so on.
                       Without it, the outputs are printed
-  --info              show the inputs, the outputs and the memory
+  --info              show the inputs, the outputs, the memory and the precision
   --bench             time the model, on zeros if no inputs are given
   --runs COUNT        for --bench; by default it takes about a second
   --size NAME=N       a free size, for --info and --bench without inputs
@@ -181,6 +182,16 @@ Sizes requested_sizes(const Request& request, const ModelGraph& model) {
   return sizes;
 }
 
+// With a line for each step that reads weights, if any are rounded.
+void print_precisions(const Variant& variant) {
+  const std::vector<WeightedNode> nodes = weighted_nodes(variant);
+  if (std::ranges::all_of(nodes,
+                          [](const WeightedNode& node) { return node.precision == Precision::float32; }))
+    return print("weights  float32\n");
+  for (const auto& [function, weights, precision] : nodes)
+    print(core::format("weights  {} {}: {}\n", function, weights, precision_name(precision)));
+}
+
 void print_info(Session& session, std::span<const View> inputs) {
   const ModelGraph& model = session.graph();
   Sizes sizes;
@@ -201,6 +212,7 @@ void print_info(Session& session, std::span<const View> inputs) {
               megabytes(memory.working), values.c_str(),
               memory.is_whole ? "" : ", until values decide a shape");
   print(core::format("kernels  {}\nthreads  {}\n", active_isa_name(), thread_count()));
+  print_precisions(model.variants[0]);
 }
 
 double milliseconds_since(Clock::time_point start) {

@@ -1,3 +1,4 @@
+#include "exec/plan/passes/narrow_weights.hpp"
 #include "exec/plan/passes/passes.hpp"
 
 namespace nbla::exec::plan {
@@ -21,6 +22,7 @@ constexpr Pass passes[] = {{"constants", fold_constants},
                            {"sink_views", sink_views},
                            {"fold_normalization", fold_normalization, host_only},
                            {"epilogues", fuse_epilogues, host_only},
+                           {"narrow_weights", read_narrow_weights, host_only},
                            {"pack_weights", pack_weights, host_only},
                            {"separable", fuse_separable, host_only},
                            {"recompute", recompute_values},

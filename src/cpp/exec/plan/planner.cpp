@@ -4,6 +4,7 @@
 #include "exec/plan/least_budget.hpp"
 #include "exec/plan/plan_cache.hpp"
 #include "exec/plan/rebuilt_graphs.hpp"
+#include "exec/plan/rounding.hpp"
 #include "exec/plan/run.hpp"
 
 namespace nbla::exec::plan {
@@ -16,6 +17,7 @@ struct Entry {
   Clearing clearing = Clearing::nothing;
   std::optional<Moment> last_call = std::nullopt;
   std::shared_ptr<Plan> plan = nullptr;
+  Precision precision = Precision::float32;  // of the plan
   bool unplannable = false;
   bool provisional = false;  // the plan serves the first call alone
   Footprint footprint = {};
@@ -177,6 +179,10 @@ Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& sch
         roots, [](const CgVariablePtr& root) { return root->parent() && root->parent()->need_grad(); });
     if (trained != roots.end()) entry->backward_root = *trained;
   }
+  const Precision precision = precision_for(schedule, clearing);
+  if (std::exchange(entry->precision, precision) != precision) entry->plan = nullptr;
+  // Only a plan rounds, and the first call must give what the later ones will.
+  if (precision != Precision::float32 && !entry->last_call) entry->last_call = now();
   const bool ready = prepare(*entry, schedule, [&] {
     const bool saves = !schedule.pattern().saved.empty();
     const std::optional<Schedule> backward = expected_backward(*entry, schedule);
@@ -185,7 +191,9 @@ Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& sch
     // back.
     entry->provisional = steady > 0 && !entry->last_call && settings().mode != Mode::always;
     if (entry->provisional) steady = 0;
-    const auto plan = compile(&schedule, backward ? &*backward : nullptr, steady, current_options());
+    const auto plan = precision != Precision::float32
+                          ? compile_rounded(schedule, current_options(), precision)
+                          : compile(&schedule, backward ? &*backward : nullptr, steady, current_options());
     check_forward_budget(plan.get(), roots, clearing, schedule);
     return plan;
   });
@@ -239,8 +247,11 @@ Draft draft_plan(const CgVariablePtr& root, Clearing clearing) {
   Draft draft{Schedule::forward({root}, clearing), std::nullopt, nullptr};
   const bool saves = !draft.forward.pattern().saved.empty();
   if (saves) draft.backward = usual_backward(root);
-  draft.plan = compile(&draft.forward, saves ? &*draft.backward : nullptr,
-                       steady_since(draft.forward, clearing, saves, std::nullopt), current_options());
+  const Precision precision = precision_for(draft.forward, clearing);
+  draft.plan = precision != Precision::float32
+                   ? compile_rounded(draft.forward, current_options(), precision)
+                   : compile(&draft.forward, saves ? &*draft.backward : nullptr,
+                             steady_since(draft.forward, clearing, saves, std::nullopt), current_options());
   check_forward_budget(draft.plan.get(), {root}, clearing, draft.forward);
   return draft;
 }

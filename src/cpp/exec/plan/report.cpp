@@ -1,5 +1,6 @@
 #include "exec/plan/report.hpp"
 
+#include "exec/plan/passes/int8_products.hpp"
 #include "exec/plan/run.hpp"
 #include "ops/base/chain.hpp"
 
@@ -16,7 +17,8 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
                  std::move(measured.algorithms),
                  {shape.begin(), shape.end()},
                  measured.seconds,
-                 call.kernel().flops(call.call)};
+                 call.kernel().flops(call.call),
+                 precision_name(precision_of(*call.op))};
   const auto* const stand_in = dynamic_cast<const StandIn*>(call.op.get());
   for (const OpPtr& part : parts_of(stand_in ? stand_in->original() : call.op))
     row.parts.push_back(part->label());

@@ -13,6 +13,7 @@ struct CallReport {
   std::vector<std::string> algorithms;
   std::vector<int64_t> shape;  // of its largest result
   double seconds, flops;
+  std::string precision;
 };
 
 struct BlockReport {

@@ -7,7 +7,9 @@
 #include "exec/plan/passes/products.hpp"
 #include "kernels/gemm_weights.hpp"
 #include "ops/matmul.hpp"
+#include "schema/gather.hpp"
 #include "schema/matmul.hpp"
+#include "schema/narrowing.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -35,7 +37,7 @@ class PackMatrixCompactly final : public ValueShapedOp {
   }
 };
 
-class PackWeights final : public KernelOp {
+class PackWeights final : public PackingOp {
  public:
   PackWeights(OpPtr product, const Shape& data, const Shape& weights, const Shape& result)
       : product_(std::move(product)) {
@@ -51,7 +53,7 @@ class PackWeights final : public KernelOp {
   }
 
   // The shape of the data counts only as far as it changes the format.
-  void add_to(Fingerprint& fingerprint) const {
+  void add_to(Fingerprint& fingerprint) const override {
     const OpInfo& product = product_->info();
     Arguments arguments = product_->arguments();
     for (size_t i = 0; i < product.arguments.size(); ++i) {
@@ -83,12 +85,6 @@ class PackWeights final : public KernelOp {
   Call call_;
 };
 
-// The product behind a step, with whatever epilogue it has.
-std::optional<FinishedProduct> finished(const Step& step) {
-  if (const auto* op = as_finished_product(&step)) return *op;
-  return as_product(&step) ? std::optional(FinishedProduct(step.op, {})) : std::nullopt;
-}
-
 // Products that can use the same packed weights.
 struct Family {
   const Step* first;
@@ -105,7 +101,7 @@ class Packer {
     const std::vector<bool> steady = steady_values(program_);
     std::unordered_map<const Step*, Family*> families;
     for (const Step& step : program_.steps) {
-      if (const auto op = finished(step); op && can_pack(step, *op))
+      if (const auto op = finished_product(step); op && can_pack(step, *op))
         ++(families[&step] = &family_of(step, *op))->members;
     }
     if (families.empty()) return;
@@ -152,7 +148,7 @@ class Packer {
       if (pack->floats() == 0) return rewriter.keep(step);
       family.packed = emit_all(pack, {inputs[weights_input]})[0];
     }
-    FinishedProduct::Finish finish = finished(step)->finish();
+    FinishedProduct::Finish finish = finished_product(step)->finish();
     finish.packed_from = std::exchange(inputs[weights_input], family.packed).shape();
     rewriter.replace(step.outputs[0],
                      emit_all(std::make_shared<FinishedProduct>(family.product, finish), inputs)[0]);
@@ -174,7 +170,7 @@ std::string fingerprint_of(const Derivation& derivation, const Program& program)
   };
   for (const Load& source : derivation.sources) add_value(source.value);
   for (const Step& step : derivation.steps) {
-    if (const auto* packing = dynamic_cast<const PackWeights*>(step.op.get())) {
+    if (const auto* packing = dynamic_cast<const PackingOp*>(step.op.get())) {
       packing->add_to(fingerprint);
     } else if (step.op->argument_struct()) {
       fingerprint.add(*step.op);
@@ -215,18 +211,27 @@ std::shared_ptr<Derivation> derivation_of(int result, const Program& program, co
   return derivation;
 }
 
-// Weights and biases that are computed from steady arrays become loads with a derivation.
-void hoist_steady_operands(Program& program) {
+// Whether a step rounds or widens a whole array of weights. The rows of a lookup are widened at each run.
+bool converts_weights(const Step* step, const Uses& uses) {
+  if (match<schema::DequantizeGroups>(step) || match<schema::FromBfloat16>(step))
+    return !match<schema::Take>(uses.producer(step->inputs[0]));
+  return match<schema::GroupScales>(step) || match<schema::GroupLevels>(step) ||
+         match<schema::ToBfloat16>(step);
+}
+
+// The operands for which `is_wanted` holds become loads with a derivation, if they are computed from steady
+// arrays.
+void hoist(Program& program, auto is_wanted) {
   const std::vector<bool> steady = steady_values(program);
   const Uses uses(program);
   std::unordered_map<int, Load> loads;
   for (const Load& load : program.stages[0].loads) loads.emplace(load.value, load);
   std::unordered_map<int, int> hoisted;
-  for (Step& step : program.steps) {
-    if (!as_finished_product(&step) && !as_product(&step)) continue;
-    for (const int operand : {weights_input, bias_input}) {
-      int& value = step.inputs[operand];
-      if (value == none || !steady[value] || !uses.producer(value) || is_view(*uses.producer(value)))
+  // Backwards, so that the steps of a derivation still have their own operands.
+  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
+    for (int operand = 0; operand < step->inputs.size(); ++operand) {
+      int& value = step->inputs[operand];
+      if (value == none || !steady[value] || !uses.producer(value) || !is_wanted(*step, operand, uses))
         continue;
       const auto [entry, is_new] = hoisted.try_emplace(value);
       if (is_new) {
@@ -241,11 +246,23 @@ void hoist_steady_operands(Program& program) {
   }
 }
 
+bool is_computed_weight_or_bias(const Step& step, int operand, const Uses& uses) {
+  return (operand == weights_input || operand == bias_input) &&
+         !is_view(*uses.producer(step.inputs[operand])) && multiplies_by_weights(step);
+}
+
+bool is_converted_weight(const Step& step, int operand, const Uses& uses) {
+  return converts_weights(uses.producer(step.inputs[operand]), uses);
+}
+
 }  // namespace
 
 void pack_weights(Program& program) {
   Packer(program).run();
-  hoist_steady_operands(program);
+  hoist(program, is_computed_weight_or_bias);
+  if (!has_step<schema::DequantizeGroups>(program) && !has_step<schema::FromBfloat16>(program)) return;
+  remove_dead_code(program);
+  hoist(program, is_converted_weight);
 }
 
 }  // namespace nbla::exec::plan

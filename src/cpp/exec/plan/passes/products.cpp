@@ -1,5 +1,6 @@
 #include "exec/plan/passes/products.hpp"
 
+#include "exec/plan/passes/int8_products.hpp"
 #include "ops/base/chain.hpp"
 
 namespace nbla::exec::plan {
@@ -31,7 +32,7 @@ std::vector<bool> steady_values(const Program& program) {
     const bool follows =
         step.stage == 0 &&
         std::ranges::all_of(step.inputs, [&](int input) { return input == none || steady[input]; }) &&
-        !step.op->info().random && !as_product(&step) && !as_finished_product(&step);
+        !step.op->info().random && !multiplies_by_weights(step);
     for (const int output : step.outputs) steady[output] = follows;
   }
   return steady;
@@ -40,6 +41,15 @@ std::vector<bool> steady_values(const Program& program) {
 const FinishedProduct* as_finished_product(const Step* step) {
   const bool is_one = step && &step->op->info() == &description;
   return is_one ? static_cast<const FinishedProduct*>(step->op.get()) : nullptr;
+}
+
+std::optional<FinishedProduct> finished_product(const Step& step) {
+  if (const auto* op = as_finished_product(&step)) return *op;
+  return as_product(&step) ? std::optional(FinishedProduct(step.op, {})) : std::nullopt;
+}
+
+bool multiplies_by_weights(const Step& step) {
+  return as_finished_product(&step) || is_int8_product(*step.op) || as_product(&step);
 }
 
 const OpInfo& FinishedProduct::info() const { return description; }

@@ -1,7 +1,8 @@
 // What the passes about matrix products and convolutions share.
 #pragma once
 
-#include "exec/plan/program.hpp"
+#include "core/precision.hpp"
+#include "exec/plan/derived.hpp"
 #include "ops/base/product_op.hpp"
 
 namespace nbla::exec::plan {
@@ -18,6 +19,13 @@ bool is_per_channel(const ProductOp& product, const Shape& result, const Shape& 
 // Of each value: whether it follows from steady loads and constants, through no product.
 std::vector<bool> steady_values(const Program& program);
 
+// Puts weights into the order that a kernel reads.
+class PackingOp : public KernelOp {
+ public:
+  // Adds all that decides the result, besides the inputs.
+  virtual void add_to(Fingerprint& fingerprint) const = 0;
+};
+
 // A product with an epilogue, or with packed weights. Its inputs are the product's, then an optional addend.
 class FinishedProduct final : public KernelOp {
  public:
@@ -28,6 +36,7 @@ class FinishedProduct final : public KernelOp {
     OpPtr activation = nullptr;       // a chain of one formula of one input
     std::string label = {};
     std::optional<Shape> packed_from = std::nullopt;  // the shape that the weights had, if they are packed
+    Precision precision = Precision::float32;         // that they were rounded to
   };
 
   FinishedProduct(OpPtr product, Finish finish) : product_(std::move(product)), finish_(std::move(finish)) {}
@@ -56,5 +65,9 @@ class FinishedProduct final : public KernelOp {
 };
 
 const FinishedProduct* as_finished_product(const Step* step);
+// The product behind a step, with whatever epilogue it has.
+std::optional<FinishedProduct> finished_product(const Step& step);
+// Any of these, or a product in integers.
+bool multiplies_by_weights(const Step& step);
 
 }  // namespace nbla::exec::plan

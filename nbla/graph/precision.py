@@ -1,0 +1,193 @@
+"""How far inference may round: the setting for graphs, and the choice for each weight of a model."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import numbers
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbla import _core
+from nbla._core import ModelCapture
+
+PRECISIONS = ("float32", "bfloat16", "int8")
+"""In the order of the core's enumeration."""
+
+Sample: TypeAlias = Mapping[str, ArrayLike]
+_Outputs: TypeAlias = Sequence[NDArray[Any]]
+
+# Ranking the weights takes a run for each of them and each of so many samples.
+_RANKING_SAMPLES = 4
+
+
+def checked_precision(precision: object, name: str = "precision") -> str:
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise ValueError(f"{name} must be 'float32', 'bfloat16' or 'int8', got {precision!r}")
+    return precision
+
+
+def get_precision() -> str:
+    """The precision of `set_precision`."""
+    return PRECISIONS[_core.get_precision()]
+
+
+def set_precision(precision: str) -> None:
+    """Let inference round to ``"bfloat16"`` or ``"int8"``, or keep it in ``"float32"``: ``NBLA_PRECISION``.
+
+    It holds for a forward pass on the CPU with ``clear_buffer=True``, or in which nothing needs a gradient.
+    Training stays in float32, and so do the parameters.
+    """
+    _core.set_precision(PRECISIONS.index(checked_precision(precision, "the precision (NBLA_PRECISION)")))
+
+
+class PrecisionReport(NamedTuple):
+    """What rounding did to a model's outputs on the samples."""
+
+    error: float
+    """The root mean square distance from float32's results, over their spread, for the worst output."""
+    samples: int
+    weights: dict[str, int]
+    """How many of the weights that may be rounded have each precision."""
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count} in {precision}" for precision, count in self.weights.items())
+        return (
+            f"The error is {self.error:.2g} on {self.samples} samples (weights: {counts or 'none to round'})"
+        )
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """A precision for each weight of a model, however often that is captured."""
+
+    precision: str
+    exceptions: Mapping[int, str] = field(default_factory=dict)
+    """By the weights' keys."""
+
+    def of(self, key: int) -> str:
+        return self.exceptions.get(key, self.precision)
+
+
+class RoundableModel:
+    """A capture, with the weights in it that may be rounded."""
+
+    def __init__(self, capture: ModelCapture) -> None:
+        self._capture, self._weights = capture, capture.roundable_weights()
+
+    @property
+    def weight_sizes(self) -> dict[int, int]:
+        """The number of elements, by key."""
+        return {key: elements for _, elements, _, key in self._weights}
+
+    def rounded(self, rounding: Rounding, stores: bool = False) -> ModelCapture:
+        """A copy. With ``stores`` its arrays are narrow, as for a file; the results are the same."""
+        chosen = [(*weight, PRECISIONS.index(rounding.of(weight[-1]))) for weight in self._weights]
+        return self._capture.rounded(chosen, stores)
+
+
+@dataclass(frozen=True)
+class PrecisionRequest:
+    """The three arguments with which a caller asks for a precision."""
+
+    precision: str
+    samples: Sequence[Sample] | None = None
+    max_error: float | None = None
+
+    def __post_init__(self) -> None:
+        checked_precision(self.precision)
+        samples, limit = self.samples, self.max_error
+        if samples is not None:
+            if not isinstance(samples, Sequence) or not all(isinstance(x, Mapping) for x in samples):
+                raise TypeError("samples must be a list of dictionaries, each with the inputs by name")
+            if not samples:
+                raise ValueError("samples is empty; give at least one, or None")
+        if limit is not None:
+            if isinstance(limit, bool) or not isinstance(limit, numbers.Real) or not limit >= 0:
+                raise ValueError(f"max_error must be a number that is not negative, got {limit!r}")
+            if samples is None:
+                raise ValueError("max_error needs samples to measure the error on")
+
+    def choose(
+        self,
+        runner_for: Callable[[Rounding], Callable[[Sample], _Outputs]],
+        weight_sizes: Callable[[], Mapping[int, int]],
+    ) -> tuple[Rounding, PrecisionReport | None]:
+        """The rounding that meets the request. ``weight_sizes`` is asked once every sample has run."""
+        rounding = Rounding(self.precision)
+        if self.samples is None:
+            return rounding, None
+        samples = self.samples
+        expected = _checked_outputs(runner_for(Rounding("float32")), samples)
+        sizes = weight_sizes()
+
+        def error_of(trial: Rounding, count: int = len(samples)) -> float:
+            if all(trial.of(key) == "float32" for key in sizes):
+                return 0.0
+            return _error(list(map(runner_for(trial), samples[:count])), expected[:count])
+
+        error = error_of(rounding)
+        if self.max_error is not None and error > self.max_error:
+            rounding, error = _within(self.max_error, self.precision, sizes, error_of)
+        counts = Counter(map(rounding.of, sizes))
+        report = PrecisionReport(error, len(samples), {p: counts[p] for p in PRECISIONS[::-1] if counts[p]})
+        return rounding, report
+
+
+def _checked_outputs(run: Callable[[Sample], _Outputs], samples: Sequence[Sample]) -> list[_Outputs]:
+    outputs = []
+    for number, sample in enumerate(samples):
+        try:
+            outputs.append(run(sample))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"sample {number} does not fit the model's inputs: {error}") from error
+    return outputs
+
+
+def _output_error(results: _Outputs, expected: _Outputs) -> float:
+    """Of one output, over all samples. It is infinite if a shape differs, or where the values are finite."""
+    if [y.shape for y in results] != [y.shape for y in expected]:
+        return math.inf
+    got, want = (np.concatenate([y.ravel() for y in ys], dtype=np.float64) for ys in (results, expected))
+    finite = np.isfinite(want)
+    if not np.array_equal(finite, np.isfinite(got)):
+        return math.inf
+    got, want = got[finite], want[finite]
+    if not want.size:
+        return 0.0
+    return float(np.sqrt(np.mean((got - want) ** 2)) / (want.std() or np.abs(want).max() or 1))
+
+
+def _error(results: Sequence[_Outputs], expected: Sequence[_Outputs]) -> float:
+    return max(map(_output_error, zip(*results, strict=True), zip(*expected, strict=True)))
+
+
+def _within(
+    max_error: float, precision: str, sizes: Mapping[int, int], error_of: Callable[..., float]
+) -> tuple[Rounding, float]:
+    """Raise the weights that add most error for their size: to bfloat16, and if need be on to float32."""
+
+    def harm(key: int) -> float:
+        return error_of(Rounding("float32", {key: precision}), _RANKING_SAMPLES) ** 2 / sizes[key]
+
+    ranked = sorted(sizes, key=harm, reverse=True)
+    higher = PRECISIONS[: PRECISIONS.index(precision)][::-1]
+    raises = [(key, level) for level in higher for key in ranked]
+    errors = {len(raises): 0.0}
+
+    def holds(count: int) -> bool:
+        errors[count] = error_of(Rounding(precision, dict(raises[:count])))
+        return errors[count] <= max_error
+
+    # The error need not fall with each step, but the search ends on a count that was measured to hold.
+    count = bisect.bisect_left(range(len(raises)), True, lo=1, key=holds)
+    return Rounding(precision, dict(raises[:count])), errors[count]
+
+
+set_precision(os.environ.get("NBLA_PRECISION") or "float32")

@@ -1,0 +1,222 @@
+#include "exec/plan/passes/int8_products.hpp"
+
+#include "ops/convolution.hpp"
+#include "ops/narrowing.hpp"
+#include "schema/convolution.hpp"
+#include "schema/matmul.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+using kernels::ActivationGroup, kernels::group_size;
+
+constexpr InputInfo packing_inputs[] = {{.name = "levels", .role = Role::any},
+                                        {.name = "scales", .role = Role::any},
+                                        {.name = "factors", .optional = true}};
+constexpr OpInfo packing_info{
+    .class_name = "PackInt8", .function_name = "pack_int8", .inputs = packing_inputs, .internal = true};
+
+constexpr InputInfo product_inputs[] = {{.name = "x"},
+                                        {.name = "weight"},
+                                        {.name = "bias", .optional = true},
+                                        {.name = "addend", .optional = true}};
+constexpr OpInfo quantizing_info{.class_name = "QuantizeRows",
+                                 .function_name = "quantize_rows",
+                                 .inputs = {product_inputs, 1},
+                                 .internal = true};
+constexpr OpInfo product_info{
+    .class_name = "Int8Product", .function_name = "int8_product", .inputs = product_inputs, .internal = true};
+
+class PackInt8 final : public PackingOp {
+ public:
+  PackInt8(const GroupedWeights& weights, const WeightAxes& axes) : weights_(weights), axes_(axes) {}
+
+  void add_to(Fingerprint& fingerprint) const override {
+    const Layout& view = weights_.view;
+    fingerprint.add(*this);
+    fingerprint.add(Arguments{IntList(view.shape), view.strides,
+                              IntList{view.offset, weights_.axis, axes_.columns, axes_.depth},
+                              static_cast<int64_t>(active_isa())});
+  }
+
+  const OpInfo& info() const override { return packing_info; }
+  Types infer(const Values&) const override {
+    return {{{kernels::int8_packed_floats(axes_.sizes(weights_.view.shape))}}};
+  }
+  void run(const Call& call) const override {
+    const Reader reader{weights_.view,
+                        axes_,
+                        {weights_.source, weights_.axis},
+                        call.in[0].data<int8_t>(),
+                        call.in[1].data<uint16_t>()};
+    const kernels::Int8Weights weights{Reader::find, &reader, weights_.view.strides[axes_.depth],
+                                       call.has(2) ? call.in[2].data() : nullptr};
+    kernels::int8_pack(axes_.sizes(weights_.view.shape), weights, call.out[0].data());
+  }
+
+ private:
+  struct Reader {
+    static kernels::Int8Weights::Group find(const void* context, int64_t column, int64_t tap,
+                                            int64_t channel) {
+      const auto& [view, axes, grouped, levels, scales] = *static_cast<const Reader*>(context);
+      int64_t element =
+          view.offset + column * view.strides[axes.columns] + channel * view.strides[axes.depth];
+      for (int axis = view.shape.ndim() - 1; tap > 0; tap /= view.shape[axis--])
+        element += tap % view.shape[axis] * view.strides[axis];
+      return {levels + element, scales[grouped.scale_of(element)]};
+    }
+
+    const Layout& view;
+    WeightAxes axes;
+    GroupedShape grouped;
+    const int8_t* levels;
+    const uint16_t* scales;
+  };
+
+  GroupedWeights weights_;
+  WeightAxes axes_;
+};
+
+class QuantizeRows final : public KernelOp {
+ public:
+  QuantizeRows(int axis, int terms) : axis_(axis), terms_(terms) {}
+
+  const OpInfo& info() const override { return quantizing_info; }
+  Types infer(const Values& in) const override {
+    const Shape& x = in[0].shape();
+    return {{x.with_dim(axis_, terms_ * ceil_div(x[axis_], group_size) * kernels::activation_group_floats)}};
+  }
+  void arrange(Arrangement& arrangement) const override {
+    const AxisOrder order = with_axis_last(arrangement.output_shape(0).ndim(), axis_);
+    arrangement.require(0, order);
+    arrangement.produce(0, order);
+  }
+  void run(const Call& call) const override {
+    const Shape& x = call.in[0].shape;
+    kernels::quantize_rows(call.in[0].data(), x.count() / x[axis_], x[axis_], terms_,
+                           reinterpret_cast<ActivationGroup*>(call.out[0].data()));
+  }
+
+ private:
+  int axis_, terms_;
+};
+
+class Int8Product final : public KernelOp {
+ public:
+  Int8Product(const FinishedProduct& finished, const Shape& weights)
+      : finished_(finished), weights_(weights), sizes_(WeightAxes::of(inner(), weights)->sizes(weights)) {}
+
+  const OpInfo& info() const override { return product_info; }
+  std::string label() const override { return finished_.label(); }
+  Types infer(const Values& in) const override {
+    return inner().infer({placeholder({data_shape(in[0].shape())}), placeholder({weights_}), in[bias]});
+  }
+  void arrange(Arrangement& arrangement) const override {
+    const auto channels_last = [&](const Shape& x) {
+      return with_axis_last(x.ndim(), inner().channel_axis(x.ndim()));
+    };
+    arrangement.require(0, channels_last(arrangement.input(0).shape));
+    arrangement.require(addend, channels_last(arrangement.output_shape(0)));
+    arrangement.produce(0, channels_last(arrangement.output_shape(0)));
+  }
+  void run(const Call& call) const override {
+    const auto* const x = reinterpret_cast<const ActivationGroup*>(call.in[0].data());
+    const float* const packed = call.in[ProductOp::weights_input].data();
+    const kernels::Epilogue epilogue = finished_.epilogue_for(call, bias, addend);
+    const View& y = call.out[0];
+    if (const auto* args = inner().as<schema::ConvForward>()) {
+      kernels::Conv conv = describe_conv(*args, call.in[0].shape, weights_, y.shape);
+      conv.in_channels = sizes_.depth;
+      return kernels::int8_convolution(conv, x, packed, y.data(), epilogue);
+    }
+    kernels::int8_gemm(sizes_, y.shape.count() / sizes_.columns, x, packed, y.data(), epilogue);
+  }
+  bool can_overwrite(int input, int) const override { return input == addend; }
+  double flops(const Call& call) const override {
+    return 2.0 * call.out[0].shape.count() * sizes_.taps * sizes_.depth;
+  }
+
+ private:
+  static constexpr int bias = ProductOp::bias_input, addend = FinishedProduct::addend_input;
+
+  const ProductOp& inner() const { return static_cast<const ProductOp&>(*finished_.product()); }
+  Shape data_shape(const Shape& quantized) const {
+    return quantized.with_dim(inner().channel_axis(quantized.ndim()), sizes_.depth);
+  }
+
+  FinishedProduct finished_;
+  Shape weights_;
+  kernels::Int8Shape sizes_;
+};
+
+// Whether float32 has a faster way for it than a direct sum. The limits were measured on Zen 3.
+bool has_shortcut(const schema::ConvForward& args, const Shape& weights, const Shape& result) {
+  constexpr int64_t least_channels = 64, least_winograd_pixels = 400;
+  // Between so few channels the images take the time, and `fuse_separable` may keep them in the cache.
+  if (std::min(weights[0], weights[1]) < least_channels) return true;
+  const int rank = args.stride.size();
+  const auto suits_winograd = [&](int axis) { return args.stride[axis] == 1 && weights[2 + axis] >= 3; };
+  return rank >= 2 && suits_winograd(rank - 1) && suits_winograd(rank - 2) &&
+         result.count(2, result.ndim()) >= least_winograd_pixels;
+}
+
+}  // namespace
+
+std::optional<WeightAxes> WeightAxes::of(const Op& product, const Shape& weights) {
+  const int rank = weights.ndim();
+  if (product.as<schema::MatMul>() && weights.count(0, rank - 2) == 1)
+    return WeightAxes{rank - 1, rank - 2, rank};
+  const auto* convolution = product.as<schema::ConvForward>();
+  return convolution && convolution->group == 1 ? std::optional(WeightAxes{0, 1, 2}) : std::nullopt;
+}
+
+kernels::Int8Shape WeightAxes::sizes(const Shape& weights) const {
+  return {weights[columns], weights.count(first_tap, weights.ndim()), weights[depth]};
+}
+
+bool int8_pays(const Op& product, const Shape& weights, const Shape& result) {
+  const std::optional<WeightAxes> axes = WeightAxes::of(product, weights);
+  if (!axes || weights.count() < least_rounded_weights) return false;
+  if (const auto* args = product.as<schema::ConvForward>(); args && has_shortcut(*args, weights, result))
+    return false;
+  // For one row, in multiply-adds of floats. Groups and panels are padded.
+  constexpr int64_t speedup = 2, rounding_cost = 12, panel_width = 16;
+  const auto [columns, taps, depth] = axes->sizes(weights);
+  return round_up(depth, group_size) * (taps * round_up(columns, panel_width) / speedup + rounding_cost) <
+         weights.count();
+}
+
+bool GroupedWeights::sums_along_groups(const WeightAxes& axes) const {
+  const GroupedShape grouped(source, axis);
+  const int64_t block = grouped.depth * grouped.inner;
+  if (view.shape[axes.depth] != grouped.depth || view.strides[axes.depth] != grouped.inner) return false;
+  int64_t farthest_start = view.offset % block;  // within a block
+  for (int i = 0; i < view.shape.ndim(); ++i) {
+    if (view.strides[i] < 0) return false;
+    if (i != axes.depth) farthest_start += view.strides[i] % block * (view.shape[i] - 1);
+  }
+  return farthest_start < grouped.inner;
+}
+
+Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, const Value& levels,
+                const Value& scales, const Value& factors) {
+  return emit_all(std::make_shared<PackInt8>(weights, axes), {levels, scales, factors})[0];
+}
+
+Value quantize_rows(const Value& x, int channel_axis, int terms) {
+  return emit_all(std::make_shared<QuantizeRows>(channel_axis, terms), {x})[0];
+}
+
+Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, const Values& inputs) {
+  return emit_all(std::make_shared<Int8Product>(product, weights), inputs)[0];
+}
+
+bool is_int8_product(const Op& op) { return &op.info() == &product_info; }
+
+Precision precision_of(const Op& op) {
+  if (is_int8_product(op) || &op.info() == &quantizing_info) return Precision::int8;
+  const auto* product = dynamic_cast<const FinishedProduct*>(&op);
+  return product ? product->finish().precision : Precision::float32;
+}
+
+}  // namespace nbla::exec::plan

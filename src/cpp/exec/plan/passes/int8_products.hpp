@@ -1,0 +1,45 @@
+// The steps that a product in 8-bit integers is made of. What passes between them is opaque, and typed
+// float32.
+#pragma once
+
+#include "exec/plan/passes/products.hpp"
+#include "kernels/int8.hpp"
+
+namespace nbla::exec::plan {
+
+// How a matrix product or a convolution reads its weights.
+struct WeightAxes {
+  // None for other products, for a batch of matrices, and for a convolution in groups.
+  static std::optional<WeightAxes> of(const Op& product, const Shape& weights);
+
+  kernels::Int8Shape sizes(const Shape& weights) const;
+
+  int columns, depth;
+  int first_tap;  // the axes from here on are a window's
+};
+
+// Whether integers are the faster way. The number of rows or images has no say, so that a sample's result
+// does not depend on its batch.
+bool int8_pays(const Op& product, const Shape& weights, const Shape& result);
+
+// Weights that are a view of DequantizeGroups.
+struct GroupedWeights {
+  Shape source;  // of the levels
+  int axis;      // of their groups
+  Layout view;
+
+  // Whether each sum runs through the groups from their start to their end.
+  bool sums_along_groups(const WeightAxes& axes) const;
+};
+
+// `factors` is null, or has a further scale for each column.
+Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, const Value& levels,
+                const Value& scales, const Value& factors);
+Value quantize_rows(const Value& x, int channel_axis, int terms);
+// `inputs` are those of a FinishedProduct, with the results of those two for the data and the weights.
+Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, const Values& inputs);
+
+bool is_int8_product(const Op& op);
+Precision precision_of(const Op& op);
+
+}  // namespace nbla::exec::plan
