@@ -5,6 +5,7 @@
 namespace nbla {
 
 void Exception::blame(std::string_view name) {
+  if (name.empty()) return;
   message_.replace(0, prefix_length_, std::string(name) + ": ");
   prefix_length_ = name.size() + 2;
 }

@@ -7,6 +7,7 @@
 #include "core/loop_nest.hpp"
 #include "core/random_stream.hpp"
 #include "ops/base/wide.hpp"
+#include "runtime/layer_plans.hpp"
 #include "runtime/lowering.hpp"
 
 namespace nbla::model {
@@ -14,10 +15,13 @@ namespace {
 
 namespace plan = exec::plan;
 
-// The plans that were used last are kept: at least so many for each segment, and more within both limits.
-constexpr size_t least_instances = 8, most_instances = 512;
-// A deep model has large plans, and memory enough not to notice them.
-int64_t most_instance_bytes(int64_t weight_bytes) { return std::max<int64_t>(16 << 20, weight_bytes / 8); }
+// Each segment has the usual room. A deep model has large plans, and memory enough not to notice them.
+plan::CacheLimits limits_for(const std::vector<int64_t>& weights_of_segments) {
+  const plan::CacheLimits usual;
+  const size_t segments = weights_of_segments.size();
+  const int64_t weights = std::reduce(weights_of_segments.begin(), weights_of_segments.end());
+  return {usual.least_plans * segments, usual.most_plans * segments, std::max(usual.most_bytes, weights / 8)};
+}
 
 // After so many runs, an arena that is freed between them starts again from what the next run needs.
 constexpr uint64_t runs_per_arena = 64;
@@ -75,9 +79,13 @@ Storage storage_at(const void* address, std::span<const Tensor> tensors) {
 }  // namespace
 
 struct Session::PreparedVariant : Segmentation {
-  explicit PreparedVariant(const Variant& variant)
-      : Segmentation(variant), binding(variant), states(segments.size()) {}
+  PreparedVariant(const Variant& whole, std::unique_ptr<LayerPlans> own_layers)
+      : Segmentation(own_layers ? own_layers->variant() : whole),
+        layers(std::move(own_layers)),
+        binding(layers ? layers->variant() : whole),
+        states(segments.size()) {}
 
+  const std::unique_ptr<LayerPlans> layers;  // null unless it has been cut into layers
   Binding binding;
   std::vector<std::vector<State>> states;  // of each segment
 };
@@ -110,7 +118,6 @@ class Session::Instance {
   const PlanKey key;
   plan::FrozenPlan plan;
   std::vector<Number> leaving_numbers;  // of the segment's leaving terms
-  int64_t bytes = 0;                    // that keeping it costs
 
  private:
   const int first_key_slot_;
@@ -129,8 +136,9 @@ Session::~Session() = default;
 Session::PreparedVariant& Session::prepared(int variant) {
   std::unique_ptr<PreparedVariant>& own = variants_[variant];
   if (own) return *own;
-  own = std::make_unique<PreparedVariant>(graph().variants[variant]);
-  if (!pasts_.empty()) own->states = states_of(graph(), graph().variants[variant], *own);
+  const Variant& whole = graph().variants[variant];
+  own = std::make_unique<PreparedVariant>(whole, LayerPlans::of(*model_, whole));
+  if (!pasts_.empty()) own->states = states_of(graph(), whole, *own);
   return *own;
 }
 
@@ -139,6 +147,11 @@ void Session::grow_state_in_place() {
                "state can be set to grow in place only before the model's first run");
   is_extended_ = extended_inputs(graph());
   pasts_.resize(is_extended_.size());
+}
+
+size_t Session::HashOfPlanKey::operator()(const PlanKey& key) const {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(key.data()), key.size() * sizeof key[0]});
 }
 
 void Session::make_key(int variant, int index) {
@@ -164,10 +177,8 @@ void Session::make_key(int variant, int index) {
 
 Session::Instance* Session::find_instance(int variant, int segment) {
   make_key(variant, segment);
-  const auto found = instances_by_key_.find(key_);
-  if (found == instances_by_key_.end()) return nullptr;
-  instances_.splice(instances_.begin(), instances_, found->second);
-  return instances_.front().get();
+  const std::unique_ptr<Instance>* const found = instances_.find(key_);
+  return found ? found->get() : nullptr;
 }
 
 // The first segment of a variant that has taken these sizes before.
@@ -183,22 +194,13 @@ Session::Instance& Session::add_instance(std::unique_ptr<Instance> instance) {
   const plan::FrozenPlan::Usage& usage = instance->plan.usage();
   const bool is_first = instance->segment() == std::ssize(weight_bytes_);
   if (is_first) weight_bytes_.push_back(usage.weights);
-  instance->bytes = usage.plan + (is_first ? 0 : usage.new_weights);
-  instance_bytes_ += instance->bytes;
-  instances_.push_front(std::move(instance));
-  instances_by_key_.emplace(instances_.front()->key, instances_.begin());
-  const size_t segments = weight_bytes_.size();
-  const int64_t most_bytes = most_instance_bytes(std::reduce(weight_bytes_.begin(), weight_bytes_.end()));
-  while (instances_.size() > most_instances * segments ||
-         (instances_.size() > least_instances * segments && instance_bytes_ > most_bytes)) {
-    instance_bytes_ -= instances_.back()->bytes;
-    instances_by_key_.erase(instances_.back()->key);
-    instances_.pop_back();
-  }
+  instances_.limits = limits_for(weight_bytes_);
+  const int64_t bytes = usage.plan + (is_first ? 0 : usage.new_weights);
+  Instance& added = *instances_.insert(key_, std::move(instance), bytes);
   // Packing has filled the allocator's cache with blocks that no run will want.
   const int64_t weights = is_first ? usage.weights : std::reduce(weight_bytes_.begin(), weight_bytes_.end());
   if (usage.new_weights > weights / 2) clear_memory_cache();
-  return *instances_.front();
+  return added;
 }
 
 // Null if the segment refuses what enters it.
@@ -212,6 +214,7 @@ Session::Instance* Session::instance_for(int variant, int index, Refusals& refus
   };
   if (!refusals.passes(binding.variant(), index > 0, lower)) return nullptr;
   auto instance = std::make_unique<Instance>(*model_, key_, std::move(*lowered));
+  if (LayerPlans* layers = prepared(variant).layers.get()) instance->plan.add_usage(layers->finish_plan());
   for (const int term : segment.leaving_terms) instance->leaving_numbers.push_back(binding.number_of(term));
   return &add_instance(std::move(instance));
 }

@@ -1,10 +1,8 @@
 // Runs a compiled model. The C API, the runner and Python all use this.
 #pragma once
 
-#include <list>
-#include <map>
-
 #include "exec/plan/frozen.hpp"
+#include "exec/plan/plan_cache.hpp"
 #include "runtime/compiled_model.hpp"
 
 namespace nbla::model {
@@ -48,9 +46,11 @@ class Session {
  private:
   class Instance;
   struct PreparedVariant;
-  using Instances = std::list<std::unique_ptr<Instance>>;
   // The variant, the segment, the instruction set, and the shapes and numbers that enter the segment.
   using PlanKey = std::vector<int64_t>;
+  struct HashOfPlanKey {
+    size_t operator()(const PlanKey& key) const;
+  };
 
   PreparedVariant& prepared(int variant);
   bool fits(std::span<const View> inputs);
@@ -72,10 +72,8 @@ class Session {
   const std::shared_ptr<const CompiledModel> model_;        // outlives the plans, whose weights it identifies
   std::vector<std::unique_ptr<PreparedVariant>> variants_;  // null until one is needed
 
-  Instances instances_;  // the last used comes first
-  std::map<PlanKey, Instances::iterator> instances_by_key_;
-  PlanKey key_;  // of the last search
-  int64_t instance_bytes_ = 0;
+  exec::plan::PlanCache<PlanKey, std::unique_ptr<Instance>, HashOfPlanKey> instances_;
+  PlanKey key_;                        // of the last search
   std::vector<int64_t> weight_bytes_;  // of each segment that has been planned
 
   exec::plan::RunMemory memory_;

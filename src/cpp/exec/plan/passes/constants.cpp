@@ -19,7 +19,8 @@ void fold_constants(Program& program) {
       return input == none || program.constants.contains(rewriter.current(input));
     };
     const auto is_small = [&](int output) { return program.shape(output).count() <= most_elements; };
-    if (!std::ranges::all_of(step.inputs, is_known) || !std::ranges::all_of(step.outputs, is_small)) {
+    if (step.op->info().random || !std::ranges::all_of(step.inputs, is_known) ||
+        !std::ranges::all_of(step.outputs, is_small)) {
       rewriter.keep(step);
       continue;
     }
