@@ -14,6 +14,7 @@ from nbla import _core
 
 ABSENT = -1
 """The value of an optional input that was not given."""
+_NEUTRAL = {"ConvForward": 0, "MaxPooling": -math.inf}  # the padding that each op has of its own
 
 
 class NotInCError(ValueError):
@@ -99,25 +100,25 @@ class StepGraph:
                 self.readers[value].append(step)
 
     def _fold_padding(self) -> None:
-        """A convolution takes over the zeros around its input, which then needs no larger copy."""
+        """A window takes over padding that adds nothing to it, so that its input needs no larger copy."""
         folded = set()
         for step in self.steps:
             reader = self.only_reader(step.outputs[0])
-            if step.op != "Extend" or reader is None or reader.op != "ConvForward":
+            if step.op != "Extend" or reader is None or reader.inputs[0] != step.outputs[0]:
+                continue
+            if (step.arguments["border"], step.arguments["value"]) != ("constant", _NEUTRAL.get(reader.op)):
                 continue
             before, after = self.shapes[step.inputs[0]], self.shapes[step.outputs[0]]
-            offsets = step.arguments["offsets"]
-            if (
-                (step.arguments["border"], step.arguments["value"]) == ("constant", 0)
-                and reader.inputs[0] == step.outputs[0]
-                and before[:2] == after[:2]
-                and all(
-                    0 <= offset <= a - b and b for offset, b, a in zip(offsets, before, after, strict=True)
-                )
+            offsets, pad = step.arguments["offsets"], reader.arguments["pad"]
+            first = len(before) - len(pad) - reader.arguments.get("channel_last", False)
+            windowed = range(first, first + len(pad))
+            if all(
+                0 <= offset <= larger - size and size and (axis in windowed or larger == size)
+                for axis, (offset, size, larger) in enumerate(zip(offsets, before, after, strict=True))
             ):
                 reader.inputs[0] = step.inputs[0]
                 reader.arguments["pad"] = [
-                    a + b for a, b in zip(reader.arguments["pad"], offsets[2:], strict=True)
+                    own + offsets[axis] for own, axis in zip(pad, windowed, strict=True)
                 ]
                 folded.add(step)
         self.remove(folded)

@@ -135,7 +135,8 @@ class Calibration:
         lows, highs = np.zeros((2, len(values)))
         for batch in batches:
             arrays = graph.evaluate({**batch, **carried}, values)
-            lows = np.minimum(lows, [array.min(initial=0) for array in arrays])
+            # Minus infinity only marks what a maximum is to ignore, and the least int8 does that too.
+            lows = np.minimum(lows, [array.min(initial=0, where=array != -np.inf) for array in arrays])
             highs = np.maximum(highs, [array.max(initial=0) for array in arrays])
             carried = {x: arrays[values.index(result)] for x, result in state.items()}
         self._ranges = dict(zip(values, zip(lows.tolist(), highs.tolist(), strict=True), strict=True))

@@ -12,7 +12,7 @@ from nbla.micro.support import support_for
 from nbla.micro.translation import Translation, identifier, workspace_pointer
 
 _LINE_WIDTH = 110
-_BYTES_PER_STATEMENT = 20  # fitted to GCC 12 with -O2 for a Cortex-M4, on the models of tests/micro
+_BYTES_PER_STATEMENT = 20  # fitted to GCC 12 with -O2 for a Cortex-M4, on networks like MLPerf Tiny's
 _NOTICE = "/* Written by nbla compile. Change the model rather than this file. */"
 
 

@@ -154,6 +154,21 @@ def test_names_reach_c_only_as_safe_identifiers(tmp_path):
             micro.translate(model, name)
 
 
+@pytest.mark.parametrize("attributes", ["pads = [0, 0, 1, 1]", "pads = [2, 1, 1, 2], dilations = [2, 2]"])
+def test_pooling_that_pads_with_minus_infinity_is_quantised(attributes, tmp_path):
+    pooled = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        pooled (float[1, 1, 6, 6] x) => (float[1, 1, 3, 3] y) <float[1, 1, 1, 1] w = {{-2}}> {{
+            before = Conv(x, w)
+            after = MaxPool<kernel_shape = [3, 3], strides = [2, 2], {attributes}>(before)
+            y = Conv(after, w)
+        }}""")
+    onnx.save(pooled, tmp_path / "pooled.onnx")
+    assert compile_model(tmp_path / "pooled.onnx", "-o", tmp_path / "pooled.nbla") == 0
+    model, x = deploy.load(tmp_path / "pooled.nbla"), abs(floats(1, 1, 6, 6))
+    job = Job(micro.translate(model, "pooled", samples={"x": x}), [[x]], [model(x)])
+    np.testing.assert_allclose(run_in_c(tmp_path, {"pooled": job})["pooled"][0][0], model(x), atol=0.02)
+
+
 def test_branches_are_ordered_to_need_the_least():
     """Two wide branches, of which the first is made early and narrowed late."""
 
