@@ -103,7 +103,8 @@ class Transformer(NamedTuple):
         """The sizes are a batch and its length; with a KV cache, the tokens that are new and those before."""
         batch, length = (1, first) if self.has_cache else (first, second)
         h = nn.Variable((batch, length, self.width))
-        inputs, outputs = {"x": h}, {}
+        inputs = {"x": h}
+        outputs: dict[str, Any] = {}
 
         def dense(x: Any, name: str, factor: int = 1) -> Any:
             return PF.affine(x, factor * self.width, base_axis=2, name=name)

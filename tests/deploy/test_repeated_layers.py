@@ -65,7 +65,7 @@ def random_stack(seed):
             inner = program(F.tanh(dense(h, "in", width)) * positions + shared[:, ::-1])
             mixed = F.mean(F.tanh(inner), keepdims=True) + dense(h, "side", width)
             if shows_inner:
-                outputs[f"inner{number}"] = inner
+                outputs[f"inner{number}"] = F.identity(inner) if is_tied else inner
             sizes.append(inner.shape[number % 3])
             if transposes:
                 h = F.transpose(F.transpose(h, (1, 0, 2)) * 0.9, (1, 0, 2))
@@ -90,6 +90,7 @@ def as_list(results):
 def test_a_size_gives_the_same_bits_whatever_sizes_came_before(seed, tmp_path):
     program, build = random_stack(seed)
     model = saved(build, tmp_path / "m.nbla")
+    assert plans_made_by(lambda: model(noise(*program.shape(5, 6)))) > 1, "it was planned whole"
     all_sizes = [(1, 1), (2, 2), (4, 3), (1, 4), (3, 4), (9, 17), (1, 60), (4, 3)]
     for sizes in random.Random(seed).sample(all_sizes, len(all_sizes)):
         inputs, expected = run_program(build, sizes)
@@ -174,3 +175,16 @@ def test_an_error_within_a_layer_names_its_function(tmp_path):
     with pytest.raises(RuntimeError, match=r"^take: indices must be from 0 to 4, got 7"):
         model(noise(1, 2, WIDTH), np.array([[1, 7]]))
     assert model(noise(1, 2, WIDTH), np.array([[1, 4]])).shape == (1, 2, WIDTH)
+
+
+def test_a_kv_cache_grows_in_place_within_layers(tmp_path):
+    build = decoder(3)
+    model = saved(build, tmp_path / "m.nbla")
+    (x, *caches), _ = run_program(build, (1, 3000))
+    for _ in range(3):
+        pasts = caches
+        expected = model(x, *map(np.copy, pasts))
+        y, *caches = model(x, *pasts)
+        for found, wanted in zip([y, *caches], expected, strict=True):
+            np.testing.assert_array_equal(found, wanted)
+    assert all(map(np.shares_memory, pasts, caches))

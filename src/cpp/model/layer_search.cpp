@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "schema/matmul.hpp"
+#include "schema/shape.hpp"
 #include "schema/typed.hpp"
 
 namespace nbla::model {
@@ -37,7 +38,7 @@ std::vector<int> descendants(const Variant& variant, int start, int end) {
 // A value with several readers, such as the input of a residual block, up to its last reader.
 struct Span {
   int start, end;
-  std::string ops;  // of what follows from the value within the span
+  size_t length, kind;  // the count of the nodes in it that follow from the value, and a hash of their ops
 };
 
 std::vector<Span> find_spans(const Variant& variant) {
@@ -59,28 +60,29 @@ std::vector<Span> find_spans(const Variant& variant) {
     if (std::ranges::count_if(nodes, [&](int node) { return is_product(variant.nodes[node]); }) <
         least_products)
       continue;
-    Span& span = spans.emplace_back(Span{i, last_reader[i], {}});
-    for (const int node : nodes) span.ops += variant.nodes[node].op->class_name;
+    std::string ops;
+    for (const int node : nodes) ops += variant.nodes[node].op->class_name;
+    spans.push_back({i, last_reader[i], nodes.size(), std::hash<std::string>()(ops)});
   }
   return spans;
 }
 
 void drop_rare_spans(std::vector<Span>& spans) {
-  std::unordered_map<std::string, int> repeats;
-  for (const Span& span : spans) ++repeats[span.ops];
-  std::erase_if(spans, [&](const Span& span) { return repeats[span.ops] < least_repeats; });
+  std::unordered_map<size_t, int> repeats;
+  for (const Span& span : spans) ++repeats[span.kind];
+  std::erase_if(spans, [&](const Span& span) { return repeats[span.kind] < least_repeats; });
 }
 
 // Those that lie in no longer one, in order.
 std::vector<Span> outermost(std::vector<Span> spans, size_t node_count) {
-  std::ranges::stable_sort(spans, std::greater(), [](const Span& span) { return span.ops.size(); });
+  std::ranges::stable_sort(spans, std::greater(), &Span::length);
   std::vector<bool> is_covered(node_count);
   std::vector<Span> chosen;
-  for (Span& span : spans) {
+  for (const Span& span : spans) {
     const auto first = is_covered.begin() + span.start + 1, last = is_covered.begin() + span.end + 1;
     if (std::find(first, last, true) != last) continue;
     std::fill(first, last, true);
-    chosen.push_back(std::move(span));
+    chosen.push_back(span);
   }
   std::ranges::sort(chosen, {}, &Span::start);
   return chosen;
@@ -90,15 +92,15 @@ std::vector<Span> outermost(std::vector<Span> spans, size_t node_count) {
 // can.
 void extend(std::vector<Span>& spans, const Variant& variant) {
   std::vector<std::vector<int>> reach;
-  std::unordered_map<std::string_view, size_t> lengths;
+  std::unordered_map<size_t, size_t> lengths;
   for (size_t i = 0; i < spans.size(); ++i) {
     const int next = i + 1 < spans.size() ? spans[i + 1].start : static_cast<int>(variant.nodes.size()) - 1;
     reach.push_back(descendants(variant, spans[i].start, next));
-    size_t& length = lengths.try_emplace(spans[i].ops, SIZE_MAX).first->second;
+    size_t& length = lengths.try_emplace(spans[i].kind, SIZE_MAX).first->second;
     length = std::min(length, reach.back().size());
   }
   for (size_t i = 0; i < spans.size(); ++i)
-    spans[i].end = std::max(spans[i].end, reach[i][lengths[spans[i].ops] - 1]);
+    spans[i].end = std::max(spans[i].end, reach[i][lengths[spans[i].kind] - 1]);
 }
 
 // A layer has all in its span that reads its start, or reads or measures what it has already.
@@ -123,7 +125,19 @@ void add_descendants(const Variant& variant, const std::vector<Span>& spans, std
   }
 }
 
-// It also has the nodes that serve it alone, such as its own slice of a mask.
+// The copies by which a model gives out inner values, such as a KV cache, come last in the graph.
+void add_copies(const Variant& variant, const std::vector<Span>& spans, std::vector<int>& layer_of) {
+  for (size_t i = 0; i < variant.nodes.size(); ++i) {
+    const Node& node = variant.nodes[i];
+    if (layer_of[i] != outside || node.op != &schema::Identity::schema_info || node.inputs.size() != 1)
+      continue;
+    const Operand x = node.inputs[0];
+    if (x && layer_of[x.node] != outside && x.node != spans[layer_of[x.node]].end)
+      layer_of[i] = layer_of[x.node];
+  }
+}
+
+// A layer also has the nodes that serve it alone, such as its own slice of a mask.
 void add_private_nodes(const Variant& variant, const std::vector<Span>& spans, LayerSearch& search) {
   constexpr int unread = -2;
   std::vector<int> node_reader(variant.nodes.size(), unread), term_reader(variant.terms.size(), unread);
@@ -164,6 +178,7 @@ LayerSearch::LayerSearch(const Variant& variant) : layer_of(variant.nodes.size()
   extend(spans, variant);
   add_descendants(variant, spans, layer_of);
   add_private_nodes(variant, spans, *this);
+  add_copies(variant, spans, layer_of);
   for (const Span& span : spans) ends.push_back(span.end);
 }
 

@@ -16,7 +16,8 @@ struct LayerSearch {
   // and is repeated wherever it is read.
   std::vector<bool> is_fixed;
   std::vector<int> layer_of;  // of each node
-  // The last node of each layer, in order. No node outside a layer that reads or measures it comes earlier.
+  // The place of each layer, in order: one of its nodes. No node outside a layer that reads or measures it
+  // comes earlier.
   std::vector<int> ends;
 };
 

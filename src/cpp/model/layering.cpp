@@ -186,7 +186,6 @@ class LayerCutter {
   }
 
  private:
-  // The layer's node takes the place of its last one.
   int place_of(int64_t node) const {
     return search_.layer_of[node] == outside ? static_cast<int>(node) : search_.ends[search_.layer_of[node]];
   }

@@ -68,6 +68,14 @@ struct Source {
   IntList axes;  // empty for a reshape
 };
 
+// Whether a view changes something, and has the arguments that `reshape` or `transpose` would give it.
+bool is_as_emitted(const Program& program, const Step& view, const IntList& axes) {
+  const auto* reshaping = match<schema::Reshape>(&view);
+  if (!reshaping) return match<schema::Transpose>(&view)->axes == axes && !std::ranges::is_sorted(axes);
+  const Shape& shape = program.shape(view.outputs[0]);
+  return !reshaping->inplace && Shape(reshaping->shape) == shape && program.shape(view.inputs[0]) != shape;
+}
+
 void merge_views(Program& program) {
   Rewriter rewriter(program);
   std::unordered_map<int, Source> sources;
@@ -88,6 +96,10 @@ void merge_views(Program& program) {
     const auto earlier = sources.find(source.value);
     if (earlier != sources.end() && earlier->second.axes.empty() == source.axes.empty()) {
       source = {earlier->second.value, Shape(earlier->second.axes).permuted(source.axes)};
+    } else if (is_as_emitted(program, step, source.axes)) {
+      rewriter.keep(step);
+      sources[step.outputs[0]] = source;
+      continue;
     }
     rewriter.stand_in_for(step);
     const Value x = rewriter.value(source.value);

@@ -42,6 +42,7 @@ class AddToSlice final : public KernelOp {
 }  // namespace
 
 void merge_slice_gradients(Program& program) {
+  if (!has_step<schema::Unslice>(program)) return;
   const Uses uses(program);
   Rewriter rewriter(program);
   for (const Step& step : program.steps) {
