@@ -131,6 +131,22 @@ def test_a_rounded_file_is_exported_with_its_rounded_weights():
     assert_rounded(nbla.onnx.load("m.onnx")(**sample), plain(**sample), "int8")
 
 
+@pytest.mark.parametrize("precision", ERRORS)
+def test_repeated_layers_keep_their_own_rounded_weights(precision):
+    def build(n):
+        h = x = nn.Variable((n, 128))
+        for layer in range(6):
+            wide = F.tanh(PF.affine(F.layer_normalization(h, None, None), 256, name=f"up{layer}"))
+            h = h + PF.affine(wide, 128, name=f"down{layer}")
+        return {"x": x}, {"y": h}
+
+    deploy.save("plain.nbla", build)
+    deploy.save("rounded.nbla", build, precision=precision)
+    plain, rounded, x = deploy.load("plain.nbla"), deploy.load("rounded.nbla"), rng.standard_normal((9, 128))
+    for rows in (9, 1, 4):
+        assert_rounded(rounded(x[:rows]), plain(x[:rows]), precision)
+
+
 def test_an_index_outside_a_narrow_table_is_refused():
     with pytest.raises(RuntimeError, match="from 0 to 299"):
         nbla.onnx.load(language_model(), precision="int8")(np.array([[300]]))

@@ -151,13 +151,19 @@ class Int8Product final : public KernelOp {
 
 // Whether float32 has a faster way for it than a direct sum. The limits were measured on Zen 3.
 bool has_shortcut(const schema::ConvForward& args, const Shape& weights, const Shape& result) {
-  constexpr int64_t least_channels = 64, least_winograd_pixels = 400;
   // Between so few channels the images take the time, and `fuse_separable` may keep them in the cache.
+  constexpr int64_t least_channels = 64;
   if (std::min(weights[0], weights[1]) < least_channels) return true;
-  const int rank = args.stride.size();
-  const auto suits_winograd = [&](int axis) { return args.stride[axis] == 1 && weights[2 + axis] >= 3; };
-  return rank >= 2 && suits_winograd(rank - 1) && suits_winograd(rank - 2) &&
-         result.count(2, result.ndim()) >= least_winograd_pixels;
+  // In a large batch Winograd wins, unless much of its tiles lies outside the image.
+  constexpr int64_t tile = 4;
+  constexpr double least_filled = 0.8;
+  if (result.ndim() < 4) return false;
+  double filled = 1;
+  for (int axis = result.ndim() - 2; axis < result.ndim(); ++axis) {
+    if (args.stride[axis - 2] != 1 || weights[axis] < 3) return false;
+    filled *= static_cast<double>(result[axis]) / round_up(result[axis], tile);
+  }
+  return filled >= least_filled;
 }
 
 }  // namespace
@@ -177,10 +183,14 @@ kernels::Int8Shape WeightAxes::sizes(const Shape& weights) const {
 bool int8_pays(const Op& product, const Shape& weights, const Shape& result) {
   const std::optional<WeightAxes> axes = WeightAxes::of(product, weights);
   if (!axes || weights.count() < least_rounded_weights) return false;
-  if (const auto* args = product.as<schema::ConvForward>(); args && has_shortcut(*args, weights, result))
-    return false;
-  // For one row, in multiply-adds of floats. Groups and panels are padded.
-  constexpr int64_t speedup = 2, rounding_cost = 12, panel_width = 16;
+  const auto* convolution = product.as<schema::ConvForward>();
+  if (convolution && has_shortcut(*convolution, weights, result)) return false;
+  // For one row of the result, in multiply-adds of floats. Groups and panels are padded, and the pixels that
+  // a stride skips are rounded too.
+  constexpr double speedup = 2;
+  constexpr int64_t panel_width = 16;
+  double rounding_cost = 24;
+  for (const int64_t stride : convolution ? convolution->stride : IntList()) rounding_cost *= stride;
   const auto [columns, taps, depth] = axes->sizes(weights);
   return round_up(depth, group_size) * (taps * round_up(columns, panel_width) / speedup + rounding_cost) <
          weights.count();

@@ -54,7 +54,9 @@ class NarrowReaders {
 
   // The rows are looked up first, and widened after.
   Value take(const Step& step) {
-    const auto [_, widening, view] = behind_views(program_, uses_, step.inputs[0]);
+    const ViewedValue viewed = behind_views(program_, uses_, step.inputs[0]);
+    const Step* const widening = viewed.producer;
+    const std::optional<Layout>& view = viewed.view;
     if (!widening || !view || !view->is_contiguous() || view->offset != 0 ||
         program_.shape(step.inputs[1])[2] != 1)
       return {};
