@@ -275,6 +275,17 @@ def test_the_setting_is_the_default_for_onnx_but_not_for_files():
         np.testing.assert_array_equal(model(**sample), expected)
 
 
+def test_the_setting_rounds_no_constant_that_an_import_folds():
+    text = """model (float[64, 64] x) => (float[64, 64] y) {
+        steps = Range(start, stop, step) square = Reshape(steps, shape) product = MatMul(square, square)
+        y = Add(x, product) }"""
+    numbers = {"start": np.float32(-1), "stop": np.float32(1), "step": np.float32(2 / 4096)}
+    square = np.arange(-1, 1, 2 / 4096).reshape(64, 64)
+    nn.set_precision("int8")
+    model = nbla.onnx.load(from_text(text, shape=[64, 64], **numbers), precision="float32")
+    np.testing.assert_allclose(model(np.zeros((64, 64), np.float32)), square @ square, atol=2e-5)
+
+
 def test_the_environment_variable(monkeypatch):
     monkeypatch.setenv("NBLA_PRECISION", "int8")
     assert run_python("-c", "import nnabla; print(nnabla.get_precision())").stdout == "int8\n"

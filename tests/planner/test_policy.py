@@ -66,11 +66,11 @@ def test_weights_are_packed_only_for_a_graph_that_runs_again(monkeypatch):
     monkeypatch.setenv("NBLA_SPILL_DIR", "")  # The packed weights then come on top of the originals.
     nn.set_plan_mode("auto")
     x = nn.Variable.from_numpy_array(np.ones((300, 1000), np.float32))
-    y = F.affine(x, nn.Variable.from_numpy_array(np.ones((1000, 1000), np.float32)))
+    y = F.affine(x, nn.Variable.from_numpy_array(np.full((1000, 1000), 0.1, np.float32)))  # It needs 32 bits.
     live = [_core.memory_use()["live"]]
     for _ in range(3):
         y.forward(clear_buffer=True)
-        assert (y.d == 1000).all()
+        np.testing.assert_allclose(y.d, 100, rtol=1e-5)
         live.append(_core.memory_use()["live"])
     assert list(np.diff(live) > 3_500_000) == [False, True, False]
 

@@ -193,7 +193,8 @@ class Trace:
     def _fold(self, x: Value) -> Value:
         if not isinstance(x, Tensor) or x.array is not None:
             return x
-        x.exact.forward(clear_buffer=True)
+        # A hook keeps the pass from a plan, which `set_precision` would let round a constant.
+        x.exact.forward(clear_buffer=True, function_post_hook=lambda _: None)
         return Constant(read(x.exact, x.dtype))
 
     def run(self, block: Block, inputs: Sequence[Value], outer: Scope) -> list[Value]:
