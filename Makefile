@@ -1,7 +1,7 @@
 # make demo           train a small ResNet on handwritten digits
 # make test           run the tests (PYTEST_ARGS=... selects some)
 # make lint           check style and types; `make format` fixes what it can
-# make bench          time nbla beside PyTorch and ONNX Runtime (BENCH_ARGS=--help lists the choices)
+# make bench          time nbla beside PyTorch, ONNX Runtime and OpenVINO (BENCH_ARGS=--help lists the choices)
 # make test-cuda      build the CUDA plugin, and test it on a GPU or else on an emulated device
 # make sanitize       run the tests under the sanitizers
 # make release-check  other Pythons, compilers and processors, the sanitizers and the fuzzers; it takes hours
@@ -71,7 +71,9 @@ check-huge: $(call needs,test) build
 
 release-check: $(RELEASE_CHECKS:%=check-%) sanitize check-huge
 
+# OpenVINO works without its telemetry, which would report each run to its makers.
 bench: $(call needs,bench) build
+	$(if $(call needs,bench),.venv/bin/python -m pip uninstall --quiet --yes openvino-telemetry)
 	$(IN_PLACE) "$(BIN)/python" benchmarks/speed --output $(BUILD)/bench $(BENCH_ARGS)
 
 docs: $(call needs,docs) build

@@ -10,10 +10,12 @@ import gpu
 import machine
 import models
 import pretrained
+import serving
 import sweep
 from nbla import _core
 from pretrained_models import PRETRAINED
 from report import HELD_TO_AVX2, Bench
+from serving_jobs import JOBS
 from shapes import FAMILIES
 from workloads import WORKLOADS
 
@@ -22,6 +24,7 @@ PARTS: dict[str, tuple[Callable[[Bench], None], Collection[str]]] = {
     "sweep": (sweep.run, FAMILIES),
     "conditions": (conditions.run, conditions.CONDITIONS),
     "pretrained": (pretrained.run, PRETRAINED),
+    "serving": (serving.run, JOBS),
 }
 
 

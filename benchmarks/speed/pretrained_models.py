@@ -36,7 +36,7 @@ def resnet(name: str) -> tuple[Any, Callable[..., Any]]:
     return model, model
 
 
-def vit(name: str) -> tuple[Any, Callable[..., Any]]:
+def image_classifier(name: str) -> tuple[Any, Callable[..., Any]]:
     import transformers
 
     model = transformers.AutoModelForImageClassification.from_pretrained(name)
@@ -74,17 +74,17 @@ PRETRAINED = {
     "timm-resnet50": Pretrained(
         "timm/resnet50.a1_in1k", resnet, images, ((1, 3, 224, 224), (3, 3, 160, 192))
     ),
-    "vit": Pretrained("google/vit-base-patch16-224", vit, images, ((1, 3, 224, 224), (2, 3, 224, 224))),
+    "vit": Pretrained(
+        "google/vit-base-patch16-224", image_classifier, images, ((1, 3, 224, 224), (2, 3, 224, 224))
+    ),
     "distilgpt2": Pretrained("distilbert/distilgpt2", gpt, tokens, ((1, 128), (3, 21))),
     "whisper": Pretrained("openai/whisper-tiny", whisper_encoder, images, ((1, 80, 3000), (2, 80, 3000))),
 }
 
 
-def export(model: Pretrained, exporter: str, path: Path) -> None:
+def write_onnx(path: Path, module: Any, forward: Callable[..., Any], example: Inputs, **options: Any) -> None:
+    """Exports `forward`, which uses the parameters of `module`. The options are the exporter's."""
     import torch
-
-    assert model.load
-    module, forward = model.load(model.repository)
 
     class Wrapper(torch.nn.Module):
         def __init__(self) -> None:
@@ -94,18 +94,23 @@ def export(model: Pretrained, exporter: str, path: Path) -> None:
         def forward(self, *inputs: Any) -> Any:
             return forward(*inputs)
 
+    unfinished = path.with_suffix(".part")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tensors = tuple(map(torch.from_numpy, example.values()))
+        torch.onnx.export(Wrapper().eval(), tensors, unfinished, input_names=list(example), **options)
+    os.replace(unfinished, path)
+
+
+def export(model: Pretrained, exporter: str, path: Path) -> None:
+    assert model.load
     inputs = model.inputs(model.shapes[1])
     axes = {axis: f"axis{axis}" for axis, (a, b) in enumerate(zip(*model.shapes, strict=True)) if a != b}
     if exporter == "dynamo":
         options = {"dynamo": True, "dynamic_shapes": ((axes,) * len(inputs),), "external_data": False}
     else:
         options = {"dynamo": False, "dynamic_axes": dict.fromkeys(inputs, axes)}
-    unfinished = path.with_suffix(".part")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        example = tuple(map(torch.from_numpy, inputs.values()))
-        torch.onnx.export(Wrapper().eval(), example, unfinished, input_names=list(inputs), **options)
-    os.replace(unfinished, path)
+    write_onnx(path, *model.load(model.repository), inputs, **options)
 
 
 def fetch(name: str, source: str, folder: str) -> str:
