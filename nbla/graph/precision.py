@@ -42,7 +42,8 @@ def set_precision(precision: str) -> None:
     """Let inference round to ``"bfloat16"`` or ``"int8"``, or keep it in ``"float32"``: ``NBLA_PRECISION``.
 
     It holds for a forward pass on the CPU with ``clear_buffer=True``, or in which nothing needs a gradient.
-    Training stays in float32, and so do the parameters.
+    In training, ``"bfloat16"`` rounds the activations that are saved for the backward pass. The parameters
+    stay in float32.
     """
     _core.set_precision(PRECISIONS.index(checked_precision(precision, "the precision (NBLA_PRECISION)")))
 

@@ -129,9 +129,14 @@ void forward_rows(const Attention& a, int64_t head, Range queries, HeadRows<floa
 
 // Turns a row of scores into probabilities p, and their gradient dp into that of the scores, p (dp - p . dp).
 // The probabilities are normalised again, because a log_sum beside a large mask has lost its last digits.
+// Where queries and keys were saved in bfloat16, huge scores may even lie so far from it that exp would leave
+// its range.
 void softmax_gradient(float* p, float* dp, int64_t keys, float log_sum) {
   if (keys % lanes) Vec(0).store(dp + keys);
-  const Vec factor = 1 / exponentiate(p, keys, log_sum);
+  constexpr float most_distance = 40;  // under half of that range, and more than log(keys)
+  const float top = top_score(p, keys);
+  const Vec factor =
+      1 / exponentiate(p, keys, __builtin_fabsf(top - log_sum) > most_distance ? top : log_sum);
   const Vec mean =
       factor * blocked_sum(keys, [&](int64_t i) { return Vec::load(p + i) * Vec::load(dp + i); });
   for (int64_t i = 0; i < keys; i += lanes) {

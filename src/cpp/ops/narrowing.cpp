@@ -5,25 +5,17 @@
 #include <cmath>
 
 #include "core/thread_pool.hpp"
+#include "kernels/bfloat16.hpp"
 #include "ops/base/op.hpp"
 #include "ops/narrowing.hpp"
 
 namespace nbla::ops {
 namespace {
 
+using kernels::bfloat16_nan;
 using kernels::group_size;
 
-constexpr uint16_t bfloat16_nan = 0x7fc0;
-
 float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-// Halves go to even. What is finite stays so.
-uint16_t nearest_bfloat16(float x) {
-  if (std::isnan(x)) return bfloat16_nan;
-  const uint32_t bits = std::bit_cast<uint32_t>(x);
-  const auto rounded = static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-  return std::isinf(from_bfloat16(rounded)) ? static_cast<uint16_t>(bits >> 16) : rounded;
-}
 
 // The extent of a group of weights.
 struct GroupExtent {
@@ -92,12 +84,11 @@ void check_type(const char* name, const Value& x, const TensorType& type) {
 }
 
 template <class From, class To>
-void convert_each(const Call& call, auto convert_one) {
+void convert_each(const Call& call, auto convert_run) {
   const From* const from = call.in[0].data<From>();
   To* const to = call.out[0].data<To>();
-  parallel_for(call.out[0].shape.count(), 2, [&](int64_t begin, int64_t end) {
-    std::transform(from + begin, from + end, to + begin, convert_one);
-  });
+  parallel_for(call.out[0].shape.count(), 2,
+               [&](int64_t begin, int64_t end) { convert_run(from + begin, to + begin, end - begin); });
 }
 
 }  // namespace
@@ -169,7 +160,7 @@ NBLA_DEFINE_OP(DequantizeGroups)
 struct ToBfloat16 : Kernel<schema::ToBfloat16> {
   Types infer(const Values& in) const override { return {{in[0].shape(), DType::uint16}}; }
   void run(const Call& call) const override {
-    convert_each<float, uint16_t>(call, [](float x) { return nearest_bfloat16(x); });
+    convert_each<float, uint16_t>(call, kernels::narrow_to_bfloat16);
   }
 };
 NBLA_DEFINE_OP(ToBfloat16)
@@ -179,9 +170,7 @@ struct FromBfloat16 : Kernel<schema::FromBfloat16> {
     check_type("bits", in[0], {in[0].shape(), DType::uint16});
     return {{in[0].shape()}};
   }
-  void run(const Call& call) const override {
-    convert_each<uint16_t, float>(call, [](uint16_t bits) { return from_bfloat16(bits); });
-  }
+  void run(const Call& call) const override { convert_each<uint16_t, float>(call, kernels::widen_bfloat16); }
 };
 NBLA_DEFINE_OP(FromBfloat16)
 

@@ -1,5 +1,6 @@
 #include "exec/plan/passes/narrow_weights.hpp"
 #include "exec/plan/passes/passes.hpp"
+#include "exec/plan/passes/typed_storage.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -26,6 +27,8 @@ constexpr Pass passes[] = {{"constants", fold_constants},
                            {"pack_weights", pack_weights, host_only},
                            {"separable", fuse_separable, host_only},
                            {"recompute", recompute_values},
+                           {"half_casts", fuse_half_casts, host_only},
+                           {bfloat16_pass, save_in_bfloat16, host_only},
                            {"chains", fuse_chains},
                            {"layouts", nullptr},
                            {"in_place", nullptr}};

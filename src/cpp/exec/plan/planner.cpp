@@ -78,6 +78,7 @@ Options current_options() {
   Options options = settings().options;
   options.budget = memory_budget();
   options.isa = active_isa();
+  options.disabled_passes |= forbidden_passes();
   return options;
 }
 

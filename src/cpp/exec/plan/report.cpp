@@ -2,10 +2,20 @@
 
 #include "exec/plan/passes/int8_products.hpp"
 #include "exec/plan/run.hpp"
-#include "ops/base/chain.hpp"
+#include "ops/base/chain_storage.hpp"
 
 namespace nbla::exec::plan {
 namespace {
+
+// That of its weights, or of the saved values that it writes or reads.
+Precision precision_of_call(const KernelCall& call) {
+  const auto has_bfloat16 = [](const auto& views) {
+    return std::ranges::count(views, bfloat16_bits, &View::dtype) > 0;
+  };
+  const bool converts = dynamic_cast<const ChainOp*>(call.op.get()) &&
+                        (has_bfloat16(call.call.in) || has_bfloat16(call.call.out));
+  return converts ? Precision::bfloat16 : precision_of(*call.op);
+}
 
 CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement measured) {
   const Shape& shape =
@@ -18,7 +28,7 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
                  {shape.begin(), shape.end()},
                  measured.seconds,
                  call.kernel().flops(call.call),
-                 precision_name(precision_of(*call.op))};
+                 precision_name(precision_of_call(call))};
   const auto* const stand_in = dynamic_cast<const StandIn*>(call.op.get());
   for (const OpPtr& part : parts_of(stand_in ? stand_in->original() : call.op))
     row.parts.push_back(part->label());

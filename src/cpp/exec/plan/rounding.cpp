@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "exec/plan/passes/narrow_weights.hpp"
+#include "exec/plan/passes/typed_storage.hpp"
 #include "ops/base/product_op.hpp"
 #include "schema/convolution.hpp"
 
@@ -40,6 +41,14 @@ Precision precision_for(const Schedule& forward, Clearing clearing) {
     if ((clearing != Clearing::all && node.need_grad()) || is_training(node)) return Precision::float32;
   }
   return precision;
+}
+
+uint32_t forbidden_passes() {
+  static const uint32_t saves_in_bfloat16 = [] {
+    const std::vector<std::string> names = pass_names();
+    return 1u << (std::ranges::find(names, bfloat16_pass) - names.begin());
+  }();
+  return chosen_precision == Precision::bfloat16 ? 0 : saves_in_bfloat16;
 }
 
 std::shared_ptr<Plan> compile_rounded(const Schedule& forward, const Options& options, Precision precision) {

@@ -3,6 +3,7 @@
 #include "core/copy.hpp"
 #include "core/loop_nest.hpp"
 #include "core/thread_pool.hpp"
+#include "ops/base/chain_storage.hpp"
 
 namespace nbla::ops {
 namespace {
@@ -11,10 +12,10 @@ using kernels::Tile;
 using Loop = LoopNest::Loop;
 using Offsets = SmallVector<int64_t, 16>;
 
-// A dozen tiles of this many floats fit in the first-level cache.
-constexpr int64_t tile_floats = 512;
 // So many tiles are added up in float; the partial sums that this leaves are added up in double.
 constexpr int64_t tiles_per_part = 64;
+
+bool is_narrow(const View& array) { return array.dtype == DType::float16 || array.dtype == bfloat16_bits; }
 
 // How the shape is cut. A tile is `height` rows of `width` columns from two inner loops. The other loops and
 // the grid of tiles are sorted into those that the reduced outputs keep and those that they sum over.
@@ -100,7 +101,7 @@ struct Tiling {
 struct Registers {
   static constexpr int in_array = -1;
 
-  Registers(const Chain& chain, const Tiling& tiling)
+  Registers(const Chain& chain, const Call& call, const Tiling& tiling)
       : of_value(chain.inputs + chain.instructions.size(), in_array) {
     SmallVector<int, 64> last_use(of_value.size(), 0);
     for (int i = 0; i < chain.instructions.size(); ++i) {
@@ -108,7 +109,7 @@ struct Registers {
     }
     array_of_value.resize(of_value.size(), -1);
     for (int i = 0; i < chain.inputs; ++i) {
-      if (tiling.is_flat(i))
+      if (tiling.is_flat(i) && !is_narrow(call.in[i]))
         array_of_value[i] = i;
       else
         of_value[i] = count++;
@@ -117,8 +118,8 @@ struct Registers {
       const auto [value, reduction] = chain.outputs[i];
       last_use[value] = chain.instructions.size();
       of_total.push_back(reduction == Reduction::none ? in_array : count++);
-      const bool direct =
-          reduction == Reduction::none && value >= chain.inputs && tiling.is_flat(chain.inputs + i);
+      const bool direct = reduction == Reduction::none && value >= chain.inputs &&
+                          tiling.is_flat(chain.inputs + i) && !is_narrow(call.out[i]);
       if (direct) array_of_value[value] = chain.inputs + i;
     }
     SmallVector<int, 16> free;
@@ -148,9 +149,9 @@ class Worker {
         tiling_(tiling),
         registers_(registers),
         scratch_(registers.count * tile_floats * sizeof(float)),
-        gathered_(chain.inputs, nullptr) {
-    for (const View& input : call.in) arrays_.push_back(input.data());
-    for (const View& output : call.out) arrays_.push_back(output.data());
+        gathered_(chain.inputs, no_offset) {
+    for (const View& input : call.in) arrays_.push_back(is_narrow(input) ? nullptr : input.data());
+    for (const View& output : call.out) arrays_.push_back(is_narrow(output) ? nullptr : output.data());
     for (const int number : registers.of_value) values_.push_back(number < 0 ? nullptr : tile(number));
     for (const Chain::Instruction& instruction : chain.instructions) loops_.push_back(instruction.loop());
     if (chain.centered_sums && !tiling.summed.loops.empty() && !tiling.totals_are_lists()) {
@@ -174,6 +175,8 @@ class Worker {
   }
 
  private:
+  static constexpr int64_t no_offset = INT64_MIN;
+
   float* tile(int number) const { return scratch_.as<float>() + number * tile_floats; }
 
   Tile tile_at(const int64_t* offsets) const {
@@ -194,7 +197,7 @@ class Worker {
       if (array >= 0)
         values_[value] = arrays_[array] + offsets[array];
       else if (value < chain_.inputs)
-        gather(value, arrays_[value] + offsets[value], size);
+        gather(value, offsets[value], size);
     }
     for (int i = 0; i < loops_.size(); ++i) {
       if (!loops_[i]) continue;
@@ -207,17 +210,23 @@ class Worker {
       const auto [value, reduction] = chain_.outputs[i];
       const int array = chain_.inputs + i;
       if (reduction != Reduction::none || registers_.array_of_value[value] == array) continue;
-      tiles_.scatter(size, values_[value], arrays_[array] + offsets[array], strides(array));
+      if (arrays_[array])
+        tiles_.scatter(size, values_[value], arrays_[array] + offsets[array], strides(array));
+      else
+        scatter_narrowing(size, values_[value], call_.out[i], offsets[array], strides(array));
     }
     return count;
   }
 
   // An operand that repeats from tile to tile, such as a scale for each channel, is spread out only once.
-  void gather(int input, const float* from, Tile size) {
-    if (gathered_[input] == from) return;
-    tiles_.gather(size, from, strides(input), values_[input]);
+  void gather(int input, int64_t offset, Tile size) {
+    if (gathered_[input] == offset) return;
+    if (arrays_[input])
+      tiles_.gather(size, arrays_[input] + offset, strides(input), values_[input]);
+    else
+      gather_widening(size, call_.in[input], offset, strides(input), values_[input]);
     const bool whole = size.rows == tiling_.height && size.columns == tiling_.width;
-    gathered_[input] = whole ? from : nullptr;
+    gathered_[input] = whole ? offset : no_offset;
   }
 
   void accumulate_centered(const Chain::CenteredSums& sums, int64_t count) {
@@ -273,11 +282,11 @@ class Worker {
   const Registers& registers_;
   const kernels::TileKernels tiles_ = kernels::tile_kernels();
   Scratch scratch_;
-  SmallVector<float*, 16> arrays_;
+  SmallVector<float*, 16> arrays_;  // null for those of 16 bits
   SmallVector<float*, 64> values_;
   SmallVector<kernels::FormulaLoop, 48> loops_;  // null for those that `centered_sums_` stands in for
   const Chain::CenteredSums* centered_sums_ = nullptr;
-  SmallVector<const float*, 16> gathered_;
+  Offsets gathered_;
 };
 
 void combine_parts(const Chain& chain, const Call& call, int64_t parts) {
@@ -294,8 +303,10 @@ void combine_parts(const Chain& chain, const Call& call, int64_t parts) {
 bool run_flat(const Chain& chain, const Call& call) {
   if (chain.instructions.size() != 1 || call.out.size() != 1 || chain.reduces()) return false;
   const View& out = call.out[0];
-  const auto alike = [&](const View& in) { return in.shape == out.shape && in.strides == out.strides; };
-  if (!std::ranges::all_of(call.in, alike) || !out.is_dense()) return false;
+  const auto alike = [&](const View& in) {
+    return in.shape == out.shape && in.strides == out.strides && !is_narrow(in);
+  };
+  if (!std::ranges::all_of(call.in, alike) || !out.is_dense() || is_narrow(out)) return false;
   const Chain::Instruction& instruction = chain.instructions[0];
   const kernels::FormulaLoop loop = instruction.loop();
   const int64_t count = out.shape.count();
@@ -329,7 +340,7 @@ void run_chain(const Chain& chain, const Call& call) {
       fill(call.out[i], kernels::identity_of(chain.outputs[i].reduction));
     return;
   }
-  const Registers registers(chain, tiling);
+  const Registers registers(chain, call, tiling);
   const int64_t tiles_per_item = std::min(tiling.summed.count(), tiles_per_part);
   const int64_t item_cost = tiles_per_item * tiling.height * tiling.width * (chain.instructions.size() + 1);
   parallel_for(tiling.parts * tiling.kept.count(), item_cost,

@@ -1,0 +1,99 @@
+#include "exec/plan/passes/typed_storage.hpp"
+
+#include "ops/base/chain_storage.hpp"
+#include "schema/shape.hpp"
+
+namespace nbla::exec::plan {
+namespace {
+
+// Makes a program's next list of steps, in which float32 values are read from their twins of 16 bits.
+class TwinReader {
+ public:
+  explicit TwinReader(Program& program) : program_(program) {}
+
+  // Adds a step that follows from `model`, and gives its result.
+  int add(const Step& model, OpPtr op, int input, TensorType result) {
+    Step& step = steps_.emplace_back(model);
+    step.op = std::move(op);
+    step.inputs = {input};
+    step.outputs = {program_.add_value(std::move(result))};
+    return step.outputs[0];
+  }
+
+  void set_twin(int value, int twin) { twins_[value] = twin; }
+
+  // A view of a value with a twin gets the same view of that twin, unless widening it would multiply its
+  // elements.
+  void keep(const Step& step) {
+    steps_.push_back(step);
+    if (!is_view(step) || !twins_.contains(step.inputs[0])) return;
+    const int twin = twins_[step.inputs[0]];
+    const Shape shape = program_.shape(step.outputs[0]);
+    if (shape.count() > program_.shape(twin).count()) return;
+    const int shown = add(step, step.op, twin, {shape, program_.types[twin].dtype});
+    set_twin(step.outputs[0], shown);
+    if (in_memory_.contains(twin)) in_memory_[shown] = add(step, step.op, in_memory_[twin], {shape});
+  }
+
+  // An elementwise step gets conversions of its own, which fuse into it. A kernel needs its operand in
+  // memory, and that copy serves the later kernels of its stage too.
+  void keep_reading_twins(Step step) {
+    if (std::exchange(stage_, step.stage) != step.stage) in_memory_.clear();
+    if (is_view(step)) return keep(step);
+    std::unordered_map<int, int> fused;
+    auto& copies = dynamic_cast<const ChainOp*>(step.op.get()) ? fused : in_memory_;
+    for (int& input : step.inputs) {
+      if (!twins_.contains(input)) continue;
+      const int twin = twins_[input];
+      if (!copies.contains(twin))
+        copies[twin] = add(step, widening_chain(program_.types[twin].dtype), twin, {program_.shape(twin)});
+      input = copies[twin];
+    }
+    keep(step);
+  }
+
+  void finish() { program_.steps = std::move(steps_); }
+
+ private:
+  Program& program_;
+  std::vector<Step> steps_;
+  std::unordered_map<int, int> twins_;
+  std::unordered_map<int, int> in_memory_;  // widened copies, by twin
+  int stage_ = none;
+};
+
+bool casts(const Program& program, const Step& step, DType from, DType to) {
+  return step.half && match<schema::Cast>(&step) && program.types[step.inputs[0]].dtype == from &&
+         program.types[step.outputs[0]].dtype == to;
+}
+
+}  // namespace
+
+void save_in_bfloat16(Program& program) {
+  if (program.stages.front().backward || !program.stages.back().backward) return;
+  const std::vector<bool> roundable = roundable_saved_values(program);
+  TwinReader reader(program);
+  for (const Step& step : program.steps) {
+    program.is_backward(step) ? reader.keep_reading_twins(step) : reader.keep(step);
+    for (const int output : step.outputs) {
+      if (!roundable[output]) continue;
+      const TensorType saved{program.shape(output), bfloat16_bits};
+      reader.set_twin(output, reader.add(step, narrowing_chain(bfloat16_bits), output, saved));
+    }
+  }
+  reader.finish();
+}
+
+void fuse_half_casts(Program& program) {
+  if (std::ranges::none_of(program.steps, &Step::half)) return;
+  TwinReader reader(program);
+  for (Step step : program.steps) {
+    if (casts(program, step, DType::float32, DType::float16)) step.op = narrowing_chain(DType::float16);
+    if (casts(program, step, DType::float16, DType::float32))
+      reader.set_twin(step.outputs[0], step.inputs[0]);
+    reader.keep_reading_twins(std::move(step));
+  }
+  reader.finish();
+}
+
+}  // namespace nbla::exec::plan
