@@ -172,7 +172,7 @@ def test_an_error_within_a_layer_names_its_function(tmp_path):
         return {"x": x, "ids": ids}, {"y": y}
 
     model = saved(build, tmp_path / "m.nbla")
-    with pytest.raises(RuntimeError, match=r"^take: indices must be from 0 to 4, got 7"):
+    with pytest.raises(RuntimeError, match=r"^embed: indices must be from 0 to 4, got 7"):
         model(noise(1, 2, WIDTH), np.array([[1, 7]]))
     assert model(noise(1, 2, WIDTH), np.array([[1, 4]])).shape == (1, 2, WIDTH)
 

@@ -59,9 +59,14 @@ void Lowering::arrange(const State& state) {
   result = plan::StepRecorder::id(transpose(recorder_.value(result), order));
 }
 
+// Errors name the function that the program called, and not the ops that it is written in.
 Values Lowering::apply(const OpPtr& op, const Values& inputs) {
-  recorder_.model.owner = op->info().function_name;
-  return recorder_.record(op, inputs);
+  const char*& owner = recorder_.model.owner;
+  if (*owner) return recorder_.record(op, inputs);
+  owner = op->info().function_name;
+  Values outputs = recorder_.record(op, inputs);
+  owner = "";
+  return outputs;
 }
 
 Value Lowering::load(const TensorType& type, int slot, bool steady) {
