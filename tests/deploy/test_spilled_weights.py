@@ -115,6 +115,15 @@ def test_a_compiled_model_outlives_its_file(tmp_path):
     assert_product(from_memory(X) - bias)
 
 
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux's list of descriptors")
+def test_a_compiled_model_that_holds_all_its_arrays_keeps_no_file_open(tmp_path):
+    deploy.save(tmp_path / "m.nbla", builder(lambda x: x + var([[1, 3, 2]]), (None, 3)))
+    before = len(os.listdir("/proc/self/fd"))
+    models = [deploy.load(tmp_path / "m.nbla") for _ in range(20)]
+    assert len(os.listdir("/proc/self/fd")) <= before
+    assert models[-1](np.ones((1, 3))).tolist() == [[2, 4, 3]]
+
+
 def test_an_executable_computes_with_weights_that_it_maps(tmp_path):
     program, x, y = tmp_path / "m", tmp_path / "x.npy", tmp_path / "y.npy"
     table = noise(WIDTH, WIDTH)

@@ -65,6 +65,8 @@ ModelFile::ModelFile(const std::string& path, const std::string& name)
     require(file_->size().has_value(), "a model must be a regular file, not a pipe or a device");
     open(*file_->size());
   });
+  // An open file would cost each model a descriptor, and keep a deleted file on its disk.
+  if (std::ranges::none_of(kept_, [](const Tensor& array) { return !array; })) file_.reset();
 }
 
 ModelFile::ModelFile(std::string_view memory) : memory_(memory), culprit_("cannot load the model") {
