@@ -148,6 +148,8 @@ class _Exporter:
         self.notes.has_weights |= leaf.need_grad
         if leaf.info is not CONSTANT:
             self.notes.arrays.add(name)
+        elif not leaf.need_grad:
+            self.notes.own_constants.add(name)
         if values.size == 1 or (leaf.info is not CONSTANT and values.size and values.min() == values.max()):
             self.notes.numbers[name] = float(values.flat[0])
 

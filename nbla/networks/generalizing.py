@@ -41,6 +41,8 @@ class Notes:
     """The constants that hold one value."""
     arrays: set[str] = field(default_factory=set)
     """The constants that the program has made itself."""
+    own_constants: set[str] = field(default_factory=set)
+    """Those that nbla has made, such as the stand-ins for a normalisation's statistics."""
     has_weights: bool = False
     """It has parameters that are not mere constants."""
     growing: dict[str, Sequence[int]] = field(default_factory=dict)
@@ -388,7 +390,7 @@ class _Walk:
                     "cuts the batch at fixed places" if label == CUT else "takes one size on the batch's axis"
                 )
             if label == FIXED:
-                self.wrong.update(p.guess for p in guessed if p.guess)
+                self.rule_out(guessed)
             else:
                 self.doubt(p for p in guessed if self.size > 1 or (p.guess and p.guess.is_rival))
             return []
@@ -415,6 +417,19 @@ class _Walk:
         if not stretches and len(sure) > 1:
             self.exclude_rivals(sure)
         return [_Place(0, min(outers or {p.outer for p in sure.values()}))]
+
+    def rule_out(self, places: Iterable[_Place]) -> None:
+        """Guesses about an axis that cannot be a batch. Without weights, it may still count repetitions."""
+        reads_weights = any(
+            not (self.places[name] or self.histories[name].is_constant or name in self.notes.own_constants)
+            for name in self.function.input
+        )
+        for place in places:
+            if guess := place.guess:
+                if reads_weights or guess.is_weak or (guess.name, guess.axis) not in self.stretched:
+                    self.wrong.add(guess)
+                else:
+                    self.doubt([place])
 
     def may_be_copied(self, name: str, axis: int) -> bool:
         """Whether a size may have been taken from the value that it meets, so that it shows nothing."""

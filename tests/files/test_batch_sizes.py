@@ -94,7 +94,12 @@ def square_of_both(x):
     return F.broadcast(both, (both.shape[0], both.shape[0]))
 
 
+def tiled(x):
+    return F.tile(x, (1, x.shape[0]))
+
+
 FREE = {
+    "tiled-for-a-layer": (lambda x: PF.batch_normalization(F.tile(x, (1, 3))), (2,), (3,)),
     "ends-in-a-reshape": (detection_head, (2, 3, 3), (1,)),
     "common-numbers": (lambda x: 0.5 * x * (1 + F.tanh(x * 2 - 1)) * 1, (3,), (1, 2)),
     "as-wide-heads-as-samples": (self_attention, (2, 6), (3,)),
@@ -125,7 +130,18 @@ IN_DOUBT = {
     "divided-decay": (lambda x: x + F.sum(F.arange(0, 5)) / x.shape[0], (4, 3), "uses the number 0.25"),
     "one-row": (lambda x: F.softmax(F.reshape(x, (1, -1))), (1, 2, 3), "may be the one that holds the batch"),
     "tiled-batch": (lambda x: F.tile(x, (x.shape[0], 1)), (1, 3), "repeats the batch once"),
-    "tiled-features": (lambda x: F.tile(x, (1, x.shape[0])), (3, 2), "may be the batch size"),
+    "tiled-features": (tiled, (3, 2), "may be the batch size"),
+    "tiled-channels": (
+        lambda x: F.batch_normalization(tiled(x), None, None, None, None),
+        (3, 2),
+        "may be the batch size",
+    ),
+    "tiled-and-normalized": (
+        lambda x: F.layer_normalization(tiled(x), None, None),
+        (3, 2),
+        "may be the batch",
+    ),
+    "tiled-and-pooled": (lambda x: F.max_pooling(tiled(x), (2,)), (3, 2), "may be the batch size"),
     "square-of-one": (lambda x: F.broadcast(x, (x.shape[0], x.shape[0])), (1, 1), "may be the batch size"),
     "square-of-both": (square_of_both, (3, 1), "may be the batch size"),
     "tiled-row": (
