@@ -76,6 +76,7 @@ class Capture:
         self.reads_values = reads_values  # Whether sizes may follow from values, as in a model graph.
         self.has_read_values = False
         self.guards: list[Guard] = []
+        self.thresholds: set[int] = set()  # The plain numbers that sizes were compared with.
         self.culprit: str | None = None
         self._terms: dict[_Term, int] = {}
         self._sizes: dict[int, Size] = {}  # By term, so that equal expressions are one object.
@@ -114,7 +115,12 @@ class Capture:
         term = self._term(operation, *operands)
         if not self._from_elements.isdisjoint(operands):
             self._from_elements.add(term)
+        if operation in (Operation.EQUAL, Operation.LESS):
+            self._note_thresholds(first, second)
         return self._size(term, value, text)
+
+    def _note_thresholds(self, *sides: Any) -> None:
+        self.thresholds.update(side for side in sides if isinstance(side, int))
 
     def add_guard(self, size: Size, relation: str, other: Any, guard: Guard) -> None:
         """Refuse the sizes for which ``size relation other`` is false."""
@@ -130,6 +136,7 @@ class Capture:
 
     def require(self, size: Size, relation: str, other: Any) -> None:
         reason = f"{self.culprit or line_of_program()} needs {size.text} {relation} {sizes.text_of(other)}"
+        self._note_thresholds(other)
         self.add_guard(size, relation, other, Guard(reason, False, (size.value, sizes.example(other))))
 
     def fix(self, size: Size) -> None:

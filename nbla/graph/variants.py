@@ -42,7 +42,12 @@ _FIRST_EXAMPLES = (
 # Each free size takes these values in turn, while the others keep their examples.
 _SMALL_TRIALS = (1, 0, 2, 3, 4, 5, 6, 7, 8)
 _LARGE_TRIALS = (256, 1000, 100_003)
+# An output may follow a size only up to some bound, as 30 seconds of sound do. Only shapes are worked out
+# for these; the second is for models that would overflow at the first.
+_HUGE_TRIALS = (2**28 + 1, 2**22 + 1)
 _MOST_COMPARED_TRIALS = 16
+_MOST_THRESHOLDS = 2 * MOST_VARIANTS
+_LARGEST_THRESHOLD = 2**20  # An input of integers takes its memory as soon as it is made.
 _MOST_SIZES_AT_CORNERS = 4  # Up to so many free sizes, every mix of 0, 1 and the example is tried.
 _MOST_TIED_SIZES = 6  # Up to so many sizes that cannot change alone, every group of them changes together.
 
@@ -56,6 +61,10 @@ def _first_examples(count: int) -> Iterator[_Sizes]:
     for unit, total in itertools.product((units[0], 1), range(count)):
         yield tuple(2 * unit if k == total else unit for k in range(count))
     yield (1,) * count
+
+
+def _with_size(sizes: _Sizes, place: int, value: int) -> _Sizes:
+    return (*sizes[:place], value, *sizes[place + 1 :])
 
 
 class BatchSizeError(ValueError):
@@ -83,6 +92,7 @@ class _Search:
         self.parameters = parameters
         self.model = ModelCapture(names)
         self.guards: list[list[Guard]] = []  # Of each variant.
+        self.thresholds: set[int] = set()  # Of them all.
         self.readings: list[list[list[int | str]]] = []  # For each axis of each input, what it may stand for.
         self.outputs: Sequence[Variable] = ()
         self.used: set[str] = set()  # The free sizes that some expression reads.
@@ -117,6 +127,7 @@ class _Search:
         if self.on_variant:
             self.on_variant(self.model, values, (inputs, outputs), capture)
         self.guards.append(capture.guards)
+        self.thresholds.update(n for n in capture.thresholds if max(_SMALL_TRIALS) <= n <= _LARGEST_THRESHOLD)
         self.used.update(name for name, size in zip(self.names, sizes, strict=True) if capture.reads(size))
         self.declare_inputs(list(inputs), readings)
         self.serve(values, len(self.guards) - 1)
@@ -229,7 +240,7 @@ class _Search:
 
     def tied_trials(self, first: _Sizes, free: Sequence[int]) -> Iterator[tuple[_Sizes, bool]]:
         """For sizes that must be equal, or add up. They follow `trials`, which shows those."""
-        tied = [k for k in free if (*first[:k], first[k] * 3, *first[k + 1 :]) not in self.seen]
+        tied = [k for k in free if _with_size(first, k, first[k] * 3) not in self.seen]
         if len(tied) < 2:
             return
         yield tuple(value * 3 if k in tied else value for k, value in enumerate(first)), True
@@ -242,10 +253,19 @@ class _Search:
                 for change in (1, 1 - least, -least, 1000):
                     yield tuple(value + change * (k in group) for k, value in enumerate(first)), False
 
+    def threshold_trials(self, first: _Sizes, free: Sequence[int]) -> Iterator[tuple[_Sizes, bool]]:
+        """At and past each number that a size is compared with. A new variant may bring further numbers."""
+        tried: set[int] = set()
+        while (untried := self.thresholds - tried) and len(tried) < _MOST_THRESHOLDS:
+            tried.add(threshold := min(untried))
+            for k, value in itertools.product(free, (threshold, threshold + 1)):
+                yield _with_size(first, k, value), False
+
     def capture_rest(self, first: _Sizes) -> None:
         free = [k for k in range(bool(self.listed), len(first)) if self.is_in_an_input(self.names[k])]
         tried = {first}
-        for values, is_ordinary in itertools.chain(self.trials(first, free), self.tied_trials(first, free)):
+        kinds = (self.trials, self.tied_trials, self.threshold_trials)
+        for values, is_ordinary in (trial for trials in kinds for trial in trials(first, free)):
             if values in tried:
                 continue
             tried.add(values)
@@ -271,7 +291,8 @@ class _Search:
 
     def program_takes(self, values: _Sizes) -> bool:
         try:
-            with auto_forward(False):
+            # Only a capture can build a graph whose shapes depend on values.
+            with capturing(Capture(reads_values=True)), auto_forward(False):
                 self.build(*values)
         except Exception:
             return False
@@ -300,6 +321,13 @@ class _Search:
             self.capture_rest(first)
         self.require_sizes_to_vary()
 
+    def note_shapes_at_huge_sizes(self) -> None:
+        first = next(iter(self.seen))
+        for k, huge in itertools.product(range(bool(self.listed), len(first)), _HUGE_TRIALS):
+            self.failed_guards(_with_size(first, k, huge))
+        for huge in _HUGE_TRIALS:  # For sizes that must be equal.
+            self.failed_guards(first[: bool(self.listed)] + (huge,) * (len(first) - bool(self.listed)))
+
     def output_size(self, output: int, axis: int) -> int | str | None:
         """A claim that each run checks."""
         if not self.knows_outputs:
@@ -314,6 +342,7 @@ class _Search:
         return None
 
     def pieces(self, rewrite: Callable[[ModelCapture], ModelCapture] | None) -> list[memoryview]:
+        self.note_shapes_at_huge_sizes()
         ranks = map(len, next(iter(self.seen.values())))
         shapes = [[self.output_size(i, axis) for axis in range(rank)] for i, rank in enumerate(ranks)]
         self.model.declare_examples(min(self.seen, key=lambda values: (0 in values, sum(values))))

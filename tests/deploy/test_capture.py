@@ -178,6 +178,29 @@ def test_a_size_that_the_program_refuses_names_the_input_and_the_condition(tmp_p
         model(count(41))
 
 
+@pytest.mark.parametrize(
+    "cut",
+    [lambda x: x[:160_000], lambda x: x[480_000:], lambda x: x[::160][3000:]],
+    ids=["head", "tail", "frames"],
+)
+def test_an_output_may_stop_following_a_size_far_beyond_the_examples(cut, tmp_path):
+    model = compiled(tmp_path, cut, (None,))
+    assert model.outputs[0].shape == (None,)
+    for size in (5, 500_000):
+        same(model(count(size)), cut(count(size)))
+
+
+def test_each_bucket_of_sizes_gets_its_graph(tmp_path):
+    limits = [8, 12, 64, 128, 192, 200, 512, 160_000]
+
+    def scaled(x):
+        return x * next((k for k, limit in enumerate(limits, 1) if x.shape[0] <= limit), -1)
+
+    model = compiled(tmp_path, scaled, (None,))
+    for size in (limit + step for limit in limits for step in (-1, 0, 1)):
+        same(model(count(size)), scaled(count(size)))
+
+
 def test_a_mistake_in_the_program_is_raised_as_it_is(tmp_path):
     with pytest.raises(AttributeError, match="sahpe"):
         compiled(tmp_path, lambda x: x.sahpe, (None,))

@@ -30,6 +30,8 @@ BODIES = {
     "twice": f"""{ROWS} g = GatherND(x, q) k = Less(g, limit) u = NonZero(k) v = Transpose(u)
         y = GatherND(g, v)""",
     "compress": f"{ROWS} y = Compress<axis=0>(x, m)",
+    "unique": "r = Round(x) y = Unique(r)",
+    "counts of unique": "r = Round(x) u, f, i, c = Unique<sorted=0>(r) y = Cast<to=1>(c)",
     "mask of sizes": "n = Size(x) r = Range(zero, n, one) k = Less(zero, r) p = NonZero(k) y = Cast<to=1>(p)",
 }
 # The first selects no row, so an example that is empty must serve the others.
@@ -159,3 +161,26 @@ def test_a_count_from_values_is_not_compiled(compile_status, capsys):
     assert (
         "the Loop node that gives 'y': a shape or a branch depends on the values" in capsys.readouterr().err
     )
+
+
+def test_a_plain_number_is_reported_where_values_decide_a_shape(compile_status, capsys):
+    proto = from_text(
+        """g (float[rows, length, 2] x) => (int64[] y) {
+            f = DFT<axis=1>(x) m = Greater(f, limit) y = NonZero(m) }""",
+        **CONSTANTS,
+    )
+    assert compile_status(proto)
+    assert "as the plain number" in capsys.readouterr().err
+
+
+def test_a_branch_on_a_large_size_is_compiled(compiled):
+    proto = from_text(
+        """g (float[length] x) => (float[length] y) {
+            n = Size(x) c = Greater(n, most)
+            y = If(c) <then_branch = a () => (float[] p) { p = Neg(x) },
+                       else_branch = b () => (float[] q) { q = Abs(x) }> }""",
+        most=160_000,
+    )
+    model = compiled(proto)
+    for length in (160_000, 160_001):
+        assert_agrees(model, proto, {"x": noise(length)})

@@ -14,7 +14,16 @@ from nbla.onnx._import.dtypes import BOOL, INT64
 from nbla.onnx._import.movement import along, cut, locate, move_axis, pick, reshape, with_size
 from nbla.onnx._import.registry import converter
 from nbla.onnx._import.shapes import at_most
-from nbla.onnx._import.tensor import Constant, Tensor, count_up, full, observer, scalar, value_shaped
+from nbla.onnx._import.tensor import (
+    Constant,
+    Tensor,
+    count_up,
+    from_numbers,
+    full,
+    observer,
+    scalar,
+    value_shaped,
+)
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 _FUNCTIONS = {"none": "Assign", "add": "Add2", "mul": "Mul2", "max": "Maximum2", "min": "Minimum2"}
@@ -198,7 +207,8 @@ def unique(x: Tensor, *, sorted: Literal[0, 1], axis: int | None = None) -> Any:
     is_new = _starts_run(reshape(movement.gather(inverse, order, 0), (1, count)))
     starts = _true_positions(reshape(is_new, (count,)))
     first = movement.gather(order, starts, 0)
-    counts = movement.pad(starts, [(-1, 1)], Constant(count, INT64)) - starts
+    ends = movement.concatenate([cut(starts, {0: slice(1, None)}), from_numbers([count], [1], INT64)], 0)
+    counts = ends - starts
     if not sorted:
         by_arrival = argsort(first)
         first, counts = movement.gather(first, by_arrival, 0), movement.gather(counts, by_arrival, 0)
