@@ -111,7 +111,7 @@ def apply(
     for axis in batch_axes:
         arguments["shape"][axis] *= batch_size
     if function.type == "SyncBatchNormalization" and across_ranks.shared is not None:
-        keywords = arguments | {"comm": across_ranks.shared, "output_stat": listed > 1}
+        keywords: dict[str, Any] = {**arguments, "comm": across_ranks.shared, "output_stat": listed > 1}
         result = sync_batch_normalization(*given, **keywords)
     else:
         result = op.call(tuple(given), tuple(arguments.values()), count)

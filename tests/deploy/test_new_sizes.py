@@ -80,6 +80,19 @@ def test_models_of_one_form_keep_their_own_weights(tmp_path):
         kept += [model] * (number % 2)  # The others leave their addresses to later models.
 
 
+def test_constants_that_are_equal_at_some_sizes_stay_apart_at_others(tmp_path):
+    def build(m, n):
+        x = nn.Variable((m, n))
+        rows, columns = (F.sum(F.arange(0, size) * 2) for size in (m, n))
+        return {"x": x}, {"y": F.sum(x) + rows - columns, "rows": rows, "columns": columns}
+
+    deploy.save(tmp_path / "model.nbla", build)
+    model = deploy.load(tmp_path / "model.nbla")
+    for m, n in [(4, 4), (4, 5), (5, 5), (7, 2)]:
+        rows, columns = m * (m - 1), n * (n - 1)
+        assert list(model(np.ones((m, n), np.float32))) == [m * n + rows - columns, rows, columns]
+
+
 def test_many_sizes_keep_their_plans(tmp_path):
     model, before = model_of(layers, tmp_path / "model.nbla"), _core.plans_made()
     for size in [*range(1, 101)] * 2:

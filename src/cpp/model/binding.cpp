@@ -1,5 +1,6 @@
 #include "model/binding.hpp"
 
+#include "exec/plan/derived.hpp"
 #include "model/constants.hpp"
 #include "ops/base/wide.hpp"
 
@@ -32,6 +33,30 @@ Number element_of(const View& value, int64_t index) {
     return convert<double>(element);
   });
 }
+
+// Nodes that follow from the sizes alone, such as positions and masks. An exported model makes them anew
+// wherever it needs them, so most equal an earlier one once the sizes are known.
+class SizeConstants {
+ public:
+  // The first node that has the value of this one, which may be itself.
+  int first_equal(int index, const Node& node, const Arguments& arguments) {
+    const auto is_known = [&](Operand input) { return input && first_equals_.contains(input.node); };
+    if (!std::ranges::all_of(node.inputs, is_known) || (is_source(*node.op) && node.op != &ramp_op))
+      return index;
+    exec::plan::Fingerprint print;
+    print.add(reinterpret_cast<intptr_t>(node.op));
+    print.add(arguments);
+    for (const Operand input : node.inputs) {
+      print.add(first_equals_.at(input.node));
+      print.add(input.output);
+    }
+    return first_equals_[index] = by_fingerprint_.try_emplace(print.bytes(), index).first->second;
+  }
+
+ private:
+  std::unordered_map<int, int> first_equals_;
+  std::unordered_map<std::string, int> by_fingerprint_;
+};
 
 }  // namespace
 
@@ -84,8 +109,7 @@ void Binding::forget_values(const Segment& segment) {
   for (const CarriedValue& carried : segment.entering) values_[carried.operand.node] = {};
 }
 
-Values Binding::emit_node(const Node& node, Source source) const {
-  const Arguments arguments = arguments_of(node);
+Values Binding::emit_node(const Node& node, const Arguments& arguments, Source source) const {
   if (is_source(*node.op)) return {source(*node.op, arguments)};
   const OpPtr op = make_op(*node.op, arguments);
   NBLA_REQUIRE(op->kind() != Op::Kind::opaque,
@@ -101,10 +125,15 @@ void Binding::emit(const Segment& segment, const Sizes& sizes, Source source) {
     for (; due != segment.terms.end() && due->turn <= turn; ++due)
       numbers_[due->term] = evaluate(variant_.terms[due->term], sizes);
   };
+  SizeConstants constants;
   for (const int index : segment.nodes) {
     const Node& node = variant_.nodes[index];
     evaluate_until(index);
-    values_[index] = blaming(node.op->function_name, [&] { return emit_node(node, source); });
+    values_[index] = blaming(node.op->function_name, [&] {
+      const Arguments arguments = arguments_of(node);
+      const int first = constants.first_equal(index, node, arguments);
+      return first == index ? emit_node(node, arguments, source) : values_[first];
+    });
   }
   evaluate_until(static_cast<int>(variant_.nodes.size()));
 }

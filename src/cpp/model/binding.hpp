@@ -39,7 +39,7 @@ class Binding {
 
  private:
   Number evaluate(const Term& term, const Sizes& sizes) const;
-  Values emit_node(const Node& node, Source source) const;
+  Values emit_node(const Node& node, const Arguments& arguments, Source source) const;
 
   const Variant& variant_;
   std::vector<Number> numbers_;  // of each term
