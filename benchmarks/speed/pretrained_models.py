@@ -106,6 +106,7 @@ def export(model: Pretrained, exporter: str, path: Path) -> None:
     assert model.load
     inputs = model.inputs(model.shapes[1])
     axes = {axis: f"axis{axis}" for axis, (a, b) in enumerate(zip(*model.shapes, strict=True)) if a != b}
+    options: dict[str, Any]
     if exporter == "dynamo":
         options = {"dynamo": True, "dynamic_shapes": ((axes,) * len(inputs),), "external_data": False}
     else:
