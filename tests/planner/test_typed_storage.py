@@ -155,7 +155,10 @@ def test_what_a_rounding_would_spoil_stays_in_float32(name):
 
 def test_indices_in_float32_are_not_rounded():
     table = leaf(noise(1000, 2))
-    loss = F.sum(F.embed(saved(np.arange(ROWS * COLUMNS).reshape(ROWS, COLUMNS) % 1000), table))
+    indices = np.arange(ROWS * COLUMNS).reshape(ROWS, COLUMNS) % 1000
+    loss = F.sum(
+        F.embed(saved(indices), table) * F.reshape(saved(np.ones(indices.shape)), (ROWS, COLUMNS, 1))
+    )
     np.testing.assert_array_equal(step(loss, "bfloat16", [table])[1], step(loss, "float32", [table])[1])
 
 
@@ -183,6 +186,41 @@ def test_what_the_program_reads_is_not_rounded():
     loss.forward(clear_no_need_grad=True)
     np.testing.assert_array_equal(kept.d, values)
     np.testing.assert_array_equal(dropped.d, 2 * values)
+
+
+def frozen_features():
+    x = var(noise(ROWS, 8))
+    return x, F.affine(x, var(noise(8, COLUMNS, seed=1)))
+
+
+def test_saved_values_without_a_gradient_are_rounded_and_dropped_too():
+    x, features = frozen_features()
+    loss = classified(features)
+    exact, values = step(loss, "float32")[1], features.d.copy()
+    assert nn.explain(loss).result_bytes > values.nbytes
+    for _ in range(3):
+        rough = step(loss, "bfloat16")[1]
+        assert 0 < np.linalg.norm(rough - exact) < 0.01 * np.linalg.norm(exact)
+        np.testing.assert_allclose(features.d, values, atol=1e-5)  # it is computed again
+    assert nn.explain(loss).result_bytes < values.nbytes / 10
+    features.persistent = True
+    assert step(loss, "bfloat16")[1].tobytes() == exact.tobytes()
+    x.d = 0
+    np.testing.assert_array_equal(features.d, values)
+
+
+def test_a_value_that_another_backward_pass_needs_is_kept():
+    x, features = frozen_features()
+    first, second = (F.sum(PF.affine(features, 3, name=name)) for name in "ab")
+    nn.set_precision("bfloat16")
+    nn.forward_all([first, second], clear_no_need_grad=True)
+    first.backward(clear_buffer=True)
+    expected = x.d.sum(axis=0) @ noise(8, COLUMNS, seed=1)
+    x.d = 0
+    weights = nn.get_parameters()["b/affine/W"]
+    weights.grad.zero()
+    second.backward(clear_buffer=True)
+    np.testing.assert_allclose(weights.g[:, 0], expected, atol=1e-3)
 
 
 def half():

@@ -3,6 +3,8 @@
 #include <deque>
 
 #include "exec/machine.hpp"
+#include "exec/plan/passes/typed_storage.hpp"
+#include "exec/plan/rounding.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/wide.hpp"
 
@@ -138,11 +140,41 @@ class Tracer final : public Machine {
     touched_.push_back(number_of(*array.get()));
   }
 
+  // Masks, targets and frozen features: large saved values whose functions are no part of the backward pass,
+  // so that its schedule leaves them in their arrays. A plan in bfloat16 drops them too. Gives their slots in
+  // that schedule.
+  static std::vector<int> saved_without_gradient(const Schedule& forward, const Schedule& backward) {
+    if (inference_precision() != Precision::bfloat16) return {};
+    int differentiable = 0;
+    for (int task = 0; task < forward.size(); ++task) {
+      if (forward.node(task).target().device) return {};
+      differentiable += forward.node(task).wanted_gradients().contains(true);
+    }
+    if (differentiable != backward.size()) return {};  // another backward pass may need them
+    std::unordered_map<const SyncedArray*, int> slots;
+    for (int task = 0; task < backward.size(); ++task) {
+      for (int i = 0; i < backward.node(task).input_count(); ++i) {
+        const Pattern::Operand& input = backward.input(task, i);
+        if (input.slot != none && input.grad_slot == none)
+          slots[backward.array({input.slot})->buffer().get()] = input.slot;
+      }
+    }
+    std::vector<int> saved;
+    for (const Place place : forward.pattern().saved) {
+      const auto found = slots.find(forward.array(place)->buffer().get());
+      if (found != slots.end() && forward.array(place)->shape().count() >= least_rounded_elements)
+        saved.push_back(found->second);
+    }
+    return saved;
+  }
+
   void choose_deferred(const Schedule& forward, const Schedule& backward) {
     std::unordered_map<const SyncedArray*, int> dropped;
     for (const Place place : backward.pattern().drops) {
       if (!place.grad) dropped[backward.array(place)->buffer().get()] = place.slot;
     }
+    for (const int slot : saved_without_gradient(forward, backward))
+      dropped.emplace(backward.array({slot})->buffer().get(), slot);
     // A host's op reads and writes real arrays.
     for (int task = 0; task < forward.size(); ++task) {
       if (!forward.node(task).opaque()) continue;
@@ -178,7 +210,7 @@ class Tracer final : public Machine {
         change({schedule.slot(place.slot), place.grad}, Write::Kind::clear, {}, DType::float32);
       }
     }
-    if (!backward) defer();
+    backward ? drop_deferred() : defer();
     end_stage();
   }
 
@@ -220,6 +252,15 @@ class Tracer final : public Machine {
       array.value = StepRecorder::id(contents.value);
       stage().writes.push_back(
           {Write::Kind::defer, {array.forward_slot}, none, contents.dtype, !contents.was_read});
+    }
+  }
+
+  // Those that the schedule has not dropped. None may outlast the run.
+  void drop_deferred() {
+    for (const Deferred& array : trace_.deferred) {
+      const ArrayOf deferred{schedule_->slot(array.backward_slot), false};
+      if (contents_of(*deferred.get()).pending == Write::Kind::store)
+        change(deferred, Write::Kind::clear, {}, DType::float32);
     }
   }
 

@@ -18,8 +18,6 @@
 namespace nbla::exec::plan {
 namespace {
 
-// Smaller values stay in the caches, and keeping them costs little.
-constexpr int64_t least_rounded_elements = 1 << 15;
 // bfloat16 has 8 significant bits.
 constexpr int64_t most_exact_integer = 256;
 

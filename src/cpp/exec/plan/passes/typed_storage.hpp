@@ -6,6 +6,9 @@
 
 namespace nbla::exec::plan {
 
+// Smaller values stay in the caches, and keeping them costs little.
+constexpr int64_t least_rounded_elements = 1 << 15;
+
 // The backward pass reads bfloat16 copies of what the forward pass saves. The forward pass itself rounds
 // nothing.
 void save_in_bfloat16(Program& program);
