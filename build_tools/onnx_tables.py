@@ -10,7 +10,7 @@ import onnx
 from nbla.networks.functions import portable_ops
 from nbla.onnx._export.support import exported_functions
 from nbla.onnx._export.translator import CONVERTERS
-from nbla.onnx._import.registry import supported_ops
+from nbla.onnx._import.registry import MICROSOFT, foreign_ops, supported_ops
 
 PAGE = Path(__file__).parents[1] / "docs" / "onnx-ops.md"
 
@@ -26,6 +26,7 @@ def _import_section() -> Iterator[str]:
     for domain, name in known:
         label = f"{name} ({domain})" if domain else name
         yield f"| {label} | {supported.get((domain, name), '**not imported**')} |"
+    yield f"\nOf ONNX Runtime's domain `{MICROSOFT}`, these are imported: {', '.join(foreign_ops())}."
 
 
 def _export_section() -> Iterator[str]:

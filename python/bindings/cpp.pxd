@@ -461,6 +461,10 @@ cdef extern from "model/narrowing.hpp" namespace "nbla::model":
     void round_weights(ModelGraph&, vector[Tensor]&, vector[RoundableWeight]&, bool) except +translate
 
 
+cdef extern from "model/stored_levels.hpp" namespace "nbla::model":
+    void store_levels(ModelGraph&, vector[Tensor]&) except +translate
+
+
 cdef extern from "core/features.hpp" namespace "nbla::core":
     cdef enum class Feature:
         pass

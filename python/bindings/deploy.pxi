@@ -137,6 +137,7 @@ cdef class ModelCapture:
         """The file, as buffers to write one after another."""
         for i in range(self.capture.graph.outputs.size()):
             self.capture.graph.outputs[i].shape = self.to_port_shape(output_shapes[i])
+        cpp.store_levels(self.capture.graph, self.capture.arrays)
         cdef cpp.FileContents contents = cpp.encode(self.capture.graph, self.capture.arrays)
         cdef Memory memory
         pieces = [memoryview(<bytes>contents.head)]

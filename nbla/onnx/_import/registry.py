@@ -15,7 +15,7 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
@@ -23,9 +23,12 @@ from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
 
 from nbla.formats import FormatError
 from nbla.onnx._import import dtypes
+from nbla.onnx._import.foreign_schemas import schema_of
 from nbla.onnx._import.program import Node, UnsupportedError
 
 OLDEST_OPSET = 7
+MICROSOFT = "com.microsoft"
+"""The domain of ONNX Runtime's own ops. ONNX has no schemas for them, so converters give the defaults."""
 
 
 def _refuse_element_type(code: int) -> str | None:
@@ -47,7 +50,8 @@ class Converter:
     function: Callable[..., Any]
     since: int
     float32: bool
-    foldable: bool
+    foldable: bool | Callable[..., bool]
+    outputs: int
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -56,6 +60,9 @@ class Converter:
     @functools.cached_property
     def annotations(self) -> dict[str, Any]:
         return typing.get_type_hints(getattr(self.function, "func", self.function), include_extras=True)
+
+    def folds(self, inputs: Sequence[Any]) -> bool:
+        return self.foldable if isinstance(self.foldable, bool) else self.foldable(*inputs)
 
     def refusal(self, attribute: AttributeProto, name: str) -> str | None:
         """Why it cannot take this attribute, if it cannot."""
@@ -77,19 +84,25 @@ _converters: dict[tuple[str, str], list[Converter]] = {}
 
 
 def converter(
-    *ops: str, since: int = 1, domain: str = "", float32: bool = False, foldable: bool = True
+    *ops: str,
+    since: int = 1,
+    domain: str = "",
+    float32: bool = False,
+    foldable: bool | Callable[..., bool] = True,
+    outputs: int = 1,
 ) -> Callable[[_Function], _Function]:
     """Register a function for ``ops``, from the opset ``since`` until another takes over.
 
     Args:
         float32: It computes in float32 alone. For float64 the op's function body is used, if it has one.
-        foldable: Its outputs are constants if its inputs are.
+        foldable: Its outputs are constants if its inputs are. A function says so for given inputs.
+        outputs: The most that it has, for an op that ONNX has no schema for.
     """
 
     def register(function: _Function) -> _Function:
         for op in ops:
             versions = _converters.setdefault((domain, op), [])
-            versions.append(Converter(function, since, float32, foldable))
+            versions.append(Converter(function, since, float32, foldable, outputs))
             versions.sort(key=lambda version: version.since)
         return function
 
@@ -123,6 +136,9 @@ class Operator:
 
 @functools.lru_cache(maxsize=4096)
 def find_operator(domain: str, op: str, opset: int) -> Operator | None:
+    if domain == MICROSOFT and opset >= 1 and (domain, op) in _converters:
+        [only] = _converters[domain, op]
+        return Operator(schema_of(only.function, domain, op, only.outputs), opset)
     try:
         return Operator(defs.get_schema(op, opset, domain), opset)
     except (defs.SchemaError, TypeError):
@@ -146,6 +162,11 @@ def supported_ops() -> dict[tuple[str, str], str]:
         for operator in found
         if operator and (operator.converter or operator.has_body)
     }
+
+
+def foreign_ops() -> list[str]:
+    """Those of the domain `MICROSOFT` that are imported."""
+    return sorted(op for domain, op in _converters if domain == MICROSOFT)
 
 
 def _check_operands(node: Node, operator: Operator) -> None:

@@ -203,6 +203,8 @@ class Constant(Tensor):
 
     @functools.cached_property
     def limits(self) -> Limits:  # type: ignore[override]
+        if self.dtype.kind in "iu" and self.dtype.itemsize == 1 and self.foldable is None:
+            return dtypes.LIMITS[self.dtype]  # Reading a spilled weight would bring it into memory.
         return (int(self.array.min()), int(self.array.max())) if self.array.size else (0, 0)
 
     @property

@@ -265,6 +265,6 @@ class Trace:
             return None
         dtype = next((x.dtype for x in inputs if isinstance(x, Tensor)), dtypes.FLOAT32)
         outputs = [as_tensor(y, dtype) for y in (result if isinstance(result, tuple) else (result,))]
-        if converter.foldable and all(x is None or isinstance(x, Constant) for x in inputs):
+        if all(x is None or isinstance(x, Constant) for x in inputs) and converter.folds(inputs):
             return [self._fold(y) for y in outputs]
         return outputs

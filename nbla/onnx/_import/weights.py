@@ -15,7 +15,7 @@ _FURTHER_LAYERS = {"DeformConv", "GroupNormalization", "LayerNormalization", "RM
 _RECURRENT_LAYERS = {"RNN", "GRU", "LSTM"}
 _WEIGHT_NAMES = ("weight", "bias", "gamma", "beta")
 # What these ops read after their first input is a setting, and no weight.
-_WITH_SETTINGS = {"QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul", "Resize", "Upsample"}
+_WITH_SETTINGS = {"QuantizeLinear", "DequantizeLinear", "QGemm", "Resize", "Upsample"}
 # Exporters put these between a weight and its layer.
 _REARRANGING = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 # What these ops read only decides sizes and positions.
@@ -27,7 +27,7 @@ Use = tuple[Node, int]
 
 
 def _is_setting(node: Node, place: int) -> bool:
-    return node.op in _WITH_SETTINGS and place > 0
+    return (node.op in _WITH_SETTINGS or node.op.startswith("QLinear")) and place > 0
 
 
 def _with_inner(block: Block) -> Iterator[Node]:

@@ -11,6 +11,7 @@
 #include "model/constants.hpp"
 #include "ops/base/seed.hpp"
 #include "ops/base/wide.hpp"
+#include "ops/levels.hpp"
 #include "schema/arithmetic.hpp"
 #include "schema/control.hpp"
 #include "schema/norms.hpp"
@@ -243,6 +244,8 @@ class Capture::Recorder {
     const NdArray& array = data_of(variable);
     if (reshaped_constants_.contains(&array) && !is_held(variable))
       return converted(reshaped_constants_.at(&array), dtype);
+    if (!is_held(variable) && ops::may_be_levels({array.shape(), array.dtype()}))
+      return converted(store(array, array.dtype()), dtype);
     if (!is_held(variable)) return store(array, dtype.value_or(array.dtype()));
     const std::vector<Content>& contents = held_.at(array.buffer().get());
     const auto same = std::ranges::find(contents, &array, &Content::array);

@@ -7,6 +7,7 @@
 #include "exec/eager.hpp"
 #include "io/checksum.hpp"
 #include "io/npy.hpp"
+#include "model/node_rewriting.hpp"
 #include "ops/narrowing.hpp"
 #include "schema/control.hpp"
 #include "schema/convolution.hpp"
@@ -192,35 +193,21 @@ void store_narrow(Rounding& rounding, ModelGraph& graph, std::vector<Tensor>& ar
   release_pages(original.storage);
 }
 
-void rewrite(Variant& variant, const ModelGraph& graph, const std::map<int64_t, Rounding>& roundings) {
-  std::vector<Node> nodes;
-  std::vector<int> moved;  // the new number of each old node
+void append_rounded(Node node, const ModelGraph& graph, const std::map<int64_t, Rounding>& roundings,
+                    std::vector<Node>& nodes) {
+  const auto found =
+      node.op == &array_op ? roundings.find(std::get<int64_t>(node.arguments[0])) : roundings.end();
+  if (found == roundings.end()) return nodes.push_back(std::move(node));
   NodeRecorder recorder(nodes);
   const auto read_array = [&](int64_t index) {
     const TensorType& type = graph.arrays[index].type;
     return recorder.add({&array_op, {index, IntList(type.shape), static_cast<int64_t>(type.dtype)}}, type);
   };
-  for (Node& node : variant.nodes) {
-    const auto found =
-        node.op == &array_op ? roundings.find(std::get<int64_t>(node.arguments[0])) : roundings.end();
-    if (found == roundings.end()) {
-      for (Operand& input : node.inputs) input.node = input ? moved[input.node] : input.node;
-      nodes.push_back(std::move(node));
-    } else {
-      const auto& [weight, stored] = found->second;
-      Values parts;
-      for (const int64_t index : stored) parts.push_back(read_array(index));
-      widened(stored.empty() ? narrowed(read_array(weight.array), weight.precision, weight.axis) : parts,
-              weight.axis);
-    }
-    moved.push_back(static_cast<int>(nodes.size()) - 1);
-  }
-  variant.nodes = std::move(nodes);
-  for (Operand& result : variant.results) result.node = moved[result.node];
-  for (Term& term : variant.terms) {
-    if (term.reads_node()) term.first = moved[term.first];
-  }
-  variant.schedule_terms(static_cast<int>(graph.free_sizes.size()));
+  const auto& [weight, stored] = found->second;
+  Values parts;
+  for (const int64_t index : stored) parts.push_back(read_array(index));
+  widened(stored.empty() ? narrowed(read_array(weight.array), weight.precision, weight.axis) : parts,
+          weight.axis);
 }
 
 }  // namespace
@@ -250,7 +237,11 @@ void round_weights(ModelGraph& graph, std::vector<Tensor>& arrays, std::span<con
     Rounding& rounding = roundings[weight.array] = {weight};
     if (stores) store_narrow(rounding, graph, arrays);
   }
-  for (Variant& variant : graph.variants) rewrite(variant, graph, roundings);
+  for (Variant& variant : graph.variants) {
+    rewrite_nodes(graph, variant, [&](Node node, std::vector<Node>& nodes) {
+      append_rounded(std::move(node), graph, roundings, nodes);
+    });
+  }
 }
 
 std::vector<WeightedNode> weighted_nodes(const Variant& variant) {

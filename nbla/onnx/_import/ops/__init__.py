@@ -10,6 +10,8 @@ from nbla.onnx._import.ops import (  # noqa: F401
     elementwise,
     indexing,
     matmul,
+    microsoft_fused,
+    microsoft_quantized,
     normalization,
     packed,
     pooling,

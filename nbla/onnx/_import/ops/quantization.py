@@ -1,30 +1,30 @@
-"""Quantized tensors. Their sums are exact, though no faster than those of floats."""
+"""Quantized tensors. Their sums are exact."""
 
 from __future__ import annotations
 
-from weakref import WeakKeyDictionary
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from nbla.onnx._import import dtypes
-from nbla.onnx._import.arithmetic import cast, matmul, unary
-from nbla.onnx._import.dtypes import FLOAT32, FLOAT64, INT32, DType
-from nbla.onnx._import.movement import along, gather, reshape
-from nbla.onnx._import.ops.convolution import convolve_exactly, windows_of
+from nbla.onnx._import import dtypes, levels
+from nbla.onnx._import.arithmetic import cast, equal, matmul, maximum, minimum, reduce, where
+from nbla.onnx._import.dtypes import FLOAT32, FLOAT64
+from nbla.onnx._import.levels import UINT8, can_enter_kernels, centred, is_weight, rounded
+from nbla.onnx._import.movement import along, cut, gather, move_axis, reshape, stack
+from nbla.onnx._import.ops.convolution import conv, convolve_exactly, windows_of
 from nbla.onnx._import.registry import ElementType, converter
-from nbla.onnx._import.sampling import clamp
 from nbla.onnx._import.tensor import Constant, Tensor
-from nbla.onnx._import.window import AutoPad, Sizes
-
-_UINT8 = np.dtype(np.uint8)
-_centred_weights: WeakKeyDictionary[Tensor, dict[object, Tensor]] = WeakKeyDictionary()
-"""By their zero points, so that all graphs of a model share them."""
+from nbla.onnx._import.window import AutoPad, Sizes, Window, padded, taps
 
 
 def _spread(setting: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A scale or zero point, so that it broadcasts against ``x``."""
     if block_size:
         axis = x.axis(axis)
+        if is_weight(x):  # A constant would be as large as the weights are in float32.
+            setting = Tensor(setting.dtype, setting.variable)
         return gather(setting, Constant(np.arange(int(x.shape[axis])) // block_size), axis)
     if setting.size == 1:
         return reshape(setting, ())
@@ -33,12 +33,6 @@ def _spread(setting: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
             f"a scale or zero point of shape {setting.shape} does not fit axis {axis} of {x.shape}"
         )
     return along(setting, x.axis(axis), x.ndim)
-
-
-def _rounded(x: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
-    whole = unary("Rint", x) if zero_point is None else unary("Rint", x) + cast(zero_point, x.dtype)
-    saturated = clamp(whole, *dtypes.LIMITS[dtype]) + 0  # Integers have no negative zero.
-    return Tensor(dtype, saturated.variable)
 
 
 # `saturate` applies to 8-bit floats alone.
@@ -55,16 +49,29 @@ def quantize(
     saturate: int = 1,
 ) -> Tensor:
     dtype = (
-        dtypes.from_code(output_dtype) if output_dtype else _UINT8 if zero_point is None else zero_point.dtype
+        dtypes.from_code(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
     )
     working = dtypes.from_code(precision) if precision else scale.dtype if scale.is_float else FLOAT64
     quotient = cast(x, working) / _spread(cast(scale, working), x, axis, block_size)
     if working.itemsize == 2:  # The quotient is rounded to that precision before it is made whole.
         quotient = cast(cast(cast(quotient, FLOAT32), working), FLOAT32)
-    return _rounded(quotient, zero_point and _spread(zero_point, x, axis, block_size), dtype)
+    return rounded(quotient, zero_point and _spread(zero_point, x, axis, block_size), dtype)
 
 
-@converter("DequantizeLinear")
+@converter("DynamicQuantizeLinear")
+def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    least = minimum(reduce("Minimum2", x, range(x.ndim), keepdims=False), 0)
+    span = maximum(reduce("Maximum2", x, range(x.ndim), keepdims=False), 0) - least
+    scale = where(equal(span, 0), 1, span / 255)
+    zero_point = rounded(-least / scale, None, UINT8)
+    return levels.rounded_at_run_time(x / scale, zero_point), scale, zero_point
+
+
+def is_no_weight(x: Tensor, *_: Any) -> bool:
+    return not is_weight(x)
+
+
+@converter("DequantizeLinear", foldable=is_no_weight)
 def dequantize(
     x: Tensor,
     scale: Tensor,
@@ -74,22 +81,15 @@ def dequantize(
     block_size: int = 0,
     output_dtype: ElementType = 0,
 ) -> Tensor:
-    values = cast(x, FLOAT32)
-    if zero_point is not None and zero_point.number != 0:
-        values = values - _spread(cast(zero_point, FLOAT32), x, axis, block_size)
+    zero = zero_point and _spread(zero_point, x, axis, block_size)
+    if x.dtype.itemsize == 1:
+        values = Tensor(FLOAT32, centred(x, zero).variable)
+    else:
+        values = (
+            cast(x, FLOAT32) if zero is None or zero.number == 0 else cast(x, FLOAT32) - cast(zero, FLOAT32)
+        )
     y = values * _spread(cast(scale, FLOAT32), x, axis, block_size)
     return Tensor(dtypes.from_code(output_dtype) if output_dtype else scale.dtype, y.variable)
-
-
-def _centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
-    if zero_point is None or zero_point.number == 0:
-        return cast(x, INT32)
-    if x.array is not None and zero_point.array is not None:
-        known, key = _centred_weights.setdefault(x, {}), (zero_point.shape, zero_point.array.tobytes())
-        if key not in known:
-            known[key] = Constant(x.array.astype(np.int16) - zero_point.array)
-        return cast(known[key], INT32)
-    return cast(x, INT32) - cast(zero_point, INT32)
 
 
 def _by_rows(setting: Tensor, a: Tensor) -> Tensor:
@@ -98,13 +98,24 @@ def _by_rows(setting: Tensor, a: Tensor) -> Tensor:
 
 @converter("MatMulInteger")
 def matmul_integer(
-    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+    a: Tensor,
+    b: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    *,
+    transposes_b: bool = False,
 ) -> Tensor:
-    return matmul(_centred(a, a_zero and _by_rows(a_zero, a)), _centred(b, b_zero))
+    a_zero = a_zero and _by_rows(a_zero, a)
+    in_kernels = can_enter_kernels(a, a_zero) and is_weight(b) and b.ndim == 2
+    if transposes_b:
+        weights = move_axis(centred(b, b_zero and along(b_zero, 0, 2)), 0, 1)
+    else:
+        weights = centred(b, b_zero)
+    return (levels.multiply if in_kernels else matmul)(centred(a, a_zero), weights)
 
 
-def _requantized(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
-    return _rounded(cast(sums, FLOAT32) * (scale / cast(y_scale, FLOAT32)), y_zero, y_zero.dtype)
+def requantized(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
+    return rounded(cast(sums, FLOAT32) * (scale / cast(y_scale, FLOAT32)), y_zero, y_zero.dtype)
 
 
 @converter("QLinearMatMul")
@@ -119,9 +130,14 @@ def quantized_matmul(
     y_zero: Tensor,
 ) -> Tensor:
     scale = _by_rows(cast(a_scale, FLOAT32), a) * cast(b_scale, FLOAT32)
-    return _requantized(
-        matmul_integer(a, b, a_zero, b_zero), scale, _by_rows(y_scale, a), _by_rows(y_zero, a)
-    )
+    return requantized(matmul_integer(a, b, a_zero, b_zero), scale, _by_rows(y_scale, a), _by_rows(y_zero, a))
+
+
+def _patches(x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """With a last axis over the channels and taps of each window."""
+    whole = padded(x, windows, 0)
+    patches = stack([cut(whole, key) for key in taps(windows)], 2)
+    return move_axis(reshape(patches, (x.shape[0], math.prod(patches.shape[1:3]), *patches.shape[3:])), 1, -1)
 
 
 @converter("ConvInteger")
@@ -138,10 +154,15 @@ def conv_integer(
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Tensor:
-    x, weight = _centred(x, x_zero), _centred(weight, weight_zero and along(weight_zero, 0, weight.ndim))
-    return convolve_exactly(
-        x, weight, windows_of(x, weight, kernel_shape, auto_pad, pads, strides, dilations), group
-    )
+    windows = windows_of(x, weight, kernel_shape, auto_pad, pads, strides, dilations)
+    images, filters = centred(x, x_zero), centred(weight, weight_zero and along(weight_zero, 0, weight.ndim))
+    if not (
+        can_enter_kernels(x, x_zero) and is_weight(weight) and group == 1 and x.shape[1] == weight.shape[1]
+    ):
+        return convolve_exactly(images, filters, windows, group)
+    matrix = move_axis(reshape(filters, (weight.shape[0], math.prod(weight.shape[1:]))), 0, 1)
+    patches = levels.centred_again(_patches(images, windows), x, x_zero)
+    return move_axis(levels.multiply(patches, matrix), -1, 1)
 
 
 @converter("QLinearConv")
@@ -163,9 +184,25 @@ def quantized_conv(
     pads: Sizes = None,
     strides: Sizes = None,
 ) -> Tensor:
-    x, weight = _centred(x, x_zero), _centred(weight, along(weight_zero, 0, weight.ndim))
-    sums = convolve_exactly(
-        x, weight, windows_of(x, weight, kernel_shape, auto_pad, pads, strides, dilations), group
+    windows = windows_of(x, weight, kernel_shape, auto_pad, pads, strides, dilations)
+    images, filters = centred(x, x_zero), centred(weight, along(weight_zero, 0, weight.ndim))
+    terms = math.prod(weight.shape[1:])
+    in_kernels = (
+        can_enter_kernels(x, x_zero) and is_weight(weight) and group == 1 and terms <= levels.MOST_TERMS
     )
-    sums = sums if bias is None else sums + along(bias, 1, x.ndim)
-    return _requantized(sums, x_scale * along(weight_scale, 1, x.ndim), y_scale, y_zero)
+    # A depthwise convolution is a direct sum, of so few terms that float32 holds it.
+    is_depthwise = group > 1 and weight.shape[1] == 1 and terms * 255**2 <= dtypes.WHOLE_IN_FLOAT32[1]
+    if (in_kernels or is_depthwise) and len(windows) <= 3 and not x.is_empty:
+        floats = (
+            Tensor(FLOAT32, images.variable),
+            Tensor(FLOAT32, filters.variable),
+            bias and cast(bias, FLOAT32),
+        )
+        sums = Tensor(
+            FLOAT32,
+            conv(*floats, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides),
+        )
+    else:
+        sums = convolve_exactly(images, filters, windows, group)
+        sums = sums if bias is None else sums + along(bias, 1, x.ndim)
+    return requantized(sums, x_scale * along(weight_scale, 1, x.ndim), y_scale, y_zero)

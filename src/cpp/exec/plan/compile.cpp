@@ -1,3 +1,4 @@
+#include "exec/plan/passes/levels.hpp"
 #include "exec/plan/passes/narrow_weights.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/typed_storage.hpp"
@@ -14,6 +15,7 @@ struct Pass {
 constexpr bool host_only = true;
 constexpr Pass passes[] = {{"constants", fold_constants},
                            {"simplify", simplify},
+                           {"levels", multiply_levels, host_only},
                            {"activations", recognize_activations},
                            {"layer_normalization", recognize_layer_normalization},
                            {"rotary", recognize_rotary_embedding, host_only},
@@ -23,6 +25,7 @@ constexpr Pass passes[] = {{"constants", fold_constants},
                            {"sink_views", sink_views},
                            {"fold_normalization", fold_normalization, host_only},
                            {"epilogues", fuse_epilogues, host_only},
+                           {"roundings", fuse_last_roundings, host_only},
                            {"narrow_weights", read_narrow_weights, host_only},
                            {"pack_weights", pack_weights, host_only},
                            {"separable", fuse_separable, host_only},

@@ -7,6 +7,7 @@
 #include "exec/plan/rounding.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/wide.hpp"
+#include "ops/levels.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -53,7 +54,8 @@ class Tracer final : public Machine {
       if (contents.written_by_host) throw Unplannable();
       dtype = own_dtype(array, contents);
     }
-    const Value held = reshape(read(array, contents, *dtype), shape);
+    const DType stored = holds_levels(array, contents) ? own_dtype(array, contents) : *dtype;
+    const Value held = cast(reshape(read(array, contents, stored), shape), *dtype);
     return contents.pending == Write::Kind::add ? held + reshape(contents.value, shape) : held;
   }
 
@@ -115,6 +117,18 @@ class Tracer final : public Machine {
     return layout && layout->is_dense() ? layout->order() : iota(shape.ndim());
   }
 
+  bool is_steady(ArrayOf array, const Contents& contents) const {
+    const SyncedArray& buffer = *array.get()->buffer();
+    return !buffer.exposed_to_writes() && buffer.written_at() <= steady_since_ &&
+           contents.last_stored == none && !contents.written_by_host;
+  }
+
+  // A quantised model's weights are loaded as they are, for the passes to find.
+  bool holds_levels(ArrayOf array, const Contents& contents) const {
+    return !trace_.program.device && !array.get()->buffer()->holds_nothing() && is_steady(array, contents) &&
+           may_be_levels({array.slot.shape(), array.get()->dtype()});
+  }
+
   Value read(ArrayOf array, Contents& contents, DType dtype) {
     for (const Value& value : contents.loaded) {
       if (value.dtype() == dtype) return value;
@@ -122,8 +136,7 @@ class Tracer final : public Machine {
     const SyncedArray& buffer = *array.get()->buffer();
     const Shape& shape = array.slot.shape();
     const int id = trace_.program.add_value({shape, dtype});
-    const bool steady = !buffer.exposed_to_writes() && buffer.written_at() <= steady_since_ &&
-                        contents.last_stored == none && !contents.written_by_host;
+    const bool steady = is_steady(array, contents);
     stage().loads.push_back(
         {id, {shape, dtype}, place_of(array), order_of(buffer, shape), contents.last_stored, steady});
     contents.was_read = true;

@@ -3,6 +3,7 @@
 // does so for two vectors of weights at a time.
 #pragma once
 
+#include "core/features.hpp"
 #include "kernels/int8.hpp"
 #include "kernels/vec.hpp"
 
@@ -74,22 +75,27 @@ struct PlainDot {
   NBLA_INLINE static Ints total(Ints sum) { return sum; }
 };
 
+NBLA_INLINE bool has_vnni() {
+  return lanes >= 8 && cpu_has(lanes == 16 ? Feature::avx512_vnni : Feature::avx_vnni);
+}
+
 // The same in one instruction, of AVX-VNNI or AVX-512 VNNI.
-#if defined(__AVX2__)
+NBLA_INLINE void add_by_vnni([[maybe_unused]] Ints& sum, [[maybe_unused]] Ints unsigned_bytes,
+                             [[maybe_unused]] Ints signed_bytes) {
+#if defined(__AVX512F__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
+#elif defined(__AVX2__)
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(unsigned_bytes), "x"(signed_bytes));
+#endif
+}
+
 struct VnniDot : PlainDot {
   static constexpr const char* name = "int8_vnni";
 
   NBLA_INLINE static void add(IntsPair& sums, const IntsPair& w, Ints a) {
-    for (int v = 0; v < 2; ++v) {
-#if defined(__AVX512F__)
-      asm("vpdpbusd %2, %1, %0" : "+v"(sums[v]) : "v"(w[v]), "v"(a));
-#else
-      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums[v]) : "x"(w[v]), "x"(a));
-#endif
-    }
+    for (int v = 0; v < 2; ++v) add_by_vnni(sums[v], w[v], a);
   }
 };
-#endif
 
 // w0 a0 + w1 a1, for the two bytes of each lane of 16 bits. vpmaddubsw could saturate, but a pair of
 // activations has |a0| + |a1| <= 128, and 255 * 128 is in range.

@@ -1,6 +1,5 @@
 // The micro-kernel of integer products, and the loops that cover a result with its tiles.
 #include "core/algorithm_note.hpp"
-#include "core/features.hpp"
 #include "kernels/convolution/geometry.hpp"
 #include "kernels/gemm/tasks.hpp"
 #include "kernels/int8/dot.hpp"
@@ -111,7 +110,7 @@ constexpr Int8Kernels kernels_of = list_kernels<Dot>(std::make_integer_sequence<
 
 const Int8Kernels& kernels_for(const float* packed) {
 #if defined(__AVX2__)
-  if (cpu_has(lanes == 16 ? Feature::avx512_vnni : Feature::avx_vnni)) return kernels_of<VnniDot>;
+  if (has_vnni()) return kernels_of<VnniDot>;
 #endif
   return reinterpret_cast<const Int8Header*>(packed)->is_bounded ? kernels_of<ShortDot>
                                                                  : kernels_of<PlainDot>;

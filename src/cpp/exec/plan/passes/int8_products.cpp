@@ -1,5 +1,6 @@
 #include "exec/plan/passes/int8_products.hpp"
 
+#include "exec/plan/passes/level_products.hpp"
 #include "ops/convolution.hpp"
 #include "ops/narrowing.hpp"
 #include "schema/convolution.hpp"
@@ -224,7 +225,7 @@ Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, con
 bool is_int8_product(const Op& op) { return &op.info() == &product_info; }
 
 Precision precision_of(const Op& op) {
-  if (is_int8_product(op) || &op.info() == &quantizing_info) return Precision::int8;
+  if (is_int8_product(op) || &op.info() == &quantizing_info || works_on_levels(op)) return Precision::int8;
   const auto* product = dynamic_cast<const FinishedProduct*>(&op);
   return product ? product->finish().precision : Precision::float32;
 }

@@ -3,6 +3,8 @@
 
 #include "core/host.hpp"
 #include "exec/plan/derived.hpp"
+#include "exec/plan/passes/level_products.hpp"
+#include "exec/plan/passes/levels.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/products.hpp"
 #include "kernels/gemm_weights.hpp"
@@ -208,6 +210,7 @@ std::shared_ptr<Derivation> derivation_of(int result, const Program& program, co
   if (const auto* packing = dynamic_cast<const PackWeights*>(last.get());
       packing && packing->packs_a_matrix())
     last = std::make_shared<PackMatrixCompactly>();
+  if (OpPtr compact = compact_level_packing(last)) last = std::move(compact);
   return derivation;
 }
 
@@ -251,18 +254,19 @@ bool is_computed_weight_or_bias(const Step& step, int operand, const Uses& uses)
          !is_view(*uses.producer(step.inputs[operand])) && multiplies_by_weights(step);
 }
 
-bool is_converted_weight(const Step& step, int operand, const Uses& uses) {
-  return converts_weights(uses.producer(step.inputs[operand]), uses);
-}
-
 }  // namespace
 
 void pack_weights(Program& program) {
   Packer(program).run();
   hoist(program, is_computed_weight_or_bias);
-  if (!has_step<schema::DequantizeGroups>(program) && !has_step<schema::FromBfloat16>(program)) return;
+  if (!has_step<schema::DequantizeGroups>(program) && !has_step<schema::FromBfloat16>(program) &&
+      !reads_bytes(program))
+    return;
   remove_dead_code(program);
-  hoist(program, is_converted_weight);
+  hoist(program, [&](const Step& step, int operand, const Uses& uses) {
+    const Step* const producer = uses.producer(step.inputs[operand]);
+    return converts_weights(producer, uses) || dequantizes_array(program, uses, *producer);
+  });
 }
 
 }  // namespace nbla::exec::plan
