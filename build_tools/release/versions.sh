@@ -6,7 +6,7 @@ need_packages g++ ccache
 need_tools release
 make_sdist
 
-extras=(audio graphviz onnx plot safetensors tensorboard)
+extras=(audio graphviz nnb onnx plot safetensors tensorboard)
 tests=(graph python faults files modules data onnx/test_{load,export}.py)
 
 # check NAME PYTHON [--oldest]

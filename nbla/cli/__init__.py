@@ -25,7 +25,11 @@ COMMANDS = {
     "config": ("building", "Print what a C or C++ program needs to build against nbla."),
     "version": ("inspection", "Print the version."),
     "doctor": ("doctor", "Report on this machine's processor, GPUs and libraries, and what is missing."),
-    "convert": ("conversion", "Convert between .nnp, .onnx, .nntxt, .protobuf, .h5 and .safetensors."),
+    "convert": (
+        "conversion",
+        "Convert between .nnp, .onnx, .nntxt, .protobuf, .h5 and .safetensors, or to NNB.",
+    ),
+    "nnb_template": ("nnb", "Write the settings that convert takes for an NNB file."),
     "optimize": ("optimization", "Simplify a model's executors for inference."),
     "compile": ("compilation", "Turn a model into one executable, a .nbla file or C source."),
     "encode_param": ("parameter_text", "Make a parameter file from a folder of text files."),
@@ -41,7 +45,6 @@ COMMANDS = {
 
 _ABSENT = {
     "upload": "nbla does not upload to Sony's cloud; create_tar packs a data set for an upload by hand",
-    "nnb_template": "nbla does not export NNB; nnabla 1.39 can convert the .nnp files that nbla writes",
 }
 
 # The library raises these for what it is given. Anything else is a fault of its own, and keeps its traceback.

@@ -16,10 +16,9 @@ from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import named
 
 _TENSORFLOW = "nbla does not convert TensorFlow models; nnabla 1.39 can, and it opens the .nnp files of nbla"
-_EXPORT = "nbla does not export {}; nnabla 1.39 can convert the .nnp files that nbla writes"
 REFUSALS = {
-    "NNB": _EXPORT.format("NNB"),
-    "CSRC": _EXPORT.format("C source"),
+    "NNB": "an NNB file is written by convert, and read only by dump and infer",
+    "CSRC": "C source is written by compile -o NAME.c, or for Sony's runtime by convert -O CSRC MODEL FOLDER",
     **dict.fromkeys(("TF_CKPT_V1", "TF_CKPT_V2", "TF_PB", "SAVED_MODEL", "TFLITE"), _TENSORFLOW),
 }
 FORMATS = ("NNP", "ONNX", *REFUSALS)
@@ -32,13 +31,17 @@ _FOREIGN_SUFFIXES = {
 
 
 def refuse_foreign(paths: Sequence[str], declared: str | None = None) -> None:
-    """Raise for a format that nnabla converts and nbla does not."""
+    """Raise for a format that is no network to nbla."""
     for kind in (declared, *(_FOREIGN_SUFFIXES.get(os.path.splitext(path)[1].lower()) for path in paths)):
         if kind in REFUSALS:
             raise NotImplementedError(REFUSALS[kind])
     for path in paths:
         if os.path.exists(os.path.join(path, "saved_model.pb")):
             raise NotImplementedError(_TENSORFLOW)
+
+
+def is_nnb(path: str, declared: str | None = None) -> bool:
+    return declared == "NNB" or (declared is None and path.lower().endswith(".nnb"))
 
 
 def is_onnx(path: str, declared: str | None) -> bool:

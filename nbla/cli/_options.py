@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+OWN_BATCH_SIZE = -1
+
 
 class Distinct(argparse.Action):
     """Collects the values of a flag that may be repeated. Pairs must differ in their name."""
@@ -30,6 +32,23 @@ def positive(text: str) -> int:
 def batch_size(text: str) -> int | None:
     """-1 stands for the size in the model file."""
     return None if text == "-1" else positive(text)
+
+
+def batch_size_or_own(text: str) -> int:
+    """For a flag whose absence means something else than the size in the model file."""
+    return batch_size(text) or OWN_BATCH_SIZE
+
+
+def add_nnb_types(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for NNB").add_argument
+    add(
+        "-T",
+        "--default-variable-type",
+        metavar="TYPE",
+        help="FLOAT32, FIXED16, FIXED8, or such as FIXED16_12",
+    )
+    add("--samples", metavar="FILE", help="typical inputs, which choose the fraction bits: CSV, .npy or .npz")
+    add("--api", type=int, metavar="LEVEL", help="the file's API level; by default the lowest that serves")
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

@@ -15,6 +15,7 @@ from nbla.cli._editing import (
     add_import_arguments,
     for_executors,
     import_model,
+    is_nnb,
     is_onnx,
     refuse_foreign,
 )
@@ -36,8 +37,9 @@ _FOREIGN_FLAGS = {
         "--quantization",
         "--dataset",
     ],
-    "NNB": ["-T --default-variable-type", "-s --settings", "--api"],
 }
+_NNB_VERSIONS = ("nnb_2", "nnb_3")
+_NNB_FLAGS = ("default_variable_type", "settings", "samples", "api")
 
 
 def _ranges(text: str, count: int) -> Iterator[range]:
@@ -88,12 +90,15 @@ def _split(model: Model, text: str, path: Path) -> dict[Path, Model]:
     return parts
 
 
-def _opset(text: str) -> int:
-    if text.startswith("nnb_"):
-        raise NotImplementedError(REFUSALS["NNB"])
+def _version(text: str) -> int | str:
+    """The number of an opset, or a version of NNB as it was written."""
+    if text in _NNB_VERSIONS:
+        return text
     number = {"opset_tensorrt": "11", "opset_snpe": "7"}.get(text, text.removeprefix("opset_"))
     if not number.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected an opset such as opset_17, got {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"expected an opset such as opset_17, or nnb_2 or nnb_3, got {text!r}"
+        )
     return int(number)
 
 
@@ -158,13 +163,37 @@ def convert_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="the files to merge, and last the file to write")
     add_import_arguments(parser)
-    add("-O", "--export-format", choices=FORMATS, metavar="NNP|ONNX", help="by default, the suffix tells")
+    add(
+        "-O",
+        "--export-format",
+        choices=FORMATS,
+        metavar="NNP|ONNX|NNB|CSRC",
+        help="by default, the suffix tells",
+    )
     add("-f", "--force", action="store_true", help="ignored: an existing file is always replaced")
-    add("-b", "--batch-size", type=_options.batch_size, help="the networks' new default; fixed in ONNX")
-    add("-d", "--define_version", type=_opset, metavar="opset_N", help="ONNX's opset; by default 17 or later")
+    add(
+        "-b",
+        "--batch-size",
+        type=_options.batch_size_or_own,
+        help="the networks' new default; fixed in ONNX and NNB",
+    )
+    add(
+        "-d",
+        "--define_version",
+        type=_version,
+        metavar="opset_N|nnb_N",
+        help="by default opset_17 or later, or nnb_2",
+    )
     add("--ir_version", type=_options.positive, help="ONNX's IR version; by default, the opset's own")
     add("-S", "--split", metavar="RANGES", help="write runs of functions, such as 0-2,3-, as separate files")
     add("-c", "--config", help="a list of functions; fail if the executors use any other")
+    add(
+        "-s",
+        "--settings",
+        metavar="YAML",
+        help="the types of an NNB file's variables, as nnb_template writes them",
+    )
+    _options.add_nnb_types(parser)
     placement = parser.add_mutually_exclusive_group().add_argument
     placement("--nnp-parameter-h5", action="store_true", help="store an .nnp's parameters as HDF5")
     placement("--nnp-parameter-nntxt", action="store_true", help="store them within the network's text")
@@ -175,8 +204,38 @@ def convert_arguments(parser: argparse.ArgumentParser) -> None:
             _options.add_refused(parser, REFUSALS[kind], *spellings.split())
 
 
+def _check_nnb_flags(args: argparse.Namespace, to_nnb: bool) -> None:
+    given = [name.replace("_", "-") for name in _NNB_FLAGS if getattr(args, name) is not None]
+    given += ["define_version nnb_N"] if args.define_version in _NNB_VERSIONS else []
+    if given and not to_nnb:
+        raise ValueError(f"--{given[0]} applies only when NNB is written")
+
+
+def _write_for_c_runtime(sources: Sequence[str], path: Path, args: argparse.Namespace) -> None:
+    from nbla.cli import nnb
+
+    others = (
+        "split",
+        "config",
+        "ir_version",
+        "nnp_parameter_h5",
+        "nnp_parameter_nntxt",
+        "nnp_exclude_parameter",
+    )
+    given = [name for name in others if getattr(args, name)]
+    if given or isinstance(args.define_version, int):
+        flag = given[0].replace("_", "-").replace("ir-", "ir_") if given else "define_version opset_N"
+        raise ValueError(f"--{flag} does not apply when NNB or CSRC is written")
+    (nnb.write_csrc if args.export_format == "CSRC" else nnb.write_nnb)(sources, path, args)
+
+
 def convert(args: argparse.Namespace) -> None:
     *sources, target = args.files
+    _check_nnb_flags(args, is_nnb(target, args.export_format))
+    if is_nnb(target, args.export_format) or args.export_format == "CSRC":
+        return _write_for_c_runtime(sources, Path(target), args)
+    if args.batch_size == _options.OWN_BATCH_SIZE:
+        args.batch_size = None
     refuse_foreign([target], args.export_format)
     if not sources:
         raise ValueError("expected the files to read, and then the file to write")

@@ -13,7 +13,7 @@ from pathlib import Path
 from nbla import _core
 from nbla.base.version import API_VERSION
 from nbla.cli import _options
-from nbla.cli._editing import REFUSALS, add_import_arguments, import_model, refuse_foreign
+from nbla.cli._editing import add_import_arguments, import_model, is_nnb, refuse_foreign
 from nbla.cli._output import write_text
 from nbla.formats import Message
 from nbla.formats.model import Model
@@ -23,6 +23,7 @@ from nbla.loading.files import read_any_model
 from nbla.networks.functions import portable_ops
 from nbla.networks.sections import named
 
+_NO_NNB_LIST = "function_info has no list for NNB; convert names each function that it cannot write"
 _ROLES = {
     "data_variable": "(In) Data",
     "generator_variable": "(In) Generator",
@@ -90,6 +91,10 @@ def dump_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def dump(args: argparse.Namespace) -> None:
+    if len(args.files) == 1 and is_nnb(args.files[0], args.import_format):
+        from nbla.cli.nnb import dump_lines
+
+        return print("\n".join(dump_lines(args.files[0], args)))
     model, name = import_model(args.files, args), args.dump_variable_name
     lines = [str(model.proto)] if args.dump_verbose else list(_summary(model, args))
     if name is not None:
@@ -122,8 +127,8 @@ def function_info_arguments(parser: argparse.ArgumentParser) -> None:
     add("-q", "--query", metavar="NAME", help="print the signature of a function, such as Affine")
     add("--nnp-no-expand-network", action="store_true", help="ignored")
     add("-f", "--all_support", choices=("ONNX", "NNB"), metavar="ONNX", help="keep only those that export")
-    _options.add_refused(parser, REFUSALS["NNB"], "-t", "--target")
-    _options.add_refused(parser, REFUSALS["NNB"], "--api")
+    _options.add_refused(parser, _NO_NNB_LIST, "-t", "--target")
+    _options.add_refused(parser, _NO_NNB_LIST, "--api")
 
 
 def function_info(args: argparse.Namespace) -> None:
@@ -135,7 +140,7 @@ def function_info(args: argparse.Namespace) -> None:
         print(f"{args.query}: {name}{inspect.signature(getattr(bases, name))}")
         return
     if args.output and Path(args.output).suffix.lower() in (".yaml", ".yml"):
-        raise NotImplementedError("the YAML list is for NNB, which nbla does not export; write a .txt")
+        raise NotImplementedError("the YAML list is for building Sony's runtime, and nbla writes only a .txt")
     refuse_foreign(args.files)
     names = (
         set[str]().union(*(used_functions(read_any_model([path])) for path in args.files))
@@ -143,7 +148,7 @@ def function_info(args: argparse.Namespace) -> None:
         else set(ops)
     )
     if args.all_support == "NNB":
-        raise NotImplementedError(REFUSALS["NNB"])
+        raise NotImplementedError(_NO_NNB_LIST)
     if args.all_support:
         from nbla.onnx._export.support import exported_functions
 

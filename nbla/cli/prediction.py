@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from nbla._core import forward_all
 from nbla.cli import _options
 from nbla.cli._datasets import open_source
+from nbla.cli._editing import is_nnb
 from nbla.cli._graphs import Batch, Graph, activated, read_config
 from nbla.cli._output import inert_path, made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
@@ -22,7 +23,7 @@ from nbla.data.cache import ORDER, ORIGINAL
 from nbla.data.datasets import CsvDataSource
 from nbla.data.file_loaders import FileReader
 from nbla.data.source import DataSource, read_at, stack
-from nbla.formats import Message, atomic_write, reading
+from nbla.formats import Message, atomic_write, blaming, reading
 from nbla.formats.model import Model
 from nbla.formats.table import decode_table, read_matrix
 from nbla.networks.training_mode import warn_of_training_mode
@@ -205,18 +206,40 @@ def _read_raw(path: str, dtype: str, name: str, shape: tuple[int, ...]) -> NDArr
     return np.frombuffer(content, dtype).reshape(shape)
 
 
-def infer(args: argparse.Namespace) -> None:
+def _read_inputs(args: argparse.Namespace, shapes: dict[str, tuple[int, ...]]) -> dict[str, NDArray[Any]]:
+    if len(args.inputs) != len(shapes):
+        raise ValueError(f"expected a file for each of the inputs {list(shapes)}, got {len(args.inputs)}")
+    return {
+        name: _read_raw(path, args.data_type, name, shape)
+        for path, (name, shape) in zip(args.inputs, shapes.items(), strict=True)
+    }
+
+
+def _infer_nnb(args: argparse.Namespace) -> list[NDArray[Any]]:
+    from nbla.cli.nnb import read_nnb
+    from nbla.micro.nnb.simulation import run
+
+    network = read_nnb(args.config)
+    has_batch_size = args.batch_size in (None, 1) or any(args.batch_size in x.shape for x in network.inputs)
+    if args.param or not has_batch_size:
+        raise ValueError("an NNB file has its own parameters and batch size")
+    batch = _read_inputs(args, {str(k): x.shape for k, x in enumerate(network.inputs)})
+    with blaming(f"'{args.config}'"):
+        return run(network, list(batch.values()))
+
+
+def _infer_executors(args: argparse.Namespace) -> list[NDArray[Any]]:
     model = read_config(args.config, args.param, "executor")
     with activated(model):
         executors = [_Executor(model, section, args.batch_size) for section in model.proto.executor]
-        shapes = {name: x.shape for executor in executors for name, x in executor.graph.inputs}
-        if len(args.inputs) != len(shapes):
-            raise ValueError(f"expected a file for each of the inputs {list(shapes)}, got {len(args.inputs)}")
-        batch = {
-            name: _read_raw(path, args.data_type, name, shape)
-            for path, (name, shape) in zip(args.inputs, shapes.items(), strict=True)
-        }
-        outputs = [values for executor in executors for values in executor.run(batch)]
+        batch = _read_inputs(
+            args, {name: x.shape for executor in executors for name, x in executor.graph.inputs}
+        )
+        return [values for executor in executors for values in executor.run(batch)]
+
+
+def infer(args: argparse.Namespace) -> None:
+    outputs = _infer_nnb(args) if is_nnb(args.config) else _infer_executors(args)
     for index, values in enumerate(outputs):
         if args.output is None:
             print(values)

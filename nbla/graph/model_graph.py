@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nbla import _core
-from nbla._core import ModelCapture, ModelContents, ModelSession, OpType
+from nbla._core import ModelCapture, ModelContents, ModelSession, NdArray, OpType
 from nbla.graph.polynomials import Term
 
 # The ops whose values come from outside the graph.
@@ -70,6 +70,17 @@ def expansion(op: str, arguments: Mapping[str, Any], inputs: Sequence[ArrayType 
     """The ops that a composite or a formula is written in, or None if the op is not written in others."""
     graph = _fixed_graph(*_core.graph_of_op(op_type(op), in_order(op, arguments), inputs, True))
     return graph if graph.results and all(node.op != op for node in graph.nodes) else None
+
+
+def evaluate(kind: str, *inputs: ArrayLike | None, outputs: int = 1, **arguments: Any) -> list[NDArray[Any]]:
+    """Run an op in the core."""
+    arrays = tuple(None if x is None else NdArray.from_numpy_array(x) for x in inputs)
+    results = op_type(kind).call(arrays, in_order(kind, arguments), outputs)
+    results = results if isinstance(results, tuple) else (results,)
+    if not any(x is not None for x in inputs):  # Then they are variables.
+        results[0].forward()
+        results = [variable.data for variable in results]
+    return [array.get_data("r") for array in results]
 
 
 class ModelGraph:

@@ -16,7 +16,7 @@ _BYTES_PER_STATEMENT = 20  # fitted to GCC 12 with -O2 for a Cortex-M4, on netwo
 _NOTICE = "/* Written by nbla compile. Change the model rather than this file. */"
 
 
-def _listed(items: Iterable[str], indent: str) -> str:
+def wrapped_list(items: Iterable[str], indent: str) -> str:
     lines = [indent]
     for item in items:
         if len(lines[-1]) + len(item) >= _LINE_WIDTH:
@@ -141,7 +141,7 @@ class SourceWriter:
     @staticmethod
     def _constant(buffer: CBuffer) -> str:
         assert buffer.constant is not None
-        numbers = _listed((literal(number, buffer.dtype) for number in buffer.constant.tolist()), "  ")
+        numbers = wrapped_list((literal(number, buffer.dtype) for number in buffer.constant.tolist()), "  ")
         return f"static const {c_type(buffer.dtype)} {buffer.address}[{buffer.count}] = {{\n{numbers}\n}};\n"
 
     def _call(self, number: int, *more: str) -> str:
@@ -159,7 +159,7 @@ class SourceWriter:
             return
         yield "  { /* These layers take turns to compute a row, so only a few rows lie between them. */"
         yield "    static const unsigned char turns[] = {"
-        yield _listed(map(str, stage.turns), " " * 6)
+        yield wrapped_list(map(str, stage.turns), " " * 6)
         yield "    };"
         yield f"    int rows[{len(stage.layers)}] = {{0}};"
         yield f"    for (int i = 0; i < {len(stage.turns)}; ++i) {{"

@@ -141,9 +141,8 @@ def test_plots(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("convert line.nntxt a.nnb", "does not export NNB"),
-        ("nnb_template line.nntxt a.yaml", "does not export NNB"),
-        ("convert -O CSRC line.nntxt folder", "does not export C source"),
+        ("convert a.nnb a.nnp", "read only by dump and infer"),
+        ("convert line.nntxt a.c", "C source is written by compile"),
         ("convert line.nntxt a.tflite", "does not convert TensorFlow"),
         ("convert line.nntxt a.pb --enable-optimize-pb", "does not convert TensorFlow"),
         ("optimize a.pb b.pb", "does not convert TensorFlow"),

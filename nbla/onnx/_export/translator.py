@@ -14,11 +14,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from nbla._core import NdArray, is_formula
+from nbla._core import is_formula
 from nbla.graph import model_graph
-from nbla.graph.model_graph import ArrayType, FixedGraph, ModelNode, in_order, op_type
+from nbla.graph.model_graph import ArrayType, FixedGraph, ModelNode, evaluate, in_order, op_type
 from nbla.graph.polynomials import UNNAMED, NotFixed, example, is_free, one_if_less
 from nbla.onnx._export.builder import Builder
 from nbla.onnx._export.shapes import broadcast_shapes
@@ -75,17 +74,6 @@ def expands(*kinds: str) -> Callable[[_AnyRule], _AnyRule]:
         return expand
 
     return register
-
-
-def evaluate(kind: str, *inputs: ArrayLike | None, outputs: int = 1, **arguments: Any) -> list[NDArray[Any]]:
-    """Run an op in the core."""
-    arrays = tuple(None if x is None else NdArray.from_numpy_array(x) for x in inputs)
-    results = op_type(kind).call(arrays, in_order(kind, arguments), outputs)
-    results = results if isinstance(results, tuple) else (results,)
-    if not any(x is not None for x in inputs):  # Then they are variables.
-        results[0].forward()
-        results = [variable.data for variable in results]
-    return [array.get_data("r") for array in results]
 
 
 def _example_arguments(arguments: Arguments) -> dict[str, Any]:

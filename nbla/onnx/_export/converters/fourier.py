@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
+from nbla.graph.model_graph import evaluate
 from nbla.onnx._export.tensor import Tensor, Unsupported
-from nbla.onnx._export.translator import Translator, converts, evaluate
+from nbla.onnx._export.translator import Translator, converts
 
 LARGEST_FRAME = 8192
 """Its basis takes 270 MB."""

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from nbla.graph.model_graph import evaluate
 from nbla.graph.polynomials import always_less, is_free, is_whole, maximum, minimum, never_less, one_if_less
 from nbla.onnx._export.builder import TO_THE_END
 from nbla.onnx._export.shapes import inferred_shape, is_open, slice_bound, with_size
 from nbla.onnx._export.tensor import Ints, Tensor
-from nbla.onnx._export.translator import Translator, converts, evaluate
+from nbla.onnx._export.translator import Translator, converts
 
 _MOST_ROUNDING = 1e-3  # Of an arange, in steps.
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from nbla.graph.model_graph import evaluate
 from nbla.graph.polynomials import is_free, never_less
 from nbla.onnx._export.builder import element_type
 from nbla.onnx._export.converters.reduction import top
 from nbla.onnx._export.tensor import Ints, Tensor, Unsupported
-from nbla.onnx._export.translator import Translator, converts, evaluate
+from nbla.onnx._export.translator import Translator, converts
 
 MOST_TRIALS = 4096
 _GAMMA_ROUNDS = 8  # Each succeeds at least 19 times in 20.

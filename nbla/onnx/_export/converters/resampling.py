@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nbla.graph.model_graph import evaluate
 from nbla.graph.polynomials import is_free
 from nbla.onnx._export.tensor import Floats, Ints, Tensor, Unsupported
-from nbla.onnx._export.translator import Translator, converts, evaluate
+from nbla.onnx._export.translator import Translator, converts
 
 _FLOOR, _LINEAR, _CUBIC = 0, 4, 5  # Of Filter in ops/resize.cpp; those below _LINEAR pick one pixel.
 ZERO, REPEAT, MIRROR_AT_CENTRES, MIRROR_AT_EDGES = range(4)  # kernels::Border

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from nbla.graph.model_graph import evaluate
 from nbla.graph.polynomials import is_free, maximum
 from nbla.onnx._export.tensor import Ints, Shape, Tensor, Unsupported
-from nbla.onnx._export.translator import Translator, converts, evaluate
+from nbla.onnx._export.translator import Translator, converts
 
 SUM, MEAN, MEAN_WITH_PADDING = range(3)  # Of kernels::PoolWeights.
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from nbla.graph import model_graph
+from nbla.graph.model_graph import evaluate
 from nbla.graph.polynomials import is_free, maximum
 from nbla.onnx._export.converters import resampling, windows
 from nbla.onnx._export.shapes import with_size
 from nbla.onnx._export.tensor import Floats, Ints, Tensor
-from nbla.onnx._export.translator import Translator, evaluate, expands
+from nbla.onnx._export.translator import Translator, expands
 from nbla.onnx._import.shapes import nearest_float32
 
 _BLENDED_RANKS = {"linear": (3, 4, 5), "cubic": (4,)}

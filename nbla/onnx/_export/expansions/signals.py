@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from nbla.graph.model_graph import evaluate
 from nbla.graph.polynomials import is_free
 from nbla.onnx._export.converters import fourier, movement
 from nbla.onnx._export.tensor import Tensor
-from nbla.onnx._export.translator import Translator, evaluate, expands
+from nbla.onnx._export.translator import Translator, expands
 
 _WINDOW_LEVELS = {"hanning": 0.5, "hamming": 0.54, "rectangular": 1}  # As in ops/stft.cpp.
 
