@@ -137,6 +137,17 @@ def test_settings_give_types_and_implementations(cli):
     assert error(results(network, inputs), outputs) < 0.01
 
 
+def test_fixed8_pooling_over_three_axes_is_rescaled_by_a_conversion(cli):
+    inputs, outputs = write_model("m.nnp", lambda x: F.sum_pooling(x, (2, 2, 2)), (2, 2, 2, 4))
+    np.save("samples.npy", inputs)
+    cli("convert -b 2 m.nnp m.nnb -T FIXED8 --samples samples.npy")
+    assert [(f.kind, f.outputs[0].format.kind) for f in read().functions] == [
+        ("SumPooling", "FLOAT32"),
+        ("Identity", "FIXED8"),
+    ]
+    assert error(results(read(), inputs), outputs) < 0.03
+
+
 def test_binary_weights_take_a_bit_each(cli):
     inputs, outputs = prepare("binary")
     Path("s.yaml").write_text("variables: {a/bicon_conv/Wb: SIGN, b/bwn_affine/Wb: SIGN}")

@@ -22,7 +22,7 @@ from nbla.micro.nnb.network import (
     NumberFormat,
     TypeRequest,
 )
-from nbla.micro.nnb.simulation import product_shift, run, shares_fixed_type
+from nbla.micro.nnb.simulation import product_shift, rescales_twice, run, shares_fixed_type
 
 # Their integer kernels rescale by a factor that has the elements' own type, and overflows from 2^7 on.
 _RESCALING = ("ReLU", "Reshape", "Transpose", "MaxPooling", "AveragePooling", "SumPooling", "Add2", "Sub2")
@@ -156,7 +156,7 @@ class _TrapAvoider:
         is_sum = f.kind in ("AveragePooling", "SumPooling")  # They add in twice the elements' bits.
         is_long_sum = is_sum and math.prod(f.arguments["kernel"]) > 2**x.bits
         is_far = f.kind in _RESCALING and abs(x.fraction_bits - y.fraction_bits) > _MOST_RESCALED_BITS
-        if (is_long_sum or is_far) and shares_fixed_type(f):
+        if (is_long_sum or is_far or rescales_twice(f)) and shares_fixed_type(f):
             self.write_as(FLOAT32)
 
     def rewritten(self) -> list[NnbFunction]:

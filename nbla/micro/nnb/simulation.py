@@ -30,6 +30,13 @@ def product_shift(function: NnbFunction) -> int:
     return x + w - y
 
 
+def rescales_twice(function: NnbFunction) -> bool:
+    """A fault of the runtime's FIXED8 pooling over three axes."""
+    x, y = function.inputs[0].format, function.outputs[0].format
+    is_volume = function.kind.endswith("Pooling") and len(function.arguments["kernel"]) == 3
+    return is_volume and x.kind == y.kind == "FIXED8" and x != y
+
+
 def _core_arguments(kind: str, f: NnbFunction, **changes: Any) -> dict[str, Any]:
     """The file's arguments, with what the runtime supplies for those that an old id lacks."""
     defaults = {"including_pad": True, "output_padding": [0] * len(f.arguments.get("pad", ()))}
@@ -196,6 +203,8 @@ def _results(f: NnbFunction, inputs: Sequence[_Array]) -> list[_Array]:
     )
     if math.prod(padded) > MOST_BUFFER_BYTES:
         raise ValueError("its padding is larger than any buffer")
+    if rescales_twice(f):
+        raise ValueError("the runtime misreads FIXED8 pooling over three axes that changes the fraction bits")
     if shares_fixed_type(f):
         if f.kind in ("Affine", "Mul2", *CONVOLUTIONS) and product_shift(f) < 0:
             raise ValueError("its output has more fraction bits than its operands together")
