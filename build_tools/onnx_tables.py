@@ -26,7 +26,8 @@ def _import_section() -> Iterator[str]:
     for domain, name in known:
         label = f"{name} ({domain})" if domain else name
         yield f"| {label} | {supported.get((domain, name), '**not imported**')} |"
-    yield f"\nOf ONNX Runtime's domain `{MICROSOFT}`, these are imported: {', '.join(foreign_ops())}."
+    names = ", ".join(name for _, name in foreign_ops())
+    yield f"\nOf ONNX Runtime's own ops, nearly all in the domain `{MICROSOFT}`, these are imported: {names}."
 
 
 def _export_section() -> Iterator[str]:

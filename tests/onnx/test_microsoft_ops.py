@@ -45,6 +45,20 @@ BYTE_TABLES = unsigned(40, 32), unsigned(5, 32), unsigned(2, 32), unsigned(32), 
 
 # The op, its inputs, and its attributes.
 CASES = [
+    ("LayerNormalization", [floats(2, 3, 8), floats(8), floats(8)], {}),
+    ("SimplifiedLayerNormalization", [floats(2, 3, 8), floats(3, 8)], {"axis": 1}),
+    ("FusedGemm", [floats(2, 3), floats(4, 3), floats(4)], {"transB": 1, "activation": "Relu"}),
+    ("FusedGemm", [floats(2, 3), floats(3, 4)], {"activation": "LeakyRelu", "activation_alpha": 0.2}),
+    (
+        "FusedConv",
+        [floats(1, 2, 4, 4), floats(3, 2, 3, 3), floats(3), floats(1, 3, 2, 2)],
+        {"activation": "Tanh"},
+    ),
+    (
+        "FusedConv",
+        [floats(1, 2, 4, 4), floats(3, 2, 3, 3)],
+        {"activation": "Clip", "activation_params": [-1.0, 2.0]},
+    ),
     ("Gelu", [floats(2, 5)], {}),
     ("BiasGelu", [floats(2, 5), floats(5)], {}),
     ("FastGelu", [floats(2, 5), floats(5)], {}),
@@ -115,7 +129,9 @@ def model_of(op, inputs, attributes):
     own = {name: value for name, value in attributes.items() if name != "opset"}
     constant = set(range(len(inputs))) - {first}
     proto, feeds = one_node(op, inputs, opset=1, domain=MICROSOFT, constant=constant, **own)
-    proto.opset_import.append(helper.make_opsetid("", 18))
+    proto.opset_import.append(helper.make_opsetid("", 14))
+    if op in ("LayerNormalization", "SimplifiedLayerNormalization"):  # ONNX has neither in that opset.
+        proto.graph.node[0].domain = ""
     if "opset" in attributes:
         proto.graph.node[0].attribute.append(helper.make_attribute("opset", attributes["opset"]))
     return proto, feeds
@@ -135,7 +151,7 @@ def test_against_onnx_runtime(op, inputs, attributes):
 
 
 def test_each_op_has_a_case():
-    assert {case[0] for case in CASES} == set(foreign_ops())
+    assert {case[0] for case in CASES} == {"LayerNormalization", *(op for _, op in foreign_ops())}
 
 
 @pytest.mark.parametrize(

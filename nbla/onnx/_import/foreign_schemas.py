@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from onnx.defs import OpSchema
 
 _Option = OpSchema.FormalParameterOption
-_ATTRIBUTE_TYPES = {int: OpSchema.AttrType.INT, float: OpSchema.AttrType.FLOAT, str: OpSchema.AttrType.STRING}
+_ATTRIBUTE_TYPES: dict[Any, Any] = {
+    int: OpSchema.AttrType.INT,
+    float: OpSchema.AttrType.FLOAT,
+    str: OpSchema.AttrType.STRING,
+    Sequence[float]: OpSchema.AttrType.FLOATS,
+}
 
 
 def _attribute_type(annotation: Any) -> Any:
-    """All that are no single number or text are lists of integers."""
+    """Any other is a list of integers."""
     if typing.get_origin(annotation) is Literal:
         annotation = type(typing.get_args(annotation)[0])
     return _ATTRIBUTE_TYPES.get(annotation, OpSchema.AttrType.INTS)

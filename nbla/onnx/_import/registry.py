@@ -27,6 +27,7 @@ from nbla.onnx._import.foreign_schemas import schema_of
 from nbla.onnx._import.program import Node, UnsupportedError
 
 OLDEST_OPSET = 7
+_OPSET_OF_LAYER_NORMALIZATION = 17
 MICROSOFT = "com.microsoft"
 """The domain of ONNX Runtime's own ops. ONNX has no schemas for them, so converters give the defaults."""
 
@@ -136,9 +137,11 @@ class Operator:
 
 @functools.lru_cache(maxsize=4096)
 def find_operator(domain: str, op: str, opset: int) -> Operator | None:
-    if domain == MICROSOFT and opset >= 1 and (domain, op) in _converters:
+    if (domain, op) in foreign_ops() and opset >= 1:
         [only] = _converters[domain, op]
         return Operator(schema_of(only.function, domain, op, only.outputs), opset)
+    if (domain, op) == ("", "LayerNormalization"):  # ONNX Runtime's optimizer writes it in any opset.
+        opset = max(opset, _OPSET_OF_LAYER_NORMALIZATION)
     try:
         return Operator(defs.get_schema(op, opset, domain), opset)
     except (defs.SchemaError, TypeError):
@@ -164,9 +167,11 @@ def supported_ops() -> dict[tuple[str, str], str]:
     }
 
 
-def foreign_ops() -> list[str]:
-    """Those of the domain `MICROSOFT` that are imported."""
-    return sorted(op for domain, op in _converters if domain == MICROSOFT)
+def foreign_ops() -> list[tuple[str, str]]:
+    """The domain and name of each op of ONNX Runtime's that is imported, and that ONNX does not define."""
+    return sorted(
+        key for key in _converters if key[0] == MICROSOFT or key == ("", "SimplifiedLayerNormalization")
+    )
 
 
 def _check_operands(node: Node, operator: Operator) -> None:

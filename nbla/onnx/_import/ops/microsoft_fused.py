@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
 
 import nbla.functions as F
 from nbla.onnx._import.arithmetic import cast, equal, matmul, mean, reduce, unary, where
 from nbla.onnx._import.dtypes import FLOAT32, INT32, INT64
 from nbla.onnx._import.movement import concatenate, cut, gather, move_axis, pick, reshape, stack
-from nbla.onnx._import.ops.activation import along_one_axis, gelu
+from nbla.onnx._import.ops.activation import along_one_axis, gelu, hard_sigmoid
+from nbla.onnx._import.ops.convolution import conv
+from nbla.onnx._import.ops.matmul import gemm
 from nbla.onnx._import.program import Node, UnsupportedError
 from nbla.onnx._import.registry import MICROSOFT, converter
-from nbla.onnx._import.tensor import Constant, Tensor, count_up, full
+from nbla.onnx._import.sampling import clamp
+from nbla.onnx._import.tensor import Constant, Tensor, as_tensor, count_up, full
+from nbla.onnx._import.window import AutoPad, Sizes
 
 MASKED_SCORE = -10000.0
 """The default of the attribute ``mask_filter_value``."""
@@ -56,6 +61,67 @@ def fused_matmul(
     return y if alpha == 1 else y * alpha
 
 
+Activation: TypeAlias = Literal["Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip"]
+
+
+def _activated(x: Tensor, activation: Activation, numbers: Sequence[float]) -> Any:
+    if len(numbers) < {"LeakyRelu": 1, "HardSigmoid": 2, "Clip": 2}.get(activation, 0):
+        raise ValueError(f"its activation {activation} needs more parameters than {list(numbers)}")
+    if activation == "LeakyRelu":
+        return F.leaky_relu(x.variable, numbers[0])
+    if activation == "HardSigmoid":
+        return hard_sigmoid(x, alpha=numbers[0], beta=numbers[1])
+    if activation == "Clip":
+        return F.relu6(x.variable) if list(numbers) == [0, 6] else clamp(x, numbers[0], numbers[1])
+    return F.relu(x.variable) if activation == "Relu" else unary(activation, x)
+
+
+@converter("FusedGemm", domain=MICROSOFT, float32=True)
+def fused_gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: Activation,
+    activation_alpha: float = math.nan,
+    activation_beta: float = math.nan,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    y = as_tensor(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), a.dtype)
+    return _activated(y, activation, [n for n in (activation_alpha, activation_beta) if not math.isnan(n)])
+
+
+@converter("FusedConv", domain=MICROSOFT, float32=True)
+def fused_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
+    *,
+    activation: Activation,
+    activation_params: Sequence[float] = (),
+    auto_pad: AutoPad = "NOTSET",
+    group: int = 1,
+    dilations: Sizes = None,
+    kernel_shape: Sizes = None,
+    pads: Sizes = None,
+    strides: Sizes = None,
+) -> Any:
+    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    y = as_tensor(conv(x, weight, bias, auto_pad=auto_pad, group=group, **window), x.dtype)
+    return _activated(with_bias(y, addend), activation, activation_params)
+
+
+@converter("SimplifiedLayerNormalization", float32=True)
+def rms_normalization(
+    x: Tensor, gamma: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Literal[1] = 1
+) -> Tensor:
+    return x / unary("Sqrt", mean(x * x, range(x.axis(axis), x.ndim)) + epsilon) * gamma
+
+
 def layer_normalized(x: Tensor, gamma: Tensor, beta: Tensor | None, epsilon: float) -> Tensor:
     """Over the last axis."""
     if x.is_empty:
@@ -95,7 +161,7 @@ def skip_rms_normalization(
 ) -> Any:
     _refuse_statistics(node)
     total = with_bias(x, bias) + skip
-    return total / unary("Sqrt", mean(total * total, [total.ndim - 1]) + epsilon) * gamma, None, None, total
+    return rms_normalization(total, gamma, epsilon=epsilon), None, None, total
 
 
 def positions_of(tokens: Tensor) -> Tensor:
