@@ -7,10 +7,7 @@ there, or if a file ten times as long takes more than fifteen times as long to o
 """
 
 import argparse
-import json
 import logging
-import os
-import subprocess
 import sys
 import tempfile
 import timeit
@@ -20,6 +17,9 @@ import numpy as np
 
 import nnabla
 from nnabla.utils.data_iterator import data_iterator_csv_dataset, data_iterator_simple
+
+sys.path.insert(0, str(Path(__file__).parent / "speed"))
+from workers import call_in_own_process
 
 SAMPLES = 2048
 BATCHES = 100
@@ -64,23 +64,12 @@ def measure() -> dict[str, dict[str, float]]:
     return {"batches": batches, "files": {f"open {rows:,} rows": seconds_to_open(rows) for rows in CSV_ROWS}}
 
 
-def measure_with(python: str) -> dict[str, dict[str, float]]:
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    output = subprocess.check_output([python, __file__, "--json"], env=environment, text=True)
-    results: dict[str, dict[str, float]] = json.loads(output.splitlines()[-1])
-    return results
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peer-python", help="an interpreter that has nnabla 1.39")
-    parser.add_argument("--json", action="store_true", help="print only the seconds, as JSON")
     arguments = parser.parse_args()
     ours = measure()
-    if arguments.json:
-        print(json.dumps(ours))
-        return 0
-    peer = measure_with(arguments.peer_python) if arguments.peer_python else None
+    peer = arguments.peer_python and call_in_own_process(arguments.peer_python, "data_iterator", "measure")
 
     print(f"{'milliseconds':40}{'nbla':>10}{'1.39' if peer else '':>10}")
     for group, times in ours.items():

@@ -11,12 +11,12 @@ The exit status is 1 if an example is slower than on 1.39, or the geometric mean
 """
 
 import argparse
-import json
+import contextlib
+import io
 import math
 import os
 import runpy
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,10 +25,12 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+sys.path.insert(0, str(Path(__file__).parent / "speed"))
+from workers import WorkerError, call_in_own_process
+
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 SECONDS = {"nbla": 2.5, "nnabla": 3.0}  # after the first step
 GROUP = 4  # Some examples do more at every second or fourth step.
-TIMEOUT = 300
 LOSS_TOLERANCE = 1e-3
 LEAST_MEAN_RATIO = 8
 
@@ -38,8 +40,12 @@ class Measurement(NamedTuple):
     seconds: float
 
 
-def watch(example: str, seconds: float) -> None:
-    """Runs an example in this process, prints its measurement, and exits before its evaluation."""
+class MeasuredEnough(Exception):
+    """Stops an example before its evaluation."""
+
+
+def watch(example: str, seconds: float) -> Measurement:
+    """Runs an example in this process, silently and in an empty folder."""
     losses: list[float] = []
     times: list[float] = []
 
@@ -49,32 +55,31 @@ def watch(example: str, seconds: float) -> None:
         losses.append(float(loss))
         times.append(time.perf_counter())
         if len(times) == bar.total or (len(times) > GROUP and times[-1] - times[0] > seconds):
-            groups = [(times[end] - times[end - GROUP]) / GROUP for end in range(GROUP, len(times), GROUP)]
-            print("\n" + json.dumps(Measurement(losses[0], statistics.median(groups))))
-            sys.exit()
+            raise MeasuredEnough
 
     tqdm.set_postfix = set_postfix
     sys.argv = [example]
-    runpy.run_path(example, run_name="__main__")
-    sys.exit("its progress bar was given too few losses")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        os.chdir(folder)
+        try:
+            runpy.run_path(example, run_name="__main__")
+        except MeasuredEnough:
+            groups = [(times[end] - times[end - GROUP]) / GROUP for end in range(GROUP, len(times), GROUP)]
+            return Measurement(losses[0], statistics.median(groups))
+    raise RuntimeError("its progress bar was given too few losses")
 
 
 def measure(library: str, python: str, example: Path) -> Measurement | None:
     """None if the example fails, with the reason on the standard error."""
-    environment = dict(os.environ)
-    # The example runs in a folder of its own. Only nbla may be found through PYTHONPATH.
-    if (folders := environment.pop("PYTHONPATH", "")) and library == "nbla":
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders.split(os.pathsep)))
-    command = [python, os.path.abspath(__file__), "--watch", str(example), str(SECONDS[library])]
-    with tempfile.TemporaryDirectory() as folder:
-        run = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=TIMEOUT
-        )
-    if run.returncode != 0:
-        reason = "\n".join(run.stderr.strip().splitlines()[-3:])
-        print(f"{example.name} fails on {library}, with status {run.returncode}:\n{reason}", file=sys.stderr)
+    try:
+        return Measurement(*call_in_own_process(python, "examples", "watch", str(example), SECONDS[library]))
+    except WorkerError as error:
+        print(f"{example.name} fails on {library}: {error}", file=sys.stderr)
         return None
-    return Measurement(*json.loads(run.stdout.splitlines()[-1]))
 
 
 def compare_losses(ours: float, theirs: float) -> str:
@@ -91,10 +96,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     parser.add_argument("--nnabla-python", type=os.path.abspath, metavar="PYTHON")
-    parser.add_argument("--watch", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.watch:
-        watch(options.watch[0], float(options.watch[1]))
     if unknown := set(options.names) - set(examples):
         parser.error(f"no example is named {', '.join(sorted(unknown))}; there are {', '.join(examples)}")
     if options.nnabla_python and not os.path.isfile(options.nnabla_python):

@@ -8,17 +8,18 @@ time, or if a function fails or its results differ.
 """
 
 import argparse
-import json
 import math
-import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent / "speed"))
+from workers import call_in_own_process
 
 ALLOWED = {"nbla": 1.0, "nnabla": 1.0, "torch": 2.0}  # our time over each library's
 ATTEMPTS = 3
@@ -311,7 +312,7 @@ def measure(library: str, case: Case, seconds: float) -> dict[str, float]:
     return row
 
 
-def work(library: str, names: list[str], seconds: float) -> None:
+def measure_all(library: str, names: list[str], seconds: float) -> dict[str, Any]:
     measure(library, CASES["exp"], WARM_UP_SECONDS)
     rows: dict[str, Any] = {}
     for name in names:
@@ -319,17 +320,7 @@ def work(library: str, names: list[str], seconds: float) -> None:
             rows[name] = measure(library, CASES[name], seconds)
         except Exception as error:
             rows[name] = {"error": " ".join(f"{type(error).__name__}: {error}".split())[:200]}
-    print(json.dumps(rows))
-
-
-def run(python: str, library: str, names: list[str], seconds: float) -> Any:
-    # PYTHONPATH may be what makes nbla importable, and would then hide nnabla 1.39.
-    environment = {k: v for k, v in os.environ.items() if library == "nbla" or k != "PYTHONPATH"}
-    command = [python, __file__, "--worker", library, "--seconds", str(seconds), *names]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{library} failed with status {done.returncode}:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    return rows
 
 
 def failures(name: str, rows: Rows) -> list[str]:
@@ -360,7 +351,8 @@ def compare(pythons: dict[str, str], names: list[str], seconds: float) -> dict[s
     table: dict[str, Rows] = {name: {} for name in names}
     for _ in range(ATTEMPTS):
         for library, python in pythons.items():
-            for name, row in run(python, library, names, seconds).items():
+            rows = call_in_own_process(python, "functions", "measure_all", library, names, seconds)
+            for name, row in rows.items():
                 best: Any = table[name].setdefault(library, row)
                 best |= {step: min(best[step], row[step]) for step in PASSES if step in best and step in row}
         names = [name for name in names if slow_passes(table[name])]
@@ -384,22 +376,17 @@ def report(name: str, rows: Rows) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the functions to time (default: all)")
-    parser.add_argument("--python", default=sys.executable, help="an interpreter with nbla")
     parser.add_argument("--nnabla-python", help="an interpreter with nnabla 1.39")
     parser.add_argument("--torch-python", help="an interpreter with PyTorch")
     parser.add_argument("--seconds", type=float, default=0.12, help="for each function in each library")
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
     names = args.names or list(CASES)
     if unknown := [name for name in names if name not in CASES]:
         parser.error(f"there is no case for {', '.join(unknown)}. Choose from {', '.join(CASES)}.")
-    if args.worker:
-        work(args.worker, names, args.seconds)
-        return 0
     if not (args.nnabla_python or args.torch_python):
         parser.error("give --nnabla-python, --torch-python or both")
 
-    given = {"nbla": args.python, "nnabla": args.nnabla_python, "torch": args.torch_python}
+    given = {"nbla": sys.executable, "nnabla": args.nnabla_python, "torch": args.torch_python}
     pythons = {library: python for library, python in given.items() if python}
     table = compare(pythons, names, args.seconds)
     peers = "".join(f"{library + ' ms':>11}{'ratio':>7}" for library in pythons if library != "nbla")

@@ -5,9 +5,8 @@ before the model is built, first step included. Exits with 1 if a budget costs m
 """
 
 import argparse
-import json
+import functools
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -22,6 +21,7 @@ import nbla.solvers as S
 sys.path.insert(0, str(Path(__file__).parent / "speed"))
 from layers import NnablaLayers, Tensor
 from machine import resident_bytes
+from workers import call_in_own_process
 from workloads import Vocabulary, classify, conv_bn, resnet50
 
 MEGABYTE = 1e6
@@ -47,7 +47,8 @@ CASES = {
 }
 
 
-def train(case: Case, budget: int, steps: int) -> dict[str, float]:
+def train(name: str, budget: int, steps: int) -> dict[str, float]:
+    case = CASES[name]
     nn.set_memory_budget(budget or None)
     rng = np.random.default_rng(0)
     images = rng.standard_normal(case.shape, np.float32)
@@ -70,18 +71,13 @@ def train(case: Case, budget: int, steps: int) -> dict[str, float]:
     return {"seconds": statistics.median(times[1:]), "peak": peak, "arena": arena, "loss": float(loss.d)}
 
 
-def in_own_process(name: str, budget: int, steps: int) -> dict[str, float]:
-    command = [sys.executable, __file__, name, "--steps", str(steps), "--one-budget", str(budget)]
-    result: dict[str, float] = json.loads(subprocess.check_output(command))
-    return result
-
-
 def compare(name: str, rounds: int, steps: int) -> bool:
     case = CASES[name]
+    train_afresh = functools.partial(call_in_own_process, sys.executable, "memory_budget", "train", name)
     free, capped = [], []
     for _ in range(rounds):
-        free.append(in_own_process(name, 0, steps))
-        capped.append(in_own_process(name, int(case.share * free[0]["arena"]), steps))
+        free.append(train_afresh(0, steps))
+        capped.append(train_afresh(int(case.share * free[0]["arena"]), steps))
     seconds = [statistics.median(run["seconds"] for run in runs) for runs in (free, capped)]
     for label, runs, step in zip(("no budget", f"{case.share:.0%}"), (free, capped), seconds, strict=True):
         arena, peak = runs[0]["arena"] / MEGABYTE, runs[0]["peak"] / MEGABYTE
@@ -96,11 +92,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=2, help="timed steps in each round")
-    parser.add_argument("--one-budget", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.one_budget is not None:
-        print(json.dumps(train(CASES[args.names[0]], args.one_budget, args.steps)))
-        return 0
     met = [compare(name, args.rounds, args.steps) for name in args.names]
     return int(not all(met))
 

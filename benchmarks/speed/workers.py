@@ -1,6 +1,7 @@
 """Each library is timed in a process of its own, which waits while the others take their turns.
 
 Run as a script, this is that process: it answers calls of one module's functions, a line of JSON each.
+The module lies in this folder or the one above.
 """
 
 import importlib
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 NAP_SECONDS = 0.005
@@ -50,6 +52,11 @@ class Worker:
         self._process.communicate()
 
 
+def call_in_own_process(python: str, module: str, function: str, *arguments: Any) -> Any:
+    with Worker(python, module) as worker:
+        return worker.call(function, *arguments)
+
+
 def median_seconds(step: Callable[[], object], seconds: float, least_steps: int = 2) -> float:
     times: list[float] = []
     deadline = time.perf_counter() + seconds
@@ -78,6 +85,7 @@ def wait_for_own_threads() -> None:
 def serve(module_name: str) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # libraries print banners
+    sys.path.insert(1, str(Path(__file__).parents[1]))
     module = importlib.import_module(module_name)
     for line in sys.stdin:
         function, arguments = json.loads(line)
