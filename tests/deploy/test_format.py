@@ -294,7 +294,7 @@ def test_a_file_that_changes_while_its_weights_could_not_be_spilled(tmp_path, mo
 
 
 def test_other_files_are_named(tmp_path):
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(FileNotFoundError, match=r"absent\.nbla"):
         deploy.load(tmp_path / "absent.nbla")
     with pytest.raises(ValueError, match=r"version1\.npz': it is not a \.nbla model"):
         deploy.load(STORED.with_suffix(".npz"))

@@ -85,9 +85,9 @@ for _ in range(40):
     h = F.softmax(h) + h
 hungry = F.sum(h)
 for _ in range(2):
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="cannot allocate"):
         hungry.forward()
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="cannot allocate"):
         nn.NdArray(1 << 40).data
 step(loss)
 assert np.isfinite(loss.d)

@@ -53,5 +53,5 @@ def test_absurd_sizes_are_refused_at_once():
         PythonFunction()(var([1]), n_outputs=2**31 - 1)
     with pytest.raises(RuntimeError, match=r"more than 2\^48 elements"):
         nn.Variable((2**62, 2**62))
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="broadcast: cannot allocate"):
         F.broadcast(arr([1]), (2**47,))

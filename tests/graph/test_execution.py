@@ -134,9 +134,9 @@ def test_batch_normalization_running_statistics():
 
 
 def test_shape_errors_are_raised_while_building():
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="takes 3 features"):
         F.affine(var([[1, 2]]), var([[1], [2], [3]]))
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="does not fit the 2 elements"):
         F.reshape(var([1, 2]), (3,))
 
 

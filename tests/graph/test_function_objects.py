@@ -222,7 +222,7 @@ def test_an_exception_in_a_hook_or_a_python_function_comes_out_as_it_is():
 
     x = leaf([3])
     y = F.exp(x * 0)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError, match="division by zero"):
         y.forward(function_post_hook=lambda f: 1 / 0)
     with pytest.raises(KeyError, match="mine"):
         Failing()(x).forward()

@@ -43,7 +43,7 @@ def test_rewire_on_splices_two_graphs():
     same(x.g, [6])
     socket.rewire_on(x * 5)
     same(value(y), [15])
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match=r"var must have shape \(1,\)"):
         socket.rewire_on(var([1, 2]) * 1)
 
 
@@ -81,7 +81,7 @@ def test_reset_shape_sets_the_graph_up_again():
     x = var([[1, 2]])
     y = F.sum(F.affine(x, var([[1, 1], [1, 1]])), axis=1)
     y.forward()
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="pass force=True"):
         x.reset_shape((3, 2))
     x.reset_shape((3, 2), force=True)
     x.d = 1

@@ -49,7 +49,7 @@ def test_each_use_of_a_parameter_has_its_own_flags():
     assert not nn.get_parameters() and list(nn.get_parameters(grad_only=False)) == ["w"]
     get_parameter_or_create("w", (1,))
     assert stored.need_grad
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"'w' exists with shape \(1,\)"):
         get_parameter_or_create("w", (2,))
 
 

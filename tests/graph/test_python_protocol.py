@@ -142,7 +142,7 @@ def test_indexing_matches_numpy(key):
 def test_indexing_by_variable_and_out_of_range():
     x = var([[1, 2], [3, 4]])
     same(value(x[var([1, 1, 0])]), [[3, 4], [3, 4], [1, 2]])
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match="index 2 is out of range for axis 0"):
         x[2]
 
 
@@ -170,5 +170,5 @@ def test_variable_setitem_is_a_differentiable_graph_step():
 def test_division_by_zero_follows_the_kind_of_number():
     with np.errstate(divide="ignore"):
         same(value(var([1]) / np.float32(0)), [INF])
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError, match="division by zero"):
         var([1]) / 0

@@ -155,7 +155,7 @@ def test_clip_by_value_bounds():
     x = var([0, 5])
     same(value(F.clip_by_value(x, 1, np.inf)), [1, 5])
     same(value(F.clip_by_value(x, min=var([3, 3]), max=2)), [2, 2])
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="min must be a number"):
         F.clip_by_value(x, np.zeros(2), np.ones(2))
 
 

@@ -82,7 +82,7 @@ def test_assignment_broadcasts_and_never_reshapes():
     same(v.d, [[1.5, 2.5]] * 2)
     v.d = np.ones((1, 2, 2))
     assert v.d.shape == (2, 2)
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"shape \(3,\) cannot be assigned"):
         v.d = np.ones(3)
 
 
@@ -211,7 +211,7 @@ def test_data_and_grad_setters_rebind_without_copying():
     same(y.d, [14, 12])
     same(grad.data, [3, 3])
     same(alias.d, [7, 6])
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError, match="must have the variable's shape"):
         x.data = arr([[1, 2]])
 
 

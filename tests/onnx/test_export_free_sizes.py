@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import nbla as nn
 import nbla.functions as F
@@ -133,7 +134,7 @@ def test_variants_become_branches_that_share_their_weights():
 def test_a_size_that_no_variant_serves_makes_the_model_fail():
     runtime = exported(builder(lambda x: x * 2 if x.shape[0] % 5000 * 3 != 4321 * 3 else x, 3))
     same(runtime(x=noise(4320, 3))[0], noise(4320, 3) * 2)
-    with pytest.raises(Exception, match=r"line \d+ of test_export_free_sizes.py needs"):
+    with pytest.raises(Fail, match=r"line \d+ of test_export_free_sizes.py needs"):
         runtime(x=noise(4321, 3))
 
 
@@ -224,7 +225,7 @@ def test_a_model_that_was_compiled_for_some_batch_sizes_refuses_others(tmp_path)
     runtime = exported(deploy.load(tmp_path / "m.nbla"))
     for size in (2, 40):
         same(runtime(x=noise(size, 3))[0], noise(size, 3) * size)
-    with pytest.raises(Exception, match="it was compiled for batch = 2 or 40"):
+    with pytest.raises(Fail, match="it was compiled for batch = 2 or 40"):
         runtime(x=noise(3, 3))
 
 

@@ -77,7 +77,7 @@ def test_a_budget_that_cannot_be_met_names_the_least_and_runs_nothing():
     loss = network(layers=6)
     draws = nn._core.get_function_seed()
     nn.set_memory_budget(least_budget(loss) - 1)
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError, match="is too small for this graph"):
         loss.forward(clear_no_need_grad=True)
     assert nn._core.get_function_seed() == draws
     assert not nn.get_parameters(grad_only=False)["layer0/bn/mean"].d.any()

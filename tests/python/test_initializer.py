@@ -28,7 +28,7 @@ def test_an_initializer_keeps_the_generator_it_was_made_with():
 @pytest.mark.parametrize(("seed", "error"), [(-1, ValueError), (2**32, ValueError), (1.5, TypeError)])
 def test_a_bad_seed_changes_nothing(seed, error):
     generator = nn.random.prng
-    with pytest.raises(error):
+    with pytest.raises(error, match="seed_value must be"):
         nn.seed(seed)
     assert nn.random.prng is generator
 
