@@ -2,45 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+import textwrap
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
 
 from nbla.networks.functions import portable_ops
 from nbla.onnx._export.support import exported_functions
-from nbla.onnx._export.translator import CONVERTERS
 from nbla.onnx._import.registry import MICROSOFT, foreign_ops, supported_ops
 
 PAGE = Path(__file__).parents[1] / "docs" / "onnx-ops.md"
+LINE_WIDTH = 140
+
+
+def _listed(names: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(names) + ".", LINE_WIDTH, break_on_hyphens=False) + "\n"
+
+
+def _by_domain(ops: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for domain, named in itertools.groupby(sorted(ops), key=lambda op: op[0]):
+        yield f"`{domain or 'ai.onnx'}`: " + _listed(name for _, name in named)
 
 
 def _import_section() -> Iterator[str]:
     supported = supported_ops()
-    known = sorted({(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()})
+    known = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
     version = ".".join(onnx.__version__.split(".")[:2])
     yield "## Import\n"
-    yield f"{len(supported)} of the {len(known)} ops of onnx {version}."
-    yield "A function body is ONNX's own definition of an op.\n"
-    yield "| Op | Imported by |\n|---|---|"
-    for domain, name in known:
-        label = f"{name} ({domain})" if domain else name
-        yield f"| {label} | {supported.get((domain, name), '**not imported**')} |"
-    names = ", ".join(name for _, name in foreign_ops())
-    yield f"\nOf ONNX Runtime's own ops, nearly all in the domain `{MICROSOFT}`, these are imported: {names}."
+    yield f"nbla imports {len(supported)} of the {len(known)} ops of onnx {version}: **all but these**.\n"
+    yield from _by_domain(known - supported)
+    yield f"Of ONNX Runtime's own ops, nearly all in the domain `{MICROSOFT}`, **only these** are imported.\n"
+    yield _listed(sorted(name for _, name in foreign_ops()))
 
 
 def _export_section() -> Iterator[str]:
-    exported, functions = exported_functions(), portable_ops()
-    yield "\n## Export\n"
-    yield f"{len(exported)} of the {len(functions)} functions."
-    yield "An expansion is the ops that nbla computes a function with.\n"
-    yield "| Function | Exported by | Limit |\n|---|---|---|"
-    for kind, op in sorted(functions.items(), key=lambda entry: entry[1].function_name):
-        way = (
-            "**not exported**" if kind not in exported else "converter" if kind in CONVERTERS else "expansion"
-        )
-        yield f"| `{op.function_name}` | {way} | {exported.get(kind, '')} |"
+    exported = exported_functions()
+    names = dict(sorted((op.function_name, kind) for kind, op in portable_ops().items()))
+    yield "## Export\n"
+    yield f"nbla exports {len(exported)} of nnabla's {len(names)} functions: **all but these**.\n"
+    yield _listed(f"`{name}`" for name, kind in names.items() if kind not in exported)
+    yield "| Function | Limit |\n|---|---|"
+    yield from (f"| `{name}` | {exported[kind]} |" for name, kind in names.items() if exported.get(kind))
 
 
 def page() -> str:

@@ -157,11 +157,11 @@ def operator_of(node: Node) -> Operator:
     return operator
 
 
-def supported_ops() -> dict[tuple[str, str], str]:
-    """By domain and op, whether it is imported by a "converter" or by its "function body"."""
+def supported_ops() -> set[tuple[str, str]]:
+    """The domain and name of each of ONNX's ops that is imported, by a converter or by its function body."""
     found = (find_operator(s.domain, s.name, s.since_version) for s in defs.get_all_schemas())
     return {
-        (operator.schema.domain, operator.schema.name): "converter" if operator.converter else "function body"
+        (operator.schema.domain, operator.schema.name)
         for operator in found
         if operator and (operator.converter or operator.has_body)
     }
