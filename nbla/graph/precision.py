@@ -8,8 +8,8 @@ import numbers
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +22,7 @@ PRECISIONS = ("float32", "bfloat16", "int8")
 
 Sample: TypeAlias = Mapping[str, ArrayLike]
 _Outputs: TypeAlias = Sequence[NDArray[Any]]
+_Result = TypeVar("_Result")
 
 # Ranking the weights takes a run for each of them and each of so many samples.
 _RANKING_SAMPLES = 4
@@ -71,6 +72,8 @@ class Rounding:
     precision: str
     exceptions: Mapping[int, str] = field(default_factory=dict)
     """By the weights' keys."""
+    keeps_groups: bool = False
+    """Products in int8 use no spans, so an error that was measured holds on other processors too."""
 
     def of(self, key: int) -> str:
         return self.exceptions.get(key, self.precision)
@@ -90,7 +93,7 @@ class RoundableModel:
     def rounded(self, rounding: Rounding, stores: bool = False) -> ModelCapture:
         """A copy. With ``stores`` its arrays are narrow, as for a file; the results are the same."""
         chosen = [(*weight, PRECISIONS.index(rounding.of(weight[-1]))) for weight in self._weights]
-        return self._capture.rounded(chosen, stores)
+        return self._capture.rounded(chosen, stores, rounding.keeps_groups)
 
 
 @dataclass(frozen=True)
@@ -121,11 +124,11 @@ class PrecisionRequest:
         weight_sizes: Callable[[], Mapping[int, int]],
     ) -> tuple[Rounding, PrecisionReport | None]:
         """The rounding that meets the request. ``weight_sizes`` is asked once every sample has run."""
-        rounding = Rounding(self.precision)
+        rounding = Rounding(self.precision, keeps_groups=self.max_error is not None)
         if self.samples is None:
             return rounding, None
         samples = self.samples
-        expected = _checked_outputs(runner_for(Rounding("float32")), samples)
+        expected = for_each_sample(runner_for(Rounding("float32")), samples)
         sizes = weight_sizes()
 
         def error_of(trial: Rounding, count: int = len(samples)) -> float:
@@ -135,13 +138,14 @@ class PrecisionRequest:
 
         error = error_of(rounding)
         if self.max_error is not None and error > self.max_error:
-            rounding, error = _within(self.max_error, self.precision, sizes, error_of)
+            rounding, error = _within(self.max_error, rounding, sizes, error_of)
         counts = Counter(map(rounding.of, sizes))
         report = PrecisionReport(error, len(samples), {p: counts[p] for p in PRECISIONS[::-1] if counts[p]})
         return rounding, report
 
 
-def _checked_outputs(run: Callable[[Sample], _Outputs], samples: Sequence[Sample]) -> list[_Outputs]:
+def for_each_sample(run: Callable[[Sample], _Result], samples: Sequence[Sample]) -> list[_Result]:
+    """The results of ``run``. If it raises, the message names the sample."""
     outputs = []
     for number, sample in enumerate(samples):
         try:
@@ -170,25 +174,26 @@ def _error(results: Sequence[_Outputs], expected: Sequence[_Outputs]) -> float:
 
 
 def _within(
-    max_error: float, precision: str, sizes: Mapping[int, int], error_of: Callable[..., float]
+    max_error: float, lowest: Rounding, sizes: Mapping[int, int], error_of: Callable[..., float]
 ) -> tuple[Rounding, float]:
     """Raise the weights that add most error for their size: to bfloat16, and if need be on to float32."""
 
     def harm(key: int) -> float:
-        return error_of(Rounding("float32", {key: precision}), _RANKING_SAMPLES) ** 2 / sizes[key]
+        alone = replace(lowest, precision="float32", exceptions={key: lowest.precision})
+        return error_of(alone, _RANKING_SAMPLES) ** 2 / sizes[key]
 
     ranked = sorted(sizes, key=harm, reverse=True)
-    higher = PRECISIONS[: PRECISIONS.index(precision)][::-1]
+    higher = PRECISIONS[: PRECISIONS.index(lowest.precision)][::-1]
     raises = [(key, level) for level in higher for key in ranked]
     errors = {len(raises): 0.0}
 
     def holds(count: int) -> bool:
-        errors[count] = error_of(Rounding(precision, dict(raises[:count])))
+        errors[count] = error_of(replace(lowest, exceptions=dict(raises[:count])))
         return errors[count] <= max_error
 
     # The error need not fall with each step, but the search ends on a count that was measured to hold.
     count = bisect.bisect_left(range(len(raises)), True, lo=1, key=holds)
-    return Rounding(precision, dict(raises[:count])), errors[count]
+    return replace(lowest, exceptions=dict(raises[:count])), errors[count]
 
 
 set_precision(os.environ.get("NBLA_PRECISION") or "float32")

@@ -6,6 +6,7 @@ import io
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +19,14 @@ from nbla._core import NdArray, Variable, current_capture, plain_shape
 from nbla.base.logger import logger
 from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
-from nbla.graph.precision import PrecisionReport, PrecisionRequest, Rounding, Sample, get_precision
+from nbla.graph.precision import (
+    PrecisionReport,
+    PrecisionRequest,
+    Rounding,
+    Sample,
+    for_each_sample,
+    get_precision,
+)
 from nbla.networks import DECLARES_DTYPE
 from nbla.networks.dtypes import declare_dtype
 from nbla.onnx._captured import CapturedRuns
@@ -60,7 +68,6 @@ class Model:
     Attributes:
         inputs, outputs: The `Signature` of each, by name and in order.
         name: That of its graph.
-        precision_report: The error that `load` measured, if it had samples.
     """
 
     def __init__(
@@ -89,7 +96,7 @@ class Model:
         }
         self.outputs = {name: block.signatures[name] for name in block.outputs}
         self.name: str = proto.graph.name
-        self.precision_report: PrecisionReport | None = None
+        self._report: PrecisionReport | PrecisionRequest | None = None  # A request is yet to be measured.
         self._parameters = reader.parameters
         self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
         self._is_settled = False  # Whether it is known which weights the program means.
@@ -127,15 +134,40 @@ class Model:
             overwrite(found, stored, path)
             self._is_settled = True
 
-    def _round(self, request: PrecisionRequest) -> None:
-        def runner_for(rounding: Rounding) -> Callable[[Sample], list[Array]]:
-            self._captured.set_rounding(rounding)
-            return lambda sample: list(self.run(sample).values())
+    @property
+    def precision_report(self) -> PrecisionReport | None:
+        """The error on the samples of `load`. Without ``max_error``, the first read measures it."""
+        report = self._report
+        if isinstance(report, PrecisionRequest):
+            self._report = report = self._measure(report)[1]
+        return report
 
-        rounding, self.precision_report = request.choose(runner_for, self._captured.weight_sizes)
-        if self.precision_report:
-            logger.info("%s", self.precision_report)
+    def _round(self, request: PrecisionRequest) -> None:
+        rounding = Rounding(request.precision)
+        if request.max_error is not None:
+            rounding, self._report = self._measure(request)
+            logger.info("%s", self._report)
+        elif request.samples is not None:
+            self._report = replace(request, samples=for_each_sample(self._checked_copy, request.samples))
         self._captured.set_rounding(None if request.precision == "float32" else rounding)
+
+    def _checked_copy(self, sample: Sample) -> Sample:
+        needed = {
+            name for node in self._block.nodes_between(sample, list(self.outputs)) for name in node.reads
+        }
+        if missing := [name for name in self.inputs if name in needed and name not in sample]:
+            raise ValueError(f"the input {missing[0]!r} is missing")
+        return {name: self._as_array(name, x).copy() for name, x in sample.items()}
+
+    def _measure(self, request: PrecisionRequest) -> tuple[Rounding, PrecisionReport | None]:
+        """On captures of its own, whose packed weights go with them."""
+        trials = CapturedRuns(self._block.signatures, self._parameters)
+
+        def runner_for(rounding: Rounding) -> Callable[[Sample], list[Array]]:
+            trials.set_rounding(rounding)
+            return lambda sample: self._run(trials, sample, list(self.outputs))
+
+        return request.choose(runner_for, trials.weight_sizes)
 
     def _refuse_stray_weights(self) -> None:
         """A program that called `nbla.load_parameters` before the import may mean the file for this model."""
@@ -273,12 +305,14 @@ class Model:
         self, inputs: Mapping[str, ArrayLike], outputs: str | Sequence[str] | None = None
     ) -> dict[str, Array]:
         """Compute the outputs, or any other values by name. Threads that share the model run at once."""
-        feeds = {name: self._as_array(name, inputs[name]) for name in sorted(inputs)}
         names = self._output_names(outputs)
-        arrays = self._captured.run(
+        return dict(zip(names, self._run(self._captured, inputs, names), strict=True))
+
+    def _run(self, captured: CapturedRuns, inputs: Mapping[str, ArrayLike], names: list[str]) -> list[Array]:
+        feeds = {name: self._as_array(name, inputs[name]) for name in sorted(inputs)}
+        return captured.run(
             feeds, names, self._build_for_capture, lambda: self._graphs.run(feeds, names, self._build_outputs)
         )
-        return dict(zip(names, arrays, strict=True))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """The output, or a tuple of several. If an input is a Variable, they are Variables of a new graph."""
@@ -314,7 +348,7 @@ def load(
     Args:
         precision: ``"float32"``, ``"bfloat16"`` or ``"int8"``, for runs on arrays. By default it is that of
             `nbla.set_precision`. The parameters stay as they are.
-        samples: Inputs by name, on which the error is measured for ``precision_report``.
+        samples: Inputs by name, on which ``precision_report`` measures the error.
         max_error: The weights that matter most keep a higher precision, until that error is at most this.
 
     Raises:

@@ -458,7 +458,7 @@ cdef extern from "model/narrowing.hpp" namespace "nbla::model":
         Precision precision
 
     vector[RoundableWeight] roundable_weights(ModelGraph&, vector[Tensor]&) except +translate
-    void round_weights(ModelGraph&, vector[Tensor]&, vector[RoundableWeight]&, bool) except +translate
+    void round_weights(ModelGraph&, vector[Tensor]&, vector[RoundableWeight]&, bool, bool) except +translate
 
 
 cdef extern from "model/stored_levels.hpp" namespace "nbla::model":

@@ -108,7 +108,7 @@ cdef class ModelCapture:
         found = cpp.roundable_weights(self.capture.graph, self.capture.arrays)
         return [(weight.array, weight.elements, weight.axis, weight.key) for weight in found]
 
-    def rounded(self, weights, bint stores):
+    def rounded(self, weights, bint stores, bint keeps_groups):
         """A copy. Each weight is one of `roundable_weights`, followed by the number of its precision."""
         cdef vector[cpp.RoundableWeight] chosen
         for array, elements, axis, key, precision in weights:
@@ -117,7 +117,7 @@ cdef class ModelCapture:
         result.numbers_in_shapes = self.numbers_in_shapes
         result.capture.graph = self.capture.graph
         result.capture.arrays = self.capture.arrays
-        cpp.round_weights(result.capture.graph, result.capture.arrays, chosen, stores)
+        cpp.round_weights(result.capture.graph, result.capture.arrays, chosen, stores, keeps_groups)
         return result
 
     def session(self, input_dtypes=None):

@@ -164,6 +164,43 @@ def test_samples_measure_the_error():
     assert plain.precision_report is None
 
 
+def test_samples_cost_no_run_until_the_report_is_read():
+    sample = tokens(2, 9)
+    expected = nbla.onnx.load(language_model(), precision="int8", samples=[sample]).precision_report
+    with nn._core.AlgorithmLog() as log:
+        model = nbla.onnx.load(language_model(), precision="int8", samples=[sample])
+    assert not log.names
+    before = model(**sample)
+    ids, sample["ids"][...] = sample["ids"].copy(), 0
+    assert model.precision_report == expected
+    np.testing.assert_array_equal(model(ids), before)
+
+
+def kernels_of(model, *inputs):
+    with nn._core.AlgorithmLog() as log:
+        model(*inputs)
+    return {name for name in log.names if name.startswith("int8")}
+
+
+def test_a_bound_on_the_error_keeps_the_arithmetic_that_all_processors_share():
+    sample = tokens(2, 9)
+    save_onnx("m.nbla", nbla.onnx.load(language_model()), precision="int8", samples=[sample], max_error=1)
+    (kernel,) = kernels_of(deploy.load("m.nbla"), sample["ids"])
+    assert kernel != "int8_spans"
+
+
+def test_a_model_that_scores_a_vocabulary_keeps_its_groups():
+    def build(n):
+        x = nn.Variable((n, 64))
+        return {"x": x}, {"y": PF.affine(PF.affine(x, 256, name="body"), 1 << 14, name="head")}
+
+    deploy.save("m.nbla", build, precision="int8")
+    (kernel,) = kernels_of(deploy.load("m.nbla"), np.ones((2, 64), np.float32))
+    assert kernel != "int8_spans"
+    nn.set_precision("int8")
+    assert kernels_of(inferred, build(2)[1]["y"]) == {kernel}
+
+
 @pytest.mark.parametrize("max_error, kept", [(0.008, "int8"), (0.004, "bfloat16"), (0, "float32")])
 def test_max_error_raises_weights_until_it_holds(max_error, kept):
     sample, plain = tokens(4, 20), nbla.onnx.load(language_model())

@@ -12,12 +12,12 @@ BFLOAT16_ONE = 0x3F80
 variable = nn.Variable.from_numpy_array
 
 
-def integer_weights(levels, axis):
+def integer_weights(levels, axis, allows_spans=False):
     """Weights that are these very levels, with scales of 1."""
     shape = list(levels.shape)
     shape[axis] = -(-shape[axis] // 32)
     scales = np.full(shape, BFLOAT16_ONE, np.uint16)
-    return call("DequantizeGroups", (variable(levels.astype(np.int8)), variable(scales)), axis)
+    return call("DequantizeGroups", (variable(levels.astype(np.int8)), variable(scales)), axis, allows_spans)
 
 
 def result(y):

@@ -37,15 +37,17 @@ struct Int8Shape {
   int64_t columns, taps, depth;
 };
 
+// Whether a product gives the scores of a vocabulary.
+NBLA_INLINE constexpr bool scores_words(const Int8Shape& shape) {
+  constexpr int64_t least_words = 1 << 14, least_depth = 256, least_words_per_input = 6;
+  return shape.taps == 1 && shape.depth >= least_depth &&
+         shape.columns >= greater(least_words, least_words_per_input * shape.depth);
+}
+
 // Into how many groups each 32 activations are rounded. A second one holds what the first has lost. That is
 // for the scores of a vocabulary: their inputs have outliers, no normalisation follows to even out the error,
 // and a decoder's single row waits for the weights anyway.
-NBLA_INLINE constexpr int activation_terms(const Int8Shape& shape) {
-  constexpr int64_t least_words = 1 << 14, least_depth = 256, least_words_per_input = 6;
-  const bool scores_words = shape.taps == 1 && shape.depth >= least_depth &&
-                            shape.columns >= greater(least_words, least_words_per_input * shape.depth);
-  return scores_words ? 2 : 1;
-}
+NBLA_INLINE constexpr int activation_terms(const Int8Shape& shape) { return scores_words(shape) ? 2 : 1; }
 
 // Each row of the dense matrix x gives terms * ceil(depth / 32) groups. A NaN or an infinity becomes its
 // group's scale.

@@ -174,6 +174,7 @@ class NodeRecorder final : public Builder {
 
 struct Rounding {
   RoundableWeight weight;
+  bool allows_spans = false;
   std::vector<int64_t> parts = {};  // the arrays that it is stored in, if it is stored narrow
 };
 
@@ -203,11 +204,24 @@ void append_rounded(Node node, const ModelGraph& graph, const std::map<int64_t, 
     const TensorType& type = graph.arrays[index].type;
     return recorder.add({&array_op, {index, IntList(type.shape), static_cast<int64_t>(type.dtype)}}, type);
   };
-  const auto& [weight, stored] = found->second;
+  const auto& [weight, allows_spans, stored] = found->second;
   Values parts;
   for (const int64_t index : stored) parts.push_back(read_array(index));
   widened(stored.empty() ? narrowed(read_array(weight.array), weight.precision, weight.axis) : parts,
-          weight.axis);
+          weight.axis, allows_spans);
+}
+
+// Whether one of its products gives the scores of a vocabulary.
+bool is_language_model(const Variant& variant) {
+  const std::vector<std::optional<WeightView>> views = weight_views(variant);
+  return std::ranges::any_of(variant.nodes, [&](const Node& node) {
+    const std::optional<WeightInput> role = weight_input_of(node);
+    if (!role || role->is_table || !views[node.inputs[role->input].node]) return false;
+    const Shape& weights = views[node.inputs[role->input].node]->layout.shape;
+    if (weights.ndim() != 2 || weights.count() == 0) return false;
+    const int64_t depth = weights.dim(role->axis);
+    return kernels::scores_words({weights.count() / depth, 1, depth});
+  });
 }
 
 }  // namespace
@@ -229,12 +243,13 @@ std::vector<RoundableWeight> roundable_weights(const ModelGraph& graph, std::spa
 }
 
 void round_weights(ModelGraph& graph, std::vector<Tensor>& arrays, std::span<const RoundableWeight> weights,
-                   bool stores) {
+                   bool stores, bool keeps_groups) {
+  const bool allows_spans = !keeps_groups && std::ranges::none_of(graph.variants, is_language_model);
   std::map<int64_t, Rounding> roundings;
   for (const RoundableWeight& weight : weights) {
     const bool lacks_groups = weight.precision == Precision::int8 && weight.axis == RoundableWeight::no_axis;
     if (weight.precision == Precision::float32 || lacks_groups) continue;
-    Rounding& rounding = roundings[weight.array] = {weight};
+    Rounding& rounding = roundings[weight.array] = {weight, allows_spans};
     if (stores) store_narrow(rounding, graph, arrays);
   }
   for (Variant& variant : graph.variants) {

@@ -21,8 +21,9 @@ std::vector<RoundableWeight> roundable_weights(const ModelGraph& graph, std::spa
 
 // Gives each weight its precision. With `stores`, the arrays themselves become narrow, as for a file.
 // Otherwise they stay, and are rounded when they are packed. The results are the same.
+// With `keeps_groups`, products in int8 have the same arithmetic on every processor.
 void round_weights(ModelGraph& graph, std::vector<Tensor>& arrays, std::span<const RoundableWeight> weights,
-                   bool stores);
+                   bool stores, bool keeps_groups);
 
 // A node that reads weights, in the precision that it gets them.
 struct WeightedNode {

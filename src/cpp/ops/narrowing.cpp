@@ -180,9 +180,9 @@ Values narrowed(const Value& weights, Precision precision, int axis) {
   return {emit(schema::GroupLevels{axis}, weights, scales), scales};
 }
 
-Value widened(const Values& parts, int axis) {
+Value widened(const Values& parts, int axis, bool allows_spans) {
   return parts.size() == 1 ? emit(schema::FromBfloat16{}, parts[0])
-                           : emit(schema::DequantizeGroups{axis}, parts[0], parts[1]);
+                           : emit(schema::DequantizeGroups{axis, allows_spans}, parts[0], parts[1]);
 }
 
 }  // namespace nbla::ops

@@ -28,6 +28,6 @@ constexpr int64_t least_rounded_weights = 1024;
 
 // The levels and scales of int8, with groups along `axis`, or the bits of bfloat16. And the way back.
 Values narrowed(const Value& weights, Precision precision, int axis);
-Value widened(const Values& parts, int axis);
+Value widened(const Values& parts, int axis, bool allows_spans);
 
 }  // namespace nbla::ops

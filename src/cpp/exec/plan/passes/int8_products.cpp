@@ -1,6 +1,7 @@
 #include "exec/plan/passes/int8_products.hpp"
 
 #include "exec/plan/passes/level_products.hpp"
+#include "kernels/spans.hpp"
 #include "ops/convolution.hpp"
 #include "ops/narrowing.hpp"
 #include "schema/convolution.hpp"
@@ -30,19 +31,21 @@ constexpr OpInfo product_info{
 
 class PackInt8 final : public PackingOp {
  public:
-  PackInt8(const GroupedWeights& weights, const WeightAxes& axes) : weights_(weights), axes_(axes) {}
+  PackInt8(const GroupedWeights& weights, const WeightAxes& axes, Int8Form form)
+      : weights_(weights), axes_(axes), form_(form) {}
 
   void add_to(Fingerprint& fingerprint) const override {
     const Layout& view = weights_.view;
     fingerprint.add(*this);
     fingerprint.add(Arguments{IntList(view.shape), view.strides,
                               IntList{view.offset, weights_.axis, axes_.columns, axes_.depth},
-                              static_cast<int64_t>(active_isa())});
+                              static_cast<int64_t>(form_), static_cast<int64_t>(active_isa())});
   }
 
   const OpInfo& info() const override { return packing_info; }
   Types infer(const Values&) const override {
-    return {{{kernels::int8_packed_floats(axes_.sizes(weights_.view.shape))}}};
+    const auto& floats = form_ == Int8Form::spans ? kernels::span_packed_floats : kernels::int8_packed_floats;
+    return {{{floats(axes_.sizes(weights_.view.shape))}}};
   }
   void run(const Call& call) const override {
     const Reader reader{weights_.view,
@@ -52,7 +55,8 @@ class PackInt8 final : public PackingOp {
                         call.in[1].data<uint16_t>()};
     const kernels::Int8Weights weights{Reader::find, &reader, weights_.view.strides[axes_.depth],
                                        call.has(2) ? call.in[2].data() : nullptr};
-    kernels::int8_pack(axes_.sizes(weights_.view.shape), weights, call.out[0].data());
+    const auto& pack = form_ == Int8Form::spans ? kernels::pack_for_spans : kernels::int8_pack;
+    pack(axes_.sizes(weights_.view.shape), weights, call.out[0].data());
   }
 
  private:
@@ -76,15 +80,19 @@ class PackInt8 final : public PackingOp {
 
   GroupedWeights weights_;
   WeightAxes axes_;
+  Int8Form form_;
 };
+
+Shape shape_in_spans(const Shape& x, int axis) { return x.with_dim(axis, kernels::SpanRow(x[axis]).floats); }
 
 class QuantizeRows final : public KernelOp {
  public:
-  QuantizeRows(int axis, int terms) : axis_(axis), terms_(terms) {}
+  QuantizeRows(int axis, Int8Form form, int terms) : axis_(axis), form_(form), terms_(terms) {}
 
   const OpInfo& info() const override { return quantizing_info; }
   Types infer(const Values& in) const override {
     const Shape& x = in[0].shape();
+    if (form_ == Int8Form::spans) return {{shape_in_spans(x, axis_)}};
     return {{x.with_dim(axis_, terms_ * ceil_div(x[axis_], group_size) * kernels::activation_group_floats)}};
   }
   void arrange(Arrangement& arrangement) const override {
@@ -94,23 +102,36 @@ class QuantizeRows final : public KernelOp {
   }
   void run(const Call& call) const override {
     const Shape& x = call.in[0].shape;
-    kernels::quantize_rows(call.in[0].data(), x.count() / x[axis_], x[axis_], terms_,
+    const int64_t depth = x[axis_], rows = x.count() / depth;
+    if (form_ == Int8Form::spans)
+      return kernels::quantize_to_spans(call.in[0].data(), rows, depth, call.out[0].data());
+    kernels::quantize_rows(call.in[0].data(), rows, depth, terms_,
                            reinterpret_cast<ActivationGroup*>(call.out[0].data()));
   }
 
  private:
-  int axis_, terms_;
+  int axis_;
+  Int8Form form_;
+  int terms_;
 };
 
 class Int8Product final : public KernelOp {
  public:
-  Int8Product(const FinishedProduct& finished, const Shape& weights)
-      : finished_(finished), weights_(weights), sizes_(WeightAxes::of(inner(), weights)->sizes(weights)) {}
+  Int8Product(const FinishedProduct& finished, const Shape& weights, Int8Form form, bool quantizes)
+      : finished_(finished),
+        weights_(weights),
+        sizes_(WeightAxes::of(inner(), weights)->sizes(weights)),
+        form_(form),
+        quantizes_(quantizes) {}
 
   const OpInfo& info() const override { return product_info; }
-  std::string label() const override { return finished_.label(); }
+  std::string label() const override { return finished_.label() + (quantizes_ ? " + QuantizeRows" : ""); }
   Types infer(const Values& in) const override {
-    return inner().infer({placeholder({data_shape(in[0].shape())}), placeholder({weights_}), in[bias]});
+    const Shape y = inner()
+                        .infer({placeholder({with_channels(in[0].shape(), sizes_.depth)}),
+                                placeholder({weights_}), in[bias]})[0]
+                        .shape;
+    return {{quantizes_ ? shape_in_spans(y, inner().channel_axis(y.ndim())) : y}};
   }
   void arrange(Arrangement& arrangement) const override {
     const auto channels_last = [&](const Shape& x) {
@@ -121,41 +142,49 @@ class Int8Product final : public KernelOp {
     arrangement.produce(0, channels_last(arrangement.output_shape(0)));
   }
   void run(const Call& call) const override {
-    const auto* const x = reinterpret_cast<const ActivationGroup*>(call.in[0].data());
+    const float* const x = call.in[0].data();
+    const auto* const groups = reinterpret_cast<const ActivationGroup*>(x);
     const float* const packed = call.in[ProductOp::weights_input].data();
     const kernels::Epilogue epilogue = finished_.epilogue_for(call, bias, addend);
-    const View& y = call.out[0];
+    const kernels::SpanResult y{call.out[0].data(), quantizes_};
     if (const auto* args = inner().as<schema::ConvForward>()) {
-      kernels::Conv conv = describe_conv(*args, call.in[0].shape, weights_, y.shape);
+      kernels::Conv conv = describe_conv(*args, call.in[0].shape, weights_, result_shape(call));
       conv.in_channels = sizes_.depth;
-      return kernels::int8_convolution(conv, x, packed, y.data(), epilogue);
+      if (form_ == Int8Form::spans) return kernels::span_convolution(conv, x, packed, y, epilogue);
+      return kernels::int8_convolution(conv, groups, packed, y.data, epilogue);
     }
-    kernels::int8_gemm(sizes_, y.shape.count() / sizes_.columns, x, packed, y.data(), epilogue);
+    const int64_t rows = result_shape(call).count() / sizes_.columns;
+    if (form_ == Int8Form::spans) return kernels::span_gemm(sizes_, rows, x, packed, y, epilogue);
+    kernels::int8_gemm(sizes_, rows, groups, packed, y.data, epilogue);
   }
-  bool can_overwrite(int input, int) const override { return input == addend; }
+  bool can_overwrite(int input, int) const override { return input == addend && !quantizes_; }
   double flops(const Call& call) const override {
-    return 2.0 * call.out[0].shape.count() * sizes_.taps * sizes_.depth;
+    return 2.0 * result_shape(call).count() * sizes_.taps * sizes_.depth;
   }
 
  private:
   static constexpr int bias = ProductOp::bias_input, addend = FinishedProduct::addend_input;
 
   const ProductOp& inner() const { return static_cast<const ProductOp&>(*finished_.product()); }
-  Shape data_shape(const Shape& quantized) const {
-    return quantized.with_dim(inner().channel_axis(quantized.ndim()), sizes_.depth);
+  Shape with_channels(const Shape& x, int64_t channels) const {
+    return x.with_dim(inner().channel_axis(x.ndim()), channels);
   }
+  Shape result_shape(const Call& call) const { return with_channels(call.out[0].shape, sizes_.columns); }
 
   FinishedProduct finished_;
   Shape weights_;
   kernels::Int8Shape sizes_;
+  Int8Form form_;
+  bool quantizes_;
 };
 
 // Whether float32 has a faster way for it than a direct sum. The limits were measured on Zen 3.
-bool has_shortcut(const schema::ConvForward& args, const Shape& weights, const Shape& result) {
+bool has_shortcut(const schema::ConvForward& args, const Shape& weights, const Shape& result, Int8Form form) {
   // Between so few channels the images take the time, and `fuse_separable` may keep them in the cache.
   constexpr int64_t least_channels = 64;
   if (std::min(weights[0], weights[1]) < least_channels) return true;
-  // In a large batch Winograd wins, unless much of its tiles lies outside the image.
+  if (form == Int8Form::spans) return false;
+  // In a large batch Winograd beats groups, unless much of its tiles lies outside the image.
   constexpr int64_t tile = 4;
   constexpr double least_filled = 0.8;
   if (result.ndim() < 4) return false;
@@ -181,15 +210,19 @@ kernels::Int8Shape WeightAxes::sizes(const Shape& weights) const {
   return {weights[columns], weights.count(first_tap, weights.ndim()), weights[depth]};
 }
 
-bool int8_pays(const Op& product, const Shape& weights, const Shape& result) {
+Int8Form int8_form(bool allows_spans) {
+  return allows_spans && kernels::has_span_kernels() ? Int8Form::spans : Int8Form::groups;
+}
+
+bool int8_pays(const Op& product, const Shape& weights, const Shape& result, Int8Form form) {
   const std::optional<WeightAxes> axes = WeightAxes::of(product, weights);
   if (!axes || weights.count() < least_rounded_weights) return false;
   const auto* convolution = product.as<schema::ConvForward>();
-  if (convolution && has_shortcut(*convolution, weights, result)) return false;
+  if (convolution && has_shortcut(*convolution, weights, result, form)) return false;
   // For one row of the result, in multiply-adds of floats. Groups and panels are padded, and the pixels that
   // a stride skips are rounded too.
-  constexpr double speedup = 2;
-  constexpr int64_t panel_width = 16;
+  const double speedup = form == Int8Form::spans ? 3 : 2;
+  const int64_t panel_width = form == Int8Form::spans ? kernels::span_unit : 16;
   double rounding_cost = 24;
   for (const int64_t stride : convolution ? convolution->stride : IntList()) rounding_cost *= stride;
   const auto [columns, taps, depth] = axes->sizes(weights);
@@ -209,17 +242,22 @@ bool GroupedWeights::sums_along_groups(const WeightAxes& axes) const {
   return farthest_start < grouped.inner;
 }
 
-Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, const Value& levels,
+Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, Int8Form form, const Value& levels,
                 const Value& scales, const Value& factors) {
-  return emit_all(std::make_shared<PackInt8>(weights, axes), {levels, scales, factors})[0];
+  return emit_all(std::make_shared<PackInt8>(weights, axes, form), {levels, scales, factors})[0];
 }
 
-Value quantize_rows(const Value& x, int channel_axis, int terms) {
-  return emit_all(std::make_shared<QuantizeRows>(channel_axis, terms), {x})[0];
+Value quantize_rows(const Value& x, int channel_axis, Int8Form form, int terms) {
+  return emit_all(std::make_shared<QuantizeRows>(channel_axis, form, terms), {x})[0];
 }
 
-Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, const Values& inputs) {
-  return emit_all(std::make_shared<Int8Product>(product, weights), inputs)[0];
+Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, Int8Form form,
+                       const Values& inputs) {
+  return emit_all(std::make_shared<Int8Product>(product, weights, form, false), inputs)[0];
+}
+
+Value multiply_and_quantize(const FinishedProduct& product, const Shape& weights, const Values& inputs) {
+  return emit_all(std::make_shared<Int8Product>(product, weights, Int8Form::spans, true), inputs)[0];
 }
 
 bool is_int8_product(const Op& op) { return &op.info() == &product_info; }

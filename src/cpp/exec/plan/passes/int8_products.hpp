@@ -18,9 +18,14 @@ struct WeightAxes {
   int first_tap;  // the axes from here on are a window's
 };
 
+// How activations are rounded, and weights packed to match: see kernels/int8.hpp and kernels/spans.hpp.
+enum class Int8Form { groups, spans };
+// The faster one on this processor.
+Int8Form int8_form(bool allows_spans);
+
 // Whether integers are the faster way. The number of rows or images has no say, so that a sample's result
 // does not depend on its batch.
-bool int8_pays(const Op& product, const Shape& weights, const Shape& result);
+bool int8_pays(const Op& product, const Shape& weights, const Shape& result, Int8Form form);
 
 // Weights that are a view of DequantizeGroups.
 struct GroupedWeights {
@@ -33,11 +38,14 @@ struct GroupedWeights {
 };
 
 // `factors` is null, or has a further scale for each column.
-Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, const Value& levels,
+Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, Int8Form form, const Value& levels,
                 const Value& scales, const Value& factors);
-Value quantize_rows(const Value& x, int channel_axis, int terms);
+Value quantize_rows(const Value& x, int channel_axis, Int8Form form, int terms);
 // `inputs` are those of a FinishedProduct, with the results of those two for the data and the weights.
-Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, const Values& inputs);
+Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, Int8Form form,
+                       const Values& inputs);
+// The same in spans, and `quantize_rows` of its result, as one step.
+Value multiply_and_quantize(const FinishedProduct& product, const Shape& weights, const Values& inputs);
 
 bool is_int8_product(const Op& op);
 Precision precision_of(const Op& op);

@@ -70,7 +70,7 @@ class NarrowReaders {
     const auto* groups = match<schema::DequantizeGroups>(widening);
     if (!groups || source.axis(groups->axis) != 1) return {};
     const Value levels = rows_of(0), scales = rows_of(1);
-    return emit(schema::DequantizeGroups{.axis = 2}, levels, scales);
+    return emit(schema::DequantizeGroups{.axis = 2, .allows_spans = false}, levels, scales);
   }
 
   Value multiply(const Step& step, const FinishedProduct& product) {
@@ -95,31 +95,58 @@ class NarrowReaders {
       return emit_all(std::make_shared<FinishedProduct>(product.product(), finish), inputs)[0];
     }
     const auto* groups = match<schema::DequantizeGroups>(widening);
-    if (!groups || !view || !int8_pays(*product.product(), shape, result)) return {};
+    if (!groups || !view) return {};
+    const Int8Form form = int8_form(groups->allows_spans);
+    if (!int8_pays(*product.product(), shape, result, form)) return {};
     const GroupedWeights grouped{program_.shape(source), program_.shape(source).axis(groups->axis), *view};
     if (!grouped.sums_along_groups(*axes)) return {};
 
     Value& packed = packed_[{weights, axes->depth}];
     if (!packed) {
-      packed = pack_int8(grouped, *axes, rewriter_.value(widening->inputs[0]),
+      packed = pack_int8(grouped, *axes, form, rewriter_.value(widening->inputs[0]),
                          rewriter_.value(widening->inputs[1]),
                          rewriter_.value(is_scaled ? scaling->inputs[1] : none));
     }
-    const int channel_axis = static_cast<const ProductOp&>(*product.product()).channel_axis(inputs[0].ndim());
-    const int terms = kernels::activation_terms(axes->sizes(shape));
-    Value& rows = quantized_[{step.inputs[0], channel_axis, terms, step.stage}];
-    if (!rows) rows = quantize_rows(inputs[0], channel_axis, terms);
-    inputs[0] = rows;
+    inputs[0] = quantized_data(step, product, form, kernels::activation_terms(axes->sizes(shape)));
     inputs[weights_input] = packed;
-    return multiply_in_int8(product, shape, inputs);
+    if (form == Int8Form::spans)
+      span_products_.emplace(step.outputs[0], EmittedProduct{product, shape, inputs});
+    return multiply_in_int8(product, shape, form, inputs);
   }
+
+  // Products share the levels of their data. The product that made the data rounds it too, if nothing else
+  // reads it.
+  Value quantized_data(const Step& step, const FinishedProduct& product, Int8Form form, int terms) {
+    // Smaller data stays in the cache anyway, and its product is shared out more evenly among the threads
+    // alone.
+    constexpr int64_t least_fused_floats = 1 << 16;
+    const int data = step.inputs[0];
+    const auto channel_axis = [&](const FinishedProduct& of) {
+      return static_cast<const ProductOp&>(*of.product()).channel_axis(program_.shape(data).ndim());
+    };
+    const auto maker = span_products_.find(data);
+    if (form == Int8Form::spans && maker != span_products_.end() && uses_.only_reader(data) &&
+        channel_axis(maker->second.product) == channel_axis(product) &&
+        program_.shape(data).count() >= least_fused_floats)
+      return multiply_and_quantize(maker->second.product, maker->second.weights, maker->second.inputs);
+    Value& rows = quantized_[{data, channel_axis(product), form, terms, step.stage}];
+    if (!rows) rows = quantize_rows(rewriter_.value(data), channel_axis(product), form, terms);
+    return rows;
+  }
+
+  struct EmittedProduct {
+    FinishedProduct product;
+    Shape weights;
+    Values inputs;
+  };
 
   Program& program_;
   const Uses uses_{program_};
   const std::vector<bool> steady_ = steady_values(program_);
   Rewriter rewriter_{program_};
   std::map<std::pair<int, int>, Value> packed_;
-  std::map<std::tuple<int, int, int, int>, Value> quantized_;
+  std::map<std::tuple<int, int, Int8Form, int, int>, Value> quantized_;
+  std::map<int, EmittedProduct> span_products_;  // by their result
 };
 
 }  // namespace
@@ -127,12 +154,18 @@ class NarrowReaders {
 void round_weights(Program& program, Precision precision) {
   const Uses uses(program);
   const std::vector<bool> steady = steady_values(program);
+  const bool allows_spans = std::ranges::none_of(program.steps, [&](const Step& step) {
+    if (!match<schema::MatMul>(&step)) return false;
+    const Shape& weights = program.shape(step.inputs[weights_input]);
+    return steady[step.inputs[weights_input]] && kernels::scores_words({weights.dim(-1), 1, weights.dim(-2)});
+  });
   const auto pays = [&](const Step& step) {
     if (!as_product(&step) || step.stage != 0) return false;
     const int weights = step.inputs[weights_input];
     if (!steady[weights] || behind_views(program, uses, weights).producer) return false;
     const Shape& shape = program.shape(weights);
-    if (precision == Precision::int8) return int8_pays(*step.op, shape, program.shape(step.outputs[0]));
+    if (precision == Precision::int8)
+      return int8_pays(*step.op, shape, program.shape(step.outputs[0]), int8_form(allows_spans));
     return match<schema::MatMul>(&step) && shape.ndim() == 2 && shape.count() >= least_rounded_weights;
   };
   Rewriter rewriter(program);
@@ -141,7 +174,8 @@ void round_weights(Program& program, Precision precision) {
       rewriter.stand_in_for(step);
       const Value weights = rewriter.value(step.inputs[weights_input]);
       const int axis = WeightAxes::of(*step.op, weights.shape())->depth;
-      step.inputs[weights_input] = StepRecorder::id(widened(narrowed(weights, precision, axis), axis));
+      step.inputs[weights_input] =
+          StepRecorder::id(widened(narrowed(weights, precision, axis), axis, allows_spans));
     }
     rewriter.keep(std::move(step));
   }

@@ -1,0 +1,140 @@
+// Rounding activations to spans of levels. The scales of `lanes` rows are worked out together.
+#include "core/thread_pool.hpp"
+#include "kernels/int8/span_panels.hpp"
+
+namespace nbla::kernels::NBLA_ISA {
+namespace {
+
+constexpr float top_level = UINT8_MAX;
+// It keeps a scale, its reciprocal and the stored scale normal.
+constexpr float least_scale = 0x1p-118f;
+constexpr uint32_t sign_bit = 1u << 31;
+
+template <class Lanes>
+NBLA_INLINE Lanes larger(Lanes a, Lanes b) {
+  return a > b ? a : b;
+}
+
+// Lane i of the result is the largest lane of vectors[i].
+template <class Lanes>
+NBLA_INLINE Lanes largest_of_each(Lanes (&vectors)[lanes]) {
+  const auto of_pairs = []<int... i>(Lanes a, Lanes b, std::integer_sequence<int, i...>) NBLA_INLINE_LAMBDA {
+    return larger<Lanes>(__builtin_shufflevector(a, b, 2 * i...),
+                         __builtin_shufflevector(a, b, 2 * i + 1 ...));
+  };
+#pragma GCC unroll 4
+  for (int count = lanes / 2; count > 0; count /= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i)
+      vectors[i] = of_pairs(vectors[2 * i], vectors[2 * i + 1], std::make_integer_sequence<int, lanes>());
+  }
+  return vectors[0];
+}
+
+// The lanes of four vectors as the bytes of one, rounded to the nearest level.
+NBLA_INLINE Vec nearest_bytes(const Vec (&x)[4]) {
+#if defined(__AVX512F__)
+  const auto pack = [](Vec a, Vec b) NBLA_INLINE_LAMBDA {
+    return _mm512_packs_epi32(_mm512_cvtps_epi32(a.raw), _mm512_cvtps_epi32(b.raw));
+  };
+  return permute(Floats(_mm512_packus_epi16(pack(x[0], x[1]), pack(x[2], x[3]))),
+                 Ints{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
+#elif defined(__AVX2__)
+  const auto pack = [](Vec a, Vec b) NBLA_INLINE_LAMBDA {
+    return _mm256_packs_epi32(_mm256_cvtps_epi32(a.raw), _mm256_cvtps_epi32(b.raw));
+  };
+  return permute(Floats(_mm256_packus_epi16(pack(x[0], x[1]), pack(x[2], x[3]))),
+                 Ints{0, 4, 1, 5, 2, 6, 3, 7});
+#else
+  using Bytes = uint8_t __attribute__((vector_size(lanes)));
+  Bytes parts[4];
+  for (int i = 0; i < 4; ++i)
+    parts[i] = __builtin_convertvector(truncate_to_ints(at_most(at_least(rint(x[i]), 0), top_level)), Bytes);
+  return __builtin_bit_cast(Floats, parts);
+#endif
+}
+
+// Writes the words of levels = rint(level_of(x)), padded to whole steps.
+NBLA_INLINE void store_levels(const float* x, int64_t length, float* words, auto level_of) {
+  const auto store = [&](int64_t k, int64_t count) NBLA_INLINE_LAMBDA {
+    Vec levels[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i)
+      levels[i] = level_of(Vec::load(x + k + i * lanes, bounded(count - i * lanes, 0, lanes)));
+    nearest_bytes(levels).store(words + k / 4, round_up(ceil_div(count, 4), span_step));
+  };
+  int64_t k = 0;
+  for (; k + 4 * lanes <= length; k += 4 * lanes) store(k, 4 * lanes);
+  if (k < length) store(k, length - k);
+}
+
+// An infinity becomes a level of 1 or -1 under an infinite scale, so it keeps its sign in a product.
+[[gnu::noinline]] SpanScale store_infinities(const float* x, int64_t length, float scale, float* words) {
+  store_levels(x, length, words, [](Vec value) NBLA_INLINE_LAMBDA {
+    return select(abs(value) > __FLT_MAX__, copysign(1, value), 0) + 1;
+  });
+  return {scale, 1};
+}
+
+// At most `lanes` rows.
+void quantize_block(const float* x, int64_t x_stride, int64_t rows, int64_t length, float* words,
+                    float* scales, int64_t level_stride) {
+  // As signed numbers, the bits of positive floats are ordered like them. As unsigned ones, those of negative
+  // floats are ordered like their sizes. NaN comes last in both.
+  Ints highs[lanes];
+  Bits lows[lanes];
+  for (int64_t r = 0; r < lanes; ++r) {
+    Ints high{};
+    Bits low = Bits{} + sign_bit;
+    for_each_vector(r < rows ? length : 0, [&](int64_t k, int64_t count) NBLA_INLINE_LAMBDA {
+      const Ints bits = to_bits(Vec::load(x + r * x_stride + k, count));
+      high = larger(high, bits);
+      low = larger(low, Bits(bits));
+    });
+    highs[r] = high;
+    lows[r] = low;
+  }
+  const Vec high = from_bits(largest_of_each(highs)), low = from_bits(Ints(largest_of_each(lows)));
+  // Halves, since the whole range may be beyond a float's.
+  const Vec scale = at_least((high * 0.5f - low * 0.5f) / (top_level / 2), least_scale);
+  const Vec inverse = 1 / scale, zero = rint(abs(low) * inverse), stored = scale * (1 / span_scale_shift);
+  for (int64_t r = 0; r < rows; ++r, x += x_stride, words += level_stride, scales += level_stride) {
+    SpanScale found{stored.raw[r], zero.raw[r]};
+    if (found.scale <= __FLT_MAX__) [[likely]] {
+      const Vec multiplier = inverse.raw[r], shift = found.zero;
+      store_levels(x, length, words,
+                   [&](Vec value) NBLA_INLINE_LAMBDA { return fma(value, multiplier, shift); });
+    } else {
+      found = store_infinities(x, length, found.scale, words);
+    }
+    __builtin_memcpy(scales, &found, sizeof found);
+  }
+}
+
+}  // namespace
+
+void quantize_span(const float* x, int64_t x_stride, int64_t rows, int64_t depth, int64_t span,
+                   float* levels) {
+  const SpanRow row(depth);
+  const int64_t first = span * row.length,
+                scale_offset = row.words + span * sizeof(SpanScale) / sizeof(float);
+  for (int64_t r = 0; r < rows; r += lanes) {
+    float* const to = levels + r * row.floats;
+    quantize_block(x + r * x_stride, x_stride, lesser(lanes, rows - r), lesser(row.length, depth - first),
+                   to + first / 4, to + scale_offset, row.floats);
+  }
+}
+
+void quantize_to_spans(const float* x, int64_t rows, int64_t depth, float* levels) {
+  const SpanRow row(depth);
+  parallel_for(rows, depth + depth / 4, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += lanes) {
+      for (int64_t span = 0; span < row.spans; ++span) {
+        quantize_span(x + first * depth + span * row.length, depth, lesser(lanes, end - first), depth, span,
+                      levels + first * row.floats);
+      }
+    }
+  });
+}
+
+}  // namespace nbla::kernels::NBLA_ISA
