@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbla import _core
 from nbla.formats import Target, reading
-from nbla.formats.compiled import write_compiled
+from nbla.formats.compiled import runner_for, write_compiled
 from nbla.graph.precision import PrecisionReport, PrecisionRequest, RoundableModel, Rounding, Sample
 from nbla.graph.variants import BatchSizeError, Ends, capture_model, free_sizes_of
 from nbla.parameters.registry import get_parameters
@@ -32,6 +32,7 @@ def save(
     precision: str = "float32",
     samples: Sequence[Sample] | None = None,
     max_error: float | None = None,
+    runner: str | os.PathLike[str] | None = None,
 ) -> PrecisionReport | None:
     """Write a .nbla file; or, if ``path`` has another suffix or none, an executable.
 
@@ -44,6 +45,7 @@ def save(
         precision: ``"float32"``, ``"bfloat16"`` or ``"int8"``.
         samples: Inputs by name, on which the error of that precision is measured.
         max_error: The weights that matter most keep a higher precision, until that error is at most this.
+        runner: For an executable that runs on another platform: nbla's wheel for it, or the runner in that.
 
     Returns:
         The error, if there are samples.
@@ -53,6 +55,7 @@ def save(
         ValueError: A variable with the shape of a batch was fed, but is not among the inputs.
     """
     request, report = PrecisionRequest(precision, samples, max_error), None
+    program = runner_for(path, runner)
 
     def rounded(capture: _core.ModelCapture) -> _core.ModelCapture:
         nonlocal report
@@ -71,7 +74,7 @@ def save(
     pieces, outputs = capture_model(
         build, names, listed, lambda: get_parameters(grad_only=False).values(), rewrite
     )
-    write_compiled(path, pieces)
+    write_compiled(path, program, pieces)
     warn_of_training_mode("The compiled model", outputs)
     return report
 

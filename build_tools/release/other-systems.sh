@@ -22,5 +22,5 @@ compile_for() {
 cd "$root/src/cpp"
 compile_for x86_64-windows-gnu core/{platform_windows,processor}.cpp io/file.cpp
 compile_for x86_64-macos.13.3 core/{platform,processor,half_conversion}.cpp
-mapfile -t sources < <(find core kernels ops graph exec solvers io deploy api cli/runner -name '*.cpp')
+mapfile -t sources < <(find core kernels ops graph exec solvers io model formats runtime api cli/runner -name '*.cpp')
 compile_for aarch64-macos.13.3 "${sources[@]}"

@@ -19,7 +19,7 @@ from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
 from nbla.cli._samples import as_requests, read_samples
 from nbla.formats import Message, messages
-from nbla.formats.compiled import write_compiled
+from nbla.formats.compiled import runner_for, write_compiled
 from nbla.formats.model import Model
 from nbla.graph.precision import PRECISIONS, PrecisionRequest
 from nbla.graph.variants import REMEDY
@@ -81,6 +81,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ERROR",
         help="round only as far as keeps the error on the samples within this",
     )
+    add("--runner", metavar="FILE", help="for another platform: nbla's wheel for it, or the runner in that")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--executor", metavar="NAME", help="needed if the model has several")
     choice.add_argument(
@@ -184,9 +185,10 @@ def _suffix(path: str) -> str:
 def _join(args: argparse.Namespace) -> None:
     rounds = args.precision or args.samples or args.max_error is not None
     if rounds or args.param or args.batch_size or args.size or args.shape or args.executor or args.network:
-        raise ValueError("a .nbla model is compiled already, so it takes no flag but --output")
+        raise ValueError("a .nbla model is compiled already, so it takes no flag but --output and --runner")
     deploy.load(args.model)
-    write_compiled(args.output, [memoryview(Path(args.model).read_bytes())])
+    runner = runner_for(args.output, args.runner)
+    write_compiled(args.output, runner, [memoryview(Path(args.model).read_bytes())])
 
 
 def _reason(error: deploy.BatchSizeError) -> str:
@@ -194,7 +196,13 @@ def _reason(error: deploy.BatchSizeError) -> str:
     return str(error).removesuffix(f". {REMEDY}")
 
 
-def _convert(source: _Source, args: argparse.Namespace, output: str, request: PrecisionRequest) -> None:
+def _convert(
+    source: _Source,
+    args: argparse.Namespace,
+    output: str,
+    request: PrecisionRequest,
+    runner: str | None = None,
+) -> None:
     def save(batch_size: int | list[int] | None) -> None:
         report = deploy.save(
             output,
@@ -204,6 +212,7 @@ def _convert(source: _Source, args: argparse.Namespace, output: str, request: Pr
             precision=request.precision,
             samples=request.samples,
             max_error=request.max_error,
+            runner=runner,
         )
         if report:
             print(report)
@@ -263,7 +272,7 @@ def _write_c(args: argparse.Namespace) -> None:
 
 
 def compile(args: argparse.Namespace) -> None:
-    for given in filter(None, (args.model, args.param)):
+    for given in filter(None, (args.model, args.param, args.runner)):
         if os.path.exists(args.output) and os.path.samefile(given, args.output):
             raise ValueError(f"the result would replace '{given}'; choose another --output")
     if _suffix(args.output) in (".nnp", ".onnx", ".nntxt", ".prototxt", ".protobuf", ".h5"):
@@ -277,7 +286,7 @@ def compile(args: argparse.Namespace) -> None:
         _join(args)
     else:
         with (_onnx if _suffix(args.model) == ".onnx" else _nnp)(args) as source:
-            _convert(source, args, args.output, _precision_request(source, args))
+            _convert(source, args, args.output, _precision_request(source, args), args.runner)
     inputs = [f"{x.name} ({', '.join(map(str, x.shape))})" for x in deploy.load(args.output).inputs]
     size = os.path.getsize(args.output) / 1e6
     print(f"Wrote {args.output} ({size:.1f} MB), which takes {', '.join(inputs) or 'no inputs'}")

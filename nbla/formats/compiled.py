@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from nbla import _core
 from nbla.formats import atomic_write
+from nbla.formats.runner import OWN_RUNNER, read_runner
 
-_RUNNER = Path(__file__).parents[1] / "bin" / "nbla-runner"
 _ALIGNMENT = 64  # That of the arrays within a model, which the runner maps where they are.
 
 
-def write_compiled(path: str | os.PathLike[str], pieces: Sequence[memoryview]) -> None:
-    is_program = not os.fspath(path).lower().endswith(".nbla")
+def runner_for(path: str | os.PathLike[str], runner: str | os.PathLike[str] | None) -> bytes:
+    """What comes before the model in a file of that name: the padded runner, or nothing."""
+    if os.fspath(path).lower().endswith(".nbla"):
+        if runner is not None:
+            raise ValueError(f"a runner is for an executable, but '{os.fspath(path)}' names a model alone")
+        return b""
+    program = read_runner(OWN_RUNNER if runner is None else runner)
+    return program + bytes(-len(program) % _ALIGNMENT)
+
+
+def write_compiled(path: str | os.PathLike[str], runner: bytes, pieces: Sequence[memoryview]) -> None:
     with atomic_write(path) as stream:
-        if is_program:
-            runner = _RUNNER.read_bytes()
-            stream.write(runner + bytes(-len(runner) % _ALIGNMENT))
+        stream.write(runner)
         stream.writelines(pieces)
-        if is_program:
+        if runner:
             stream.write(_core.model_trailer(sum(piece.nbytes for piece in pieces)))
-    if is_program and os.path.isfile(path):
+    if runner and os.path.isfile(path):
         mode = os.stat(path).st_mode
         os.chmod(path, mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.

@@ -17,4 +17,10 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   endif()
 endif()
 
-install(TARGETS nbla-runner RUNTIME DESTINATION nbla/bin COMPONENT python EXCLUDE_FROM_ALL)
+add_custom_command(
+  TARGET nbla-runner POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -Drunner=$<TARGET_FILE:nbla-runner> -Dheader=${core_dir}/formats/nbla_table.hpp -P
+          ${CMAKE_CURRENT_LIST_DIR}/seal.cmake
+  VERBATIM)
+# As a plain file, since stripping a target would drop the seal.
+install(PROGRAMS $<TARGET_FILE:nbla-runner> DESTINATION nbla/bin COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,57 @@
+"""The prebuilt program that runs the model joined to it: our own, or that of another platform's wheel."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import re
+import zipfile
+import zlib
+from pathlib import Path
+
+from nbla.formats import FormatError, reading
+
+_IN_WHEEL = "nbla/bin/nbla-runner"
+OWN_RUNNER = Path(__file__).parents[2] / _IN_WHEEL
+
+_MOST_BYTES = 1 << 30
+# src/cpp/cli/runner/seal.cmake writes it.
+_SEAL = re.compile(rb"nbla-runner format=(?P<format>\d{1,9}) sha256=(?P<hash>[0-9a-f]{64})\Z")
+
+
+def _from_wheel(content: bytes) -> bytes:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as wheel, wheel.open(_IN_WHEEL) as member:
+            return member.read(_MOST_BYTES)
+    except KeyError:
+        raise FormatError(f"it is not a wheel of nbla, since it has no {_IN_WHEEL}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
+        raise FormatError(f"the wheel is damaged: {error}") from error
+
+
+def _checked_format(program: bytes) -> int:
+    """The version of the .nbla format that a whole runner reads."""
+    seal = _SEAL.search(program)
+    if not seal:
+        raise FormatError(
+            "it does not end as nbla's runner does: it is another file, cut short, stripped, or from nbla 0.1"
+        )
+    if hashlib.sha256(program[: seal.start()]).hexdigest().encode() != seal["hash"]:
+        raise FormatError("the runner is damaged: its checksum is wrong")
+    return int(seal["format"])
+
+
+def read_runner(path: str | os.PathLike[str]) -> bytes:
+    """The runner in a file or a wheel, if it is whole and reads the format that this nbla writes."""
+    with reading(path) as stream:
+        content = stream.read(_MOST_BYTES)
+        program = _from_wheel(content) if content.startswith(b"PK") else content
+        version = _checked_format(program)
+        own_version = version if path == OWN_RUNNER else _checked_format(read_runner(OWN_RUNNER))
+        if version != own_version:
+            raise FormatError(
+                f"the runner is for version {version} of the .nbla format, but this nbla writes version "
+                f"{own_version}. Take it from a wheel of the same release"
+            )
+        return program
