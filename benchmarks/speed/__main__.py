@@ -10,6 +10,7 @@ import gpu
 import machine
 import models
 import pretrained
+import scaling
 import serving
 import sweep
 from nbla import _core
@@ -23,6 +24,7 @@ PARTS: dict[str, tuple[Callable[[Bench], None], Collection[str]]] = {
     "models": (models.run, WORKLOADS),
     "sweep": (sweep.run, FAMILIES),
     "conditions": (conditions.run, conditions.CONDITIONS),
+    "scaling": (scaling.run, scaling.CASES),
     "pretrained": (pretrained.run, PRETRAINED),
     "serving": (serving.run, JOBS),
 }

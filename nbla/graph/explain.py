@@ -10,7 +10,15 @@ from typing import Any
 
 from nbla import _core
 from nbla._core import Variable
+from nbla.base.columns import aligned_lines
 from nbla.base.extras import import_extra
+from nbla.graph.scaling import (
+    DEFAULT_BANDWIDTH,
+    Scaling,
+    check_simulated_machine,
+    simulate_plan,
+    thread_counts_to_record,
+)
 
 MEGABYTE = 1e6
 WIDEST_OPS = 60
@@ -59,6 +67,8 @@ class Explanation:
     arena_bytes: int
     result_bytes: int
     """Results and gradients that variables keep, outside the arena."""
+    scaling: Scaling | None = None
+    """The simulation, if ``threads`` was given."""
 
     def __repr__(self) -> str:
         header = ("step", "pass", "function", "ops", "kernel", "shape", "ms", "GFLOP/s", "live MB")
@@ -66,17 +76,15 @@ class Explanation:
         if any(step.precision != "float32" for step in self.steps):
             precisions = ["precision", *(step.precision for step in self.steps)]
             rows = [(*row, precision) for row, precision in zip(rows, precisions, strict=True)]
-        sides = "><<<<<>>><"[: len(rows[0])]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
-            for row in rows
-        ]
+        lines = aligned_lines(rows, "><<<<<>>><"[: len(rows[0])])
         milliseconds = 1e3 * sum(step.seconds for step in self.steps)
         lines.append(
             f"{len(self.steps)} steps in {milliseconds:.2f} ms; arena {self.arena_bytes / MEGABYTE:.1f} MB, "
             f"results and gradients {self.result_bytes / MEGABYTE:.1f} MB"
         )
+        if self.scaling:
+            names = [(step.phase, step.function, "x".join(map(str, step.shape))) for step in self.steps]
+            lines += ["", self.scaling.table(names)]
         return "\n".join(lines)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
@@ -137,6 +145,8 @@ def explain(
     clear_buffer: bool | None = None,
     clear_no_need_grad: bool | None = None,
     timed: bool = True,
+    threads: int | None = None,
+    bandwidth: float | None = DEFAULT_BANDWIDTH,
 ) -> Explanation:
     """Plan ``variable`` and time each step, on the graph's present values. Nothing in the graph changes.
 
@@ -144,9 +154,16 @@ def explain(
     or before any, the usual ones for training if it needs a gradient and for inference if not. With
     ``clear_no_need_grad``, the plan covers ``backward(clear_buffer=True)`` as well. Without ``timed``
     nothing runs, and the steps have neither times nor kernels.
+
+    With ``threads``, timed or not, the plan also runs a few times on one core, and is then replayed on so
+    many simulated ones. Their memory delivers ``bandwidth`` bytes a second, or any amount if that is None.
     """
-    report = _core.plan_report(variable, clear_buffer, clear_no_need_grad, timed)
+    if threads is not None:
+        check_simulated_machine(threads, bandwidth)
+    recorded = thread_counts_to_record(threads) if threads else []
+    report = _core.plan_report(variable, clear_buffer, clear_no_need_grad, timed, recorded)
+    scaling = simulate_plan(report["recordings"], threads, bandwidth) if threads else None
     blocks = [Block(**block) for block in report["blocks"]]
     live = _live_bytes(blocks, len(report["calls"]))
     steps = [Step(**call, live_bytes=size) for call, size in zip(report["calls"], live, strict=True)]
-    return Explanation(steps, blocks, report["arena_bytes"], report["separate_bytes"])
+    return Explanation(steps, blocks, report["arena_bytes"], report["separate_bytes"], scaling)

@@ -84,6 +84,18 @@ cdef extern from "core/thread_pool.hpp" namespace "nbla::core":
     void set_thread_count(int) except +translate
 
 
+cdef extern from "core/threads/task_recorder.hpp" namespace "nbla::core":
+    cdef cppclass TaskTimes:
+        double serial
+        vector[vector[double]] jobs
+
+    cdef cppclass TaskRecorder:
+        TaskRecorder(int) except +translate
+        TaskTimes take() except +translate
+
+    double measure_job_round_trip() except +translate
+
+
 cdef extern from "core/platform.hpp" namespace "nbla::core":
     int usable_cores() except +translate
 
@@ -352,10 +364,15 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
         int64_t offset, bytes
         int first, last
 
+    cdef cppclass CallRecordings:
+        int64_t bytes
+        vector[TaskTimes] runs
+
     cdef cppclass Report:
         vector[CallReport] calls
         vector[BlockReport] blocks
         int64_t arena_bytes, separate_bytes
+        vector[CallRecordings] recordings
 
     PlanSettings& plan_settings "nbla::exec::plan::settings"()
     int64_t memory_budget()
@@ -363,7 +380,7 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
     vector[string] pass_names() except +translate
     int64_t plans_made()
     Clearing likely_clearing(CgVariable&) except +translate
-    Report report(shared_ptr[CgVariable], Clearing, bool) except +translate
+    Report report(shared_ptr[CgVariable], Clearing, bool, vector[int]) except +translate
 
 
 ctypedef pair[string, shared_ptr[CgVariable]] NamedVariable

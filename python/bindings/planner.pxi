@@ -67,16 +67,40 @@ cdef dict from_call_report(cpp.CallReport& call):
     }
 
 
-def plan_report(Variable variable not None, clear_buffer, clear_no_need_grad, bint timed):
+cdef tuple from_task_times(cpp.TaskTimes& times):
+    return times.serial, times.jobs
+
+
+cdef tuple from_call_recordings(cpp.CallRecordings& call):
+    return call.bytes, [from_task_times(call.runs[i]) for i in range(call.runs.size())]
+
+
+def record_tasks(int threads, work):
+    """Call ``work`` with its kernels cut for so many threads, and time their tasks on this one."""
+    cdef unique_ptr[cpp.TaskRecorder] recorder
+    recorder.reset(new cpp.TaskRecorder(threads))
+    work()
+    cdef cpp.TaskTimes times = deref(recorder).take()
+    return from_task_times(times)
+
+
+def measure_job_round_trip():
+    return cpp.measure_job_round_trip()
+
+
+def plan_report(
+    Variable variable not None, clear_buffer, clear_no_need_grad, bint timed, recorded_threads=()
+):
     if variable.parent is None:
         raise RuntimeError("explain: the variable is not the output of a function")
     cdef cpp.Clearing clearing = to_clearing(clear_buffer, clear_no_need_grad)
     if clear_buffer is None and clear_no_need_grad is None:
         clearing = cpp.likely_clearing(deref(variable.variable))
-    cdef cpp.Report report = cpp.report(variable.variable, clearing, timed)
+    cdef cpp.Report report = cpp.report(variable.variable, clearing, timed, recorded_threads)
     return {
         "calls": [from_call_report(report.calls[i]) for i in range(report.calls.size())],
         "blocks": report.blocks,
         "arena_bytes": report.arena_bytes,
         "separate_bytes": report.separate_bytes,
+        "recordings": [from_call_recordings(report.recordings[i]) for i in range(report.recordings.size())],
     }

@@ -2,34 +2,16 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <string_view>
 #include <vector>
 
 #include "core/integers.hpp"
+#include "core/system_files.hpp"
 
 namespace nbla::core {
 namespace {
 
-// Empty if it cannot be read.
-std::string text_of(const std::string& path) {
-  std::string text;
-  if (std::FILE* file = std::fopen(path.c_str(), "r")) {
-    char block[4096];
-    while (const size_t count = std::fread(block, 1, sizeof block, file)) text.append(block, count);
-    std::fclose(file);
-  }
-  return text;
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts(1);
-  for (const char letter : text)
-    letter == separator ? void(parts.emplace_back()) : parts.back().push_back(letter);
-  return parts;
-}
-
 bool lists_cpu(const std::string& controllers) {
-  return std::ranges::count(split(controllers, ','), "cpu") > 0;
+  return std::ranges::count(split_fields(controllers, ','), "cpu") > 0;
 }
 
 // The group `top` and those below it show as the folder `point`. Neither ends in a slash.
@@ -47,8 +29,8 @@ std::string without_last_slash(std::string path) {
 // count too, for a container that has no /proc.
 std::vector<Mount> cpu_mounts(const std::string& system_root) {
   std::vector<Mount> mounts{{1, "", "/sys/fs/cgroup/cpu"}, {2, "", "/sys/fs/cgroup"}};
-  for (const std::string& line : split(text_of(system_root + "/proc/self/mountinfo"), '\n')) {
-    const std::vector<std::string> fields = split(line, ' ');
+  for (const std::string& line : split_fields(system_file_text(system_root + "/proc/self/mountinfo"), '\n')) {
+    const std::vector<std::string> fields = split_fields(line, ' ');
     if (fields.size() < 10) continue;
     const std::string& type = fields[fields.size() - 3];
     if (type == "cgroup2" || (type == "cgroup" && lists_cpu(fields.back())))
@@ -60,8 +42,8 @@ std::vector<Mount> cpu_mounts(const std::string& system_root) {
 
 // A line of `memberships` is "id:controllers:group", and version 2 names no controllers.
 std::string own_group(const std::string& memberships, int version) {
-  for (const std::string& line : split(memberships, '\n')) {
-    const std::vector<std::string> fields = split(line, ':');
+  for (const std::string& line : split_fields(memberships, '\n')) {
+    const std::vector<std::string> fields = split_fields(line, ':');
     if (fields.size() >= 3 && (version == 1 ? lists_cpu(fields[1]) : fields[1].empty()))
       return without_last_slash(line.substr(fields[0].size() + fields[1].size() + 2));
   }
@@ -70,9 +52,9 @@ std::string own_group(const std::string& memberships, int version) {
 
 // The limit is "quota period" in microseconds; "max" or -1 stands for no quota.
 int capped_by_quota(int cores, const std::string& folder, int version) {
-  const std::string limit =
-      version == 2 ? text_of(folder + "/cpu.max")
-                   : text_of(folder + "/cpu.cfs_quota_us") + " " + text_of(folder + "/cpu.cfs_period_us");
+  const std::string limit = version == 2 ? system_file_text(folder + "/cpu.max")
+                                         : system_file_text(folder + "/cpu.cfs_quota_us") + " " +
+                                               system_file_text(folder + "/cpu.cfs_period_us");
   long quota = 0, period = 0;
   if (std::sscanf(limit.c_str(), "%ld %ld", &quota, &period) != 2 || quota <= 0 || period <= 0) return cores;
   return static_cast<int>(std::min<int64_t>(cores, ceil_div(quota, period)));
@@ -81,7 +63,7 @@ int capped_by_quota(int cores, const std::string& folder, int version) {
 }  // namespace
 
 int capped_by_cgroups(int cores, const std::string& system_root) {
-  const std::string memberships = text_of(system_root + "/proc/self/cgroup");
+  const std::string memberships = system_file_text(system_root + "/proc/self/cgroup");
   for (const Mount& mount : cpu_mounts(system_root)) {
     const std::string group = own_group(memberships, mount.version);
     if (!(group + "/").starts_with(mount.top + "/")) continue;

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/threads/parallel_region.hpp"
+
 namespace nbla::core {
 namespace {
 
@@ -37,9 +39,11 @@ KernelScope::KernelScope(int64_t elements, Interrupts interrupts) : caller_mode_
   if (host.unlock && elements >= least_unlocked_elements) lock_token_ = host.unlock();
   set_float_mode(with_subnormals_flushed(caller_mode_));
   outer_ = std::exchange(polled_scope, lock_token_ && interrupts == may_stop_it ? this : nullptr);
+  begin_parallel_region();
 }
 
 KernelScope::~KernelScope() {
+  end_parallel_region();
   polled_scope = outer_;
   set_float_mode(caller_mode_);
   if (lock_token_) host.lock(lock_token_);

@@ -35,9 +35,36 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
   return row;
 }
 
+// A broadcast view has more elements than its buffer.
+int64_t operand_bytes(const Plan& plan, const KernelCall& call) {
+  int64_t total = 0;
+  const auto add = [&](int buffer, const View& view) {
+    if (buffer != none)
+      total += std::min<int64_t>(plan.buffers[buffer].bytes, view.shape.count() * size_of(view.dtype));
+  };
+  for (int i = 0; i < call.inputs.size(); ++i) add(call.inputs[i], call.call.in[i]);
+  for (int i = 0; i < call.outputs.size(); ++i) add(call.outputs[i], call.call.out[i]);
+  return total;
+}
+
+std::vector<CallRecordings> record_calls(const Plan& plan, const std::vector<int>& thread_counts,
+                                         FunctionRef<std::vector<Run::Measurement>()> measure) {
+  if (thread_counts.empty()) return {};
+  NBLA_REQUIRE(!plan.device, "threads can be simulated only for a graph that runs on the CPU");
+  std::vector<CallRecordings> calls;
+  for (const KernelCall& call : plan.calls) calls.push_back({operand_bytes(plan, call), {}});
+  for (const int threads : thread_counts) {
+    const TaskRecorder recorder(threads);
+    std::vector<Run::Measurement> measurements = measure();
+    for (size_t i = 0; i < calls.size(); ++i) calls[i].runs.push_back(std::move(measurements[i].tasks));
+  }
+  return calls;
+}
+
 }  // namespace
 
-Report report(const CgVariablePtr& root, Clearing clearing, bool timed) {
+Report report(const CgVariablePtr& root, Clearing clearing, bool timed,
+              const std::vector<int>& recorded_threads) {
   const Draft draft = draft_plan(root, clearing);
   NBLA_REQUIRE(
       draft.plan,
@@ -47,7 +74,7 @@ Report report(const CgVariablePtr& root, Clearing clearing, bool timed) {
   const auto measure = [&] {
     return Run(draft.plan).measure(&draft.forward, draft.backward ? &*draft.backward : nullptr);
   };
-  if (timed) measure();  // the first run pays for fresh memory and for packing
+  if (timed || !recorded_threads.empty()) measure();  // the first run pays for fresh memory and for packing
   std::vector<Run::Measurement> measurements =
       timed ? measure() : std::vector<Run::Measurement>(plan.calls.size());
 
@@ -59,6 +86,7 @@ Report report(const CgVariablePtr& root, Clearing clearing, bool timed) {
       result.blocks.push_back({buffer.offset, buffer.bytes, buffer.first, buffer.last});
     if (buffer.kind == Buffer::Kind::separate) result.separate_bytes += buffer.bytes;
   }
+  result.recordings = record_calls(plan, recorded_threads, measure);
   return result;
 }
 

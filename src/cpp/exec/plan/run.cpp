@@ -292,16 +292,22 @@ std::vector<Run::Measurement> Run::measure(const Schedule* forward, const Schedu
   measuring_ = true;
   allocate_arena();
   std::vector<Measurement> measurements;
+  const auto recorded_tasks = [recorder = TaskRecorder::active()] {
+    return recorder ? recorder->take() : TaskTimes();
+  };
   for (int stage = 0; stage < std::ssize(plan_->stages); ++stage) {
     load(stage, plan_->stages[stage].backward ? *backward : *forward);
     for (; next_call_ < plan_->calls.size() && plan_->calls[next_call_].stage == stage; ++next_call_) {
       check_interrupt();
       const KernelScope kernels(0);
       AlgorithmLog log;
+      recorded_tasks();  // drops what came before the call
       const Clock::time_point start = Clock::now();
       run_call(plan_->calls[next_call_]);
       if (plan_->device) plan_->device->synchronize();
-      measurements.push_back({std::chrono::duration<double>(Clock::now() - start).count(), log.names});
+      const std::chrono::duration<double> time = Clock::now() - start;
+      TaskTimes tasks = recorded_tasks();
+      measurements.push_back({time.count(), log.names, std::move(tasks)});
     }
   }
   return measurements;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/threads/task_recorder.hpp"
 #include "exec/gradient_watch.hpp"
 #include "exec/plan/plan.hpp"
 
@@ -30,6 +31,7 @@ class Run final : public Recipe, public std::enable_shared_from_this<Run> {
   struct Measurement {
     double seconds = 0;
     std::vector<std::string> algorithms;
+    TaskTimes tasks;  // if the thread has a TaskRecorder
   };
   std::vector<Measurement> measure(const Schedule* forward, const Schedule* backward);
 

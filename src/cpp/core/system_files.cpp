@@ -1,0 +1,24 @@
+#include "core/system_files.hpp"
+
+#include <cstdio>
+
+namespace nbla::core {
+
+std::string system_file_text(const std::string& path) {
+  std::string text;
+  if (std::FILE* file = std::fopen(path.c_str(), "r")) {
+    char block[4096];
+    while (const size_t count = std::fread(block, 1, sizeof block, file)) text.append(block, count);
+    std::fclose(file);
+  }
+  return text;
+}
+
+std::vector<std::string> split_fields(std::string_view text, char separator) {
+  std::vector<std::string> parts(1);
+  for (const char letter : text)
+    letter == separator ? void(parts.emplace_back()) : parts.back().push_back(letter);
+  return parts;
+}
+
+}  // namespace nbla::core
