@@ -22,6 +22,8 @@ UINT8 = np.dtype(np.uint8)
 _BYTES = {np.dtype(np.int8), UINT8}
 _LEAST_WEIGHTS = 1024
 """Fewer take neither time nor memory. It is ``least_rounded_weights`` of the core."""
+_LEAST_FILTERS = 64
+"""A convolution's weights work on many pixels. It is ``least_level_filters`` of the core."""
 MOST_TERMS = (2**31 - 1) // 255**2
 """Of a sum in the integer kernels."""
 
@@ -36,7 +38,8 @@ class Levels(Tensor):
 
 def is_weight(x: Tensor) -> bool:
     """Whether they are bytes that the graph is to read as they are."""
-    return x.array is not None and x.dtype in _BYTES and x.size >= _LEAST_WEIGHTS
+    least = _LEAST_FILTERS if x.ndim >= 3 else _LEAST_WEIGHTS
+    return x.array is not None and x.dtype in _BYTES and x.size >= least
 
 
 def _whole(x: Tensor, low: int, high: int) -> Tensor:

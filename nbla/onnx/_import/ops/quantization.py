@@ -185,23 +185,25 @@ def quantized_conv(
     strides: Sizes = None,
 ) -> Tensor:
     windows = windows_of(x, weight, kernel_shape, auto_pad, pads, strides, dilations)
-    images, filters = centred(x, x_zero), centred(weight, along(weight_zero, 0, weight.ndim))
-    terms = math.prod(weight.shape[1:])
-    in_kernels = (
-        can_enter_kernels(x, x_zero) and is_weight(weight) and group == 1 and terms <= levels.MOST_TERMS
+    terms, has_kernel = math.prod(weight.shape[1:]), len(windows) <= 3 and not x.is_empty
+    window: dict[str, Any] = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    is_fixed = is_weight(weight) and all(
+        c.array is not None for c in (x_scale, weight_scale, y_scale, y_zero)
     )
+    if has_kernel and is_fixed and can_enter_kernels(x, x_zero) and terms <= levels.MOST_TERMS:
+        # In the QDQ form, the planner keeps the results in bytes.
+        offset = bias and cast(bias, FLOAT32) * (x_scale * reshape(weight_scale, (weight_scale.size,)))
+        reals = dequantize(x, x_scale, x_zero), dequantize(weight, weight_scale, weight_zero, axis=0)
+        y = quantize(Tensor(FLOAT32, conv(*reals, offset, group=group, **window)), y_scale, y_zero)
+        # The kernel rounds only what is dequantized next, so those who read the levels get them from that.
+        same = quantize(dequantize(y, y_scale, y_zero), y_scale, y_zero)
+        return levels.Levels(y.dtype, same, y_zero, centred(y, y_zero))
+    images, filters = centred(x, x_zero), centred(weight, along(weight_zero, 0, weight.ndim))
     # A depthwise convolution is a direct sum, of so few terms that float32 holds it.
     is_depthwise = group > 1 and weight.shape[1] == 1 and terms * 255**2 <= dtypes.WHOLE_IN_FLOAT32[1]
-    if (in_kernels or is_depthwise) and len(windows) <= 3 and not x.is_empty:
-        floats = (
-            Tensor(FLOAT32, images.variable),
-            Tensor(FLOAT32, filters.variable),
-            bias and cast(bias, FLOAT32),
-        )
-        sums = Tensor(
-            FLOAT32,
-            conv(*floats, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides),
-        )
+    if has_kernel and is_depthwise:
+        floats = Tensor(FLOAT32, images.variable), Tensor(FLOAT32, filters.variable)
+        sums = Tensor(FLOAT32, conv(*floats, bias and cast(bias, FLOAT32), group=group, **window))
     else:
         sums = convolve_exactly(images, filters, windows, group)
         sums = sums if bias is None else sums + along(bias, 1, x.ndim)

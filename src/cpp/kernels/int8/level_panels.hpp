@@ -18,6 +18,7 @@ struct alignas(line_bytes) LevelColumns {
   IntsPair sums, zeros;  // of the signed levels
   Floats scales[int8_panel_vectors];
   int64_t first_excess, excess_end;
+  int64_t first_word;  // of those that it reads in a row
 };
 
 struct ExcessWord {
@@ -25,24 +26,26 @@ struct ExcessWord {
   int32_t tap, word;
 };
 
+// In a convolution in groups, a panel sums over the channels of all groups that it has columns of. The
+// weights between different groups are their zero points.
 struct LevelPanels {
-  NBLA_INLINE explicit LevelPanels(const Int8Shape& shape)
-      : count(ceil_div(shape.columns, int8_panel_width)),
-        tap_words(level_words(shape.depth)),
-        bytes(static_cast<int64_t>(sizeof(LevelColumns) + shape.taps * tap_words * sizeof(IntsPair))) {}
+  explicit LevelPanels(const LevelShape& shape);
 
   // In bytes, from the start of the packed form. The excess is at offset(count).
   NBLA_INLINE int64_t offset(int64_t panel) const {
     return static_cast<int64_t>(sizeof(LevelHeader)) + panel * bytes;
   }
 
-  int64_t count, tap_words;
-  int64_t bytes;  // of one
+  int64_t count;
+  int64_t row_words, tap_words;  // that a row of activations has, and that a panel reads of them
+  int64_t bytes;                 // of one
 };
 
-// Adding zero leaves no negative one, which integers do not have.
-NBLA_INLINE Vec on_grid(Vec x, const LevelGrid& grid) {
-  return (at_most(at_least(rint(x / grid.step), grid.low), grid.high) + 0) * grid.step;
+// The zero point of a column's levels once they are signed, and its scale.
+NBLA_INLINE LevelScale column_scale(const LevelWeights& weights, int64_t column) {
+  const float zero = weights.zeros[column * weights.zero_stride] - (weights.is_signed ? 0 : 128);
+  if (zero != zero) return {zero, 0};
+  return {weights.scales[column * weights.scale_stride], static_cast<int32_t>(zero)};
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -1,67 +1,139 @@
-// Rounding activations to a model's own levels.
+// Rounding activations to a model's own levels, and the way back.
 #include "core/thread_pool.hpp"
-#include "kernels/int8/level_panels.hpp"
+#include "kernels/int8/level_bytes.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-// The lanes of four vectors, which are within 0 and 255, as the bytes of one.
-NBLA_INLINE Vec as_bytes(const Ints (&levels)[4]) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  const __m256i first = _mm256_packs_epi32(__m256i(levels[0]), __m256i(levels[1]));
-  const __m256i second = _mm256_packs_epi32(__m256i(levels[2]), __m256i(levels[3]));
-  return permute(Floats(_mm256_packus_epi16(first, second)), Ints{0, 4, 1, 5, 2, 6, 3, 7});
-#else
-  using Bytes = uint8_t __attribute__((vector_size(lanes)));
-  Bytes parts[4];
-  for (int i = 0; i < 4; ++i) parts[i] = __builtin_convertvector(levels[i], Bytes);
-  return __builtin_bit_cast(Floats, parts);
-#endif
+class Quantizer {
+ public:
+  NBLA_INLINE Quantizer(float divisor, float zero, float highest)
+      : rounding_(-zero, highest - zero, static_cast<int32_t>(zero)),
+        divisor_(divisor),
+        inverse_(1 / divisor),
+        sure_within_(__builtin_isnormal(1 / divisor) ? 0.5f - most_error : 0) {}
+
+  // Multiplying by the inverse is faster than dividing, and finds the same level unless it comes close to a
+  // half. It says whether any x is NaN.
+  NBLA_INLINE bool round(const Vec (&x)[block_vectors], BlockLevels& levels) const {
+    Mask is_sure = first_lanes(lanes);
+#pragma GCC unroll block_vectors
+    for (int v = 0; v < block_vectors; ++v) {
+      const Vec steps = rounding_.clamped(x[v] * inverse_);
+      is_sure = is_sure && abs(steps - ((steps + level_rounder) - level_rounder)) < sure_within_;
+      levels[v] = rounding_.level_of_clamped(steps);
+    }
+    if (!any(!is_sure)) [[likely]]
+      return false;
+    bool has_nan = false;
+#pragma GCC unroll block_vectors
+    for (int v = 0; v < block_vectors; ++v) {
+      const Vec steps = x[v] / divisor_;
+      has_nan |= any(is_nan(steps));
+      levels[v] = rounding_.level(select(is_nan(steps), 0, steps));
+    }
+    return has_nan;
+  }
+
+  NBLA_INLINE bool gives_nan(float x) const { return any(is_nan(x / divisor_)); }
+
+ private:
+  // Three roundings of a quotient below 256 move it by less than this.
+  static constexpr float most_error = 0x1p-14f;
+
+  LevelRounding rounding_;
+  Vec divisor_, inverse_, sure_within_;
+};
+
+// Rows whose words follow each other without a gap, or one row.
+void quantize_span(const float* x, Range rows, int64_t depth, const Quantizer quantizer,
+                   const LevelWriter& writer) {
+  const float* const from = x + rows.begin * depth;
+  float* const to = writer.row(rows.begin);
+  const auto quantize_block = [&](int64_t first, int64_t count) NBLA_INLINE_LAMBDA {
+    Vec values[block_vectors];
+#pragma GCC unroll block_vectors
+    for (int v = 0; v < block_vectors; ++v)
+      values[v] = Vec::load(from + first + v * lanes, bounded(count - v * lanes, 0, lanes));
+    BlockLevels levels;
+    const bool has_nan = quantizer.round(values, levels);
+    as_bytes(levels).store(to + first / 4, level_words(count));
+    for (int64_t i = first; has_nan && i < first + count; ++i) {
+      if (quantizer.gives_nan(from[i])) writer.mark_nan(rows.begin + i / depth);
+    }
+  };
+  const int64_t total = rows.size() * depth, whole = total - total % block_width;
+  for (int64_t first = 0; first < whole; first += block_width) quantize_block(first, block_width);
+  if (whole < total) quantize_block(whole, total - whole);
 }
 
-// Up to 4 * lanes elements. It adds them to `sum`, without their zero point.
-NBLA_INLINE void quantize_piece(const float* x, int64_t count, const LevelRule& rule, float* words,
-                                Vec& sum) {
-  Ints levels[4] = {};
-  Vec centred[4] = {};
-#pragma GCC unroll 4
-  for (int i = 0; i < 4; ++i) {
-    if (i * lanes >= count) break;
-    const int64_t used = lesser(lanes, count - i * lanes);
-    const Vec whole = rint(Vec::load(x + i * lanes, used) / rule.divisor);
-    centred[i] = at_most(at_least(whole, -rule.zero), rule.highest - rule.zero);
-    if (used < lanes) centred[i] = select(first_lanes(used), centred[i], 0);
-    levels[i] = truncate_to_ints(centred[i] + rule.zero);
+// Pixels of one image whose channels are `plane` apart, and make one word.
+void quantize_planes(const float* x, Range pixels, int64_t depth, int64_t plane, const Quantizer quantizer,
+                     const LevelWriter& writer) {
+  const float* const from = x + pixels.begin / plane * depth * plane + pixels.begin % plane;
+  for (int64_t first = 0; first < pixels.size(); first += lanes) {
+    const int64_t count = lesser(lanes, pixels.size() - first);
+    Vec values[block_vectors];
+#pragma GCC unroll block_vectors
+    for (int v = 0; v < block_vectors; ++v)
+      values[v] = v < depth ? Vec::load(from + v * plane + first, count) : Vec(0);
+    BlockLevels levels;
+    const bool has_nan = quantizer.round(values, levels);
+    as_interleaved_bytes(levels).store(writer.row(pixels.begin + first), count);
+    for (int64_t i = 0; has_nan && i < depth * count; ++i) {
+      const int64_t pixel = first + i % count;
+      if (quantizer.gives_nan(from[i / count * plane + pixel])) writer.mark_nan(pixels.begin + pixel);
+    }
   }
-  sum += (centred[0] + centred[1]) + (centred[2] + centred[3]);
-  as_bytes(levels).store(words, level_words(count));
 }
 
 }  // namespace
 
-void quantize_to_levels(const float* x, int64_t rows, int64_t depth, const LevelRule& rule, float* levels) {
-  parallel_for(rows, 2 * depth + 16, [&](int64_t begin, int64_t end) {
-    const LevelRule own = rule;  // which no store can change
+void quantize_to_levels(const float* x, const LevelBufferLayout& layout, int64_t plane, const LevelRule& rule,
+                        float* buffer) {
+  // A zero point that is NaN makes all NaN.
+  const bool has_zero = rule.zero == rule.zero;
+  const float zero = has_zero ? rule.zero : 0;
+  const LevelWriter writer(buffer, layout);
+  writer.begin({has_zero ? rule.scale : rule.zero, static_cast<int32_t>(zero)});
+  const Quantizer quantizer(rule.divisor, zero, rule.highest);
+  const int64_t depth = layout.depth;
+  parallel_for(layout.rows, 2 * depth, [&](int64_t begin, int64_t end) {
+    for (Range rows{begin, begin}; rows.end < end;) {
+      if (plane > 1) {
+        rows = {rows.end, lesser(end, round_up(rows.end + 1, plane))};
+        quantize_planes(x, rows, depth, plane, quantizer, writer);
+      } else {
+        rows = {rows.end, depth % 4 == 0 ? end : rows.end + 1};
+        quantize_span(x, rows, depth, quantizer, writer);
+      }
+    }
+  });
+}
+
+void dequantize_levels(const float* buffer, const LevelBufferLayout& layout, float* y) {
+  const LevelRows x = layout.rows_in(buffer);
+  parallel_for(layout.rows, 2 * layout.depth, [&](int64_t begin, int64_t end) {
+    const int64_t depth = layout.depth;
+    const Vec zero = x.scale.zero;
     for (int64_t row = begin; row < end; ++row) {
-      const float* const from = x + row * depth;
-      float* const words = levels + row * level_row_floats(depth);
-      Vec sum = 0;
-      int64_t k = 0;
-      for (; k + 4 * lanes <= depth; k += 4 * lanes)
-        quantize_piece(from + k, 4 * lanes, own, words + k / 4, sum);
-      if (k < depth) quantize_piece(from + k, depth - k, own, words + k / 4, sum);
-      // The last term passes on a zero point that is NaN.
-      *reinterpret_cast<LevelRowEnd*>(words + level_words(depth)) = {
-          sum_of_lanes(sum) + (own.zero - own.zero), own.zero == own.zero ? own.zero : 0, own.scale};
+      const Vec scale = x.nan_marks && x.nan_marks[row] ? __builtin_nanf("") : x.scale.scale;
+      const float* const from = x.words + row * level_words(depth);
+      float* const to = y + row * depth;
+      for_each_vector(depth, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
+        ((load_levels(from + i / 4) - zero) * scale).store(to + i, used);
+      });
     }
   });
 }
 
 void round_to_grid(const float* x, int64_t count, const LevelGrid& grid, float* y) {
   parallel_for(count, 2, [&](int64_t begin, int64_t end) {
-    const LevelGrid own = grid;  // which no store can change
+    const Vec step = grid.step, low = grid.low, high = grid.high;
     for_each_vector(end - begin, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
-      on_grid(Vec::load(x + begin + i, used), own).store(y + begin + i, used);
+      const Vec level = at_most(at_least(rint(Vec::load(x + begin + i, used) / step), low), high);
+      // Adding zero leaves no negative one, which integers do not have.
+      ((level + 0) * step).store(y + begin + i, used);
     });
   });
 }

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "exec/plan/passes/level_products.hpp"
+#include "exec/plan/passes/level_buffers.hpp"
 #include "schema/arithmetic.hpp"
 #include "schema/math.hpp"
 #include "schema/padding.hpp"
@@ -18,12 +18,12 @@ bool is_power_of_two(double number) {
   return std::frexp(number, &exponent) == 0.5 && std::abs(exponent) < 100;
 }
 
+}  // namespace
+
 bool pads_with_zeros(const Step* step) {
   const auto* padding = match<schema::Extend>(step);
   return padding && padding->border == "constant" && padding->value == 0;
 }
-
-}  // namespace
 
 bool changes_no_number(const Step* step) {
   const auto* scaling = match<schema::MulScalar>(step);
@@ -87,8 +87,8 @@ std::optional<QuantizedActivations> LevelPatterns::activations(int value) const 
     step = skip_moves(value = step->inputs[0], found.views);
   }
   if (const kernels::LevelGrid* grid = grid_of(step))
-    return QuantizedActivations{value,        found.views,  {grid->step},
-                                {-grid->low}, {grid->step}, grid->high - grid->low};
+    return QuantizedActivations{
+        value, found.views, {grid->step}, {-grid->low}, {grid->step}, grid->high - grid->low, true};
   if (const auto* scaling = match<schema::MulScalar>(step)) {
     found.scale = {static_cast<float>(scaling->val)};
     step = skip_moves(value = step->inputs[0], found.views);

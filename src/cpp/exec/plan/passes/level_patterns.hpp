@@ -24,6 +24,7 @@ struct QuantizedActivations {
   ViewSteps views;
   Coefficient divisor{1}, zero{}, scale{1};
   float highest = 0;
+  bool is_on_grid = false;  // a step has rounded `source` so already
 };
 
 // scales * (levels - zeros), under some views. `levels` holds bytes, and `zeros` whole numbers in their
@@ -55,6 +56,7 @@ class LevelPatterns {
   const Uses& uses_;
 };
 
+bool pads_with_zeros(const Step* step);
 // Whether it multiplies by 1 or adds 0.
 bool changes_no_number(const Step* step);
 

@@ -1,33 +1,37 @@
-// The steps that multiply a quantised model's own levels. What passes between them is opaque, and typed
-// float32.
+// The steps that multiply a quantised model's own levels.
 #pragma once
 
 #include "exec/plan/passes/int8_products.hpp"
-#include "kernels/levels.hpp"
+#include "exec/plan/passes/level_buffers.hpp"
 
 namespace nbla::exec::plan {
 
-Value round_to_grid(const Value& x, const kernels::LevelGrid& grid);
-// Null unless the step is one of those.
-const kernels::LevelGrid* grid_of(const Step* step);
+// How a product reads an array of levels.
+struct LevelSource {
+  kernels::LevelShape sizes() const;
 
-// The last three have one element each, and are those of a LevelRule.
-Value quantize_to_levels(const Value& x, int channel_axis, float highest, const Value& divisor,
-                         const Value& zero, const Value& scale);
+  Layout view;
+  WeightAxes axes;
+  int64_t groups = 1;
+};
 
-// `view` shows the bytes `levels` as a product reads them. `zeros` and `scales` have one element, or one for
-// each column.
-Value pack_levels(const Value& levels, const Layout& view, const WeightAxes& axes, const Value& zeros,
-                  const Value& scales);
+// Such a convolution has a kernel of its own, whose results are levels.
+inline bool is_depthwise(const kernels::LevelShape& sizes) {
+  return sizes.groups > 1 && sizes.groups == sizes.columns && sizes.depth == 1;
+}
+
+// `zeros` and `scales` have one element, or one for each column.
+Value pack_levels(const Value& levels, const LevelSource& source, const Value& zeros, const Value& scales);
 // For that step, one whose result is no larger than it has to be, which only a derivation can run. Else null.
 OpPtr compact_level_packing(const OpPtr& op);
 
-// A matrix product or a convolution, on the results of those two.
+// A matrix product or a convolution, of a level buffer and packed levels.
 class LevelProduct final : public ProductOp {
  public:
-  // `convolution` is null for a matrix product.
-  LevelProduct(OpPtr convolution, const Shape& weights, const kernels::Int8Shape& sizes, const Shape& result)
-      : convolution_(std::move(convolution)), weights_(weights), sizes_(sizes), result_(result) {}
+  // `convolution` is none for a matrix product. `result` is a shape of numbers, even where it gives a buffer.
+  LevelProduct(const std::optional<kernels::Conv>& convolution, const kernels::LevelBufferLayout& source,
+               const kernels::LevelShape& sizes, const Shape& result)
+      : convolution_(convolution), source_(source), sizes_(sizes), result_(result) {}
 
   // Null if the op is another.
   static const LevelProduct* of(const Op& op);
@@ -35,11 +39,9 @@ class LevelProduct final : public ProductOp {
   kernels::LevelResults results;
 
   const OpInfo& info() const override;
-  Types infer(const Values&) const override {
-    return {{result_, results.are_integers ? DType::int32 : DType::float32}};
-  }
+  Types infer(const Values&) const override;
   void arrange(Arrangement& arrangement) const override;
-  int channel_axis(int ndim) const override { return convolution_ ? 1 : ndim - 1; }
+  int channel_axis(int ndim) const override { return convolution_ && ndim > 1 ? 1 : ndim - 1; }
   std::optional<int> weights_channel_axis(int) const override { return std::nullopt; }
   int64_t packed_floats(const Call&) const override { return 0; }
   void pack(const Call&, float*) const override { NBLA_FAIL("levels are packed already"); }
@@ -48,9 +50,9 @@ class LevelProduct final : public ProductOp {
   double flops(const Call&) const override { return 2.0 * result_.count() * sizes_.taps * sizes_.depth; }
 
  private:
-  OpPtr convolution_;
-  Shape weights_;
-  kernels::Int8Shape sizes_;
+  std::optional<kernels::Conv> convolution_;
+  kernels::LevelBufferLayout source_;
+  kernels::LevelShape sizes_;
   Shape result_;
 };
 

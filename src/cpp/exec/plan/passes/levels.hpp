@@ -5,11 +5,9 @@
 
 namespace nbla::exec::plan {
 
-// Products of quantised activations and bytes run in integers, and lookups in tables of bytes widen only
-// the rows that they take.
+// Products of quantised activations and bytes run in integers, and what is rounded next stays bytes. Lookups
+// in tables of bytes widen only the rows that they take.
 void multiply_levels(Program& program);
-// Such a product takes over the rounding that follows its epilogue.
-void fuse_last_roundings(Program& program);
 
 // Whether any step converts bytes.
 bool reads_bytes(const Program& program);
