@@ -139,6 +139,7 @@ CALLS = [
     call("ConvWeightGradient", IMAGES, MAPS, **CONVOLVING, shape=FILTERS),
     call("CosineWindow", level=0.5, size=4, fft_size=4),
     call("CountPairs", index(3, 1), index(3, 1), classes=2),
+    call("DequantizeBlocks", Input((3, 2, 8), "uint8"), (3, 2), (3, 2), bits=4, depth=30),
     call("DequantizeGroups", Input((2, 40), "int8"), Input((2, 2), "uint16"), axis=1, allows_spans=True),
     call("DrawIndices", (2, 3), index(2), count=3, replace=False),
     call("Extend", (2, 3), offsets=(1, 2), shape=(4, 7), border="reflect", value=0.0),

@@ -23,7 +23,7 @@ from nbla.onnx._import.ops.quantization import (
 )
 from nbla.onnx._import.program import Node, UnsupportedError
 from nbla.onnx._import.registry import MICROSOFT, converter
-from nbla.onnx._import.tensor import Constant, Tensor
+from nbla.onnx._import.tensor import Constant, Tensor, call
 from nbla.onnx._import.window import AutoPad, Sizes
 
 
@@ -308,13 +308,12 @@ def matmul_few_bits(
         raise ValueError(
             f"B is {b}, which does not hold {N} columns of {K} weights in blocks of {block_size}"
         )
-    zeros: Tensor | float = 2 ** (bits - 1)
-    if zero_points is not None:
-        if not zero_points.is_float:
-            zero_points = cut(_unpacked(zero_points, N, bits), {1: slice(blocks)})
-        zeros = reshape(zero_points, (N, blocks, 1))
-    weights = (reshape(_unpacked(b, N, bits), (N, blocks, block_size)) - zeros) * reshape(
-        scales, (N, blocks, 1)
+    if zero_points is not None and not zero_points.is_float:
+        zero_points = cut(_unpacked(zero_points, N, bits), {1: slice(blocks)})
+    levels = reshape(b, (N, blocks, block_size * bits // 8))
+    parts = (
+        levels.variable if levels.array is not None else call("TypedCast", (levels.variable,), "uint8"),
+        reshape(scales, (N, blocks)).variable,
+        None if zero_points is None else reshape(zero_points, (N, blocks)).variable,
     )
-    matrix = cut(reshape(weights, (N, blocks * block_size)), {1: slice(K)})
-    return fused.with_bias(matmul(a, move_axis(matrix, 0, 1)), bias)
+    return fused.with_bias(matmul(a, Tensor(a.dtype, call("DequantizeBlocks", parts, bits, K))), bias)

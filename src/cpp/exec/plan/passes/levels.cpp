@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "exec/plan/passes/level_blocks.hpp"
 #include "exec/plan/passes/level_matches.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/pooling.hpp"
@@ -172,6 +173,7 @@ bool reads_bytes(const Program& program) {
 }
 
 void multiply_levels(Program& program) {
+  multiply_blocks(program);
   if (!reads_bytes(program)) return;
   recognize_grids(program);
   LevelRewriter(program).run();
