@@ -91,7 +91,7 @@ def main() -> int:
     examples = {
         path.stem: path
         for path in sorted(EXAMPLES.glob("*.py"))
-        if '"--steps"' in path.read_text(encoding="utf-8")
+        if '"--steps"' in (text := path.read_text(encoding="utf-8")) and "import nnabla" in text
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")

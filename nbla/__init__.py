@@ -63,6 +63,8 @@ from nbla.parameters.registry import (
     parameter_scope,
     save_parameters,
 )
+from nbla.parameters.tuning import add_adapters, freeze, unfreeze
+from nbla.training.checkpoints import load_checkpoint, save_checkpoint
 
 if TYPE_CHECKING:
     from nbla import _core as _nd_array
@@ -87,6 +89,7 @@ __all__ = [
     "__version__",
     "_nd_array",
     "_variable",
+    "add_adapters",
     "add_available_context",
     "array_classes",
     "auto_forward",
@@ -96,6 +99,7 @@ __all__ = [
     "disable_passes",
     "explain",
     "forward_all",
+    "freeze",
     "function",
     "functions",
     "get_auto_forward",
@@ -108,6 +112,7 @@ __all__ = [
     "get_precision",
     "grad",
     "initializer",
+    "load_checkpoint",
     "load_parameters",
     "logger",
     "no_grad",
@@ -118,6 +123,7 @@ __all__ = [
     "recompute",
     "recompute_fn",
     "reset_array_preference",
+    "save_checkpoint",
     "save_parameters",
     "seed",
     "set_auto_forward",
@@ -133,6 +139,7 @@ __all__ = [
     "set_solver_pre_hook",
     "solver",
     "solvers",
+    "unfreeze",
     "unset_function_post_hook",
     "unset_function_pre_hook",
     "unset_solver_post_hook",

@@ -13,6 +13,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from nbla.graph.origins import shows_source
+
 # name: (module, summary)
 COMMANDS = {
     "train": ("training", "Train the optimizers of a model file."),
@@ -38,7 +40,7 @@ COMMANDS = {
     "create_object_detection_dataset": ("image_datasets", "Make a data set from images and their boxes."),
     "conv_dataset": ("packing", "Decode a CSV data set into a cache folder."),
     "create_tar": ("packing", "Pack a CSV data set and its files into one archive."),
-    "plot_series": ("pictures", "Plot the .series.txt files of MonitorSeries."),
+    "plot_series": ("pictures", "Plot the report of train, or the .series.txt files of MonitorSeries."),
     "plot_timer": ("pictures", "Plot the .timer.txt files of MonitorTimeElapsed."),
     "draw_graph": ("pictures", "Draw the networks of a model file."),
 }
@@ -107,7 +109,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser(chosen).parse_args(words or ["--help"])
         if args.mpi and chosen != "train":
             raise NotImplementedError("only train runs on several processes, so leave out mpirun and --mpi")
-        args.run(args)
+        with shows_source.within(False):
+            args.run(args)
         sys.stdout.flush()
     except SystemExit as request:
         return int(request.code or 0)

@@ -17,11 +17,12 @@ from pathlib import Path
 import numpy as np
 
 from nbla.cli._output import write_text
-from nbla.formats import FormatError, Message
+from nbla.formats import FormatError, Message, reading
 from nbla.formats.model import Model
 from nbla.formats.model_files import read_model, write_model
 
 _MEMBER = "training_state.json"
+REPORT = "monitoring_report.yml"
 _NAME = re.compile(r"results_current_(\d+)\.nnp")
 
 
@@ -73,7 +74,7 @@ def set_aside(folder: Path, keep: set[Path]) -> None:
             shutil.copy2(path, aside)
         else:
             path.rename(aside / path.name)
-    for path in filter(Path.exists, (folder / "results.nnp", folder / "monitoring_report.yml")):
+    for path in filter(Path.exists, (folder / "results.nnp", folder / REPORT)):
         shutil.copy2(path, aside)
     print(f"The results of an earlier run are kept in {aside}")
 
@@ -147,4 +148,34 @@ def write_report(folder: Path, state: RunState) -> None:
         for name, value in values.items():
             key = name if re.fullmatch(r"[A-Za-z_]\w*", name) else json.dumps(name)
             lines.append(f"  {key}: {_yaml_number(value)}\n")
-    write_text(folder / "monitoring_report.yml", "".join(lines))
+    write_text(folder / REPORT, "".join(lines))
+
+
+def _report_name(key: str) -> str:
+    if key.startswith('"'):
+        return str(json.loads(key))
+    return key[1:-1].replace("''", "'") if key.startswith("'") else key
+
+
+def read_report(path: Path) -> dict[str, dict[int, float]]:
+    """The cost and each monitor's values by epoch, from the report that `write_report` or nnabla wrote."""
+    series: dict[str, dict[int, float]] = {}
+    epoch = None
+    with reading(path) as stream:
+        for number, line in enumerate(stream.read().decode("utf-8-sig", "replace").splitlines(), start=1):
+            key, colon, value = line.strip().rpartition(":")
+            try:
+                if colon and not value and not line[0].isspace():
+                    epoch = int(key)
+                elif colon and epoch is not None:
+                    value = value.replace(".inf", "inf").replace(".nan", "nan")
+                    series.setdefault(_report_name(key), {})[epoch] = float(value)
+                elif line.strip():
+                    raise ValueError
+            except ValueError:
+                raise FormatError(
+                    f"line {number} must be 'EPOCH:' or 'NAME: NUMBER', got {line[:80]!r}"
+                ) from None
+        if not series:
+            raise FormatError("it has no epoch")
+    return series

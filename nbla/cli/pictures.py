@@ -11,6 +11,7 @@ from pathlib import Path
 import nbla.functions as F
 from nbla.base.extras import import_extra
 from nbla.cli import _options
+from nbla.cli._checkpoint import REPORT, read_report
 from nbla.cli._graphs import activated, read_config
 from nbla.cli._output import made_folder
 from nbla.formats import atomic_write, blaming
@@ -20,9 +21,9 @@ from nbla.networks.sections import named
 from nbla.parameters.registry import get_parameters
 
 
-def plot_series_arguments(parser: argparse.ArgumentParser) -> None:
+def _plot_arguments(parser: argparse.ArgumentParser, files: str) -> None:
     add = parser.add_argument
-    add("infile", nargs="+", help="a file for each curve")
+    add("infile", nargs="+", help=files)
     add("-l", "--label", action="append", help="a curve's name in the legend; once for each file")
     add("-o", "--outfile", help="the picture to write; without it, a window opens")
     add("-x", "--xlabel", help="the caption of the x axis")
@@ -34,13 +35,18 @@ def plot_series_arguments(parser: argparse.ArgumentParser) -> None:
     add("-L", "--xlim-min", type=float, help="its left end")
 
 
+def plot_series_arguments(parser: argparse.ArgumentParser) -> None:
+    _plot_arguments(parser, f"a .series.txt file for each curve, or the output folder or {REPORT} of train")
+
+
 def plot_timer_arguments(parser: argparse.ArgumentParser) -> None:
-    plot_series_arguments(parser)
+    _plot_arguments(parser, "a file for each curve")
     parser.add_argument("-e", "--elapsed", action="store_true", help="plot the time since the start")
     parser.add_argument("-u", "--time-unit", default="s", choices=("s", "m", "h", "d"), help="of the y axis")
 
 
-def _plot(args: argparse.Namespace, draw: Callable[[str], None]) -> None:
+def _plot(args: argparse.Namespace, draw: Callable[[str], list[str] | None]) -> None:
+    """``draw`` gives the names of the curves that it drew, or None for one without a name."""
     if args.label and len(args.label) != len(args.infile):
         raise ValueError(
             f"expected a --label for each of the {len(args.infile)} files, got {len(args.label)}"
@@ -49,12 +55,16 @@ def _plot(args: argparse.Namespace, draw: Callable[[str], None]) -> None:
     with pyplot.rc_context({"text.parse_math": False}):  # A dollar sign in a caption is a dollar sign.
         figure, axes = pyplot.subplots()
         try:
-            for path in args.infile:
-                draw(path)
+            legend, has_names = [], False
+            for path, label in zip(args.infile, args.label or args.infile, strict=True):
+                names = draw(path)
+                prefix = f"{label}: " if args.label or len(args.infile) > 1 else ""
+                legend += [prefix + name for name in names] if names else [label]
+                has_names |= bool(names)
             axes.set(xlabel=args.xlabel, ylabel=args.ylabel, title=args.title)
             axes.set(xlim=(args.xlim_min, args.xlim_max), ylim=(args.ylim_min, args.ylim_max))
-            if args.label:
-                axes.legend(axes.lines, args.label)
+            if args.label or has_names:
+                axes.legend(axes.lines, legend)
             if args.outfile:
                 with atomic_write(args.outfile) as stream:
                     figure.savefig(stream, format=Path(args.outfile).suffix[1:] or "png")
@@ -66,8 +76,20 @@ def _plot(args: argparse.Namespace, draw: Callable[[str], None]) -> None:
             pyplot.close(figure)
 
 
+def _draw_series(name: str) -> list[str] | None:
+    path = Path(name)
+    if not path.is_dir() and path.suffix not in (".yml", ".yaml"):
+        records.plot_series(name)
+        return None
+    series = read_report(path / REPORT if path.is_dir() else path)
+    pyplot = import_extra("matplotlib.pyplot", "plot", "plotting")
+    for values in series.values():  # The report counts epochs from 0, and the log from 1.
+        pyplot.plot([epoch + 1 for epoch in values], list(values.values()), marker=".")
+    return list(series)
+
+
 def plot_series(args: argparse.Namespace) -> None:
-    _plot(args, records.plot_series)
+    _plot(args, _draw_series)
 
 
 def plot_timer(args: argparse.Namespace) -> None:

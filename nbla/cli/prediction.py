@@ -16,13 +16,14 @@ from nbla._core import forward_all
 from nbla.cli import _options
 from nbla.cli._datasets import open_source
 from nbla.cli._editing import is_nnb
+from nbla.cli._evaluation import Evaluation, label_column
 from nbla.cli._graphs import Batch, Graph, activated, read_config
 from nbla.cli._output import inert_path, made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
 from nbla.data.cache import ORDER, ORIGINAL
 from nbla.data.datasets import CsvDataSource
 from nbla.data.file_loaders import FileReader
-from nbla.data.source import DataSource, read_at, stack
+from nbla.data.source import DataSource, Sample, read_at, stack
 from nbla.formats import Message, atomic_write, blaming, reading
 from nbla.formats.model import Model
 from nbla.formats.table import decode_table, read_matrix
@@ -57,13 +58,13 @@ class _Executor:
         summary = _SUMMARIES[self.section.repeat_evaluation_type]
         return [summary(values, axis=0) for values in zip(*runs, strict=True)]
 
-    def run_on(self, source: DataSource) -> Iterator[tuple[NDArray[Any], ...]]:
-        """The outputs for each sample. The last batch is filled up from the first samples."""
+    def run_on(self, source: DataSource) -> Iterator[tuple[Sample, tuple[NDArray[Any], ...]]]:
+        """Each sample, with its outputs. The last batch is filled up from the first samples."""
         size = self.graph.batch_size
         for start in range(0, source.size, size):
             samples = [read_at(source, position % source.size) for position in range(start, start + size)]
             outputs = self.run(dict(zip(source.variables, stack(samples, source.variables), strict=True)))
-            yield from zip(*(values[: source.size - start] for values in outputs), strict=True)
+            yield from zip(samples[: source.size - start], zip(*outputs, strict=True), strict=False)
 
 
 class _Column:
@@ -72,7 +73,7 @@ class _Column:
     def __init__(
         self, index: int, name: str, shape: tuple[int, ...], scale: int, args: argparse.Namespace
     ) -> None:
-        self.index, self.scale = index, scale
+        self.index, self.name, self.shape, self.scale = index, name, shape, scale
         self.folder = Path(args.outdir, args.result_outdir)
         self.start = Path(args.outdir, args.outfile).parent
         # Names are relative to the CSV file. To nnabla's programs, ./ means the output folder.
@@ -116,6 +117,19 @@ def _columns(executors: list[_Executor], args: argparse.Namespace) -> list[_Colu
             name, scale = entry.data_name or entry.variable_name, 1 if section.no_image_normalization else 255
             columns.append(_Column(len(columns), name, output.shape[1:], scale, args))
     return columns
+
+
+def _evaluations(
+    columns: list[_Column], executors: list[_Executor], source: DataSource
+) -> dict[int, Evaluation]:
+    """For each output that the data set has labels for, by its number."""
+    inputs = {name for executor in executors for name, _ in executor.graph.inputs}
+    unread = [name for name in source.variables if name not in inputs]
+    return {
+        column.index: Evaluation(column.name, label, column.shape)
+        for column in columns
+        if (label := label_column(column.name, unread, len(columns) == 1)) is not None
+    }
 
 
 def _given_rows(source: DataSource, args: argparse.Namespace) -> list[list[str]]:
@@ -167,12 +181,17 @@ def forward(args: argparse.Namespace) -> None:
         header, *given = _given_rows(sources[unscaled[0]], args)
         header = [*header, *(heading for column in columns for heading in column.headings)]
         results = [executor.run_on(sources[flag]) for executor, flag in zip(executors, unscaled, strict=True)]
+        variables = list(sources[unscaled[0]].variables)
+        evaluations = _evaluations(columns, executors, sources[unscaled[0]])
 
         def rows() -> Iterator[list[str]]:
             yield header
             with progress("Forward", len(given), Path(args.outdir)) as advance:
-                for row, (cells, *outputs) in enumerate(zip(given, *results, strict=True)):
-                    pairs = zip(columns, (values for output in outputs for values in output), strict=True)
+                for row, (cells, *runs) in enumerate(zip(given, *results, strict=True)):
+                    sample, outputs = runs[0][0], [values for _, of_run in runs for values in of_run]
+                    for index, evaluation in evaluations.items():
+                        evaluation.add(outputs[index], sample[variables.index(evaluation.label)])
+                    pairs = zip(columns, outputs, strict=True)
                     yield [*cells, *(cell for column, values in pairs for cell in column.cells(row, values))]
                     advance(1)
 
@@ -182,6 +201,8 @@ def forward(args: argparse.Namespace) -> None:
             path, rows(), marked=not all(cell.isascii() for cells in (header, *given) for cell in cells)
         )
     print(f"Wrote {len(given)} rows to {path}")
+    for index, evaluation in evaluations.items():
+        evaluation.report(path.with_name(path.stem if len(evaluations) == 1 else f"{path.stem}_{index}"))
 
 
 def infer_arguments(parser: argparse.ArgumentParser) -> None:

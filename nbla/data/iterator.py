@@ -240,11 +240,7 @@ class DataIterator:
             "order": self._checksum,
         }
 
-    def set_state(self, state: Mapping[str, int]) -> None:
-        """Skip forward to where `get_state` was called, on an iterator made the same way, seed included.
-
-        The shuffles of the skipped epochs are repeated; their batches are not loaded, and no callback runs.
-        """
+    def _check_state(self, state: Mapping[str, int]) -> None:
         mine = self.get_state()
         if set(state) != set(mine):
             raise ValueError(f"an iterator's state has the keys {list(mine)}, got {list(state)}")
@@ -258,11 +254,20 @@ class DataIterator:
                 f"the state is at batch {state['batches']}, but this iterator has already given "
                 f"{self._batches}; make a new one"
             )
+        end = self._position + (state["batches"] - self._batches) * self._batch_size
+        if self._batcher.stop_exhausted and end > self._size:
+            raise ValueError(f"the state is at batch {state['batches']}, past the end of the data")
+
+    def set_state(self, state: Mapping[str, int]) -> None:
+        """Skip forward to where `get_state` was called, on an iterator made the same way, seed included.
+
+        The shuffles of the skipped epochs are repeated; their batches are not loaded, and no callback runs.
+        """
+        self._check_state(state)
         self._join_slices()
         while self._batches < state["batches"]:
             step = self._prefetcher.take() if self._prefetcher.started else self._batcher.step(load=False)
-            if step is None:
-                raise ValueError(f"the state is at batch {state['batches']}, past the end of the data")
+            assert step is not None
             self._batches += 1
             self._epoch += step.epochs_ended
             self._position = step.position

@@ -6,6 +6,7 @@ from nbla.functions._fourier import *
 from nbla.functions._image import *
 from nbla.functions._indexing import *
 from nbla.functions._normalization import *
+from nbla.functions._numpy import *
 from nbla.functions._quantization import *
 from nbla.functions._reduction import *
 from nbla.functions._shape import *

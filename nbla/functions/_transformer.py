@@ -7,6 +7,8 @@ The planner makes one kernel of each.
 import math
 from typing import Any
 
+import numpy as np
+
 from nbla._core import NdArray
 from nbla.functions import _shape, bases
 from nbla.functions._arguments import require_tensors
@@ -44,7 +46,34 @@ def rms_normalization(x: Tensor, gamma: Tensor | None = None, eps: float = 1e-05
     return y if gamma is None else bases.mul2(y, _with_rank(gamma, x.ndim))
 
 
-def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Any:
+def _counting(start: int, count: int, as_array: bool) -> Any:
+    if as_array:
+        return NdArray.from_numpy_array(np.arange(start, start + count, dtype=np.float32))
+    return bases.arange(start, start + count)
+
+
+def _usual_angles(x: Tensor, base: float, offset: int) -> Any:
+    require_tensors("rotary_embedding", x=x)
+    if x.ndim < 2 or x.shape[-1] < 2 or not base > 0:
+        raise ValueError(
+            "rotary_embedding: x must have shape (..., length, features) with at least two features, and "
+            f"base must be positive, got {x.shape} and {base}"
+        )
+    length, pairs, as_array = x.shape[-2], x.shape[-1] // 2, isinstance(x, NdArray)
+    frequencies = base ** (_counting(0, pairs, as_array) / -pairs)
+    positions = _counting(offset, length, as_array)
+    return bases.reshape(positions, (length, 1)) * bases.reshape(frequencies, (1, pairs))
+
+
+def rotary_embedding(
+    x: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    interleaved: bool = False,
+    *,
+    base: float = 10000.0,
+    offset: int = 0,
+) -> Any:
     """RoPE: each pair ``(a, b)`` of features becomes ``(a cos - b sin, a sin + b cos)``.
 
     Args:
@@ -53,8 +82,16 @@ def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = Fa
             broadcast to those of ``x``. Features from ``2 * pairs`` on stay as they are.
         interleaved: Pair ``i`` is the features ``2 i`` and ``2 i + 1``, as in GPT-J. By default it is
             ``i`` and ``pairs + i``, as in Llama and GPT-NeoX.
+        base, offset: Without ``cos`` and ``sin``, pair ``i`` in row ``t`` turns by the angle
+            ``(offset + t) / base ** (i / pairs)``. ``offset`` is the length of a KV cache.
     """
+    if cos is None and sin is None:
+        angles = _usual_angles(x, base, offset)
+        cos, sin = bases.cos(angles), bases.sin(angles)
+    elif offset != 0:
+        raise ValueError("rotary_embedding: offset applies only without cos and sin; slice those instead")
     require_tensors("rotary_embedding", x=x, cos=cos, sin=sin)
+    assert cos is not None and sin is not None
     if not (
         1 <= cos.ndim <= x.ndim
         and cos.shape == sin.shape

@@ -13,9 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from nbla import functions as F
-from nbla._core import Tensor
+from nbla.graph.types import Tensor
+from nbla.graph.values import values_of
 
-_REMEDY = "Its values are in Variable.d or NdArray.data, and nbla.functions builds graphs."
+_REMEDY = (
+    "np.array(x) copies its values, Variable.d and NdArray.data show them, and nbla.functions builds graphs."
+)
 
 _COUNTERPARTS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
@@ -47,15 +50,17 @@ class _NoValues:
         _refuse("numpy.asarray")
 
 
-def as_array(tensor: Tensor, dtype: DTypeLike | None, copy: bool | None) -> NDArray[np.object_]:
-    """Serves ``__array__``.
+def as_array(tensor: Tensor, dtype: DTypeLike | None, copy: bool | None) -> NDArray[Any]:
+    """Serves ``__array__``: the values, if a copy or a dtype is asked for.
 
-    NumPy calls it in the same way for ``np.asarray(v)`` and for an item of a list, so that call cannot be
-    refused. Given an object array without axes, NumPy takes the list's item itself.
+    NumPy calls it in the same way for a plain ``np.asarray(v)`` and for an item of a list, so that call can
+    neither give values nor be refused. Given an object array without axes, NumPy takes the item itself.
     """
     wants_objects = dtype is not None and np.dtype(dtype) == object
     if not wants_objects and (copy or dtype is not None):
-        _refuse("numpy.array")
+        if copy is False:
+            raise ValueError(f"numpy.asarray cannot avoid a copy of a Variable or an NdArray. {_REMEDY}")
+        return np.array(values_of(tensor, "numpy.array"), dtype)
     holder = np.empty((), object)
     holder[()] = tensor if wants_objects else _NoValues()
     return holder

@@ -4,6 +4,7 @@ from typing import Any
 
 import nbla.functions as F
 from nbla._core import Function, NdArray, Variable
+from nbla.graph.types import Axes, Tensor
 
 
 def matmul(a: Any, b: Any) -> Any:
@@ -18,6 +19,18 @@ def matmul(a: Any, b: Any) -> Any:
     b = b if b.ndim > 1 else F.reshape(b, (b.size, 1))
     product = F.batch_matmul(a, b)
     return product if rows and columns else F.reshape(product, product.shape[:-2] + rows + columns)
+
+
+def variance(x: Tensor, axis: Axes | None, ddof: int, keepdims: bool) -> Any:
+    """``x.var(...)``, by NumPy's rules."""
+    mean = F.mean(x, axis, keepdims=True)
+    squares = F.squared_error(x, mean)
+    if ddof == 0:
+        return F.mean(squares, axis, keepdims)
+    count = x.size // mean.size if mean.size else 0
+    if count <= ddof:
+        raise ValueError(f"var: ddof must be less than the {count} elements that are reduced, got {ddof}")
+    return F.sum(squares, axis, keepdims) / (count - ddof)
 
 
 def frozen_copy(root: Variable) -> Variable:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import base64
+import html
+import importlib.util
+import io
 import itertools
 import os
 from collections import defaultdict
@@ -12,6 +16,9 @@ from nbla import _core
 from nbla._core import Variable
 from nbla.base.columns import aligned_lines
 from nbla.base.extras import import_extra
+from nbla.base.markup import html_table
+from nbla.graph.auto_forward import get_auto_forward
+from nbla.graph.origins import Origin, Origins
 from nbla.graph.scaling import (
     DEFAULT_BANDWIDTH,
     Scaling,
@@ -42,6 +49,8 @@ class Step:
     precision: str
     live_bytes: int
     """Of the arena, while it runs."""
+    origin: Origin
+    """The layer and the line of source that built its function."""
 
     @property
     def phase(self) -> str:
@@ -69,23 +78,48 @@ class Explanation:
     """Results and gradients that variables keep, outside the arena."""
     scaling: Scaling | None = None
     """The simulation, if ``threads`` was given."""
+    why_interpreted: str = ""
+    """What keeps the program's own passes from using this plan, if anything."""
 
-    def __repr__(self) -> str:
+    def _table(self) -> tuple[list[tuple[str, ...]], str]:
+        """The rows, and the side that each column is aligned to."""
         header = ("step", "pass", "function", "ops", "kernel", "shape", "ms", "GFLOP/s", "live MB")
         rows = [header, *(_cells(number, step) for number, step in enumerate(self.steps))]
-        if any(step.precision != "float32" for step in self.steps):
-            precisions = ["precision", *(step.precision for step in self.steps)]
-            rows = [(*row, precision) for row, precision in zip(rows, precisions, strict=True)]
-        lines = aligned_lines(rows, "><<<<<>>><"[: len(rows[0])])
+        optional = [
+            ("precision", [step.precision for step in self.steps], "float32"),
+            ("layer", [step.origin.layer for step in self.steps], ""),
+            ("source", [step.origin.source for step in self.steps], ""),
+        ]
+        for heading, cells, usual in optional:
+            if any(cell != usual for cell in cells):
+                rows = [(*row, cell) for row, cell in zip(rows, [heading, *cells], strict=True)]
+        return rows, "><<<<<>>>".ljust(len(rows[0]), "<")
+
+    def _lines_below(self) -> list[str]:
         milliseconds = 1e3 * sum(step.seconds for step in self.steps)
-        lines.append(
+        lines = [
             f"{len(self.steps)} steps in {milliseconds:.2f} ms; arena {self.arena_bytes / MEGABYTE:.1f} MB, "
             f"results and gradients {self.result_bytes / MEGABYTE:.1f} MB"
-        )
+        ]
+        if self.why_interpreted:
+            lines.append(f"The graph is not planned when it runs, because {self.why_interpreted}.")
         if self.scaling:
             names = [(step.phase, step.function, "x".join(map(str, step.shape))) for step in self.steps]
             lines += ["", self.scaling.table(names)]
-        return "\n".join(lines)
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join([*aligned_lines(*self._table()), *self._lines_below()])
+
+    def _repr_html_(self) -> str:
+        below = html.escape("\n".join(self._lines_below()))
+        page = f"{html_table(*self._table())}\n<pre>{below}</pre>"
+        if not self.blocks or importlib.util.find_spec("matplotlib") is None:
+            return page
+        picture = io.BytesIO()
+        self.plot().savefig(picture, format="png")
+        encoded = base64.b64encode(picture.getvalue()).decode()
+        return f'{page}\n<img alt="the arena over time" src="data:image/png;base64,{encoded}">'
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Draw the arena over time, save the picture if there is a ``path``, and return the figure."""
@@ -140,6 +174,22 @@ def _live_bytes(blocks: list[Block], steps: int) -> list[int]:
     return list(itertools.accumulate(changes[step] for step in range(steps)))
 
 
+def _why_interpreted() -> str:
+    if _core.get_plan_mode() == "off":
+        return "the plan mode is 'off' (NBLA_PLAN, set_plan_mode)"
+    if _core.function_pre_hooks or _core.function_post_hooks:
+        return "a hook is set for every function (set_function_pre_hook, set_function_post_hook)"
+    return "auto-forward runs each function as it is called" if get_auto_forward() else ""
+
+
+def _steps(calls: list[dict[str, Any]], blocks: list[Block]) -> list[Step]:
+    steps, origins = [], Origins()
+    for call, size in zip(calls, _live_bytes(blocks, len(calls)), strict=True):
+        node = call.pop("node")
+        steps.append(Step(**call, live_bytes=size, origin=Origin() if node is None else origins.of(node)))
+    return steps
+
+
 def explain(
     variable: Variable,
     clear_buffer: bool | None = None,
@@ -153,7 +203,8 @@ def explain(
     The flags are those of `Variable.forward`. By default they are those of the variable's last forward pass,
     or before any, the usual ones for training if it needs a gradient and for inference if not. With
     ``clear_no_need_grad``, the plan covers ``backward(clear_buffer=True)`` as well. Without ``timed``
-    nothing runs, and the steps have neither times nor kernels.
+    nothing runs, and the steps have neither times nor kernels. If the graph cannot be planned, a RuntimeError
+    says why, and at which function.
 
     With ``threads``, timed or not, the plan also runs a few times on one core, and is then replayed on so
     many simulated ones. Their memory delivers ``bandwidth`` bytes a second, or any amount if that is None.
@@ -164,6 +215,5 @@ def explain(
     report = _core.plan_report(variable, clear_buffer, clear_no_need_grad, timed, recorded)
     scaling = simulate_plan(report["recordings"], threads, bandwidth) if threads else None
     blocks = [Block(**block) for block in report["blocks"]]
-    live = _live_bytes(blocks, len(report["calls"]))
-    steps = [Step(**call, live_bytes=size) for call, size in zip(report["calls"], live, strict=True)]
-    return Explanation(steps, blocks, report["arena_bytes"], report["separate_bytes"], scaling)
+    sizes = report["arena_bytes"], report["separate_bytes"]
+    return Explanation(_steps(report["calls"], blocks), blocks, *sizes, scaling, _why_interpreted())

@@ -1,7 +1,8 @@
-"""What the library notes on a graph of plain numbers, so that saving it need not guess."""
+"""What the library notes on variables and functions, mostly so that saving a graph need not guess."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -26,6 +27,9 @@ DIVISOR = "divisor"
 
 OWN_FACTOR = "own_factor"
 """The tag of a product whose factor the library has worked out, from something other than the batch size."""
+
+frozen: weakref.WeakSet[Variable] = weakref.WeakSet()
+"""The parameters that get no gradient, although their layers ask for one."""
 
 
 def own_constant(leaf: _Result) -> _Result:

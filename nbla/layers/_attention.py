@@ -25,6 +25,7 @@ from nbla.layers._layer import (
 from nbla.layers._linear import affine
 from nbla.layers._normalization import layer_normalization
 from nbla.parameters.initializers import Initializer
+from nbla.parameters.tuning import adapter_of
 
 
 def multi_head_attention(
@@ -78,6 +79,8 @@ def multi_head_attention(
     def add(entry: str, shape: Ints, default: Initializer = None) -> None:
         initializer = or_default((param_init or {}).get(entry), default)
         parameters[entry] = trainable(entry, shape, initializer, fix_parameters)
+        if (adapter := adapter_of(entry, fix_parameters)) is not None:
+            parameters[entry] = adapter.added_to(parameters[entry])
 
     with layer_scope(name, layer):
         for prefix, (rows, columns) in projections.items():

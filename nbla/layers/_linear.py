@@ -18,6 +18,7 @@ from nbla.layers._layer import (
     trainable,
 )
 from nbla.parameters.initializers import Initializer, UniformInitializer
+from nbla.parameters.tuning import adapter_of
 
 
 def affine(
@@ -42,9 +43,13 @@ def affine(
     """
     weights = affine_weights("affine", inp, n_outmaps, base_axis)
     with layer_scope(name, "affine"):
-        w = applied(apply_w, weights.weight(w_init, rng, fix_parameters))
+        w, adapter = weights.weight(w_init, rng, fix_parameters), adapter_of("W", fix_parameters)
+        if adapter is not None and apply_w is not None:
+            w, adapter = adapter.added_to(w), None
+        w = applied(apply_w, w)
         b = applied(apply_b, weights.bias(b_init, with_bias, fix_parameters))
-    return F.affine(inp, w, b, base_axis)
+    y = F.affine(inp, w, b, base_axis)
+    return y if adapter is None else y + adapter.applied_to(inp, base_axis % inp.ndim)
 
 
 def embed(

@@ -162,6 +162,19 @@ def layer_normalization(
     return F.layer_normalization(inp, beta, gamma, batch_axis, eps, output_stat)
 
 
+def rms_normalization(
+    inp: Variable, eps: float = 1e-05, fix_parameters: bool = False, name: str | None = None
+) -> Variable:
+    """RMSNorm: divide by the root mean square over the last axis, then scale each feature.
+
+    Parameter in ``rms_normalization/``: ``gamma`` (features,), which starts at 1.
+    """
+    features = inp.shape[resolve_axis("rms_normalization", "the axis", -1, inp.shape)]
+    with layer_scope(name, "rms_normalization"):
+        gamma = trainable("gamma", (features,), ConstantInitializer(1), fix_parameters)
+        return F.rms_normalization(inp, gamma, eps)
+
+
 def instance_normalization(
     inp: Variable,
     channel_axis: int = 1,

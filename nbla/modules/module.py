@@ -5,17 +5,28 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nbla._core import Variable
+from nbla._core import Variable, layer_setting
 from nbla.formats import Target, describe
+from nbla.graph.auto_forward import auto_forward
 from nbla.modules.containers import children_within, contained
+from nbla.modules.summary import Summary, summarize
 from nbla.modules.tracing import note_call
+from nbla.modules.tree import TreeRow, tree_html, tree_rows, tree_text
 from nbla.parameters import registry as parameter
 from nbla.parameters.loading import overwrite, read_variables
+from nbla.parameters.tuning import adapt_layers, freeze_among, unfreeze_among
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+FREE_NAMES = ("train", "eval", "freeze", "unfreeze", "add_adapters", "summary")
+"""Methods that nnabla's class lacks, so that programs use these names for attributes and in other bases."""
 
 
 def _inside(module: Module) -> AbstractContextManager[parameter.Scope]:
@@ -25,8 +36,12 @@ def _inside(module: Module) -> AbstractContextManager[parameter.Scope]:
 def _scoped(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def in_own_scope(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        with _inside(self):
-            return method(self, *args, **kwargs)
+        outer_layer = layer_setting.exchange((layer_setting.get(), weakref.ref(self)))
+        try:
+            with _inside(self):
+                return method(self, *args, **kwargs)
+        finally:
+            layer_setting.exchange(outer_layer)
 
     return in_own_scope
 
@@ -55,6 +70,10 @@ class Module:
             # The scope itself is found through attribute access, so those hooks cannot run inside it.
             if inspect.isfunction(member) and name != "__getattribute__":
                 setattr(cls, name, _scoped(member))
+        for name in FREE_NAMES:
+            first, *later = (base for base in cls.__mro__ if name in vars(base))
+            if first is Module and later:
+                setattr(cls, name, vars(later[0])[name])
 
     def __init__(self) -> None:
         pass
@@ -67,8 +86,28 @@ class Module:
         """Build the module's graph."""
         raise NotImplementedError(f"{type(self).__name__} must define call")
 
+    def _tree(self) -> list[TreeRow]:
+        classes = {prefix: type(module).__name__ for prefix, module in self._walk()}
+        return tree_rows(classes, Module.get_parameters(self))
+
     def __repr__(self) -> str:
-        return type(self).__name__
+        return tree_text(Module._tree(self))
+
+    def _repr_html_(self) -> str:
+        return tree_html(Module._tree(self))
+
+    def summary(self, *args: Any, **kwargs: Any) -> Summary:
+        """Each layer's output shapes, parameters, FLOPs and memory, for a call with these arguments.
+
+        It builds the graph, and so makes the parameters, but runs nothing.
+        """
+        outer_layer = layer_setting.exchange(None)
+        try:
+            with auto_forward(False):
+                result = self(*args, **kwargs)
+        finally:
+            layer_setting.exchange(outer_layer)
+        return summarize(Module._tree(self), Module.get_parameters(self), (args, kwargs), result)
 
     def __len__(self) -> int:
         """The number of submodules."""
@@ -121,6 +160,28 @@ class Module:
     def training(self, training: bool) -> None:
         for _, module in self._walk():
             vars(module)["_training"] = training
+
+    def train(self, training: bool = True) -> Self:
+        """Set `training`, for the graphs that are built from now on. Returns the module."""
+        self.training = training
+        return self
+
+    def eval(self) -> Self:
+        """Clear `training`, for the graphs that are built from now on. Returns the module."""
+        self.training = False
+        return self
+
+    def freeze(self, *patterns: str) -> None:
+        """As `nbla.freeze`, for the names of `get_parameters`. Their ``@`` may be left out."""
+        freeze_among(Module.get_parameters(self), patterns)
+
+    def unfreeze(self, *patterns: str) -> None:
+        """Undo `freeze`. Running statistics stay untrained."""
+        unfreeze_among(Module.get_parameters(self), patterns)
+
+    def add_adapters(self, *patterns: str, rank: int = 8, alpha: float | None = None) -> None:
+        """As `nbla.add_adapters`: low-rank adapters for the chosen layers, with all else frozen."""
+        Module.set_parameters(self, adapt_layers(Module.get_parameters(self), patterns, rank, alpha))
 
     def is_root(self) -> bool:
         """Whether no other module holds this one."""
@@ -185,8 +246,8 @@ class Module:
                     module = children[id(module)][name]
                 elif raise_if_missing:
                     raise ValueError(
-                        f"parameter {key!r} belongs to a submodule {name!r}, which {module!r} does not have. "
-                        "Pass raise_if_missing=False to skip it."
+                        f"parameter {key!r} belongs to a submodule {name!r}, which {type(module).__name__} "
+                        "does not have. Pass raise_if_missing=False to skip it."
                     )
                 else:
                     break

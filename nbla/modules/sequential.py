@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from nbla.modules.module import Module
+from nbla.modules.module import FREE_NAMES, Module
 
 
 class Sequential(Module):
@@ -19,7 +19,7 @@ class Sequential(Module):
             if not isinstance(module, Module):
                 raise TypeError(f"Sequential: layer {place} must be a Module, got {type(module).__name__}")
             name = f"{module.name}_{place}" if name is None else name
-            if hasattr(self, name):
+            if name in self.submodules or (hasattr(self, name) and name not in FREE_NAMES):
                 raise ValueError(f"Sequential: layer {place} cannot be named {name!r}, which is taken")
             setattr(self, name, module)
 

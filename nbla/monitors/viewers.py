@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +12,8 @@ from typing import Any
 from nbla._core import Function, Variable
 from nbla.base.extras import import_extra
 from nbla.parameters.graph_names import functions_of, parameter_names
+
+_MOST_SHOWN_FUNCTIONS = 200  # A larger graph takes seconds to lay out, and cannot be read in a notebook.
 
 
 def _graphviz() -> Any:
@@ -94,3 +98,12 @@ class SimpleGraph:
         """Draw the graph, by default in a temporary folder, and open it in the system's viewer."""
         graph = self.create_graphviz_digraph(vleaf, params, format)
         graph.view(fpath or os.path.join(tempfile.mkdtemp(prefix="nbla-graph-"), "graph"), cleanup=cleanup)
+
+
+def notebook_picture(variable: Variable) -> str | None:
+    """SVG of a graph that has not run yet. Otherwise, or without Graphviz, None: notebooks show ``repr``."""
+    if variable.data._state != "unwritten" or not 0 < len(functions_of(variable)) <= _MOST_SHOWN_FUNCTIONS:
+        return None
+    if importlib.util.find_spec("graphviz") is None or shutil.which("dot") is None:
+        return None
+    return str(SimpleGraph("svg").create_graphviz_digraph(variable).pipe(encoding="utf-8"))

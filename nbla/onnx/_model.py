@@ -29,6 +29,7 @@ from nbla.graph.precision import (
 )
 from nbla.networks import DECLARES_DTYPE
 from nbla.networks.dtypes import declare_dtype
+from nbla.onnx._adapters import NodeAdapters
 from nbla.onnx._captured import CapturedRuns
 from nbla.onnx._graph import Graph
 from nbla.onnx._graph_runs import GraphRuns
@@ -46,6 +47,7 @@ from nbla.onnx._import.value_sizes import TraceOfValueSizes
 from nbla.parameters import registry
 from nbla.parameters.imported import ImportedWeights
 from nbla.parameters.loading import overwrite, read_variables
+from nbla.parameters.tuning import ADAPTER, freeze_among, unfreeze_among
 
 
 def _as_output(y: Tensor) -> Variable:
@@ -101,6 +103,7 @@ class Model:
         self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
         self._is_settled = False  # Whether it is known which weights the program means.
         self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
+        self._adapters = NodeAdapters()
         self._captured = CapturedRuns(block.signatures, self._parameters)
         self._graphs = GraphRuns()
         self._lock = threading.Lock()
@@ -108,6 +111,19 @@ class Model:
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
         """The weights by name, for a solver. With ``grad_only`` off, also statistics and frozen ones."""
         return {name: p for name, p in self._parameters.items() if p.need_grad or not grad_only}
+
+    def freeze(self, *patterns: str) -> None:
+        """As `nbla.freeze`, for the model's weights."""
+        freeze_among(self._parameters, patterns)
+
+    def unfreeze(self, *patterns: str) -> None:
+        """Undo `freeze`. Running statistics stay untrained."""
+        unfreeze_among(self._parameters, patterns)
+
+    def add_adapters(self, *patterns: str, rank: int = 8, alpha: float | None = None) -> None:
+        """As `nbla.add_adapters`, for the weights of MatMul and Gemm nodes outside branches and loops."""
+        with self._graphs.outdating(), self._lock:
+            self._adapters.add(self._block, self._parameters, patterns, rank, alpha)
 
     def save_parameters(self, path: Target, extension: str = ".h5") -> None:
         """Write the weights and statistics, in any format of `nbla.save_parameters`."""
@@ -125,6 +141,9 @@ class Model:
         if self._parameters and not found:
             first = next(iter(self._parameters))
             raise ValueError(f"{describe(path)} holds none of the model's parameters, such as {first!r}")
+        for name in stored:
+            if name not in found and name.partition(f"{ADAPTER}/")[0] in self._parameters:
+                raise ValueError(f"{describe(path)} has adapters, such as {name!r}. Call add_adapters first")
         missing = [name for name in self.get_parameters() if name not in stored]
         if missing and raise_if_missing:
             raise ValueError(
@@ -224,6 +243,7 @@ class Model:
         with trace.active():
             for node in nodes:
                 trace.add(node, scope)
+                self._adapters.apply(node, scope)
                 if all(name in folded or name in block.initializers for name in node.reads):
                     results = {name: scope[name] for name in node.outputs if name}
                     folded.update((name, y) for name, y in results.items() if isinstance(y, Constant))

@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nbla._core import Setting, Variable, current_capture, no_grad_setting
+from nbla._core import Setting, Variable, current_capture, layer_setting, no_grad_setting
 from nbla.base.logger import logger
 from nbla.base.module_properties import add_properties
 from nbla.formats import Target, choose_suffix, describe
 from nbla.formats.parameters import read_parameters, write_parameters
 from nbla.formats.stored import StoredParameter
 from nbla.formats.suffixes import MODEL_SUFFIXES, SUFFIXES
+from nbla.graph.marks import frozen
 from nbla.parameters import imported
 from nbla.parameters.initializers import Initializer
 
@@ -86,9 +87,11 @@ def parameter_scope(name: str, scope: Scope | None = None) -> Iterator[Scope]:
         raise TypeError(f"parameter_scope: scope must be a dictionary, got {type(scope).__name__}")
     inner = _descend(_scope.get() if scope is None else scope, _split(name), create=True)
     outer = _scope.exchange(inner)
+    outer_layer = layer_setting.exchange((layer_setting.get(), name))
     try:
         yield inner
     finally:
+        layer_setting.exchange(outer_layer)
         _scope.exchange(outer)
 
 
@@ -173,6 +176,8 @@ def get_parameter_or_create(
             f"parameter {name!r} exists with shape {parameter.shape}, but {sizes} was asked for. "
             "Give each layer its own name= or parameter_scope."
         )
+    if parameter in frozen:
+        need_grad = as_need_grad = False
     parameter.need_grad = bool(need_grad)
     wanted = need_grad if as_need_grad is None else as_need_grad
     use = parameter.get_unlinked_variable(need_grad=bool(wanted) and not no_grad_setting.get())

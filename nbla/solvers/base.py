@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from nbla._core import Context, SolverCore, Variable
+from nbla._core import Context, SolverCore, Variable, clip_by_global_norm
 from nbla.base.subclassing import TakesArgumentsInNew
 from nbla.formats import Message, Target, atomic_write, choose_suffix, describe, reading
 from nbla.formats import states as state_files
@@ -218,6 +218,14 @@ class Solver(TakesArgumentsInNew):
     def clip_grad_by_norm(self, clip_norm: float, pre_hook: Hook = None, post_hook: Hook = None) -> None:
         """Scale down each parameter's gradient, by itself, to a norm of at most ``clip_norm``."""
         self._core.clip_grad_by_norm(clip_norm, pre_hook, post_hook)
+
+    def clip_grad_by_global_norm(self, max_norm: float) -> float:
+        """Scale all gradients by one factor, so that their norm together is at most ``max_norm``.
+
+        Returns:
+            The norm before clipping. If it is infinite or NaN, the gradients stay as they are.
+        """
+        return clip_by_global_norm([parameter.grad for parameter in self.get_parameters().values()], max_norm)
 
     def check_inf_grad(self, pre_hook: Hook = None, post_hook: Hook = None) -> bool:
         """Whether any gradient holds an infinity."""

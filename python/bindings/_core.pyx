@@ -4,6 +4,7 @@
 """The C++ core, as Python sees it. One extension module, in a file for each class."""
 
 cimport cpp
+cimport cython
 from cpp cimport translate
 from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
@@ -36,6 +37,7 @@ def provide(**functions):
 include "capture.pxi"
 include "arguments.pxi"
 include "settings.pxi"
+include "origin.pxi"
 include "op_type.pxi"
 include "tensor.pxi"
 include "nd_array.pxi"
@@ -52,4 +54,4 @@ include "gpus.pxi"
 include "extensions.pxi"
 
 cpp.install_host()
-cpp.set_callbacks(cpp.Callbacks(call_hook, has_rule, apply_rule, run_method))
+cpp.set_callbacks(cpp.Callbacks(call_hook, has_rule, apply_rule, run_method, add_origin))

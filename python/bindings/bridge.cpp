@@ -5,6 +5,7 @@
 
 #include "api/version.hpp"
 #include "core/host.hpp"
+#include "exec/node_error.hpp"
 
 namespace nbla::python {
 namespace {
@@ -156,6 +157,10 @@ void translate_exception() {
     throw;
   } catch (const PythonError&) {
     // It is set already.
+  } catch (const exec::NodeError& error) {
+    std::string message = error.what();
+    if (callbacks.add_origin(error.node, message) < 0) PyErr_Clear();  // the first error matters more
+    PyErr_SetString(exception_type(error.kind()), message.c_str());
   } catch (const Exception& error) {
     PyErr_SetString(exception_type(error.kind()), error.what());
   } catch (const std::bad_alloc&) {
@@ -209,6 +214,17 @@ PyObject* python_api_capsule(api::PythonApi& api) {
 std::shared_ptr<void> hold(PyObject* object) {
   Py_INCREF(object);
   return {object, let_go};
+}
+
+void remove_len_attribute(PyObject* type) {
+  auto* const owner = reinterpret_cast<PyTypeObject*>(type);
+  checked(PyDict_DelItemString(owner->tp_dict, "__len__"));
+  PyType_Modified(owner);
+}
+
+void inherit_len(PyObject* subclass, PyObject* base) {
+  lenfunc& length = reinterpret_cast<PyTypeObject*>(subclass)->tp_as_sequence->sq_length;
+  if (!length) length = reinterpret_cast<PyTypeObject*>(base)->tp_as_sequence->sq_length;
 }
 
 Tensor borrowed_tensor(const Shape& shape, DType dtype, void* memory, PyObject* owner) {

@@ -26,6 +26,11 @@ PyObject* python_api_capsule(api::PythonApi& api);
 // A reference to a Python object that C++ can copy and drop, on any thread and at any time.
 std::shared_ptr<void> hold(PyObject* object);
 
+// Takes the attribute `__len__` from a type. `len` goes on working, since it calls the type's slot.
+void remove_len_attribute(PyObject* type);
+// Python fills a subclass's slots from attributes, so it would miss that one.
+void inherit_len(PyObject* subclass, PyObject* base);
+
 // Contiguous memory that lives as long as `owner`.
 core::Tensor borrowed_tensor(const core::Shape& shape, core::DType dtype, void* memory, PyObject* owner);
 
@@ -37,6 +42,8 @@ struct Callbacks {
   // Calls a method of a PythonFunction; the flags are empty except for backward_impl.
   int (*run_method)(PyObject* function, const char* method, Variables& inputs, Variables& outputs,
                     ops::Flags& wanted, ops::Flags& accumulate);
+  // Appends where the node was built to the message of an error.
+  int (*add_origin)(CgFunctionPtr node, std::string& message);
 };
 void set_callbacks(const Callbacks& callbacks);
 

@@ -149,6 +149,8 @@ cdef extern from "core/nd_array.hpp" namespace "nbla":
     cdef cppclass SyncedArray:
         bool zeroing()
         bool cleared()
+        bool holds_nothing()
+        bool has_recipe "recipe().operator bool"()
         bool exposed()
         Device* device()
         uint64_t written_at()
@@ -359,6 +361,7 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
         vector[int64_t] shape
         double seconds, flops
         string precision
+        shared_ptr[CgFunction] node
 
     cdef struct BlockReport:
         int64_t offset, bytes
@@ -381,6 +384,20 @@ cdef extern from "exec/plan/report.hpp" namespace "nbla::exec::plan":
     int64_t plans_made()
     Clearing likely_clearing(CgVariable&) except +translate
     Report report(shared_ptr[CgVariable], Clearing, bool, vector[int]) except +translate
+
+
+cdef extern from "exec/plan/resuming.hpp" namespace "nbla::exec::plan":
+    vector[uint64_t] save_history(shared_ptr[Variable]) except +translate
+    void restore_history(shared_ptr[Variable], vector[uint64_t]) except +translate
+
+
+cdef extern from "dry_run.hpp" namespace "nbla::python":
+    DType coming_dtype(shared_ptr[CgVariable]&) except +translate
+    double forward_flops(CgFunction&) except +translate
+
+
+cdef extern from "solvers/global_norm.hpp" namespace "nbla::solvers":
+    double clip_by_global_norm(vector[shared_ptr[NdArray]]&, double) except +translate
 
 
 ctypedef pair[string, shared_ptr[CgVariable]] NamedVariable
@@ -594,6 +611,7 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
         int (*has_rule)(object, shared_ptr[CgFunction]) except -1
         int (*apply_rule)(object, shared_ptr[CgFunction], Variables&, Variables&) except -1
         int (*run_method)(object, const char*, Variables&, Variables&, Flags&, Flags&) except -1
+        int (*add_origin)(shared_ptr[CgFunction], string&) except -1
 
     cdef struct PythonApi "nbla::api::PythonApi":
         bool (*to_variable)(object, shared_ptr[CgVariable]&) noexcept
@@ -604,6 +622,8 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
 
     object python_api_capsule(PythonApi&)
     void install_host()
+    void remove_len_attribute(object) except +translate
+    void inherit_len(object, object)
     void set_callbacks(Callbacks)
     shared_ptr[void] hold(object) except +translate
     Tensor borrowed_tensor(Shape, DType, void*, object) except +translate

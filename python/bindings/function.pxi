@@ -100,7 +100,7 @@ cdef class Function:
     @property
     def tags(self):
         """A dictionary for the program's own use."""
-        tags = held(deref(self.node).host_data) if self.node.get() else self.own_tags
+        tags = notes_of(self.node.get()).tags if self.node.get() else self.own_tags
         if tags is None:
             self.tags = tags = {}
         return tags
@@ -109,7 +109,17 @@ cdef class Function:
     def tags(self, dict tags not None):
         self.own_tags = tags
         if self.node.get():
-            deref(self.node).host_data = cpp.hold(tags)
+            notes_of(self.node.get()).tags = tags
+
+    @property
+    def _origin(self):
+        """The value of `layer_setting` when it was built, the user's code, and the offset in its bytecode."""
+        cdef NodeNotes notes = notes_of(self.connected())
+        return notes.layer, notes.code, notes.instruction
+
+    @property
+    def _flops(self):
+        return cpp.forward_flops(self.connected()[0])
 
     @property
     def context(self):

@@ -157,7 +157,24 @@ cdef class NdArray(Tensor):
         return wrap_array(copy_of(nparr))
 
     def __repr__(self):
-        return f"<NdArray({self.shape}) at {id(self):#x}>"
+        return f"<NdArray({self.shape}) at {id(self):#x}: {provided.contents_text(self)}>"
+
+    def __reduce__(self):
+        return provided.reduce_array(self)
+
+    def _stand_for(self, NdArray other not None):
+        """Make this Python object the array ``other``."""
+        self.array = other.array
+
+    @property
+    def _state(self):
+        """``"cleared"``, ``"deferred"`` to a plan, ``"unwritten"``, or else ``"stored"``."""
+        cdef cpp.SyncedArray* buffer = deref(self.array).buffer().get()
+        if buffer.cleared():
+            return "cleared"
+        if buffer.has_recipe():
+            return "deferred"
+        return "unwritten" if buffer.holds_nothing() and not buffer.zeroing() else "stored"
 
     def __eq__(self, other):
         return isinstance(other, NdArray) and self.array == (<NdArray>other).array

@@ -56,6 +56,8 @@ cdef object call_op(cpp.OpPtr op, cpp.ContextPtr context, tuple inputs, int n_ou
             noted.extend(from_variables(results))
     else:
         results = cpp.call(op, variables, options, settings, imperative)
+    if records_origins and deref(results[0]).parent().get():
+        record_origin(deref(results[0]).parent().get())
     if record is not None and not imperative:
         return record(inputs, from_variables(results))
     if results.size() == 1:

@@ -53,6 +53,15 @@ def plans_made():
     return cpp.plans_made()
 
 
+def save_plan_history(Variable parameter not None):
+    """Numbers that decide which graphs over the parameter are planned (exec/plan/resuming.hpp)."""
+    return cpp.save_history(deref(parameter.variable).variable())
+
+
+def restore_plan_history(Variable parameter not None, list history not None):
+    cpp.restore_history(deref(parameter.variable).variable(), history)
+
+
 cdef dict from_call_report(cpp.CallReport& call):
     return {
         "backward": call.backward,
@@ -64,6 +73,7 @@ cdef dict from_call_report(cpp.CallReport& call):
         "seconds": call.seconds,
         "flops": call.flops,
         "precision": call.precision,
+        "node": wrap_node(call.node) if call.node.get() else None,
     }
 
 

@@ -5,12 +5,31 @@ cdef Variable variable_over(shared_ptr[cpp.Variable] slot):
     return wrap_variable(cpp.new_variable(slot))
 
 
+def clip_by_global_norm(gradients, limit):
+    cdef vector[shared_ptr[cpp.NdArray]] arrays
+    for gradient in gradients:
+        arrays.push_back((<NdArray?>gradient).array)
+    return cpp.clip_by_global_norm(arrays, to_number(limit, "max_norm"))
+
+
 cdef class SolverCore:
     cdef unique_ptr[cpp.Solver] solver
+    cdef readonly dict first_arguments  # Some rules scale by the learning rate over the first one.
 
     def __cinit__(self, str rule not None, tuple arguments not None):
         cdef cpp.RuleInfo info = cpp.Solver.find_rule(rule)
         self.solver.reset(new cpp.Solver(rule, to_arguments(info.name, info.arguments, arguments)))
+        self.first_arguments = self.arguments
+
+    def __reduce__(self):
+        arguments = self.name, tuple(self.first_arguments.values())
+        return SolverCore, arguments, (self.learning_rate, self.parameters())
+
+    def __setstate__(self, state):
+        self.learning_rate, rows = state
+        for name, variable, states, t in rows:
+            self.set_parameter(name, variable, False)
+            self.set_state(name, states, t)
 
     @property
     def name(self):

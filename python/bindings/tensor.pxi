@@ -1,4 +1,4 @@
-# What Variable and NdArray have in common: their shape, operators and indexing.
+# What Variable and NdArray have in common: their shape, operators, indexing and NumPy's methods.
 
 cdef OpType ADD2 = OpType("Add2"), ADD_SCALAR = OpType("AddScalar")
 cdef OpType SUB2 = OpType("Sub2"), R_SUB_SCALAR = OpType("RSubScalar")
@@ -26,9 +26,40 @@ cdef object with_either(OpType on_arrays, OpType on_number, x, other):
     return on_number.call((x,), (operand(other), False))
 
 
+cdef object compared(Tensor x, other, str function):
+    if isinstance(other, Tensor):
+        return as_condition(getattr(provided.functions, function)(x, other))
+    return as_condition(getattr(provided.functions, function + "_scalar")(x, operand(other)))
+
+
+cdef Tensor as_condition(Tensor result):
+    result.is_condition = True
+    return result
+
+
+class ReplaceableProperty:
+    """A read-only property that leaves its name free for the instances of a subclass to assign to."""
+
+    def __init__(self, getter):
+        self.getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, instance, owner):
+        return self if instance is None else self.getter(instance)
+
+
+def _init_subclass(cls, **keywords):
+    super(Tensor, cls).__init_subclass__(**keywords)
+    cpp.inherit_len(cls, Tensor)
+
+
 cdef class Tensor:
+    # True of the result of `<`, `any` and the like, whose truth is that of its value. All others are true.
+    cdef bint is_condition
+
     # NumPy's scalars and arrays then leave their operators to ours.
     __array_ufunc__ = None
+
+    __init_subclass__ = classmethod(_init_subclass)  # Cython allows no def of this name.
 
     def __array_function__(self, function, types, arguments, keywords):
         return provided.numpy_function(function, arguments, keywords)
@@ -62,8 +93,28 @@ cdef class Tensor:
             size *= length
         return size
 
+    def __len__(self):
+        if self.sizes().size() == 0:
+            raise TypeError(f"a {type(self).__name__} without axes has no len()")
+        return self.shape[0]
+
     def __bool__(self):
-        return True
+        return provided.truth(self) if self.is_condition else True
+
+    def __lt__(self, other):
+        return compared(self, other, "less")
+
+    def __le__(self, other):
+        return compared(self, other, "less_equal")
+
+    def __gt__(self, other):
+        return compared(self, other, "greater")
+
+    def __ge__(self, other):
+        return compared(self, other, "greater_equal")
+
+    def __abs__(self):
+        return provided.functions.abs(self)
 
     def __pos__(self):
         return self
@@ -121,3 +172,75 @@ cdef class Tensor:
 
     def __setitem__(self, key, value):
         provided.set_item(self, key, value)
+
+    @ReplaceableProperty
+    def T(self):
+        """The axes in reverse order."""
+        return Tensor.transpose(self)
+
+    def transpose(self, *axes):
+        """Permute the axes, given one by one or as a sequence; by default, reverse them."""
+        order = axes[0] if len(axes) == 1 and np.iterable(axes[0]) else axes or range(self.ndim)[::-1]
+        return provided.functions.transpose(self, order)
+
+    def astype(self, dtype):
+        """The elements as ``dtype``; see `nbla.functions.cast`."""
+        return provided.functions.cast(self, dtype)
+
+    def item(self):
+        """The only element, as a Python number. Raises if it has not been computed."""
+        return provided.item(self)
+
+    def abs(self):
+        """The absolute values."""
+        return provided.functions.abs(self)
+
+    def sum(self, axis=None, *, keepdims=False):
+        """The sum over ``axis``, by default all axes. With ``keepdims`` they stay, with size 1."""
+        return provided.functions.sum(self, axis, keepdims)
+
+    def mean(self, axis=None, *, keepdims=False):
+        """The mean, with the arguments of `sum`."""
+        return provided.functions.mean(self, axis, keepdims)
+
+    def prod(self, axis=None, *, keepdims=False):
+        """The product, with the arguments of `sum`."""
+        return provided.functions.prod(self, axis, keepdims)
+
+    def max(self, axis=None, *, keepdims=False):
+        """The largest element, with the arguments of `sum`."""
+        return provided.functions.max(self, axis, keepdims)
+
+    def min(self, axis=None, *, keepdims=False):
+        """The smallest element, with the arguments of `sum`."""
+        return provided.functions.min(self, axis, keepdims)
+
+    def argmax(self, axis=None, *, keepdims=False):
+        """The position of the first largest element; see `nbla.functions.argmax`."""
+        return provided.functions.argmax(self, axis, keepdims)
+
+    def argmin(self, axis=None, *, keepdims=False):
+        """The position of the first smallest element; see `nbla.functions.argmax`."""
+        return provided.functions.argmin(self, axis, keepdims)
+
+    def var(self, axis=None, *, ddof=0, keepdims=False):
+        """The variance: the sum of the squared deviations, over their number less ``ddof``."""
+        return provided.variance(self, axis, ddof, keepdims)
+
+    def std(self, axis=None, *, ddof=0, keepdims=False):
+        """The square root of `var`."""
+        return provided.variance(self, axis, ddof, keepdims) ** 0.5
+
+    def any(self, axis=None, *, keepdims=False):
+        """1 where some element is not zero, and else 0, with the arguments of `sum`."""
+        functions = provided.functions
+        return functions.sum(functions.not_equal_scalar(self, 0), axis, keepdims) > 0
+
+    def all(self, axis=None, *, keepdims=False):
+        """1 where no element is zero, and else 0, with the arguments of `sum`."""
+        functions = provided.functions
+        return functions.sum(functions.equal_scalar(self, 0), axis, keepdims) < 1
+
+
+# Programs tell a variable from a list of them by this attribute, or by `collections.abc.Sized`.
+cpp.remove_len_attribute(Tensor)

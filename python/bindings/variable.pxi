@@ -2,6 +2,7 @@
 
 
 cdef object NO_SHAPE = object()
+cdef tuple NUMPY_METHODS = ("numpy._core._methods", "numpy.core._methods")
 
 
 cdef shared_ptr[cpp.CgVariable] new_leaf(shared_ptr[cpp.NdArray] array) except *:
@@ -69,12 +70,14 @@ cdef class MadeFromArray:
 
     cdef unsigned long long written_at  # 0 once it has been assigned to
     cdef bint is_parameter
+    cdef object layer  # of a parameter: the value of `layer_setting` where it was fetched
 
 
 cdef class Variable(Tensor):
     """A value in a computation graph, with its gradient.
 
-    ``Variable(shape=(), need_grad=None, info=None)`` makes a leaf that has no values yet.
+    ``Variable(shape=(), need_grad=None, info=None, *, dtype=None)`` makes a leaf that has no values yet.
+    ``dtype`` lasts until an array is assigned, and is the type of an input of a compiled model.
     Two variables are equal if they share their data and gradient, as unlinked twins do.
     """
 
@@ -99,7 +102,7 @@ cdef class Variable(Tensor):
         if overrides(type(self), Variable, "__init__"):
             Variable._build(self, *arguments, **keywords)
 
-    def _build(self, shape=NO_SHAPE, need_grad=None, info=None):
+    def _build(self, shape=NO_SHAPE, need_grad=None, info=None, *, dtype=None):
         if shape is not NO_SHAPE and (capture := current_capture()) is not None:
             shape = as_integers(shape, "shape")
             self.variable = new_leaf(cpp.new_array(to_shape(capture.examples(shape))))
@@ -112,6 +115,8 @@ cdef class Variable(Tensor):
             deref(self.variable).set_need_grad(bool(need_grad))
         if info is not None:
             deref(self.variable).host_data = cpp.hold(info)
+        if dtype is not None:
+            self.data.cast(dtype)
 
     cdef build_if_shape(self, dict given):
         """For a subclass with its own __init__, whose arguments may be those of Variable, or anything."""
@@ -132,9 +137,7 @@ cdef class Variable(Tensor):
     def from_numpy_array(data, grad=None, need_grad=None):
         """A leaf that holds a copy of ``data``, with its dtype."""
         cdef Variable variable = wrap_variable(new_leaf(copy_of(data)))
-        cdef MadeFromArray origin = MadeFromArray.__new__(MadeFromArray)
-        origin.written_at = deref(variable.slot().data()).buffer().get().written_at()
-        deref(variable.variable).host_data = cpp.hold(origin)
+        variable._mark_as_made_from_array()
         if grad is not None:
             variable.g = grad
         if need_grad is not None:
@@ -142,13 +145,33 @@ cdef class Variable(Tensor):
         return variable
 
     def __repr__(self):
-        return f"<Variable({self.shape}, need_grad={self.need_grad}) at {id(self):#x}>"
+        contents = provided.contents_text(self)
+        return f"<Variable({self.shape}, need_grad={self.need_grad}) at {id(self):#x}: {contents}>"
+
+    def _repr_svg_(self):
+        return provided.graph_picture(self)
+
+    def __reduce__(self):
+        return provided.reduce_variable(self)
 
     def __eq__(self, other):
         return isinstance(other, Variable) and self.slot() == (<Variable>other).slot()
 
     def __hash__(self):
         return hash(<size_t>self.slot())
+
+    @ReplaceableProperty
+    def dtype(self):
+        """The NumPy type of the elements; before they are computed, the one that they will have."""
+        # NumPy's mean of a list of variables converts their sum to its dtype, if it seems to have one.
+        frame = running_frame()
+        if frame is not None and frame.f_globals.get("__name__") in NUMPY_METHODS:
+            raise AttributeError("dtype")
+        return from_dtype(cpp.coming_dtype(self.variable))
+
+    def _restore(self):
+        """Compute the values again if they were cleared, and if that can be done."""
+        cpp.try_to_restore(self.variable)
 
     @property
     def data(self):
@@ -208,7 +231,18 @@ cdef class Variable(Tensor):
         cdef MadeFromArray origin = MadeFromArray.__new__(MadeFromArray)
         origin.written_at = self._made_from_array_at or 0
         origin.is_parameter = True
+        origin.layer = LAYER.get()
         deref(self.variable).host_data = cpp.hold(origin)
+
+    def _mark_as_made_from_array(self):
+        cdef MadeFromArray origin = MadeFromArray.__new__(MadeFromArray)
+        origin.written_at = deref(self.slot().data()).buffer().get().written_at()
+        deref(self.variable).host_data = cpp.hold(origin)
+
+    @property
+    def _parameter_layer(self):
+        origin = held(deref(self.variable).host_data)
+        return (<MadeFromArray>origin).layer if isinstance(origin, MadeFromArray) else None
 
     @property
     def _is_parameter(self):

@@ -38,7 +38,7 @@ def test_the_manual_leads_from_images_to_predictions(cli):
     blocks = dict(found)
     Path("model.nntxt").write_text(blocks["protobuf"])
     commands = blocks["sh"].splitlines()
-    assert len(commands) == 3
+    assert len(commands) == 4
     for command in commands:
         cli(command.removeprefix("nbla "))
     header, *rows = table("predictions/output_result.csv")

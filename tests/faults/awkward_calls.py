@@ -122,6 +122,11 @@ def calls_without_rows():
     yield "F.rms_normalization", Call(F.rms_normalization, (x, x[0, 0, 0]), {"eps": 1e-5})
     tables = x[0, 0, :, :2], x[0, 1, :, :2]
     yield "F.rotary_embedding", Call(F.rotary_embedding, (x, *tables), {"interleaved": True})
+    yield "F.cast", Call(functools.partial(F.cast, dtype=np.int32), (x,), {})
+    for function in (F.argmax, F.argmin):
+        yield f"F.{function.__name__}", Call(function, (x,), {"axis": 1, "keepdims": False})
+    for function in (F.tril, F.triu):
+        yield f"F.{function.__name__}", Call(function, (x,), {"k": 1})
 
 
 @functools.cache

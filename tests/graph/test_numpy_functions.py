@@ -26,10 +26,10 @@ def test_sums_and_means(make, function, options):
 
 
 REFUSED = [np.max, np.argmax, np.argsort, np.prod, np.cumsum, np.std, np.median, np.any, np.count_nonzero]
-REFUSED += [np.transpose, np.squeeze, np.unique, np.zeros_like, np.exp, np.linalg.norm, np.float32]
+REFUSED += [np.transpose, np.squeeze, np.unique, np.zeros_like, np.exp, np.linalg.norm]
 REFUSED += [lambda x: np.dot(x, x), lambda x: np.stack([x, x]), lambda x: np.where(x, 1, 0)]
-REFUSED += [lambda x: np.array_equal(X, x), lambda x: np.asarray(x, float), lambda x: np.sum(x, dtype=int)]
-REFUSED += [lambda x: np.asarray(x).mean(), lambda x: np.asarray(x) + X, lambda x: np.array(x) > 0]
+REFUSED += [lambda x: np.array_equal(X, x), lambda x: np.sum(x, dtype=int)]
+REFUSED += [lambda x: np.asarray(x).mean(), lambda x: np.asarray(x) + X, lambda x: np.asarray(x) > 0]
 
 
 @pytest.mark.parametrize("function", REFUSED)

@@ -31,6 +31,8 @@ def test_the_table_shows_each_step(loss):
         "GFLOP/s",
         "live",
         "MB",
+        "layer",
+        "source",
     ]
     assert len(rows) == len(explanation.steps) and summary.startswith(f"{len(rows)} steps")
     first = next(step for step in explanation.steps if step.function == "convolution" and step.kernels)

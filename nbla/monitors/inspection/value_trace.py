@@ -10,13 +10,35 @@ from typing import NoReturn
 import numpy as np
 
 from nbla._core import Function, NdArray
+from nbla.graph.origins import origin_note
 
 _TRAIL = 10
 """How many of the functions that ran before the fault the message lists."""
 
+_MASKING = frozenset(
+    """
+    Constant Where BoolFill Trilu ScatterNd Pad Identity Reshape Transpose Broadcast BroadcastTo Tile Slice
+    Split Concatenate Stack Flip Gather GatherNd Unlink Sink TypedCast Add2 AddN AddScalar Sub2 Mul2 MulScalar
+    Div2 Minimum2 Maximum2 MinimumScalar LogSoftmax
+    """.split()  # noqa: SIM905
+)
+"""The functions that build a mask of minus infinity, move it, or apply it to scores."""
+
+
+def _passes_on_a_mask(f: Function) -> bool:
+    """Whether a minus infinity in the result was handed to the function, and is where a mask may be."""
+    if f.name not in _MASKING:
+        return False
+    if any(isinstance(argument, float) and argument == -np.inf for argument in f.arguments.values()):
+        return True
+    return any(not x.data.clear_called and np.isneginf(x.data.get_data("r")).any() for x in f.inputs)
+
 
 class NanInfTracer:
     """Pass its hooks to ``forward`` and ``backward`` inside ``with tracer.trace():``.
+
+    A mask of minus infinity is no fault. Minus infinity is reported where a function makes it from finite
+    numbers, and where it reaches a product, a reduction or a gradient.
 
     Args:
         need_details: Add the function's shapes and arguments, and the functions that ran before it.
@@ -48,22 +70,25 @@ class NanInfTracer:
 
     post_hook = pre_hook
 
-    def _find(self, array: NdArray) -> str | None:
+    def _find(self, array: NdArray, is_masked: Callable[[], bool]) -> str | None:
         if array.zeroing:
             return None
         values = array.get_data("r")
         if self.trace_nan and np.isnan(values).any():
             return "nan"
-        return "inf" if self.trace_inf and np.isinf(values).any() else None
+        if not self.trace_inf or not np.isinf(values).any():
+            return None
+        return "inf" if np.isposinf(values).any() or not is_masked() else None
 
     def _inspect(self, f: Function, role: str, arrays: dict[int, NdArray]) -> None:
         if self._fault is not None:
             return
         name = f.info.type_name
         for index, array in arrays.items():
-            if found := self._find(array):
+            if found := self._find(array, lambda: role == "output" and _passes_on_a_mask(f)):
                 self._fault = (
                     f"{role} {index} of the function '{name}' (rank {f.outputs[0].rank}) has {found}"
+                    f"{origin_note(f)}"
                 )
                 if self.need_details:
                     self._fault += (

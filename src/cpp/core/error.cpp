@@ -1,11 +1,20 @@
 #include "core/error.hpp"
 
 #include <cstdio>
+#include <utility>
+
+#include "core/last_blamed.hpp"
 
 namespace nbla {
+namespace {
+
+thread_local const char* last_blamed = nullptr;
+
+}  // namespace
 
 void Exception::blame(std::string_view name) {
   if (name.empty()) return;
+  last_blamed = name.data();
   message_.replace(0, prefix_length_, std::string(name) + ": ");
   prefix_length_ = name.size() + 2;
 }
@@ -26,6 +35,8 @@ BlameScope::~BlameScope() {
 }
 
 const char* BlameScope::name() { return blamed; }
+
+const char* take_last_blamed() { return std::exchange(last_blamed, nullptr); }
 
 std::string to_text(double number) {
   char text[32];

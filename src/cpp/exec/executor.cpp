@@ -1,6 +1,7 @@
 #include "exec/executor.hpp"
 
 #include "core/guarded.hpp"
+#include "exec/plan/owners.hpp"
 #include "exec/plan/planned_head.hpp"
 #include "schema/control.hpp"
 #include "schema/convolution_variants.hpp"
@@ -109,7 +110,7 @@ void forward(const Variables& roots, Clearing clearing, const Hooks& hooks) {
   if (!planned && !hooks) planned = plan::plan_head(roots, clearing, schedule);
   for (int task = 0; task < schedule.size(); ++task) schedule.node(task).draw();
   const Moment began = now();
-  planned ? planned() : interpret(schedule, hooks);
+  planned ? plan::blaming_owners(schedule, [&] { planned(); }) : interpret(schedule, hooks);
   const Moment ended = now();
   for (int task = 0; task < schedule.size(); ++task) {
     schedule.node(task).forward_began = began;
@@ -128,7 +129,7 @@ void backward(const CgVariablePtr& root, NdArrayPtr seed, bool clear_buffer, con
   restore_cleared(schedule);
   const plan::Pass planned =
       hooks ? plan::Pass() : plan::plan_backward(root, clear_buffer, schedule, hooks.watch);
-  planned ? planned() : interpret(schedule, hooks);
+  planned ? plan::blaming_owners(schedule, [&] { planned(); }) : interpret(schedule, hooks);
 }
 
 Variables grad(const Variables& outputs, const Variables& seeds, const Variables& inputs,

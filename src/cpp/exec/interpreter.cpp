@@ -2,6 +2,7 @@
 
 #include "core/host.hpp"
 #include "exec/eager.hpp"
+#include "exec/node_error.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/base/wide.hpp"
 
@@ -134,6 +135,10 @@ CgFunctionPtr restore(const Variables& cleared) {
   return nullptr;
 }
 
+void blaming_function(CgFunction& node, FunctionRef<void()> body) {
+  blaming_node(node, [&] { blaming(node.op()->info().function_name, body); });
+}
+
 }  // namespace
 
 void add_to(NdArray& array, Tensor value, DType dtype) {
@@ -146,7 +151,7 @@ void add_to(NdArray& array, Tensor value, DType dtype) {
 
 void interpret_forward(CgFunction& node, bool repeat) {
   if (node.opaque()) return forward_opaque(node);
-  blaming(node.op()->info().function_name, [&] {
+  blaming_function(node, [&] {
     if (node.op()->kind() == Op::Kind::value_shaped) return node.compute_shaped();
     Interpreter machine(node);
     forward_node(node, machine, repeat);
@@ -157,7 +162,7 @@ void interpret_backward(const Schedule& schedule, int task) {
   check_shapes(schedule, task);  // a hook or a host's op may have changed one
   if (schedule.node(task).opaque()) return backward_opaque(schedule, task);
   Interpreter machine(schedule.node(task));
-  blaming(schedule.node(task).op()->info().function_name, [&] { backward_task(schedule, task, machine); });
+  blaming_function(schedule.node(task), [&] { backward_task(schedule, task, machine); });
 }
 
 void interpret(const Schedule& schedule, const Hooks& hooks) {
@@ -170,7 +175,7 @@ void interpret(const Schedule& schedule, const Hooks& hooks) {
     if (schedule.pattern().backward) {
       interpret_backward(schedule, task);
     } else {
-      node.refresh();  // a hook or an earlier node may have changed a shape
+      blaming_node(node, [&] { node.refresh(); });  // a hook or an earlier node may have changed a shape
       interpret_forward(node);
     }
     if (hooks.after) hooks.after(node.shared_from_this());

@@ -1,5 +1,6 @@
 #include "exec/schedule.hpp"
 
+#include "exec/node_error.hpp"
 #include "schema/control.hpp"
 
 namespace nbla::exec {
@@ -158,7 +159,7 @@ Schedule Schedule::forward(const Variables& roots, Clearing clearing) {
   Schedule schedule;
   const Walk order = walk(roots);
   for (const CgFunctionPtr& node : order.nodes) {
-    node->refresh();
+    blaming_node(*node, [&] { node->refresh(); });
     schedule.add_task(node);
   }
   schedule.keep_overwritten_inputs();

@@ -4,6 +4,7 @@
 #include "exec/plan/least_budget.hpp"
 #include "exec/plan/plan_cache.hpp"
 #include "exec/plan/rebuilt_graphs.hpp"
+#include "exec/plan/resuming.hpp"
 #include "exec/plan/rounding.hpp"
 #include "exec/plan/run.hpp"
 
@@ -18,6 +19,7 @@ struct Entry {
   std::optional<Moment> last_call = std::nullopt;
   std::shared_ptr<Plan> plan = nullptr;
   Precision precision = Precision::float32;  // of the plan
+  bool was_reused = false;
   bool unplannable = false;
   bool provisional = false;  // the plan serves the first call alone
   Footprint footprint = {};
@@ -104,15 +106,15 @@ std::optional<Schedule> expected_backward(const Entry& entry, const Schedule& fo
 }
 
 // A graph's first call takes the plan of earlier graphs of its form, if that fits the budget.
-void borrow_for(Entry& entry, const Schedule& schedule) {
-  const std::shared_ptr<RebuiltGraphs> graphs = count_new_graph(schedule);
+void borrow_for(Entry& entry, const Schedule& schedule, bool at_once) {
+  const std::shared_ptr<RebuiltGraphs> graphs = count_new_graph(schedule, at_once);
   if (!graphs) return;
   const bool is_forward = !schedule.pattern().backward;
   const std::optional<Schedule> backward = is_forward ? expected_backward(entry, schedule) : std::nullopt;
   const Options options = current_options();
-  BorrowedPlan borrowed = is_forward
-                              ? borrow_plan(*graphs, &schedule, backward ? &*backward : nullptr, options)
-                              : borrow_plan(*graphs, nullptr, &schedule, options);
+  BorrowedPlan borrowed =
+      is_forward ? borrow_plan(*graphs, &schedule, backward ? &*backward : nullptr, options, at_once)
+                 : borrow_plan(*graphs, nullptr, &schedule, options, at_once);
   if (!borrowed.plan || (options.budget > 0 && borrowed.plan->arena_bytes > options.budget)) return;
   entry.plan = std::move(borrowed.plan);
   entry.misses = std::move(borrowed.misses);
@@ -123,10 +125,19 @@ void borrow_for(Entry& entry, const Schedule& schedule) {
 // Makes the entry's plan if it is due, and says whether there is one to run.
 bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr<Plan>()> make) {
   if (std::exchange(entry.provisional, false)) entry.plan = nullptr;
-  if (!entry.last_call && settings().mode == Mode::automatic) borrow_for(entry, schedule);
+  if (entry.last_call && !entry.was_reused) {
+    entry.was_reused = !note_second_call(schedule, *entry.last_call);
+    if (!entry.was_reused) {
+      entry.last_call.reset();
+      entry.plan = nullptr;
+    }
+  }
+  const bool at_once = !entry.last_call && note_first_call(schedule, entry.clearing);
+  if (!entry.last_call && settings().mode == Mode::automatic) borrow_for(entry, schedule, at_once);
   if (entry.plan && (entry.plan->options != current_options() || !guards_hold(*entry.plan, schedule)))
     entry.plan = nullptr;
-  if (!entry.plan && !entry.unplannable && (entry.last_call || is_worth_planning_at_once(schedule))) {
+  if (!entry.plan && !entry.unplannable &&
+      (entry.last_call || at_once || is_worth_planning_at_once(schedule))) {
     entry.plan = make();
     // The first call shows which dtypes a host's ops write, so the second may succeed.
     entry.unplannable = !entry.plan && entry.last_call;

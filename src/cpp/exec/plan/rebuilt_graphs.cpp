@@ -38,7 +38,9 @@ struct HashOfForm {
 // False if the node is more than its op's arguments say, or its plan would hold a device's resources.
 bool add_function(const CgFunction& node, Fingerprint& functions) {
   if (node.opaque() || !node.op()->argument_struct() || node.target().device) return false;
-  functions.add(*node.op());
+  // By name and not by address, so that a form has the same hash in a process that resumes the run.
+  functions.add(static_cast<int64_t>(std::hash<std::string_view>()(node.op()->info().class_name)));
+  functions.add(node.op()->arguments());
   functions.add(node.target().half);
   functions.add(node.updates().size());
   functions.add(node.input_count());
@@ -92,7 +94,9 @@ int64_t bytes_of(const GraphForm& form, const Plan* plan) {
   return static_cast<int64_t>(bytes);
 }
 
-// A trained leaf stands for the model. Inputs may be trained too, but those come early in the forward pass.
+}  // namespace
+
+// Inputs may be trained too, but those come early in the forward pass.
 VariablePtr last_parameter(const Schedule& schedule) {
   for (int step = 0; step < schedule.size(); ++step) {
     const CgFunction& node = schedule.node(schedule.pattern().backward ? step : schedule.size() - 1 - step);
@@ -103,8 +107,6 @@ VariablePtr last_parameter(const Schedule& schedule) {
   }
   return nullptr;
 }
-
-}  // namespace
 
 class RebuiltGraphs {
  public:
@@ -135,37 +137,77 @@ class RebuiltGraphs {
     masters_.insert(std::move(form), master, bytes);
   }
 
+  GraphCounts counts() {
+    const std::lock_guard lock(mutex_);
+    GraphCounts result{count, calls_to_wait_};
+    for (const auto& item : masters_.items()) result.calls_to_wait[HashOfForm()(item.key)] = 0;
+    return result;
+  }
+
+  RebuiltGraphs(const VariablePtr& last, GraphCounts earlier)
+      : parameter(last), count(earlier.graphs), calls_to_wait_(std::move(earlier.calls_to_wait)) {}
+
   std::weak_ptr<Variable> parameter;
-  int64_t count = 0;  // of the graphs
+  int64_t count;  // of the graphs
 
  private:
   std::mutex mutex_;
   PlanCache<GraphForm, Master, HashOfForm> masters_{limits};
-  std::unordered_map<size_t, int> calls_to_wait_;  // by the hash of a form
+  std::map<size_t, int> calls_to_wait_;
 };
 
+namespace {
+
+std::mutex models_mutex;
+
+// The last used comes first.
+std::list<std::shared_ptr<RebuiltGraphs>>& live_models() {
+  static auto& models = *new std::list<std::shared_ptr<RebuiltGraphs>>;
+  models.remove_if([](const auto& graphs) { return graphs->parameter.expired(); });
+  return models;
+}
+
+VariablePtr parameter_of(const std::shared_ptr<RebuiltGraphs>& graphs) { return graphs->parameter.lock(); }
+
+void add_model(const VariablePtr& parameter, GraphCounts counts) {
+  auto& models = live_models();
+  models.push_front(std::make_shared<RebuiltGraphs>(parameter, std::move(counts)));
+  if (models.size() > most_models) models.pop_back();
+}
+
+}  // namespace
+
+GraphCounts graph_counts(const VariablePtr& parameter) {
+  const std::lock_guard lock(models_mutex);
+  auto& models = live_models();
+  const auto found = std::ranges::find(models, parameter, parameter_of);
+  return found == models.end() ? GraphCounts() : (*found)->counts();
+}
+
+void set_graph_counts(const VariablePtr& parameter, GraphCounts counts) {
+  const std::lock_guard lock(models_mutex);
+  live_models().remove_if([&](const auto& graphs) { return parameter_of(graphs) == parameter; });
+  if (counts.graphs > 0) add_model(parameter, std::move(counts));
+}
+
 // New parameters start with no plans, so a seeded program gives the same bits whatever ran before it.
-std::shared_ptr<RebuiltGraphs> count_new_graph(const Schedule& schedule) {
+std::shared_ptr<RebuiltGraphs> count_new_graph(const Schedule& schedule, bool at_once) {
   const VariablePtr parameter = last_parameter(schedule);
   if (!parameter) return nullptr;
-  static std::mutex mutex;
-  static auto& models = *new std::list<std::shared_ptr<RebuiltGraphs>>;  // the last used comes first
-  const std::lock_guard lock(mutex);
-  models.remove_if([](const auto& graphs) { return graphs->parameter.expired(); });
-  const auto found =
-      std::ranges::find(models, parameter, [](const auto& graphs) { return graphs->parameter.lock(); });
+  const std::lock_guard lock(models_mutex);
+  auto& models = live_models();
+  const auto found = std::ranges::find(models, parameter, parameter_of);
   if (found != models.end()) {
     models.splice(models.begin(), models, found);
   } else {
-    models.emplace_front(std::make_shared<RebuiltGraphs>())->parameter = parameter;
-    if (models.size() > most_models) models.pop_back();
+    add_model(parameter, {});
   }
   models.front()->count += !schedule.pattern().backward;
-  return models.front()->count > most_unshared_graphs ? models.front() : nullptr;
+  return at_once || models.front()->count > most_unshared_graphs ? models.front() : nullptr;
 }
 
 BorrowedPlan borrow_plan(RebuiltGraphs& graphs, const Schedule* forward, const Schedule* backward,
-                         const Options& options) {
+                         const Options& options, bool at_once) {
   std::optional<GraphForm> form = form_of(forward, backward, options);
   if (!form) return {};
   std::optional<RebuiltGraphs::Master> master = graphs.find(*form);
@@ -173,7 +215,7 @@ BorrowedPlan borrow_plan(RebuiltGraphs& graphs, const Schedule* forward, const S
   const bool keeps_apart = master && *master->misses >= most_misses;
   const bool is_joint = master && !master->plan->deferred.empty();
   const bool serves = master && guards_hold(*master->plan, forward ? *forward : *backward);
-  if (!serves && !graphs.is_due(*form)) return {};
+  if (!serves && !at_once && !graphs.is_due(*form)) return {};
   if (!serves || (keeps_apart && is_joint)) {
     if (!master) master.emplace();
     master->plan = compile(forward, keeps_apart ? nullptr : backward, 0, options);

@@ -1,5 +1,8 @@
 #include "exec/plan/report.hpp"
 
+#include "exec/node_error.hpp"
+#include "exec/plan/obstacle.hpp"
+#include "exec/plan/owners.hpp"
 #include "exec/plan/passes/int8_products.hpp"
 #include "exec/plan/run.hpp"
 #include "ops/base/chain_storage.hpp"
@@ -61,15 +64,28 @@ std::vector<CallRecordings> record_calls(const Plan& plan, const std::vector<int
   return calls;
 }
 
+CgFunctionPtr node_of(const KernelCall& call, const Draft& draft) {
+  CgFunction* node = owning_node(call.owner, draft.forward);
+  if (!node && draft.backward) node = owning_node(call.owner, *draft.backward);
+  return node ? node->shared_from_this() : nullptr;
+}
+
+[[noreturn]] void refuse(const Draft& draft) {
+  const auto obstacle = find_obstacle(&draft.forward, draft.backward ? &*draft.backward : nullptr);
+  NBLA_REQUIRE(obstacle, "this graph is always interpreted");
+  Exception error(Exception::Kind::runtime,
+                  core::format("this graph cannot be planned as a whole, because {}", obstacle->reason));
+  if (!obstacle->node) throw error;
+  error.blame(obstacle->node->op()->info().function_name);
+  throw NodeError(error, *obstacle->node);
+}
+
 }  // namespace
 
 Report report(const CgVariablePtr& root, Clearing clearing, bool timed,
               const std::vector<int>& recorded_threads) {
   const Draft draft = draft_plan(root, clearing);
-  NBLA_REQUIRE(
-      draft.plan,
-      "this graph is always interpreted: it has a shape that depends on values, a narrowed "
-      "array, functions on several devices, or a PythonFunction whose result is passed on in its own dtype");
+  if (!draft.plan) refuse(draft);
   const Plan& plan = *draft.plan;
   const auto measure = [&] {
     return Run(draft.plan).measure(&draft.forward, draft.backward ? &*draft.backward : nullptr);
@@ -79,8 +95,10 @@ Report report(const CgVariablePtr& root, Clearing clearing, bool timed,
       timed ? measure() : std::vector<Run::Measurement>(plan.calls.size());
 
   Report result{.calls = {}, .blocks = {}, .arena_bytes = plan.arena_bytes};
-  for (size_t i = 0; i < plan.calls.size(); ++i)
+  for (size_t i = 0; i < plan.calls.size(); ++i) {
     result.calls.push_back(describe(plan, plan.calls[i], std::move(measurements[i])));
+    result.calls.back().node = node_of(plan.calls[i], draft);
+  }
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.kind == Buffer::Kind::arena && buffer.first != none)
       result.blocks.push_back({buffer.offset, buffer.bytes, buffer.first, buffer.last});

@@ -15,6 +15,7 @@ struct CallReport {
   std::vector<int64_t> shape;  // of its largest result
   double seconds, flops;
   std::string precision;
+  CgFunctionPtr node = nullptr;  // that `owner` names, if any
 };
 
 struct BlockReport {

@@ -3,6 +3,8 @@
 #include <deque>
 
 #include "exec/machine.hpp"
+#include "exec/plan/obstacle.hpp"
+#include "exec/plan/owners.hpp"
 #include "exec/plan/passes/typed_storage.hpp"
 #include "exec/plan/rounding.hpp"
 #include "ops/base/expressions.hpp"
@@ -12,8 +14,8 @@
 namespace nbla::exec::plan {
 namespace {
 
-// The trace would have to know what only a run can tell.
-struct Unplannable {};
+constexpr const char* unknown_dtype =
+    "a PythonFunction's result is passed on in a dtype that only a run tells";
 
 // What is known of one buffer within the present stage.
 struct Contents {
@@ -45,13 +47,13 @@ class Tracer final : public Machine {
   Value load(ArrayOf array, std::optional<DType> dtype) override {
     Contents& contents = contents_of(*array.get());
     const Shape& shape = array.slot.shape();
-    if (contents.pending == Write::Kind::clear) throw Unplannable();
+    if (contents.pending == Write::Kind::clear) give_up("a value is read after the pass has cleared it");
     if (contents.pending == Write::Kind::zero) return constant(shape, 0);
     if (contents.pending == Write::Kind::store) {
       return cast(reshape(contents.value, shape), dtype.value_or(contents.value.dtype()));
     }
     if (!dtype) {
-      if (contents.written_by_host) throw Unplannable();
+      if (contents.written_by_host) give_up(unknown_dtype);
       dtype = own_dtype(array, contents);
     }
     const DType stored = holds_levels(array, contents) ? own_dtype(array, contents) : *dtype;
@@ -65,7 +67,7 @@ class Tracer final : public Machine {
     // A host's op is expected to go on writing float32 once it has done so.
     const bool is_open = is_wide(dtype) || array.get()->buffer()->written_at() == 0;
     if (contents.written_by_host && !contents.pending && contents.last_stored == none && is_open)
-      throw Unplannable();
+      give_up(unknown_dtype);
     return is_wide(dtype) ? dtype : DType::float32;
   }
 
@@ -86,6 +88,8 @@ class Tracer final : public Machine {
   void zero(ArrayOf array) override { change(array, Write::Kind::zero, {}, DType::float32); }
 
  private:
+  [[noreturn]] void give_up(const char* reason) const { throw Obstacle{reason, traced_node_}; }
+
   Stage& stage() { return trace_.program.stages.back(); }
   Place place_of(ArrayOf array) const { return {schedule_->number_of(array.slot), array.grad}; }
 
@@ -208,7 +212,7 @@ class Tracer final : public Machine {
   }
 
   void trace_pass(const Schedule& schedule) {
-    if (schedule.pattern().has_windows) throw Unplannable();
+    if (schedule.pattern().has_windows) give_up("one of its arrays is a narrowed part of another");
     schedule_ = &schedule;
     const bool backward = schedule.pattern().backward;
     for (const Place place : schedule.pattern().drops) contents_of(*schedule.array(place)).is_private = true;
@@ -218,7 +222,9 @@ class Tracer final : public Machine {
     begin_stage();
     first_stage_ = recorder_.model.stage;
     for (int task = 0; task < schedule.size(); ++task) {
+      traced_node_ = &schedule.node(task);
       trace_task(task);
+      traced_node_ = nullptr;
       for (const Place place : schedule.drops_after(task)) {
         change({schedule.slot(place.slot), place.grad}, Write::Kind::clear, {}, DType::float32);
       }
@@ -229,10 +235,11 @@ class Tracer final : public Machine {
 
   void trace_task(int task) {
     const CgFunction& node = schedule_->node(task);
-    if (node.op()->kind() == Op::Kind::value_shaped && !stage().backward) throw Unplannable();
+    if (node.op()->kind() == Op::Kind::value_shaped && !stage().backward)
+      give_up("the shape of a result depends on values");
     if (node.opaque()) return call_out(task);
     if (!node.is_alias()) run_on(node.target());
-    recorder_.model.owner = node.op()->info().function_name;
+    recorder_.model.owner = owner_name(*schedule_, task);
     recorder_.model.recompute = !stage().backward && schedule_->output(task, 0).recompute;
     blaming(recorder_.model.owner,
             [&] { stage().backward ? backward_task(*schedule_, task, *this) : forward_node(node, *this); });
@@ -240,7 +247,8 @@ class Tracer final : public Machine {
 
   // A plan has one arena, so all its steps run in one place.
   void run_on(Target target) {
-    if (std::exchange(has_target_, true) && trace_.program.device != target.device) throw Unplannable();
+    if (std::exchange(has_target_, true) && trace_.program.device != target.device)
+      give_up("its functions are on several devices");
     trace_.program.device = target.device;
     recorder_.model.half = target.half;
   }
@@ -261,7 +269,8 @@ class Tracer final : public Machine {
   void defer() {
     for (Deferred& array : trace_.deferred) {
       const Contents& contents = contents_of(*schedule_->array({array.forward_slot}));
-      if (contents.pending != Write::Kind::store) throw Unplannable();
+      if (contents.pending != Write::Kind::store)
+        give_up("a value that the backward pass reads is not computed by the forward pass");
       array.value = StepRecorder::id(contents.value);
       stage().writes.push_back(
           {Write::Kind::defer, {array.forward_slot}, none, contents.dtype, !contents.was_read});
@@ -307,6 +316,7 @@ class Tracer final : public Machine {
   Trace trace_;
   StepRecorder recorder_{trace_.program, trace_.program.steps};
   const Schedule* schedule_ = nullptr;
+  CgFunction* traced_node_ = nullptr;
   int first_stage_ = 0;
   bool has_target_ = false;
   PointerIndex numbers_;
@@ -319,8 +329,16 @@ class Tracer final : public Machine {
 std::optional<Trace> trace(const Schedule* forward, const Schedule* backward, Moment steady_since,
                            const Foreseen& foreseen) try {
   return Tracer(steady_since, foreseen).run(forward, backward);
-} catch (const Unplannable&) {
+} catch (const Obstacle&) {
   return std::nullopt;
+}
+
+std::optional<Obstacle> find_obstacle(const Schedule* forward, const Schedule* backward) try {
+  const Foreseen nothing;
+  Tracer(0, nothing).run(forward, backward);
+  return std::nullopt;
+} catch (const Obstacle& obstacle) {
+  return obstacle;
 }
 
 }  // namespace nbla::exec::plan

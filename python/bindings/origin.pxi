@@ -1,0 +1,66 @@
+# Where each node was built. Recording is kept cheap; nbla/graph/origins.py puts it into words when asked.
+
+
+cdef extern from "Python.h":
+    void* PyEval_GetFrame()
+
+
+cdef str library_folder = ""
+cdef bint records_origins = True
+# None, or a pair of the value outside and what was entered: a scope's name, or a weak reference to a module.
+cdef Setting LAYER = Setting(None)
+layer_setting = LAYER
+
+
+def set_library_folder(str folder not None):
+    """Code in files under this folder is not the user's."""
+    global library_folder
+    library_folder = folder
+
+
+def set_records_origins(bint records):
+    """For measuring what recording costs."""
+    global records_origins
+    records_origins = records
+
+
+@cython.no_gc
+cdef class NodeNotes:
+    """A node's ``host_data``. It holds no frame and no module, since those may hold the node."""
+
+    cdef dict tags
+    cdef object layer, code
+    cdef int instruction
+
+
+cdef object running_frame():
+    """That of the Python code that called into the bindings, or None."""
+    cdef void* frame = PyEval_GetFrame()
+    return <object>frame if frame != NULL else None
+
+
+cdef NodeNotes notes_of(cpp.CgFunction* node):
+    cdef NodeNotes notes = held(node.host_data)
+    if notes is None:
+        notes = NodeNotes.__new__(NodeNotes)
+        node.host_data = cpp.hold(notes)
+    return notes
+
+
+cdef int record_origin(cpp.CgFunction* node) except -1:
+    cdef NodeNotes notes = notes_of(node)
+    notes.layer = LAYER.get()
+    frame = running_frame()
+    while frame is not None:
+        code = frame.f_code
+        if not (<str>code.co_filename).startswith(library_folder):
+            notes.code, notes.instruction = code, frame.f_lasti
+            break
+        frame = frame.f_back
+    return 0
+
+
+cdef int add_origin(shared_ptr[cpp.CgFunction] node, string& message) except -1:
+    cdef bytes text = provided.origin_note(wrap_node(node)).encode(errors="backslashreplace")
+    message.append(<const char*>text)
+    return 0
