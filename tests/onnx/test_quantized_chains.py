@@ -59,7 +59,7 @@ class Network:
         with _core.AlgorithmLog() as log:
             np.testing.assert_array_equal(nbla.onnx.load(proto)(x), expected)
         names = [name.removeprefix("levels_") for name in log.names if name.startswith("levels_")]
-        return [name if name in ("depthwise", "pool") else "product" for name in names]
+        return [name if name in ("depthwise", "pool", "table") else "product" for name in names]
 
 
 def residual_network(channels, size=12):
@@ -113,6 +113,43 @@ def test_matrix_products(rows, backend):
     hidden = net.rounded(net.node("Relu", net.rounded(hidden)), 1 / 32, 0)
     y = net.node("Add", x, net.rounded(net.node("MatMul", hidden, net.weights((300, 50), 1, True))))
     assert net.check(net.rounded(y)) == ["product", "product"]
+
+
+def silu(net, x):
+    return net.node("Mul", x, net.rounded(net.node("Sigmoid", x), 1 / 256, 0))
+
+
+def quartic(net, x):
+    square = net.node("Mul", x, x)
+    return net.node("Sub", net.node("Mul", square, net.node("Sub", square, net.array(np.float32(9)))), x)
+
+
+@pytest.mark.parametrize("function", [silu, quartic, lambda net, x: net.node("LeakyRelu<alpha=0.25>", x)])
+@pytest.mark.parametrize("is_read_again", [False, True])
+def test_a_function_of_bytes_is_a_table(function, is_read_again, backend):
+    net = Network(2, 8, 15, 15)
+    x = net.rounded(net.conv(net.rounded("x"), (37, 8, 1, 1)), 1 / 32)
+    y = net.rounded(function(net, x), 1 / 16, -60, np.int8)
+    assert net.check(net.node("Sub", y, x) if is_read_again else y) == ["product", "table"]
+
+
+def test_a_function_of_two_arrays_is_no_table():
+    net = Network(1, 8, 9, 9)
+    x = net.rounded("x")
+    left, right = (net.rounded(net.conv(x, (16, 8, 1, 1))) for _ in range(2))
+    assert net.check(net.rounded(net.node("Mul", left, right))) == ["product", "product"]
+
+
+@pytest.mark.parametrize("op", ["Sqrt", "Abs"])
+def test_a_function_of_bytes_keeps_and_makes_nan(op):
+    net = Network(1, 8, 9, 9)
+    source = net.rounded(net.conv(net.rounded("x"), (16, 8, 1, 1)))
+    x = net.input()
+    x[0, 3, 4, 5] = np.nan
+    before = nbla.onnx.load(net.proto(source))(x)
+    after = nbla.onnx.load(net.proto(net.rounded(net.node(op, source))))(x)
+    assert np.isnan(before[0, :, 4, 5]).all()
+    np.testing.assert_array_equal(np.isnan(after), np.isnan(before) | ((before < 0) & (op == "Sqrt")))
 
 
 def test_a_nan_passes_through_bytes(backend):

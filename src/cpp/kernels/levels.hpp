@@ -115,6 +115,14 @@ NBLA_KERNEL(level_convolution, void(const Conv& conv, const LevelRows& x, const 
 
 // The rest go from one level buffer to another, and keep each channel to itself.
 
+// What each level becomes.
+struct LevelTable {
+  uint8_t levels[highest_byte + 1];
+};
+// `grid` is that of y, which may be x.
+NBLA_KERNEL(look_up_levels, void(const float* x, const LevelBufferLayout& layout, const LevelTable& table,
+                                 const LevelGrid& grid, float* y));
+
 NBLA_KERNEL(level_depthwise_floats, int64_t(const LevelShape& shape));
 NBLA_KERNEL(pack_level_depthwise, void(const LevelShape& shape, const LevelWeights& weights, float* packed));
 // The epilogue has only a bias and a clamp.

@@ -229,6 +229,7 @@ class LevelProduct {
 
   NBLA_INLINE void fetch_results(const Band& band, Range rows, const Block& block) const {
     const int64_t stride = gives_levels_ ? level_words(shape_.columns) : shape_.columns;
+    if (stride <= 3 * line_floats) return;  // The processor follows such short rows by itself.
     const int64_t start = gives_levels_ ? LevelBufferLayout::header_floats + block.column / 4 : block.column;
     const int64_t floats = gives_levels_ ? 1 : block.width;
     for (int64_t row = band.rows.begin + rows.begin; row < band.rows.begin + rows.end; ++row) {
@@ -241,8 +242,6 @@ class LevelProduct {
 
   // `rows` count from the band's first.
   NBLA_INLINE void finish(const Band& band, Range rows, const Block& block, BlockSums* sums) const {
-    for (int64_t r = 0; block.panel_count == 1 && r < rows.size(); ++r)
-      sums[r][1][0] = sums[r][1][1] = Ints{};
     if (block.has_zeros) subtract_zeros(rows, block, sums);
     if (!gives_levels_) {
       return block.width == block_width ? write_numbers<true>(band, rows, block, sums)
@@ -250,7 +249,11 @@ class LevelProduct {
     }
     rows = {band.rows.begin + rows.begin, band.rows.begin + rows.end};
     const bool has_stages = addend_.words || results_.first_grid.step != 0;
-    has_stages ? write_levels<true>(rows, block, sums) : write_levels<false>(rows, block, sums);
+    if (block.panel_count == 1)
+      return has_stages ? write_levels<true, 1>(rows, block, sums)
+                        : write_levels<false, 1>(rows, block, sums);
+    has_stages ? write_levels<true, block_panels>(rows, block, sums)
+               : write_levels<false, block_panels>(rows, block, sums);
   }
 
   // The sum of (a - a0) (w - w0) is that of a w, less a0 times that of w, less w0 times that of a - a0. The
@@ -294,7 +297,7 @@ class LevelProduct {
     }
   }
 
-  template <bool has_stages>
+  template <bool has_stages, int panels>
   [[gnu::noinline]] void write_levels(Range rows, const Block& block, const BlockSums* sums) const {
     const LevelRounding rounding = rounding_;
     const LevelGrid& first = results_.first_grid;
@@ -314,9 +317,9 @@ class LevelProduct {
         Vec::load(added, words).store(part);
         added = part;
       }
-      BlockLevels levels;
+      BlockLevels levels = {};
 #pragma GCC unroll block_vectors
-      for (int v = 0; v < block_vectors; ++v) {
+      for (int v = 0; v < panels * int8_panel_vectors; ++v) {
         Vec steps = fma(to_floats(sums[r][v / 2][v % 2]), block.scales[v], block.biases[v]);
         if constexpr (has_stages) {
           steps = fma((at_most(at_least(steps, low), high) + rounder) - rounder, factor, addend_start);

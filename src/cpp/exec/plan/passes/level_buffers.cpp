@@ -21,6 +21,10 @@ constexpr OpInfo pooling_info{.class_name = "MaxPoolLevels",
                               .function_name = "max_pool_levels",
                               .inputs = {quantizing_inputs, 1},
                               .internal = true};
+constexpr OpInfo lookup_info{.class_name = "LookUpLevels",
+                             .function_name = "look_up_levels",
+                             .inputs = {quantizing_inputs, 1},
+                             .internal = true};
 
 struct RoundToGrid final : KernelOp {
   explicit RoundToGrid(const kernels::LevelGrid& grid) : grid(grid) {}
@@ -98,6 +102,23 @@ struct MaxPoolLevels final : KernelOp {
   kernels::LevelBufferLayout source, result;
 };
 
+struct LookUpLevels final : KernelOp {
+  LookUpLevels(const kernels::LevelBufferLayout& layout, const kernels::LevelTable& table,
+               const kernels::LevelGrid& grid)
+      : layout(layout), table(table), grid(grid) {}
+
+  const OpInfo& info() const override { return lookup_info; }
+  Types infer(const Values& in) const override { return {in[0].type()}; }
+  void run(const Call& call) const override {
+    kernels::look_up_levels(call.in[0].data(), layout, table, grid, call.out[0].data());
+  }
+  bool can_overwrite(int, int) const override { return true; }
+
+  kernels::LevelBufferLayout layout;
+  kernels::LevelTable table;
+  kernels::LevelGrid grid;
+};
+
 }  // namespace
 
 kernels::LevelBufferLayout level_layout(const Shape& shape, int channel_axis) {
@@ -126,8 +147,14 @@ Value max_pool_levels(const Value& buffer, const kernels::Conv& window, const Sh
   return emit_all(std::make_shared<MaxPoolLevels>(window, x, y), {buffer})[0];
 }
 
+Value look_up_levels(const Value& buffer, const kernels::LevelBufferLayout& layout,
+                     const kernels::LevelTable& table, const kernels::LevelGrid& grid) {
+  return emit_all(std::make_shared<LookUpLevels>(layout, table, grid), {buffer})[0];
+}
+
 bool uses_level_buffer(const Op& op) {
-  return &op.info() == &quantizing_info || &op.info() == &dequantizing_info || &op.info() == &pooling_info;
+  return &op.info() == &quantizing_info || &op.info() == &dequantizing_info || &op.info() == &pooling_info ||
+         &op.info() == &lookup_info;
 }
 
 }  // namespace nbla::exec::plan

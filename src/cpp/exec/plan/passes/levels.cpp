@@ -5,6 +5,7 @@
 
 #include "exec/plan/passes/level_blocks.hpp"
 #include "exec/plan/passes/level_matches.hpp"
+#include "exec/plan/passes/level_tables.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/pooling.hpp"
 #include "schema/arithmetic.hpp"
@@ -41,13 +42,6 @@ void recognize_grids(Program& program) {
   remove_dead_code(program);
 }
 
-// A value that a step gives as a level buffer. Whoever needs its floats reads them from that.
-struct ValueInBuffer {
-  Value buffer;
-  int channel_axis;
-  kernels::LevelGrid grid;
-};
-
 class LevelRewriter {
  public:
   explicit LevelRewriter(Program& program) : program_(program) {}
@@ -59,7 +53,7 @@ class LevelRewriter {
       const auto found = matches.find(&step);
       const Value result = found != matches.end()       ? multiply(found->second)
                            : match<schema::Take>(&step) ? look_up(step)
-                                                        : stay_in_buffer(step);
+                                                        : work_on_buffer(step);
       result ? rewriter_.replace(step.outputs[0], result) : rewriter_.keep(step);
     }
     rewriter_.finish();
@@ -113,7 +107,14 @@ class LevelRewriter {
     return floats_from(value, {buffer, found.channel_axis(result), found.results.last_grid});
   }
 
-  // For a step that turns levels into levels of the same grid. Null if it is to stay as it is.
+  // Each of the next two gives null if the step is to stay as it is.
+  Value work_on_buffer(const Step& step) {
+    if (Value same_grid = stay_in_buffer(step)) return same_grid;
+    const std::optional<ValueInBuffer> looked_up = tables_.follow(step);
+    return looked_up ? floats_from(step.outputs[0], *looked_up) : Value();
+  }
+
+  // For a step that turns levels into levels of the same grid.
   Value stay_in_buffer(const Step& step) {
     const auto known =
         step.inputs.empty() || step.stage != 0 ? in_buffers_.end() : in_buffers_.find(step.inputs[0]);
@@ -162,6 +163,7 @@ class LevelRewriter {
   Rewriter rewriter_{program_};
   std::map<std::tuple<int, Coefficient, int64_t>, Value> packed_, quantized_;
   std::unordered_map<int, ValueInBuffer> in_buffers_;
+  LevelTables tables_{program_, in_buffers_};
 };
 
 }  // namespace
