@@ -17,6 +17,7 @@ from nbla.graph.auto_forward import get_auto_forward
 from nbla.graph.marks import NEW_PLACES, own_constant, tagged
 from nbla.graph.sizes import Size, broadcast_shapes, example, slice_steps, surely_equal
 from nbla.graph.types import Tensor, data_of
+from nbla.graph.values import values_of
 
 _EXACT_IN_FLOAT32 = 2**24
 _SCALARS = (int, Size)
@@ -44,6 +45,15 @@ def _whole(number: Any) -> Any:
     return number.truncated() if isinstance(number, Size) else int(number)
 
 
+def _computed_mask(mask: Tensor) -> Any:
+    if isinstance(mask, Variable) and mask.parent is not None and not get_auto_forward():
+        raise TypeError(
+            "a mask that the graph computes cannot be an index, since it may differ in each pass. "
+            "Use F.bool_gather, F.bool_fill or F.where."
+        )
+    return values_of(mask, "a mask") != 0
+
+
 def _parsed(entry: Any) -> Any:
     """One entry of a key as None, Ellipsis, a slice, an int, an array of integers or bools, or a Tensor."""
     if entry is None or entry is Ellipsis or type(entry) is int:
@@ -54,6 +64,11 @@ def _parsed(entry: Any) -> Any:
     if isinstance(example(entry), numbers.Integral):
         return _whole(entry)
     if isinstance(entry, Tensor):
+        is_cast = (
+            isinstance(entry, Variable) and entry.parent is not None and entry.parent.name == "TypedCast"
+        )
+        if entry._is_condition or (is_cast and entry.dtype == bool):
+            return _computed_mask(entry)
         return _values(entry) if data_of(entry).dtype == bool else entry
     array = np.asarray(entry)
     if array.ndim == 0 and array.dtype.kind in "iu":

@@ -36,12 +36,11 @@ def _inside(module: Module) -> AbstractContextManager[parameter.Scope]:
 def _scoped(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def in_own_scope(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        outer_layer = layer_setting.exchange((layer_setting.get(), weakref.ref(self)))
+        outer = parameter._enter_scope(self.parameter_scope, weakref.ref(self))
         try:
-            with _inside(self):
-                return method(self, *args, **kwargs)
+            return method(self, *args, **kwargs)
         finally:
-            layer_setting.exchange(outer_layer)
+            parameter._leave_scope(outer)
 
     return in_own_scope
 

@@ -74,6 +74,16 @@ def get_current_parameter_scope() -> Scope:
     return _scope.get()
 
 
+def _enter_scope(scope: Scope, layer: object) -> tuple[Any, Any]:
+    """``layer`` is what errors call the scope: its name, or a weak reference to its module."""
+    return _scope.exchange(scope), layer_setting.exchange((layer_setting.get(), layer))
+
+
+def _leave_scope(outer: tuple[Any, Any]) -> None:
+    _scope.exchange(outer[0])
+    layer_setting.exchange(outer[1])
+
+
 @contextmanager
 def parameter_scope(name: str, scope: Scope | None = None) -> Iterator[Scope]:
     """Make parameter names relative to ``name`` for the length of a ``with`` block, on this thread alone.
@@ -86,13 +96,11 @@ def parameter_scope(name: str, scope: Scope | None = None) -> Iterator[Scope]:
     if scope is not None and not isinstance(scope, MutableMapping):
         raise TypeError(f"parameter_scope: scope must be a dictionary, got {type(scope).__name__}")
     inner = _descend(_scope.get() if scope is None else scope, _split(name), create=True)
-    outer = _scope.exchange(inner)
-    outer_layer = layer_setting.exchange((layer_setting.get(), name))
+    outer = _enter_scope(inner, name)
     try:
         yield inner
     finally:
-        layer_setting.exchange(outer_layer)
-        _scope.exchange(outer)
+        _leave_scope(outer)
 
 
 def no_grad(no_grad_: bool = True) -> AbstractContextManager[None]:

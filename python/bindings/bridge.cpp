@@ -3,6 +3,8 @@
 #include <chrono>
 #include <thread>
 
+#include <frameobject.h>
+
 #include "api/version.hpp"
 #include "core/host.hpp"
 #include "exec/node_error.hpp"
@@ -50,10 +52,11 @@ void let_go(PyObject* object) {
   thread_local std::vector<PyObject*>* waiting = nullptr;
   if (waiting) return waiting->push_back(object);
   if (!Py_IsInitialized()) return;
-  std::vector<PyObject*> list{object};
+  std::vector<PyObject*> list;
   waiting = &list;
   into_python([&] {
     const PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF(object);
     while (!list.empty()) {
       PyObject* const next = list.back();
       list.pop_back();
@@ -225,6 +228,25 @@ void remove_len_attribute(PyObject* type) {
 void inherit_len(PyObject* subclass, PyObject* base) {
   lenfunc& length = reinterpret_cast<PyTypeObject*>(subclass)->tp_as_sequence->sq_length;
   if (!length) length = reinterpret_cast<PyTypeObject*>(base)->tp_as_sequence->sq_length;
+}
+
+PyObject* frame_outside(PyObject* folder) {
+  PyFrameObject* frame = PyEval_GetFrame();
+  Py_XINCREF(frame);
+  while (frame) {
+    PyCodeObject* const code = PyFrame_GetCode(frame);
+    const bool is_inside = PyUnicode_Tailmatch(code->co_filename, folder, 0, PY_SSIZE_T_MAX, -1) > 0;
+    Py_DECREF(code);
+    if (!is_inside) return reinterpret_cast<PyObject*>(frame);
+    PyFrameObject* const caller = PyFrame_GetBack(frame);
+    Py_DECREF(frame);
+    frame = caller;
+  }
+  Py_RETURN_NONE;
+}
+
+PyObject* code_of(PyObject* frame) {
+  return reinterpret_cast<PyObject*>(PyFrame_GetCode(reinterpret_cast<PyFrameObject*>(frame)));
 }
 
 Tensor borrowed_tensor(const Shape& shape, DType dtype, void* memory, PyObject* owner) {

@@ -290,6 +290,11 @@ cdef class NdArray(Tensor):
         fix_shape(self)
         return wrap_array(deref(self.array).view(to_shape(shape)))
 
+    def reshape(self, *shape):
+        """`nbla.functions.reshape`, with the sizes given one by one or as a sequence."""
+        sizes = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
+        return moved(self, RESHAPE.call((self,), (sizes, True)))
+
     def narrow(self, dim, start, length):
         """``length`` entries of axis 0 from ``start`` on, in the same memory."""
         fix_shape(self)

@@ -50,13 +50,9 @@ cdef NodeNotes notes_of(cpp.CgFunction* node):
 cdef int record_origin(cpp.CgFunction* node) except -1:
     cdef NodeNotes notes = notes_of(node)
     notes.layer = LAYER.get()
-    frame = running_frame()
-    while frame is not None:
-        code = frame.f_code
-        if not (<str>code.co_filename).startswith(library_folder):
-            notes.code, notes.instruction = code, frame.f_lasti
-            break
-        frame = frame.f_back
+    frame = cpp.frame_outside(library_folder)
+    if frame is not None:
+        notes.code, notes.instruction = cpp.code_of(frame), frame.f_lasti
     return 0
 
 

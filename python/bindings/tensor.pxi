@@ -33,8 +33,20 @@ cdef object compared(Tensor x, other, str function):
 
 
 cdef Tensor as_condition(Tensor result):
-    result.is_condition = True
+    result._is_condition = True
     return result
+
+
+cdef object moved(Tensor x, Tensor result):
+    """Elements of a condition are a condition too."""
+    result._is_condition = x._is_condition
+    return result
+
+
+cdef object logical(Tensor x, other, str function):
+    if not (x._is_condition and isinstance(other, Tensor) and (<Tensor>other)._is_condition):
+        return NotImplemented
+    return as_condition(getattr(provided.functions, function)(x, other))
 
 
 class ReplaceableProperty:
@@ -53,8 +65,8 @@ def _init_subclass(cls, **keywords):
 
 
 cdef class Tensor:
-    # True of the result of `<`, `any` and the like, whose truth is that of its value. All others are true.
-    cdef bint is_condition
+    # True of the result of `<`, `any` and the like, which has its value's truth and indexes as a mask.
+    cdef readonly bint _is_condition
 
     # NumPy's scalars and arrays then leave their operators to ours.
     __array_ufunc__ = None
@@ -99,7 +111,7 @@ cdef class Tensor:
         return self.shape[0]
 
     def __bool__(self):
-        return provided.truth(self) if self.is_condition else True
+        return provided.truth(self) if self._is_condition else True
 
     def __lt__(self, other):
         return compared(self, other, "less")
@@ -112,6 +124,23 @@ cdef class Tensor:
 
     def __ge__(self, other):
         return compared(self, other, "greater_equal")
+
+    def __and__(self, other):
+        return logical(self, other, "logical_and")
+
+    def __or__(self, other):
+        return logical(self, other, "logical_or")
+
+    def __xor__(self, other):
+        return logical(self, other, "logical_xor")
+
+    def __invert__(self):
+        if not self._is_condition:
+            raise TypeError("~ takes only the result of a comparison. For other values, use F.logical_not.")
+        return as_condition(provided.functions.logical_not(self))
+
+    def __format__(self, spec):
+        return format(Tensor.item(self), spec) if spec else str(self)
 
     def __abs__(self):
         return provided.functions.abs(self)
@@ -168,7 +197,7 @@ cdef class Tensor:
         return provided.matmul(other, self)
 
     def __getitem__(self, key):
-        return provided.get_item(self, key)
+        return moved(self, provided.get_item(self, key))
 
     def __setitem__(self, key, value):
         provided.set_item(self, key, value)
@@ -181,7 +210,7 @@ cdef class Tensor:
     def transpose(self, *axes):
         """Permute the axes, given one by one or as a sequence; by default, reverse them."""
         order = axes[0] if len(axes) == 1 and np.iterable(axes[0]) else axes or range(self.ndim)[::-1]
-        return provided.functions.transpose(self, order)
+        return moved(self, provided.functions.transpose(self, order))
 
     def astype(self, dtype):
         """The elements as ``dtype``; see `nbla.functions.cast`."""

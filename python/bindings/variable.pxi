@@ -338,11 +338,18 @@ cdef class Variable(Tensor):
         fix_shape(self)
         self.slot().reset_shape(to_shape(shape), bool(force))
 
-    def reshape(self, shape, unlink=False):
-        """The same data under another shape; with ``unlink``, as a leaf that shares the gradient too."""
+    def reshape(self, shape, unlink=False, *sizes):
+        """The same data under another shape; with ``unlink``, as a leaf that shares the gradient too.
+
+        The sizes may also be given one by one.
+        """
+        if not np.iterable(shape) and not isinstance(unlink, (bool, np.bool_)):
+            shape, unlink = (shape, unlink, *sizes), False
+        elif sizes:
+            raise TypeError("reshape: give the sizes as one sequence, or one by one")
         reshaped = RESHAPE.call((self,), (shape, True))
         if not unlink:
-            return reshaped
+            return moved(self, reshaped)
         reshaped.grad = self.grad.view(reshaped.shape)
         return reshaped.get_unlinked_variable(self.need_grad)
 

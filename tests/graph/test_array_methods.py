@@ -32,6 +32,9 @@ def test_the_other_methods_are_numpys(make):
         lambda x: x.T,
         lambda x: x.transpose(1, 0, 2),
         lambda x: x.transpose((2, 0, 1)),
+        lambda x: x.reshape(24, 1),
+        lambda x: x.reshape(2, -1, 3),
+        lambda x: (x > 0) & ~(x > 1) | (x < -1) ^ (x < -2),
         lambda x: x.var((0, 2), ddof=1),
         lambda x: (x > 1).any(1),
         lambda x: (x > -1).all(-1),
@@ -67,6 +70,37 @@ def test_the_truth_of_a_comparison_is_right_or_raises():
 
 
 @both
+def test_a_comparison_indexes_as_a_mask(make):
+    with nn.auto_forward():
+        for use in (
+            lambda x: x[x > 0],
+            lambda x: x[:, (x > 0)[0].T.reshape(3, 4)],
+            lambda x: x[(x > 0).astype(bool)],
+        ):
+            same(np.array(use(make(X)), float), use(X))
+        x = make(X)
+        x[x < 0] = 0
+        same(np.array(x, float), np.maximum(X, 0))
+
+
+def test_a_mask_that_changes_with_each_pass_is_no_index():
+    x = var(X)
+    for mask in (x > 0, x.astype(bool)):
+        with pytest.raises(TypeError, match="a mask that the graph computes cannot be an index"):
+            x[mask]
+    with pytest.raises(TypeError, match="~ takes only the result of a comparison"):
+        operator.invert(x)
+
+
+@pytest.mark.parametrize("method", ["argmax", "argmin"])
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_positions_are_exact_in_wide_dtypes(method, axis):
+    for x in (2**40 + np.int64(X * 3), 1 + X.astype(float) * 1e-12, np.array([[1, 9, NAN], [NAN, 0, 2]])):
+        found = value(getattr(nn.Variable.from_numpy_array(x), method)(axis))
+        assert found.dtype == np.int64 and np.array_equal(found, getattr(x, method)(axis))
+
+
+@both
 def test_len_works_but_programs_still_see_no_sequence(make):
     x = make(X)
     assert len(x) == 2 and not hasattr(x, "__len__") and not isinstance(x, Sized) and make([])
@@ -80,7 +114,7 @@ def test_dtype_is_known_before_the_values():
         foreseen = y.dtype
         y.forward()
         assert foreseen == y.dtype == y.data.dtype
-    assert ids.T[0].dtype == np.int32 and ids.argmax().dtype.kind in "iu"
+    assert ids.T[0].dtype == np.int32 and ids.argmax().dtype == np.int64
     assert nn.Variable((2,), dtype=np.int64)[0].dtype == np.int64
 
 
@@ -137,6 +171,7 @@ def test_printing():
     assert repr(x.astype(np.int32)).endswith(": int32, not computed yet>")
     assert repr(nn.NdArray(2)).endswith(": float32, no values yet>")
     assert repr(x.grad).endswith("[0. 0.]>") and x.grad.zeroing
+    assert f"{x}" == repr(x) and f"{arr(1.5):.2f}" == "1.50"
     assert len(repr(arr(np.ones((30, 30))))) < 300
 
 
