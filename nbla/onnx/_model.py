@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, defs
 
 import nbla.functions as F
-from nbla._core import NdArray, Variable, current_capture, plain_shape
+from nbla._core import NdArray, Variable, current_capture, plain_shape, spilled_array
 from nbla.base.logger import logger
 from nbla.formats import FormatError, Target, describe, reading
 from nbla.graph.auto_forward import get_auto_forward
@@ -62,6 +62,12 @@ def _as_output(y: Tensor) -> Variable:
     assert result.parent is not None
     result.parent.tags[DECLARES_DTYPE] = not y.is_wide
     return result
+
+
+def _set_aside(x: Array) -> Array:
+    """A copy that takes no memory until it is read, if it can be spilled."""
+    spilled = spilled_array([x.nbytes], np.uint8, [x.tobytes()])
+    return x.copy() if spilled is None else spilled.view(x.dtype).reshape(x.shape)
 
 
 class Model:
@@ -176,7 +182,7 @@ class Model:
         }
         if missing := [name for name in self.inputs if name in needed and name not in sample]:
             raise ValueError(f"the input {missing[0]!r} is missing")
-        return {name: self._as_array(name, x).copy() for name, x in sample.items()}
+        return {name: _set_aside(self._as_array(name, x)) for name, x in sample.items()}
 
     def _measure(self, request: PrecisionRequest) -> tuple[Rounding, PrecisionReport | None]:
         """On captures of its own, whose packed weights go with them."""

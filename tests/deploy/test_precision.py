@@ -176,6 +176,18 @@ def test_samples_cost_no_run_until_the_report_is_read():
     np.testing.assert_array_equal(model(ids), before)
 
 
+def test_large_samples_are_kept_as_they_were():
+    model = from_text(
+        "model (float[n, 256] x) => (float[n, 64] y) { y = MatMul(x, w) }",
+        w=np.float32(rng.random((256, 64))),
+    )
+    x = np.float32(rng.standard_normal((256, 300))).T
+    rounded = nbla.onnx.load(model, precision="int8", samples=[{"x": x}])
+    expected = error(rounded(x), nbla.onnx.load(model)(x))
+    x[...] = 0
+    assert rounded.precision_report.error == pytest.approx(expected, 1e-4)
+
+
 def kernels_of(model, *inputs):
     with nn._core.AlgorithmLog() as log:
         model(*inputs)
@@ -187,6 +199,17 @@ def test_a_bound_on_the_error_keeps_the_arithmetic_that_all_processors_share():
     save_onnx("m.nbla", nbla.onnx.load(language_model()), precision="int8", samples=[sample], max_error=1)
     (kernel,) = kernels_of(deploy.load("m.nbla"), sample["ids"])
     assert kernel != "int8_spans"
+
+
+@pytest.mark.parametrize("channels, window, rounded", [(3, 7, True), (3, 3, False), (4, 7, False)])
+def test_a_first_convolution_is_rounded_if_it_has_large_patches_of_colours(channels, window, rounded):
+    def build(n):
+        x = nn.Variable((n, channels, 12, 12))
+        return {"x": x}, {"y": PF.convolution(x, 64, (window, window))}
+
+    samples = [{"x": rng.standard_normal((2, channels, 12, 12))}]
+    report = deploy.save("m.nbla", build, precision="int8", samples=samples)
+    assert (0 < report.error < 0.02) if rounded else report.error == 0
 
 
 def test_a_model_that_scores_a_vocabulary_keeps_its_groups():

@@ -53,9 +53,9 @@ def exact_activations(rng, *shape):
 
 
 def exact_levels(rng, columns, *rest):
-    """Each column has a scale of 1."""
+    """Each span of each column has a scale of 1."""
     levels = rng.integers(-128, 128, (columns, *rest))
-    levels.reshape(columns, -1)[:, 0] = rng.choice([-128, 127], columns)
+    levels[..., ::64] = rng.choice([-128, 127], levels[..., ::64].shape)
     return levels
 
 
@@ -87,6 +87,14 @@ def test_groups_are_rounded_to_the_scale_of_their_column():
     assert np.isnan(y[:, 9]).all()
     y, expected = (np.delete(array, 9, axis=1) for array in (y, expected))
     assert (np.abs(y - expected) <= 0.501 / 127 * np.abs(expected).max(axis=0)).all()
+
+
+def test_a_large_weight_spoils_only_its_own_span():
+    rng = np.random.default_rng(0)
+    levels, scales = exact_levels(rng, 64, 1024).T.copy(), np.ones((32, 64))
+    scales[3] = 256
+    x = exact_activations(rng, 4, 1024) * (np.arange(1024) >= 512)
+    np.testing.assert_array_equal(product(x, levels, scales), np.float64(x) @ levels)
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e30, 1e36])
@@ -150,3 +158,81 @@ def test_a_product_that_rounds_its_own_result_gives_the_same_bits(threads):
     whole, few = model(slice(None)), model(slice(100, 105))
     np.testing.assert_array_equal(result(whole)[100:105], result(few))
     assert ["+ QuantizeRows" in repr(nn.explain(y)) for y in (whole, few)] == [True, False]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("channels", [90, 600])
+def test_a_shortcut_is_added_from_its_levels(channels, threads):
+    nn.set_num_threads(threads)
+    rng = np.random.default_rng(0)
+    whole = exact_activations(rng, 2, 9, 7, channels)
+    x = np.minimum(whole + 0.25, whole.max(axis=-1, keepdims=True))  # Rounding loses the quarters.
+    x[..., ::64] = whole[..., ::64]
+    span_scales = np.where(np.arange(channels) < 320, 1, 2)
+    whole, x = whole * span_scales, np.float32(x * span_scales)
+    levels = exact_levels(rng, channels, 1, 1, channels)
+    data = variable(x)
+    y = result(F.convolution(data, weights(levels, 3), channel_last=True) + data)
+    np.testing.assert_array_equal(y, np.float64(whole) @ levels[:, 0, 0].T + whole)
+
+
+@pytest.mark.parametrize("threads, channel_last", [(1, False), (3, False), (3, True)])
+def test_residual_blocks_give_the_same_bits_in_any_batch(threads, channel_last):
+    """In the large batch, products round their results, and keep the floats only of those that are read."""
+    nn.set_num_threads(threads)
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.standard_normal((8, 64, 4, 4)))
+    x[5, 3, 1, 1] = np.nan
+    sizes = [(600, 64), (600, 64), *[(64, 600), (600, 64)] * 2]
+    filters = [rng.integers(-127, 128, (*size, 1, 1)) for size in sizes]
+    axis = 3 if channel_last else 1
+    x, *filters = (np.moveaxis(array, 1, axis).copy() for array in (x, *filters))
+
+    def model(x):
+        layers = iter(filters)
+
+        def conv(x):
+            return F.convolution(x, weights(next(layers), axis, 2**-10), channel_last=channel_last)
+
+        first = F.relu(conv(x) + conv(x))
+        second = F.relu(conv(F.relu(conv(first))) + first)
+        return F.concatenate(second, conv(F.relu(conv(second))) + second, axis=axis)
+
+    whole, one = model(variable(x)), model(variable(x[2:3]))
+    y = result(whole)
+    np.testing.assert_array_equal(y[2:3], result(one))
+    assert [repr(nn.explain(y)).count("+ QuantizeRows") for y in (whole, one)] == [3, 0]
+    with nn.auto_forward():
+        expected = model(variable(x)).d
+    np.testing.assert_allclose(y, expected, atol=0.03 * np.nanmax(expected))
+
+
+@pytest.mark.parametrize(
+    "window, columns, options",
+    [
+        ((7, 7), 64, {"pad": (3, 3), "stride": (2, 2)}),
+        ((16, 16), 200, {"stride": (16, 16)}),
+        ((5, 8), 70, {"pad": (1, 4), "dilation": (2, 2), "stride": (3, 1)}),
+    ],
+)
+@pytest.mark.parametrize("channel_last", [False, True])
+def test_large_patches_of_a_colour_image_are_rounded_whole(window, columns, options, channel_last):
+    rng = np.random.default_rng(0)
+    x, levels = (
+        np.float32(rng.standard_normal((3, 3, 33, 37))),
+        rng.integers(-127, 128, (columns, 3, *window)),
+    )
+    x[0, 1, 20, 9] = np.nan
+    axis = 3 if channel_last else 1
+    x, levels = (np.moveaxis(array, 1, axis).copy() for array in (x, levels))
+    bias = variable(np.arange(columns, dtype=np.float32))
+
+    def layer(x):
+        return F.convolution(variable(x), weights(levels, axis), bias, channel_last=channel_last, **options)
+
+    y = result(layer(x))
+    with nn.auto_forward():
+        expected = layer(x).d
+    np.testing.assert_allclose(y, expected, atol=0.08 * np.nanstd(expected))
+    nn.set_num_threads(3)
+    np.testing.assert_array_equal(result(layer(x[1:2])), y[1:2])

@@ -1,8 +1,9 @@
 // Products and convolutions in 8-bit integers with long sums, for processors with a dot-product instruction.
 //
-// Weights are signed levels with a scale for each column. A row of activations falls into *spans* of up to
-// 512 unsigned levels, each with a scale and a zero point. A span's sum is exact, and the spans' results are
-// scaled and added as floats, in order. So, as with groups, a row of the result depends on that row alone.
+// A row of activations falls into *spans* of up to 512 unsigned levels, each with a scale and a zero point.
+// Weights are signed levels, with a scale for each span of each column. A span's sum is exact, and the spans'
+// results are scaled and added as floats, in order. So, as with groups, a row of the result depends on that
+// row alone.
 #pragma once
 
 #include "kernels/int8.hpp"
@@ -16,9 +17,6 @@ static_assert(longest_span * 255 * 128 <= 1 << 24);
 constexpr int64_t span_unit = 64;
 // The kernel takes so many words of four levels at a time.
 constexpr int64_t span_step = 2;
-// The scales of activations are stored divided by this, and those of weights times it. That keeps the sums
-// of floats about as large as the activations.
-constexpr float span_scale_shift = 128;
 
 // A level stands for (level - zero) * scale. A NaN or an infinity becomes its span's scale.
 struct SpanScale {
@@ -31,7 +29,12 @@ struct SpanRow {
       : length(even_block(depth, longest_span, span_unit)),
         spans(ceil_div(depth, length)),
         words(round_up(ceil_div(depth, 4), span_step)),
-        floats(words + spans * static_cast<int64_t>(sizeof(SpanScale) / sizeof(float))) {}
+        floats(scale_offset(spans)) {}
+
+  NBLA_INLINE int64_t words_of(int64_t span) const { return lesser(length / 4, words - span * length / 4); }
+  NBLA_INLINE int64_t scale_offset(int64_t span) const {
+    return words + span * static_cast<int64_t>(sizeof(SpanScale) / sizeof(float));
+  }
 
   int64_t length;  // of each span but the last
   int64_t spans, words;
@@ -44,14 +47,14 @@ NBLA_KERNEL(has_span_kernels, bool());
 // x is dense.
 NBLA_KERNEL(quantize_to_spans, void(const float* x, int64_t rows, int64_t depth, float* levels));
 
-// The groups of each column are rounded again, to one scale.
+// The groups of each span are rounded again, to one scale.
 NBLA_KERNEL(span_packed_floats, int64_t(const Int8Shape& shape));
 NBLA_KERNEL(pack_for_spans, void(const Int8Shape& shape, const Int8Weights& weights, float* packed));
 
-// Dense floats, or what `quantize_to_spans` would make of them.
 struct SpanResult {
-  float* data;
-  bool is_quantized;
+  float* floats;     // null, or dense
+  float* levels;     // null, or what `quantize_to_spans` would make of the floats
+  bool adds_levels;  // whether the epilogue's addend is in that form too
 };
 
 NBLA_KERNEL(span_gemm, void(const Int8Shape& shape, int64_t rows, const float* a, const float* packed,
@@ -59,5 +62,9 @@ NBLA_KERNEL(span_gemm, void(const Int8Shape& shape, int64_t rows, const float* a
 // For a convolution of one group. The rows of x are its pixels.
 NBLA_KERNEL(span_convolution, void(const Conv& conv, const float* x, const float* packed, SpanResult y,
                                    const Epilogue& epilogue));
+// For a convolution of one group with few channels. x is floats, and each patch of it is rounded as one row.
+// The weights were packed as a matrix, whose sum runs over the taps and, within each, the channels.
+NBLA_KERNEL(span_patch_convolution, void(const Conv& conv, const float* x, const float* packed, SpanResult y,
+                                         const Epilogue& epilogue));
 
 }  // namespace nbla::kernels

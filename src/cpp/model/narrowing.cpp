@@ -38,14 +38,17 @@ struct WeightInput {
   int input;
   int axis;  // that the sum runs along; negative from the end
   bool is_table = false;
+  bool has_patches = false;  // as a convolution of one group does
 };
 
 std::optional<WeightInput> weight_input_of(const Node& node) {
   if (is<schema::Affine>(node) || is<schema::Deconvolution>(node)) return WeightInput{1, 0};
   if (is<schema::BatchMatmul>(node))
     return WeightInput{1, arguments_of<schema::BatchMatmul>(node).transpose_b ? -1 : -2};
-  if (is<schema::Convolution>(node))
-    return WeightInput{1, arguments_of<schema::Convolution>(node).channel_last ? -1 : 1};
+  if (is<schema::Convolution>(node)) {
+    const auto args = arguments_of<schema::Convolution>(node);
+    return WeightInput{.input = 1, .axis = args.channel_last ? -1 : 1, .has_patches = args.group == 1};
+  }
   if (is<schema::Embed>(node)) return WeightInput{1, -1, true};
   if (is<schema::Gather>(node) && arguments_of<schema::Gather>(node).axis == 0)
     return WeightInput{0, -1, true};
@@ -102,8 +105,10 @@ void note_weight(ArrayUse& use, const Shape& array, const Layout& view, const We
   if (role.is_table && use.axis != RoundableWeight::no_axis) return;
   const int along = view.shape.axis(role.axis);
   const Layout dense = Layout::dense(array);
+  const int64_t least_depth =
+      role.has_patches && rounds_patches(view.shape, along) ? view.shape[along] : least_grouped_depth;
   for (int axis = 0; axis < array.ndim(); ++axis) {
-    if (dense.strides[axis] == view.strides[along] && array[axis] >= least_grouped_depth) use.axis = axis;
+    if (dense.strides[axis] == view.strides[along] && array[axis] >= least_depth) use.axis = axis;
   }
 }
 

@@ -30,4 +30,12 @@ constexpr int64_t least_rounded_weights = 1024;
 Values narrowed(const Value& weights, Precision precision, int axis);
 Value widened(const Values& parts, int axis, bool allows_spans);
 
+// Whether a convolution of one group runs a large window, such as 7x7, over a colour image.
+// Its taps are too short to be rounded apart, but its whole patches pay. Other inputs are not joined under
+// one scale, since their channels may be in different units.
+inline bool rounds_patches(const Shape& filters, int channel_axis) {
+  constexpr int64_t colours = 3, least_patch = 96;
+  return filters.ndim() == 4 && filters[channel_axis] == colours && filters.count(1, 4) >= least_patch;
+}
+
 }  // namespace nbla::ops

@@ -23,102 +23,100 @@ void copy_group(const int8_t* levels, int64_t stride, int64_t count, int64_t col
   }
 }
 
-class PanelPacker {
+// One span of one tap of a panel.
+class SpanPacker {
  public:
-  PanelPacker(const Int8Shape& shape, const Int8Weights& weights)
-      : shape_(shape),
-        weights_(weights),
-        panels_(shape),
-        group_scales_(sizeof(WeightWord) * shape.taps * ceil_div(shape.depth, group_size)) {}
-
-  void pack(int64_t first_column, WeightWord* panel) const {
-    const int64_t columns = lesser(byte_panel_width, shape_.columns - first_column);
-    __builtin_memset(panel, 0, panels_.size * sizeof(WeightWord));
-    for_each_group(panel, [&](const Group& group) {
-      __builtin_memset(group.scales, 0, sizeof(WeightWord));
-      for (int64_t j = 0; j < columns; ++j) {
-        const auto [levels, scale] =
-            weights_.find(weights_.context, first_column + j, group.tap, group.channel);
-        copy_group(levels, weights_.level_stride, lesser(group_size, shape_.depth - group.channel), j,
-                   group.words);
-        group.scales[j] = __builtin_bit_cast(float, uint32_t{scale} << 16);
+  // `words` start as zeros.
+  SpanPacker(const Int8Weights& weights, Range columns, int64_t tap, Range channels, WeightWord* words,
+             int64_t word_count)
+      : weights_(weights), columns_(columns), words_(words), word_count_(word_count) {
+    for (int64_t group = 0, channel = channels.begin; channel < channels.end;
+         ++group, channel += group_size) {
+      for (int64_t j = 0; j < columns.size(); ++j) {
+        const auto [levels, scale] = weights.find(weights.context, columns.begin + j, tap, channel);
+        copy_group(levels, weights.level_stride, lesser(group_size, channels.end - channel), j,
+                   words + group * words_in_group);
+        group_scales_[group][j] = __builtin_bit_cast(float, uint32_t{scale} << 16);
       }
-    });
-    for (int v = 0; v * lanes < columns; ++v) {
-      const Vec scale = least_scale(panel, v);
-      round_again(panel, v, scale);
-      const Vec factor = weights_.factors ? Vec::load(weights_.factors + first_column + v * lanes,
-                                                      lesser(lanes, columns - v * lanes))
+    }
+  }
+
+  void finish(SpanColumns& to) const {
+    for (int v = 0; v * lanes < columns_.size(); ++v) {
+      const Vec scale = least_scale(v);
+      const Vec factor = weights_.factors ? Vec::load(weights_.factors + columns_.begin + v * lanes,
+                                                      lesser(lanes, columns_.size() - v * lanes))
                                           : Vec(1);
-      panel[panels_.size - 1][v] = to_bits(scale * span_scale_shift * factor);
+      to.level_sums[v] = round_again(v, scale).raw;
+      to.scales[v] = (scale * factor).raw;
     }
   }
 
  private:
-  struct Group {
-    int64_t tap, channel;
-    WeightWord* words;
-    int64_t word_count;
-    WeightWord* span_sums;
-    float* scales;  // of each column
-  };
-
-  NBLA_INLINE void for_each_group(WeightWord* panel, auto visit) const {
-    const SpanRow& row = panels_.row;
-    float* scales = group_scales_.as<float>();
-    for (int64_t tap = 0; tap < shape_.taps; ++tap) {
-      for (int64_t first = 0; first < row.words; first += row.length / 4) {
-        const int64_t words = lesser(row.length / 4, row.words - first);
-        for (int64_t word = 0; word < words; word += words_in_group, scales += byte_panel_width) {
-          visit(Group{tap, 4 * (first + word), panel + word, lesser(words_in_group, words - word),
-                      panel + words, scales});
-        }
-        panel += words + 1;
-      }
+  NBLA_INLINE void for_each_group(int v, auto visit) const {
+    for (int64_t word = 0; word < word_count_; word += words_in_group) {
+      visit(Range{word, lesser(word + words_in_group, word_count_)},
+            Vec::load(group_scales_[word / words_in_group] + v * lanes));
     }
   }
 
   // With which the columns of vector v fit 8 bits. It is NaN if any group's is.
-  Vec least_scale(WeightWord* panel, int v) const {
+  Vec least_scale(int v) const {
     Vec least = 0;
-    for_each_group(panel, [&](const Group& group) {
+    for_each_group(v, [&](Range group, Vec group_scale) {
       Ints low{}, high{};
-      for (int64_t word = 0; word < group.word_count; ++word) {
+      for (int64_t word = group.begin; word < group.end; ++word) {
         for (int i = 0; i < 4; ++i) {
-          const Ints level = signed_byte(group.words[word][v], i);
+          const Ints level = signed_byte(words_[word][v], i);
           low = level < low ? level : low;
           high = level > high ? level : high;
         }
       }
       const Vec used = at_least(to_floats(low) / INT8_MIN, to_floats(high) / INT8_MAX);
-      least = max(least, used * abs(Vec::load(group.scales + v * lanes)));
+      least = max(least, used * abs(group_scale));
     });
     return least;
   }
 
-  void round_again(WeightWord* panel, int v, Vec scale) const {
-    for_each_group(panel, [&](const Group& group) {
-      const Vec quotient = Vec::load(group.scales + v * lanes) / scale;
+  // Gives the sums of the new levels.
+  Vec round_again(int v, Vec scale) const {
+    Vec sum = 0;
+    for_each_group(v, [&](Range group, Vec group_scale) {
+      const Vec quotient = group_scale / scale;
       const Vec ratio = select(abs(quotient) <= __FLT_MAX__, quotient, 0);
-      Vec sum = from_bits((*group.span_sums)[v]);
-      for (int64_t word = 0; word < group.word_count; ++word) {
+      for (int64_t word = group.begin; word < group.end; ++word) {
         Bits bytes{};
         for (int i = 0; i < 4; ++i) {
-          const Vec level = at_most(rint(to_floats(signed_byte(group.words[word][v], i)) * ratio), INT8_MAX);
+          const Vec level = at_most(rint(to_floats(signed_byte(words_[word][v], i)) * ratio), INT8_MAX);
           bytes |= Bits(truncate_to_ints(level) & 0xff) << 8 * i;
           sum += level;
         }
-        group.words[word][v] = Ints(bytes);
+        words_[word][v] = Ints(bytes);
       }
-      (*group.span_sums)[v] = to_bits(sum);
     });
+    return sum;
   }
 
-  const Int8Shape& shape_;
   const Int8Weights& weights_;
-  const SpanPanels panels_;
-  const Scratch group_scales_;
+  const Range columns_;
+  WeightWord* const words_;
+  const int64_t word_count_;
+  float group_scales_[longest_span / group_size][byte_panel_width] = {};
 };
+
+void pack_span_panel(const Int8Shape& shape, const Int8Weights& weights, Range columns, WeightWord* words) {
+  const SpanRow row(shape.depth);
+  for (int64_t tap = 0; tap < shape.taps; ++tap) {
+    for (int64_t span = 0; span < row.spans; ++span) {
+      const Range channels{span * row.length, lesser((span + 1) * row.length, shape.depth)};
+      const int64_t count = row.words_of(span);
+      __builtin_memset(words, 0, count * sizeof(WeightWord) + sizeof(SpanColumns));
+      SpanPacker(weights, columns, tap, channels, words, count)
+          .finish(*reinterpret_cast<SpanColumns*>(words + count));
+      words += count + SpanColumns::words;
+    }
+  }
+}
 
 }  // namespace
 
@@ -130,9 +128,10 @@ int64_t span_packed_floats(const Int8Shape& shape) {
 void pack_for_spans(const Int8Shape& shape, const Int8Weights& weights, float* packed) {
   const SpanPanels panels(shape);
   parallel_for(panels.count, 16 * panels.size * byte_panel_width, [&](int64_t begin, int64_t end) {
-    const PanelPacker packer(shape, weights);
-    for (int64_t panel = begin; panel < end; ++panel)
-      packer.pack(panel * byte_panel_width, reinterpret_cast<WeightWord*>(packed) + panel * panels.size);
+    for (int64_t panel = begin; panel < end; ++panel) {
+      const Range columns{panel * byte_panel_width, lesser((panel + 1) * byte_panel_width, shape.columns)};
+      pack_span_panel(shape, weights, columns, reinterpret_cast<WeightWord*>(packed) + panel * panels.size);
+    }
   });
 }
 

@@ -6,7 +6,7 @@ namespace nbla::kernels::NBLA_ISA {
 namespace {
 
 constexpr float top_level = UINT8_MAX;
-// It keeps a scale, its reciprocal and the stored scale normal.
+// It keeps a scale and its reciprocal normal.
 constexpr float least_scale = 0x1p-118f;
 constexpr uint32_t sign_bit = 1u << 31;
 
@@ -76,30 +76,47 @@ NBLA_INLINE void store_levels(const float* x, int64_t length, float* words, auto
   return {scale, 1};
 }
 
+// Lane r of the result is the largest of `least` and the bits of row r. `all_bits` gathers every set bit.
+template <class Lanes>
+NBLA_INLINE Vec largest_bits(const float* x, int64_t x_stride, int64_t rows, int64_t length, Lanes least,
+                             Ints& all_bits) {
+  Lanes largest[lanes];
+  for (int64_t r = 0; r < lanes; ++r, x += x_stride) {
+    Lanes found = least;
+    const int64_t end = r < rows ? length : 0;
+    int64_t k = 0;
+    for (; k + 4 * lanes <= end; k += 4 * lanes) {
+      Lanes bits[4];
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) bits[i] = Lanes(to_bits(Vec::load(x + k + i * lanes)));
+      found = larger(found, larger(larger(bits[0], bits[1]), larger(bits[2], bits[3])));
+      all_bits |= Ints(bits[0] | bits[1] | bits[2] | bits[3]);
+    }
+    for (; k < end; k += lanes) {
+      const Ints bits = to_bits(Vec::load(x + k, lesser(lanes, end - k)));
+      found = larger(found, Lanes(bits));
+      all_bits |= bits;
+    }
+    largest[r] = found;
+  }
+  return from_bits(Ints(largest_of_each(largest)));
+}
+
 // At most `lanes` rows.
 void quantize_block(const float* x, int64_t x_stride, int64_t rows, int64_t length, float* words,
                     float* scales, int64_t level_stride) {
   // As signed numbers, the bits of positive floats are ordered like them. As unsigned ones, those of negative
   // floats are ordered like their sizes. NaN comes last in both.
-  Ints highs[lanes];
-  Bits lows[lanes];
-  for (int64_t r = 0; r < lanes; ++r) {
-    Ints high{};
-    Bits low = Bits{} + sign_bit;
-    for_each_vector(r < rows ? length : 0, [&](int64_t k, int64_t count) NBLA_INLINE_LAMBDA {
-      const Ints bits = to_bits(Vec::load(x + r * x_stride + k, count));
-      high = larger(high, bits);
-      low = larger(low, Bits(bits));
-    });
-    highs[r] = high;
-    lows[r] = low;
-  }
-  const Vec high = from_bits(largest_of_each(highs)), low = from_bits(Ints(largest_of_each(lows)));
+  Ints all_bits{};
+  const Vec high = largest_bits(x, x_stride, rows, length, Ints{}, all_bits);
+  const bool has_signs = any(is_nonzero(all_bits & INT32_MIN));
+  const Vec low =
+      has_signs ? largest_bits(x, x_stride, rows, length, Bits{} + sign_bit, all_bits) : Vec(-0.f);
   // Halves, since the whole range may be beyond a float's.
   const Vec scale = at_least((high * 0.5f - low * 0.5f) / (top_level / 2), least_scale);
-  const Vec inverse = 1 / scale, zero = rint(abs(low) * inverse), stored = scale * (1 / span_scale_shift);
+  const Vec inverse = 1 / scale, zero = rint(abs(low) * inverse);
   for (int64_t r = 0; r < rows; ++r, x += x_stride, words += level_stride, scales += level_stride) {
-    SpanScale found{stored.raw[r], zero.raw[r]};
+    SpanScale found{scale.raw[r], zero.raw[r]};
     if (found.scale <= __FLT_MAX__) [[likely]] {
       const Vec multiplier = inverse.raw[r], shift = found.zero;
       store_levels(x, length, words,
@@ -116,24 +133,28 @@ void quantize_block(const float* x, int64_t x_stride, int64_t rows, int64_t leng
 void quantize_span(const float* x, int64_t x_stride, int64_t rows, int64_t depth, int64_t span,
                    float* levels) {
   const SpanRow row(depth);
-  const int64_t first = span * row.length,
-                scale_offset = row.words + span * sizeof(SpanScale) / sizeof(float);
+  const int64_t first = span * row.length;
   for (int64_t r = 0; r < rows; r += lanes) {
     float* const to = levels + r * row.floats;
     quantize_block(x + r * x_stride, x_stride, lesser(lanes, rows - r), lesser(row.length, depth - first),
-                   to + first / 4, to + scale_offset, row.floats);
+                   to + first / 4, to + row.scale_offset(span), row.floats);
+  }
+}
+
+void quantize_spans(const float* x, int64_t x_stride, int64_t rows, int64_t depth, float* levels) {
+  const SpanRow row(depth);
+  for (int64_t first = 0; first < rows; first += lanes) {
+    for (int64_t span = 0; span < row.spans; ++span) {
+      quantize_span(x + first * x_stride + span * row.length, x_stride, lesser(lanes, rows - first), depth,
+                    span, levels + first * row.floats);
+    }
   }
 }
 
 void quantize_to_spans(const float* x, int64_t rows, int64_t depth, float* levels) {
-  const SpanRow row(depth);
+  const int64_t row_floats = SpanRow(depth).floats;
   parallel_for(rows, depth + depth / 4, [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin; first < end; first += lanes) {
-      for (int64_t span = 0; span < row.spans; ++span) {
-        quantize_span(x + first * depth + span * row.length, depth, lesser(lanes, end - first), depth, span,
-                      levels + first * row.floats);
-      }
-    }
+    quantize_spans(x + begin * depth, depth, end - begin, depth, levels + begin * row_floats);
   });
 }
 

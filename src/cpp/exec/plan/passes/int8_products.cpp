@@ -2,6 +2,7 @@
 
 #include "exec/plan/passes/level_products.hpp"
 #include "kernels/spans.hpp"
+#include "ops/base/expressions.hpp"
 #include "ops/convolution.hpp"
 #include "ops/narrowing.hpp"
 #include "schema/convolution.hpp"
@@ -89,6 +90,8 @@ class QuantizeRows final : public KernelOp {
  public:
   QuantizeRows(int axis, Int8Form form, int terms) : axis_(axis), form_(form), terms_(terms) {}
 
+  bool makes_spans_along(int axis) const { return form_ == Int8Form::spans && axis_ == axis; }
+
   const OpInfo& info() const override { return quantizing_info; }
   Types infer(const Values& in) const override {
     const Shape& x = in[0].shape();
@@ -117,21 +120,38 @@ class QuantizeRows final : public KernelOp {
 
 class Int8Product final : public KernelOp {
  public:
-  Int8Product(const FinishedProduct& finished, const Shape& weights, Int8Form form, bool quantizes)
+  // The levels come first.
+  enum class Results { floats, levels, both };
+
+  Int8Product(const FinishedProduct& finished, const Shape& weights, Int8Form form, bool adds_levels)
       : finished_(finished),
         weights_(weights),
         sizes_(WeightAxes::of(inner(), weights)->sizes(weights)),
         form_(form),
-        quantizes_(quantizes) {}
+        adds_levels_(adds_levels) {}
+
+  bool can_take_over(const QuantizeRows& quantizing, int rank) const {
+    return form_ == Int8Form::spans && quantizing.makes_spans_along(inner().channel_axis(rank));
+  }
+  OpPtr giving(Results results) const {
+    const auto copy = std::make_shared<Int8Product>(*this);
+    copy->results_ = results;
+    return copy;
+  }
 
   const OpInfo& info() const override { return product_info; }
-  std::string label() const override { return finished_.label() + (quantizes_ ? " + QuantizeRows" : ""); }
+  std::string label() const override {
+    return finished_.label() + (results_ == Results::floats ? "" : " + QuantizeRows");
+  }
   Types infer(const Values& in) const override {
     const Shape y = inner()
                         .infer({placeholder({with_channels(in[0].shape(), sizes_.depth)}),
                                 placeholder({weights_}), in[bias]})[0]
                         .shape;
-    return {{quantizes_ ? shape_in_spans(y, inner().channel_axis(y.ndim())) : y}};
+    Types types;
+    if (results_ != Results::floats) types.push_back({shape_in_spans(y, inner().channel_axis(y.ndim()))});
+    if (results_ != Results::levels) types.push_back({y});
+    return types;
   }
   void arrange(Arrangement& arrangement) const override {
     const auto channels_last = [&](const Shape& x) {
@@ -139,25 +159,32 @@ class Int8Product final : public KernelOp {
     };
     arrangement.require(0, channels_last(arrangement.input(0).shape));
     arrangement.require(addend, channels_last(arrangement.output_shape(0)));
-    arrangement.produce(0, channels_last(arrangement.output_shape(0)));
+    for (int i = 0; i < arrangement.output_count(); ++i)
+      arrangement.produce(i, channels_last(arrangement.output_shape(0)));
   }
   void run(const Call& call) const override {
     const float* const x = call.in[0].data();
     const auto* const groups = reinterpret_cast<const ActivationGroup*>(x);
     const float* const packed = call.in[ProductOp::weights_input].data();
     const kernels::Epilogue epilogue = finished_.epilogue_for(call, bias, addend);
-    const kernels::SpanResult y{call.out[0].data(), quantizes_};
+    const kernels::SpanResult y{results_ == Results::levels ? nullptr : call.out.back().data(),
+                                results_ == Results::floats ? nullptr : call.out[0].data(), adds_levels_};
     if (const auto* args = inner().as<schema::ConvForward>()) {
       kernels::Conv conv = describe_conv(*args, call.in[0].shape, weights_, result_shape(call));
       conv.in_channels = sizes_.depth;
+      if (multiplies_patches(inner(), weights_, form_))
+        return kernels::span_patch_convolution(conv, x, packed, y, epilogue);
       if (form_ == Int8Form::spans) return kernels::span_convolution(conv, x, packed, y, epilogue);
-      return kernels::int8_convolution(conv, groups, packed, y.data, epilogue);
+      return kernels::int8_convolution(conv, groups, packed, y.floats, epilogue);
     }
     const int64_t rows = result_shape(call).count() / sizes_.columns;
     if (form_ == Int8Form::spans) return kernels::span_gemm(sizes_, rows, x, packed, y, epilogue);
-    kernels::int8_gemm(sizes_, rows, groups, packed, y.data, epilogue);
+    kernels::int8_gemm(sizes_, rows, groups, packed, y.floats, epilogue);
   }
-  bool can_overwrite(int input, int) const override { return input == addend && !quantizes_; }
+  bool can_overwrite(int input, int output) const override {
+    const bool is_levels = results_ != Results::floats && output == 0;
+    return input == addend && is_levels == adds_levels_;
+  }
   double flops(const Call& call) const override {
     return 2.0 * result_shape(call).count() * sizes_.taps * sizes_.depth;
   }
@@ -175,8 +202,26 @@ class Int8Product final : public KernelOp {
   Shape weights_;
   kernels::Int8Shape sizes_;
   Int8Form form_;
-  bool quantizes_;
+  bool adds_levels_;
+  Results results_ = Results::floats;
 };
+
+// The step that rounds this one's result, if that is worth taking over.
+const Step* fusable_quantizing(const Program& program, const Uses& uses, const Step& step) {
+  // A smaller result stays in the cache anyway, and its product is shared out more evenly among the threads
+  // alone.
+  constexpr int64_t least_fused_floats = 1 << 16;
+  if (!is_int8_product(*step.op)) return nullptr;
+  const Shape& result = program.shape(step.outputs[0]);
+  if (result.count() < least_fused_floats) return nullptr;
+  for (const Step* reader : uses.readers(step.outputs[0])) {
+    if (&reader->op->info() == &quantizing_info && reader->stage == step.stage &&
+        static_cast<const Int8Product&>(*step.op).can_take_over(static_cast<const QuantizeRows&>(*reader->op),
+                                                                result.ndim()))
+      return reader;
+  }
+  return nullptr;
+}
 
 // Whether float32 has a faster way for it than a direct sum. The limits were measured on Zen 3.
 bool has_shortcut(const schema::ConvForward& args, const Shape& weights, const Shape& result, Int8Form form) {
@@ -217,6 +262,8 @@ Int8Form int8_form(bool allows_spans) {
 bool int8_pays(const Op& product, const Shape& weights, const Shape& result, Int8Form form) {
   const std::optional<WeightAxes> axes = WeightAxes::of(product, weights);
   if (!axes || weights.count() < least_rounded_weights) return false;
+  // Fewer columns would leave too much of a panel empty.
+  if (multiplies_patches(product, weights, form)) return weights[0] > kernels::span_unit * 3 / 4;
   const auto* convolution = product.as<schema::ConvForward>();
   if (convolution && has_shortcut(*convolution, weights, result, form)) return false;
   // For one row of the result, in multiply-adds of floats. Groups and panels are padded, and the pixels that
@@ -228,6 +275,10 @@ bool int8_pays(const Op& product, const Shape& weights, const Shape& result, Int
   const auto [columns, taps, depth] = axes->sizes(weights);
   return round_up(depth, group_size) * (taps * round_up(columns, panel_width) / speedup + rounding_cost) <
          weights.count();
+}
+
+bool multiplies_patches(const Op& product, const Shape& weights, Int8Form form) {
+  return form == Int8Form::spans && product.as<schema::ConvForward>() && rounds_patches(weights, 1);
 }
 
 bool GroupedWeights::sums_along_groups(const WeightAxes& axes) const {
@@ -247,17 +298,34 @@ Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, Int8Form 
   return emit_all(std::make_shared<PackInt8>(weights, axes, form), {levels, scales, factors})[0];
 }
 
+Value pack_for_patches(const Value& filters, const Value& factors) {
+  const Shape matrix{filters.shape()[0], filters.shape().count(1, 4)};
+  const Values parts = narrowed(reshape(transpose(filters, {0, 2, 3, 1}), matrix), Precision::int8, 1);
+  return pack_int8({matrix, 1, Layout::dense(matrix)}, {.columns = 0, .depth = 1, .first_tap = 2},
+                   Int8Form::spans, parts[0], parts[1], factors);
+}
+
 Value quantize_rows(const Value& x, int channel_axis, Int8Form form, int terms) {
   return emit_all(std::make_shared<QuantizeRows>(channel_axis, form, terms), {x})[0];
 }
 
 Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, Int8Form form,
-                       const Values& inputs) {
-  return emit_all(std::make_shared<Int8Product>(product, weights, form, false), inputs)[0];
+                       const Values& inputs, bool adds_levels) {
+  return emit_all(std::make_shared<Int8Product>(product, weights, form, adds_levels), inputs)[0];
 }
 
-Value multiply_and_quantize(const FinishedProduct& product, const Shape& weights, const Values& inputs) {
-  return emit_all(std::make_shared<Int8Product>(product, weights, Int8Form::spans, true), inputs)[0];
+void fuse_quantizing(Program& program) {
+  const Uses uses(program);
+  for (Step& step : program.steps) {
+    const Step* const quantizing = fusable_quantizing(program, uses, step);
+    if (!quantizing) continue;
+    const int floats = step.outputs[0], levels = quantizing->outputs[0];
+    const bool needs_floats = !uses.only_reader(floats);
+    step.op = static_cast<const Int8Product&>(*step.op).giving(needs_floats ? Int8Product::Results::both
+                                                                            : Int8Product::Results::levels);
+    step.outputs = needs_floats ? Ids{levels, floats} : Ids{levels};
+    program.steps[quantizing - program.steps.data()].outputs.clear();  // which makes it dead code
+  }
 }
 
 bool is_int8_product(const Op& op) { return &op.info() == &product_info; }

@@ -27,6 +27,10 @@ Int8Form int8_form(bool allows_spans);
 // does not depend on its batch.
 bool int8_pays(const Op& product, const Shape& weights, const Shape& result, Int8Form form);
 
+// Whether it reads floats, and rounds their patches itself. Its weights are then packed by
+// `pack_for_patches`.
+bool multiplies_patches(const Op& product, const Shape& weights, Int8Form form);
+
 // Weights that are a view of DequantizeGroups.
 struct GroupedWeights {
   Shape source;  // of the levels
@@ -40,12 +44,15 @@ struct GroupedWeights {
 // `factors` is null, or has a further scale for each column.
 Value pack_int8(const GroupedWeights& weights, const WeightAxes& axes, Int8Form form, const Value& levels,
                 const Value& scales, const Value& factors);
+Value pack_for_patches(const Value& filters, const Value& factors);
 Value quantize_rows(const Value& x, int channel_axis, Int8Form form, int terms);
-// `inputs` are those of a FinishedProduct, with the results of those two for the data and the weights.
+// `inputs` are those of a FinishedProduct, with the results of those two for the data and the weights. With
+// `adds_levels`, the addend is in spans too.
 Value multiply_in_int8(const FinishedProduct& product, const Shape& weights, Int8Form form,
-                       const Values& inputs);
-// The same in spans, and `quantize_rows` of its result, as one step.
-Value multiply_and_quantize(const FinishedProduct& product, const Shape& weights, const Values& inputs);
+                       const Values& inputs, bool adds_levels);
+// Lets products in spans do the `quantize_rows` of their results, and store floats only if those are read. No
+// bit changes.
+void fuse_quantizing(Program& program);
 
 bool is_int8_product(const Op& op);
 Precision precision_of(const Op& op);

@@ -1,12 +1,14 @@
 #include "exec/plan/passes/narrow_weights.hpp"
 
 #include <map>
+#include <set>
 
 #include "exec/plan/passes/int8_products.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/narrowing.hpp"
 #include "schema/arithmetic.hpp"
+#include "schema/convolution.hpp"
 #include "schema/gather.hpp"
 #include "schema/matmul.hpp"
 #include "schema/narrowing.hpp"
@@ -14,7 +16,7 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr int weights_input = ProductOp::weights_input;
+constexpr int weights_input = ProductOp::weights_input, addend_input = FinishedProduct::addend_input;
 
 // The value behind any views, and how they show it.
 struct ViewedValue {
@@ -84,8 +86,8 @@ class NarrowReaders {
     const bool is_scaled = match<schema::Mul2>(scaling) && program_.shape(scaling->inputs[0]) == shape &&
                            program_.shape(scaling->inputs[1]) ==
                                Shape(shape.ndim(), 1).with_dim(axes->columns, shape[axes->columns]);
-    const auto [source, widening, view] =
-        behind_views(program_, uses_, is_scaled ? scaling->inputs[0] : weights);
+    const int unscaled = is_scaled ? scaling->inputs[0] : weights;
+    const auto [source, widening, view] = behind_views(program_, uses_, unscaled);
 
     Values inputs;
     for (const int input : step.inputs) inputs.push_back(rewriter_.value(input));
@@ -98,55 +100,80 @@ class NarrowReaders {
     if (!groups || !view) return {};
     const Int8Form form = int8_form(groups->allows_spans);
     if (!int8_pays(*product.product(), shape, result, form)) return {};
+    const Value factors = rewriter_.value(is_scaled ? scaling->inputs[1] : none);
+    if (multiplies_patches(*product.product(), shape, form)) {
+      inputs[weights_input] = pack_for_patches(rewriter_.value(unscaled), factors);
+      return multiply_in_int8(product, shape, form, inputs, false);
+    }
     const GroupedWeights grouped{program_.shape(source), program_.shape(source).axis(groups->axis), *view};
     if (!grouped.sums_along_groups(*axes)) return {};
 
     Value& packed = packed_[{weights, axes->depth}];
     if (!packed) {
       packed = pack_int8(grouped, *axes, form, rewriter_.value(widening->inputs[0]),
-                         rewriter_.value(widening->inputs[1]),
-                         rewriter_.value(is_scaled ? scaling->inputs[1] : none));
+                         rewriter_.value(widening->inputs[1]), factors);
     }
-    inputs[0] = quantized_data(step, product, form, kernels::activation_terms(axes->sizes(shape)));
+    const int axis =
+        static_cast<const ProductOp&>(*product.product()).channel_axis(program_.shape(step.inputs[0]).ndim());
+    const int terms = kernels::activation_terms(axes->sizes(shape));
+    inputs[0] = quantized({first_alike(step.inputs[0]), axis, form, terms, step.stage});
     inputs[weights_input] = packed;
-    if (form == Int8Form::spans)
-      span_products_.emplace(step.outputs[0], EmittedProduct{product, shape, inputs});
-    return multiply_in_int8(product, shape, form, inputs);
+    bool adds_levels = false;
+    if (form == Int8Form::spans && product.product()->as<schema::ConvForward>()) {
+      convolved_in_spans_.insert(step.outputs[0]);
+      if (const int addend = inputs.size() > addend_input ? step.inputs[addend_input] : none;
+          addend != none) {
+        // The shortcut of a residual block is added from its levels, so that its floats need not be stored.
+        // It is the block's input, or a convolution of that.
+        const Quantizing shortcut{first_alike(addend), axis, form, terms, step.stage};
+        adds_levels = quantized_.contains(shortcut) || is_convolved_for_one_reader(addend);
+        if (adds_levels) inputs[addend_input] = quantized(shortcut);
+      }
+    }
+    return multiply_in_int8(product, shape, form, inputs, adds_levels);
   }
 
-  // Products share the levels of their data. The product that made the data rounds it too, if nothing else
-  // reads it.
-  Value quantized_data(const Step& step, const FinishedProduct& product, Int8Form form, int terms) {
-    // Smaller data stays in the cache anyway, and its product is shared out more evenly among the threads
-    // alone.
-    constexpr int64_t least_fused_floats = 1 << 16;
-    const int data = step.inputs[0];
-    const auto channel_axis = [&](const FinishedProduct& of) {
-      return static_cast<const ProductOp&>(*of.product()).channel_axis(program_.shape(data).ndim());
-    };
-    const auto maker = span_products_.find(data);
-    if (form == Int8Form::spans && maker != span_products_.end() && uses_.only_reader(data) &&
-        channel_axis(maker->second.product) == channel_axis(product) &&
-        program_.shape(data).count() >= least_fused_floats)
-      return multiply_and_quantize(maker->second.product, maker->second.weights, maker->second.inputs);
-    Value& rows = quantized_[{data, channel_axis(product), form, terms, step.stage}];
-    if (!rows) rows = quantize_rows(rewriter_.value(data), channel_axis(product), form, terms);
+  // One value for all the views that show the same, such as the transpositions around channels-last layers.
+  int first_alike(int value) {
+    const ViewedValue viewed = behind_views(program_, uses_, value);
+    if (!viewed.view) return value;
+    if (*viewed.view == Layout::dense(program_.shape(viewed.value))) return viewed.value;
+    auto& known = views_[viewed.value];
+    for (const auto& [view, first] : known) {
+      if (view == *viewed.view) return first;
+    }
+    return known.emplace_back(*viewed.view, value).second;
+  }
+
+  bool is_convolved_for_one_reader(int value) const {
+    while (uses_.only_reader(value) && is_view(*uses_.producer(value)))
+      value = uses_.producer(value)->inputs[0];
+    return uses_.only_reader(value) && convolved_in_spans_.contains(value);
+  }
+
+  struct Quantizing {
+    int value, channel_axis;
+    Int8Form form;
+    int terms, stage;
+
+    auto operator<=>(const Quantizing&) const = default;
+  };
+
+  // Products share the levels of their data.
+  Value quantized(const Quantizing& how) {
+    Value& rows = quantized_[how];
+    if (!rows) rows = quantize_rows(rewriter_.value(how.value), how.channel_axis, how.form, how.terms);
     return rows;
   }
-
-  struct EmittedProduct {
-    FinishedProduct product;
-    Shape weights;
-    Values inputs;
-  };
 
   Program& program_;
   const Uses uses_{program_};
   const std::vector<bool> steady_ = steady_values(program_);
   Rewriter rewriter_{program_};
   std::map<std::pair<int, int>, Value> packed_;
-  std::map<std::tuple<int, int, Int8Form, int, int>, Value> quantized_;
-  std::map<int, EmittedProduct> span_products_;  // by their result
+  std::map<Quantizing, Value> quantized_;
+  std::map<int, std::vector<std::pair<Layout, int>>> views_;  // by the value behind them
+  std::set<int> convolved_in_spans_;
 };
 
 }  // namespace
@@ -183,8 +210,10 @@ void round_weights(Program& program, Precision precision) {
 }
 
 void read_narrow_weights(Program& program) {
-  if (has_step<schema::DequantizeGroups>(program) || has_step<schema::FromBfloat16>(program))
-    NarrowReaders(program).run();
+  if (!has_step<schema::DequantizeGroups>(program) && !has_step<schema::FromBfloat16>(program)) return;
+  NarrowReaders(program).run();
+  remove_dead_code(program);
+  fuse_quantizing(program);
 }
 
 }  // namespace nbla::exec::plan
