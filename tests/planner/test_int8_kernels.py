@@ -47,7 +47,7 @@ def test_every_tile_is_exact(k, n, most, kernel, backend):
     for m in (1, 2, 3, 4, 5, 6, 13, 100):
         x = exact_activations(rng, m, k)
         y, name = product(x, levels)
-        assert name in (kernel, "int8_vnni")
+        assert name in (kernel, "int8_vnni", "int8_sdot")
         np.testing.assert_array_equal(y, x @ levels)
 
 

@@ -5,6 +5,7 @@
 
 #include "core/features.hpp"
 #include "kernels/int8.hpp"
+#include "kernels/neon_extensions.hpp"
 #include "kernels/vec.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -76,16 +77,22 @@ struct PlainDot {
 };
 
 NBLA_INLINE bool has_vnni() {
+#if defined(__aarch64__)
+  return cpu_has(Feature::i8mm);
+#else
   return lanes >= 8 && cpu_has(lanes == 16 ? Feature::avx512_vnni : Feature::avx_vnni);
+#endif
 }
 
-// The same in one instruction, of AVX-VNNI or AVX-512 VNNI.
+// The same in one instruction, of AVX-VNNI or AVX-512 VNNI. NEON's i8mm has that instruction too.
 NBLA_INLINE void add_by_vnni([[maybe_unused]] Ints& sum, [[maybe_unused]] Ints unsigned_bytes,
                              [[maybe_unused]] Ints signed_bytes) {
 #if defined(__AVX512F__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
 #elif defined(__AVX2__)
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(unsigned_bytes), "x"(signed_bytes));
+#elif defined(__aarch64__)
+  usdot(sum, unsigned_bytes, signed_bytes);
 #endif
 }
 
@@ -96,6 +103,21 @@ struct VnniDot : PlainDot {
     for (int v = 0; v < 2; ++v) add_by_vnni(sums[v], w[v], a);
   }
 };
+
+#if defined(__aarch64__)
+
+// NEON's dot product takes two signed operands. So the weights lose the 128 that was added to them, and the
+// sums start from zero. All lanes of `a` must be equal.
+struct SignedDot : PlainDot {
+  static constexpr const char* name = "int8_sdot";
+
+  NBLA_INLINE static Ints start(const ActivationGroup&) { return Ints{}; }
+  NBLA_INLINE static void add(IntsPair& sums, const IntsPair& w, Ints a) {
+    for (int v = 0; v < 2; ++v) sdot(sums[v], Ints(Bits(w[v]) ^ 0x80808080), a[0]);
+  }
+};
+
+#endif
 
 // w0 a0 + w1 a1, for the two bytes of each lane of 16 bits. vpmaddubsw could saturate, but a pair of
 // activations has |a0| + |a1| <= 128, and 255 * 128 is in range.

@@ -138,9 +138,7 @@ constexpr LevelKernels kernels_of =
 }  // namespace
 
 const LevelKernels& level_kernels_for(const float* packed) {
-#if defined(__AVX2__)
   if (has_vnni()) return kernels_of<by_vnni>;
-#endif
   const int run = reinterpret_cast<const LevelHeader*>(packed)->run;
   return run == 1 ? kernels_of<1> : run == 2 ? kernels_of<2> : kernels_of<longest_run>;
 }

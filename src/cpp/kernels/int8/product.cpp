@@ -111,6 +111,8 @@ constexpr Int8Kernels kernels_of = list_kernels<Dot>(std::make_integer_sequence<
 const Int8Kernels& kernels_for(const float* packed) {
 #if defined(__AVX2__)
   if (has_vnni()) return kernels_of<VnniDot>;
+#elif defined(__aarch64__)
+  if (cpu_has(Feature::asimddp)) return kernels_of<SignedDot>;
 #endif
   return reinterpret_cast<const Int8Header*>(packed)->is_bounded ? kernels_of<ShortDot>
                                                                  : kernels_of<PlainDot>;
