@@ -178,6 +178,37 @@ def test_attention_with_huge_scores_has_finite_gradients():
     assert np.isfinite(step(loss, "bfloat16")[1]).all()
 
 
+def attention(x):
+    """With one head, its gradient is split by queries."""
+    q, k, v = (
+        PF.affine(x, width, base_axis=2, name=name) for name, width in [("q", 70), ("k", 70), ("v", 67)]
+    )
+    scores = F.batch_matmul(q, k, transpose_b=True) * 0.1
+    return F.batch_matmul(F.softmax(scores, axis=2), v)
+
+
+def layer_normalization(x):
+    return PF.layer_normalization(PF.affine(x, 70, base_axis=2), batch_axis=(0, 1))
+
+
+@pytest.mark.parametrize("layer", [attention, layer_normalization])
+def test_kernels_that_read_saved_values_need_no_widened_copy(layer, backend):
+    y = layer(var(noise(1, 515, 8)))
+    loss = F.sum(y * leaf(noise(*y.shape, seed=1)))
+    exact, rough = step(loss, "float32")[1], step(loss, "bfloat16")[1]
+    assert 0 < np.linalg.norm(rough - exact) < 0.01 * np.linalg.norm(exact)
+    assert not [step for step in rounded_steps(loss) if step.ops == ("FromBfloat16",)]
+
+
+def test_a_value_that_is_saved_can_be_overwritten_in_the_same_step():
+    h = F.gelu(PF.affine(var(noise(1024, 8)), 256))
+    loss = F.sum(F.max_pooling(F.reshape(h, (1, 1, 1024, 256)), (16, 16)))
+    exact = step(loss, "float32")[0]
+    assert step(loss, "bfloat16")[0] == exact
+    forward = [step for step in nn.explain(loss).steps if step.phase == "forward"]
+    assert max(step.live_bytes for step in forward) < 2 * 4 * h.size
+
+
 def test_what_the_program_reads_is_not_rounded():
     values, w = noise(ROWS, COLUMNS).astype(np.float32), leaf(np.ones((ROWS, COLUMNS)))
     kept, dropped = saved(values).apply(persistent=True), saved(2 * values)

@@ -11,6 +11,7 @@
 #include "core/platform.hpp"
 #include "core/poison.hpp"
 #include "core/spill.hpp"
+#include "core/system_calls.hpp"
 
 namespace nbla::core {
 namespace {
@@ -91,6 +92,7 @@ class BlockCache {
       regretted_ += bytes;
     }
     shrink_to(peak + std::min(peak / 8 + regretted_, peak) + (4 << 20) - live);
+    trim_heap_before(peak);
     void* memory = map_pages(bytes);
     if (!memory) {
       shrink_to(0);
@@ -100,9 +102,19 @@ class BlockCache {
     return {memory, bytes};
   }
 
+  // glibc keeps up to 64 MB of what NumPy has freed, as in making the weights, and no block can use that. It
+  // goes whenever the peak has risen markedly, so never once the program's steps repeat.
+  void trim_heap_before(int64_t peak) {
+    constexpr int64_t least_rise = 16 << 20;
+    if (peak - trimmed_at_ < std::max(least_rise, trimmed_at_ / 4)) return;
+    trimmed_at_ = peak;
+    release_free_heap();
+  }
+
   std::map<size_t, std::vector<Cached>> shelves_;  // by size, oldest first
   std::map<size_t, int64_t> evictions_;            // by size
   int64_t regretted_ = 0;
+  int64_t trimmed_at_ = 0;  // the peak at that time
   uint64_t clock_ = 0;
 };
 

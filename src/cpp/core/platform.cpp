@@ -29,6 +29,7 @@
 #include <mach-o/dyld.h>
 #include <sys/sysctl.h>
 #else
+#include <malloc.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/vfs.h>
@@ -229,6 +230,12 @@ void* map_file(int file, int64_t offset, size_t bytes, void* place) {
 }
 
 void release_file_pages(void* pages, size_t bytes) { madvise(pages, bytes, MADV_DONTNEED); }
+
+void release_free_heap() {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
+}
 
 int hold_file(int file) {
   while (flock(file, LOCK_EX) != 0 && errno == EINTR) continue;

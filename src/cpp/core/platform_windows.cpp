@@ -93,6 +93,7 @@ bool may_write_file_of(int64_t) { return true; }
 int open_private_file(const std::string&) { return -1; }
 void* map_file(int, int64_t, size_t, void*) { return nullptr; }
 void release_file_pages(void*, size_t) {}
+void release_free_heap() {}
 
 size_t page_bytes() {
   SYSTEM_INFO system;

@@ -50,6 +50,9 @@ void* map_file(int file, int64_t offset, size_t bytes, void* place);
 // They stop counting as the process's memory, until they are read again.
 void release_file_pages(void* pages, size_t bytes);
 
+// Gives the system those pages of the C library's heap that hold nothing, where the library would keep them.
+void release_free_heap();
+
 // Locks a file, if its file system has locks, and gives a second descriptor that keeps the lock until it is
 // closed or the process ends.
 int hold_file(int file);

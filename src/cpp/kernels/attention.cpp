@@ -3,6 +3,7 @@
 
 #include "core/algorithm_note.hpp"
 #include "kernels/attention_rows.hpp"
+#include "kernels/bfloat16.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/tasks.hpp"
 
@@ -150,11 +151,30 @@ struct HeadGradients {
   HeadRows<float> dq, dk, dv;
 };
 
+// A head's rows as floats: where they lie, or widened from bfloat16.
+class FloatRows {
+ public:
+  FloatRows(HeadRows<const float> floats, HeadRows<const uint16_t> saved, Range used, int64_t columns)
+      : memory_(saved.data ? 4 * used.end * columns : 0),
+        rows(saved.data ? HeadRows<const float>{memory_.as<float>(), columns} : floats) {
+    for (int64_t row = used.begin; saved.data && row < used.end; ++row)
+      widen_bfloat16(saved[row], memory_.as<float>() + row * columns, columns);
+  }
+
+ private:
+  Scratch memory_;
+
+ public:
+  const HeadRows<const float> rows;
+};
+
 // dk and dv get the share of these queries.
-void backward_rows(const Attention& a, int64_t head, Range queries, HeadRows<const float> dy,
-                   const float* log_sums, const HeadGradients& out) {
-  const auto q = rows_of(a, a.q, head), k = rows_of(a, a.k, head), v = rows_of(a, a.v, head),
-             mask = rows_of(a, a.mask, head);
+void backward_rows(const Attention& a, const SavedHeads& saved, int64_t head, Range queries,
+                   HeadRows<const float> dy, const float* log_sums, const HeadGradients& out) {
+  const FloatRows wide_q(rows_of(a, a.q, head), rows_of(a, saved.q, head), queries, a.depth),
+      wide_k(rows_of(a, a.k, head), rows_of(a, saved.k, head), {0, a.keys}, a.depth),
+      wide_v(rows_of(a, a.v, head), rows_of(a, saved.v, head), {0, a.keys}, a.value_depth);
+  const auto q = wide_q.rows, k = wide_k.rows, v = wide_v.rows, mask = rows_of(a, a.mask, head);
   const Operand keys_transposed(k.data, {1, k.stride}, a.depth, a.keys),
       keys(k.data, {k.stride, 1}, a.keys, a.depth);
   const Operand values_transposed(v.data, {1, v.stride}, a.value_depth, a.keys);
@@ -202,8 +222,8 @@ void attention_forward(const Attention& a, Heads<float> y, float* log_sums) {
   });
 }
 
-void attention_backward(const Attention& a, Heads<const float> dy, const float* log_sums,
-                        const AttentionGradients& gradients) {
+void attention_backward(const Attention& a, const SavedHeads& saved, Heads<const float> dy,
+                        const float* log_sums, const AttentionGradients& gradients) {
   // Too few heads to keep the threads busy are each split by queries, with partial sums for dk and dv.
   constexpr int64_t enough_tasks = 8, least_queries = 128;
   const int64_t heads = a.batch * a.heads,
@@ -221,7 +241,7 @@ void attention_backward(const Attention& a, Heads<const float> dy, const float* 
         out.dk = {partials.as<float>() + task * part_floats, a.depth};
         out.dv = {out.dk.data + key_floats, a.value_depth};
       }
-      backward_rows(a, head, piece(a.queries, parts, task % parts), rows_of(a, dy, head),
+      backward_rows(a, saved, head, piece(a.queries, parts, task % parts), rows_of(a, dy, head),
                     log_sums + head * a.queries, out);
     }
   });

@@ -34,7 +34,12 @@ NBLA_KERNEL(attention_forward, void(const Attention& attention, Heads<float> y, 
 struct AttentionGradients {
   Heads<float> dq, dk, dv;
 };
-NBLA_KERNEL(attention_backward, void(const Attention& attention, Heads<const float> dy, const float* log_sums,
-                                     const AttentionGradients& gradients));
+// Each that is not null is bfloat16, and stands in for the array of that name.
+struct SavedHeads {
+  Heads<const uint16_t> q, k, v;
+};
+NBLA_KERNEL(attention_backward,
+            void(const Attention& attention, const SavedHeads& saved, Heads<const float> dy,
+                 const float* log_sums, const AttentionGradients& gradients));
 
 }  // namespace nbla::kernels

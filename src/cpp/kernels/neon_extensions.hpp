@@ -26,6 +26,11 @@ NBLA_INLINE void usdot(Ints& sum, Ints unsigned_bytes, Ints signed_bytes) {
   asm(NBLA_NEON_INSTRUCTION(0x4e809c00) : "+w"(sum) : "w"(unsigned_bytes), "w"(signed_bytes));
 }
 
+// Adds to each lane of `sum` the two products of that lane's bfloat16 with those of `pair`. Needs bf16.
+NBLA_INLINE void bfdot(Floats& sum, Bits pairs, uint32_t pair) {
+  asm(NBLA_NEON_INSTRUCTION(0x4f40f000) : "+w"(sum) : "w"(pairs), "w"(pair));
+}
+
 }  // namespace nbla::kernels::NBLA_ISA
 
 #endif

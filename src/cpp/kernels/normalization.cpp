@@ -2,6 +2,7 @@
 
 #include "core/thread_pool.hpp"
 #include "formulas/normalization.hpp"
+#include "kernels/bfloat16.hpp"
 #include "kernels/range.hpp"
 #include "kernels/vec.hpp"
 
@@ -26,7 +27,12 @@ void standardize_together(const RowStandardization& a, Range rows) {
   for (int64_t first = rows.begin; first < rows.end; first += count) {
     const float* x[count];
     float mean[count], variance[count];
-    each([&](int r) NBLA_INLINE_LAMBDA { x[r] = a.x + lesser(first + r, rows.end - 1) * a.columns; });
+    if (a.bfloat16_x) {
+      widen_bfloat16(a.bfloat16_x + first * a.columns, a.y + first * a.columns,
+                     lesser(count, rows.end - first) * a.columns);
+    }
+    const float* const all = a.bfloat16_x ? a.y : a.x;
+    each([&](int r) NBLA_INLINE_LAMBDA { x[r] = all + lesser(first + r, rows.end - 1) * a.columns; });
     // About the first element, so that a large offset does not swallow the digits of the sum.
     mean_of(mean, [&](int r, int64_t i, int64_t used)
                       NBLA_INLINE_LAMBDA { return Vec::load(x[r] + i, used) - x[r][0]; });
@@ -71,8 +77,11 @@ float sum_of_squares(const float* x, int64_t size) {
 
 // The second loop finds the row in the cache.
 template <bool first_of_part>
-NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, float* dgamma) {
-  const float *const x = a.x + row * a.columns, *const dy = a.dy + row * a.columns, *const gamma = a.gamma;
+NBLA_INLINE void take_row(const RowNormalization& a, int64_t row, float* dbeta, float* dgamma,
+                          float* wide_row) {
+  if (a.bfloat16_x) widen_bfloat16(a.bfloat16_x + row * a.columns, wide_row, a.columns);
+  const float* const x = a.bfloat16_x ? wide_row : a.x + row * a.columns;
+  const float *const dy = a.dy + row * a.columns, *const gamma = a.gamma;
   float* const dx = a.dx + row * a.columns;
   const Vec mean = a.mean[row], r = a.r[row];
   Vec sum_h = 0, sum_hn = 0;
@@ -117,13 +126,14 @@ void row_normalization_gradient(const RowNormalization& arrays) {
   constexpr int64_t rows_per_part = RowNormalization::rows_per_part;
   const int64_t parts = ceil_div(arrays.rows, rows_per_part);
   parallel_for(parts, 3 * rows_per_part * arrays.columns, [&](int64_t begin, int64_t end) {
+    const Scratch wide_row(arrays.bfloat16_x ? 4 * arrays.columns : 0);
     for (int64_t part = begin; part < end; ++part) {
       float *const dbeta = arrays.dbeta + part * arrays.columns, *const dgamma =
                                                                      arrays.dgamma + part * arrays.columns;
       const int64_t first = part * rows_per_part;
-      take_row<true>(arrays, first, dbeta, dgamma);
+      take_row<true>(arrays, first, dbeta, dgamma, wide_row.as<float>());
       for (int64_t row = first + 1; row < first + rows_per_part && row < arrays.rows; ++row) {
-        take_row<false>(arrays, row, dbeta, dgamma);
+        take_row<false>(arrays, row, dbeta, dgamma, wide_row.as<float>());
       }
     }
   });

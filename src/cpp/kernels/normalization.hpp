@@ -12,6 +12,7 @@ struct RowStandardization {
   const float *beta, *gamma;  // along a row; either may be null
   float* y;                   // may be x
   float *mean, *variance;
+  const uint16_t* bfloat16_x = nullptr;  // in place of x
 };
 NBLA_KERNEL(standardize_rows, void(const RowStandardization& arrays));
 
@@ -32,8 +33,9 @@ struct RowNormalization {
 
   int64_t rows, columns;
   const float *dy, *x, *mean, *r, *gamma;
-  float* dx;              // may be dy
-  float *dbeta, *dgamma;  // a row of sums for each part
+  float* dx;                             // may be dy
+  float *dbeta, *dgamma;                 // a row of sums for each part
+  const uint16_t* bfloat16_x = nullptr;  // in place of x
 
   // With n = (x - mean) r and h = gamma dy:  dx = r (h - mean(h) - n mean(h n)).
   template <class V>

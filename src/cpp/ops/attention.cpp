@@ -1,6 +1,7 @@
 // Attention as one kernel, which the planner puts in place of its products and softmax.
 #include "kernels/attention.hpp"
 
+#include "ops/base/chain_storage.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/op.hpp"
 #include "schema/attention.hpp"
@@ -31,11 +32,13 @@ void arrange_mask(Arrangement& a) {
   if (a.has_input(mask) && a.input(mask).strides.back() == 1) a.accept_any(mask);
 }
 
+// Null unless the view holds that type. A plan may hand the gradient what it has saved in bfloat16.
 template <class T>
 kernels::Heads<T> heads(const View& view, bool transposed = false) {
+  if ((view.dtype == bfloat16_bits) != std::is_integral_v<T>) return {};
   IntList strides = view.strides;
   while (strides.size() < 4) strides.insert(0, 0);
-  return {view.data(), strides[0], strides[1], strides[transposed ? 3 : 2]};
+  return {view.data<T>(), strides[0], strides[1], strides[transposed ? 3 : 2]};
 }
 
 int64_t head_count(const Shape& operand) { return operand.ndim() > 2 ? operand.dim(-3) : 1; }
@@ -72,16 +75,18 @@ Shape check_operands(const Values& in) {
   return queries.with_dim(-1, in[v].dim(-1));
 }
 
+template <class T>
+kernels::Heads<T> shared_heads(const Call& call, Input input) {
+  kernels::Heads<T> array = heads<T>(call.in[input], input == keys);
+  array.shared_by = head_count(call.in[q].shape) / head_count(call.in[input].shape);
+  return array;
+}
+
 kernels::Attention describe(const Call& call, double scale, bool causal) {
   const Shape scores = scores_shape(call.in[q].shape, call.in[keys].shape);
   const Shape full = Shape(4 - scores.ndim(), 1) + scores;
   kernels::Heads<const float> added{};
   if (call.has(mask)) added = heads<const float>(call.in[mask].with(call.in[mask].broadcast_to(scores)));
-  const auto shared = [&](Input input) {
-    kernels::Heads<const float> array = heads<const float>(call.in[input], input == keys);
-    array.shared_by = full[1] / head_count(call.in[input].shape);
-    return array;
-  };
   return {full[0],
           full[1],
           full[2],
@@ -90,8 +95,8 @@ kernels::Attention describe(const Call& call, double scale, bool causal) {
           call.in[v].shape.dim(-1),
           static_cast<float>(scale),
           heads<const float>(call.in[q]),
-          shared(keys),
-          shared(v),
+          shared_heads<const float>(call, keys),
+          shared_heads<const float>(call, v),
           added,
           causal};
 }
@@ -141,8 +146,10 @@ struct AttentionGradient : Kernel<schema::AttentionGradient> {
     arrange_mask(a);
   }
   void run(const Call& call) const override {
+    const auto saved = [&](Input input) { return shared_heads<const uint16_t>(call, input); };
     kernels::attention_backward(
-        describe(call, scale, causal), heads<const float>(call.in[dy]), call.in[log_sums].data(),
+        describe(call, scale, causal), {saved(q), saved(keys), saved(v)}, heads<const float>(call.in[dy]),
+        call.in[log_sums].data(),
         {heads<float>(call.out[q]), heads<float>(call.out[keys], true), heads<float>(call.out[v])});
   }
   double flops(const Call& call) const override { return product_flops(call, 3, 2); }

@@ -1,6 +1,7 @@
 #include "ops/normalization.hpp"
 
 #include "ops/base/chain.hpp"
+#include "ops/base/chain_storage.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/expressions.hpp"
 #include "ops/reduction.hpp"
@@ -28,6 +29,13 @@ Value leading_part(Value x, const IntList& axes) {
     if (share <= 1) break;
   }
   return x;
+}
+
+// A plan may hand a kernel the copy of x that it has saved in bfloat16.
+template <class Arrays>
+Arrays with_saved_x(Arrays arrays, const View& x) {
+  if (x.dtype == bfloat16_bits) arrays.bfloat16_x = x.data<uint16_t>();
+  return arrays;
 }
 
 }  // namespace
@@ -73,7 +81,9 @@ struct StandardizeRows : Kernel<schema::StandardizeRows> {
       check_parameter(info().input(i).name, in[i], with_unit_axes(x, iota(x.ndim() - 1)), in[0]);
     return {{x}, {x.with_dim(-1, 1)}, {x.with_dim(-1, 1)}};
   }
-  void run(const Call& call) const override { kernels::standardize_rows(describe_rows(*this, call)); }
+  void run(const Call& call) const override {
+    kernels::standardize_rows(with_saved_x(describe_rows(*this, call), call.in[0]));
+  }
   bool can_overwrite(int input, int output) const override { return input == 0 && output == 0; }
 };
 NBLA_DEFINE_OP(StandardizeRows)
@@ -96,7 +106,7 @@ struct StandardizeRowsGradient : Kernel<schema::StandardizeRowsGradient> {
     return {{x}, {sums}, {sums}};
   }
   void run(const Call& call) const override {
-    kernels::row_normalization_gradient(describe_rows(*this, call));
+    kernels::row_normalization_gradient(with_saved_x(describe_rows(*this, call), call.in[1]));
   }
   bool can_overwrite(int input, int output) const override { return input == 0 && output == 0; }
 };

@@ -1,3 +1,4 @@
+#include "exec/plan/passes/bfloat16_products.hpp"
 #include "exec/plan/passes/levels.hpp"
 #include "exec/plan/passes/narrow_weights.hpp"
 #include "exec/plan/passes/passes.hpp"
@@ -26,6 +27,7 @@ constexpr Pass passes[] = {{"constants", fold_constants},
                            {"fold_normalization", fold_normalization, host_only},
                            {"epilogues", fuse_epilogues, host_only},
                            {"narrow_weights", read_narrow_weights, host_only},
+                           {"bfloat16_products", multiply_in_bfloat16, host_only},
                            {"pack_weights", pack_weights, host_only},
                            {"separable", fuse_separable, host_only},
                            {"recompute", recompute_values},

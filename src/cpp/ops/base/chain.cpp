@@ -159,8 +159,10 @@ bool ChainOp::can_overwrite(int input, int output) const {
   for (int i = writer + 1; i < steps.instructions.size(); ++i) {
     if (steps.instructions[i].operands.contains(input)) return false;
   }
-  return std::ranges::none_of(steps.outputs,
-                              [&](const Chain::Output& other) { return other.value == input; });
+  // A plain copy of an input is stored before any instruction runs.
+  return std::ranges::none_of(steps.outputs, [&](const Chain::Output& other) {
+    return other.value == input && other.reduction != Reduction::none;
+  });
 }
 
 void ChainJoiner::append(const OpPtr& op, const Names& inputs, const Names& outputs) {

@@ -199,6 +199,7 @@ class Worker {
       else if (value < chain_.inputs)
         gather(value, offsets[value], size);
     }
+    scatter_values(0, chain_.inputs, offsets, size);  // An instruction may overwrite an input.
     for (int i = 0; i < loops_.size(); ++i) {
       if (!loops_[i]) continue;
       const Chain::Instruction& instruction = chain_.instructions[i];
@@ -206,16 +207,22 @@ class Worker {
       for (int k = 0; k < instruction.operands.size(); ++k) operands[k] = values_[instruction.operands[k]];
       loops_[i](instruction.formula, operands, values_[chain_.inputs + i], count);
     }
+    scatter_values(chain_.inputs, values_.size(), offsets, size);
+    return count;
+  }
+
+  // Stores the elementwise outputs whose values are numbered from `first` up to `end`.
+  NBLA_INLINE void scatter_values(int first, int end, const int64_t* offsets, Tile size) {
     for (int i = 0; i < chain_.outputs.size(); ++i) {
       const auto [value, reduction] = chain_.outputs[i];
       const int array = chain_.inputs + i;
+      if (value < first || value >= end) continue;
       if (reduction != Reduction::none || registers_.array_of_value[value] == array) continue;
       if (arrays_[array])
         tiles_.scatter(size, values_[value], arrays_[array] + offsets[array], strides(array));
       else
         scatter_narrowing(size, values_[value], call_.out[i], offsets[array], strides(array));
     }
-    return count;
   }
 
   // An operand that repeats from tile to tile, such as a scale for each channel, is spread out only once.

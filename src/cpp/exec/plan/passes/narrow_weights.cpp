@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "exec/plan/passes/bfloat16_products.hpp"
 #include "exec/plan/passes/int8_products.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "ops/base/expressions.hpp"
@@ -193,6 +194,7 @@ void round_weights(Program& program, Precision precision) {
     const Shape& shape = program.shape(weights);
     if (precision == Precision::int8)
       return int8_pays(*step.op, shape, program.shape(step.outputs[0]), int8_form(allows_spans));
+    if (match<schema::ConvForward>(&step)) return bfloat16_dot_pays(program, step);
     return match<schema::MatMul>(&step) && shape.ndim() == 2 && shape.count() >= least_rounded_weights;
   };
   Rewriter rewriter(program);

@@ -107,12 +107,28 @@ class Recomputation {
       if (!has_recipe(input)) continue;
       const bool costly = recipes_[input].steps >= most_steps ||
                           (recipes_[input].sources.size() > 1 && in_memory_.contains(input));
-      input = repeat(input, step, fuses && !costly ? fused_ : in_memory_);
+      input = fuses && !costly ? repeat(input, step, fused_) : repeat_in_memory(input, step);
     }
     if (!fuses && !is_view(step)) fused_ = {};
   }
 
+  // A value on the way that follows from one array, such as a residual block's input, is as quickly made
+  // again as it is stored now. So it takes no memory until a kernel wants it too.
+  int repeat_in_memory(int wanted, const Step& reader) {
+    const int copy = repeat(wanted, reader, in_memory_);
+    // The steps end with the one that makes the wanted value, and then its views.
+    while (!repeated_.empty() && is_view(*repeated_.back())) repeated_.pop_back();
+    if (!repeated_.empty()) repeated_.pop_back();
+    for (const Step* step : repeated_) {
+      const Recipe& recipe = recipes_[step->outputs[0]];
+      if (recipe.sources.size() > 1 || recipe.steps >= most_steps) continue;
+      for (const int output : step->outputs) in_memory_.erase(output);
+    }
+    return copy;
+  }
+
   int repeat(int wanted, const Step& reader, Copies& copies) {
+    repeated_.clear();
     for (std::vector<int> open{wanted}; !open.empty();) {
       if (copies.contains(open.back())) {
         open.pop_back();
@@ -129,6 +145,7 @@ class Recomputation {
           input = copy->second;
       }
       if (open.size() > depth) continue;
+      repeated_.push_back(uses_.producer(open.back()));
       for (int& output : step.outputs)
         output = copies[output] = program_.add_value(TensorType(program_.types[output]));
       step.stage = reader.stage;
@@ -142,6 +159,7 @@ class Recomputation {
   Rewriter rewriter_{program_};
   std::vector<Recipe> recipes_;
   Copies fused_, in_memory_;
+  std::vector<const Step*> repeated_;  // by the latest `repeat`, in order
 };
 
 }  // namespace

@@ -1,10 +1,19 @@
 #include "exec/plan/passes/typed_storage.hpp"
 
 #include "ops/base/chain_storage.hpp"
+#include "schema/attention.hpp"
+#include "schema/normalization.hpp"
 #include "schema/shape.hpp"
 
 namespace nbla::exec::plan {
 namespace {
+
+// Whether a kernel widens that operand from bfloat16 by itself, a piece at a time.
+bool reads_bfloat16(const Step& step, int operand) {
+  if (match<schema::AttentionGradient>(&step)) return operand < 3;  // queries, keys and values
+  if (match<schema::StandardizeRowsGradient>(&step)) return operand == 1;
+  return match<schema::StandardizeRows>(&step) && operand == 0;
+}
 
 // Makes a program's next list of steps, in which float32 values are read from their twins of 16 bits.
 class TwinReader {
@@ -35,16 +44,21 @@ class TwinReader {
     if (in_memory_.contains(twin)) in_memory_[shown] = add(step, step.op, in_memory_[twin], {shape});
   }
 
-  // An elementwise step gets conversions of its own, which fuse into it. A kernel needs its operand in
+  // An elementwise step gets conversions of its own, which fuse into it. Most kernels need their operand in
   // memory, and that copy serves the later kernels of its stage too.
   void keep_reading_twins(Step step) {
     if (std::exchange(stage_, step.stage) != step.stage) in_memory_.clear();
     if (is_view(step)) return keep(step);
     std::unordered_map<int, int> fused;
     auto& copies = dynamic_cast<const ChainOp*>(step.op.get()) ? fused : in_memory_;
-    for (int& input : step.inputs) {
+    for (int operand = 0; operand < step.inputs.size(); ++operand) {
+      int& input = step.inputs[operand];
       if (!twins_.contains(input)) continue;
       const int twin = twins_[input];
+      if (program_.types[twin].dtype == bfloat16_bits && reads_bfloat16(step, operand)) {
+        input = twin;
+        continue;
+      }
       if (!copies.contains(twin))
         copies[twin] = add(step, widening_chain(program_.types[twin].dtype), twin, {program_.shape(twin)});
       input = copies[twin];

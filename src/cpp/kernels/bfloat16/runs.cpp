@@ -1,12 +1,8 @@
-#include "kernels/bfloat16.hpp"
-
+#include "kernels/bfloat16/rounding.hpp"
 #include "kernels/range.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
-
-// The bits of infinity, and of the least float that rounding would carry into it.
-constexpr int32_t infinity = 0x7f800000, least_overflow = infinity - 0x8000;
 
 // Rounds all alike, and gives the bits of the largest magnitude.
 int32_t round_run(const float* __restrict from, uint16_t* __restrict to, int64_t count) {
@@ -15,7 +11,7 @@ int32_t round_run(const float* __restrict from, uint16_t* __restrict to, int64_t
     const uint32_t bits = __builtin_bit_cast(uint32_t, from[i]);
     const int32_t magnitude = bits & INT32_MAX;
     largest = magnitude > largest ? magnitude : largest;
-    to[i] = static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    to[i] = static_cast<uint16_t>(rounded_upper_half(bits) >> 16);
   }
   return largest;
 }
@@ -24,7 +20,7 @@ void mend_extremes(const float* __restrict from, uint16_t* __restrict to, int64_
   for (int64_t i = 0; i < count; ++i) {
     const uint32_t bits = __builtin_bit_cast(uint32_t, from[i]);
     const int32_t magnitude = bits & INT32_MAX;
-    const uint16_t extreme = magnitude > infinity ? bfloat16_nan : bits >> 16;
+    const uint16_t extreme = extreme_upper_half(bits, magnitude) >> 16;
     to[i] = magnitude < least_overflow ? to[i] : extreme;
   }
 }
