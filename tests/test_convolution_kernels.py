@@ -88,6 +88,12 @@ def test_long_windows_of_one_row(taps, dilation, piece, backend):
     assert forward == {f"conv_winograd_1x4_by_{piece}"} and forward < backward
 
 
+@pytest.mark.parametrize("pad", [0, 1])
+def test_only_the_larger_phases_of_a_strided_gradient_are_tiled(pad, backend):
+    layer = Layer(4, 64, 64, (47, 48), stride=2, pad=pad)
+    assert "conv_winograd_4x4_by_2" in check_layer(layer)[1]
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("width", range(1, 9))
 def test_depthwise_windows_of_every_width(width, stride, backend):

@@ -26,6 +26,7 @@ WINOGRAD = {
 }
 OTHERS = {
     "direct-weight-gradient": Layer(2, 64, 64, (400,), kernel=7, dilation=2, pad=0),
+    "some-phases-direct": Layer(3, 64, 64, (39, 40), stride=2),
     "direct": Layer(2, 19, 21, (12, 13), kernel=2, stride=(1, 2), group=3),
     "first-layer": Layer(2, 3, 11, (15, 21), kernel=7, stride=2, pad=3),
     "one-output": Layer(3, 70, 1, (9, 7), kernel=(2, 4)),

@@ -28,8 +28,9 @@ def check_matmul(m, n, k, transpose_a=False, transpose_b=False, batch=1):
 CASES = {
     "blocks-of-depth-and-columns": ("gemm_packing", 131, 1101, 531),
     "rows-that-stream": ("gemm_packing", 7003, 70, 301),
-    "transposed-a-copied": ("gemm_packing", 601, 83, 530, True),
-    "transposed-a-in-place": ("gemm_packing", 101, 83, 530, True),
+    "transposed-a-copied": ("gemm_packing", 601, 21, 530, True),
+    "transposed-a-in-place": ("gemm_packing", 101, 21, 530, True),
+    "transposed-a-turned-back": ("gemm_packing", 131, 403, 531, True),
     "transposed-b": ("gemm_packing", 53, 83, 530, False, True),
     "both-transposed": ("gemm_packing", 53, 83, 530, True, True),
     "deep": ("gemm_packing_split", 101, 37, 9001),
@@ -57,6 +58,12 @@ def test_every_tile_height_and_width(backend):
     for m in range(1, 18):
         for n in (3, 7, 16, 17, 40, 64):
             check_matmul(m, n, 5)
+
+
+def test_rows_are_shared_evenly_among_tiles(backend):
+    for m in range(18, 60):
+        for n in (4, 64):
+            check_matmul(m, n, 2)
 
 
 def test_every_shape_of_dot_products(backend):

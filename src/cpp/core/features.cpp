@@ -89,4 +89,13 @@ bool cpu_has(Feature feature) {
 
 const char* feature_name(Feature feature) { return feature_names[static_cast<int>(feature)]; }
 
+bool has_slow_last_cache() {
+#if defined(__x86_64__)
+  static const bool slow = __builtin_cpu_is("intel") && cpu_has_avx512();
+  return slow;
+#else
+  return false;
+#endif
+}
+
 }  // namespace nbla::core

@@ -13,4 +13,7 @@ bool cpu_has(Feature feature);
 // As Linux lists it in /proc/cpuinfo.
 const char* feature_name(Feature feature);
 
+// Whether a core reads the last cache little faster than memory, as on the mesh of Intel's servers.
+bool has_slow_last_cache();
+
 }  // namespace nbla::core

@@ -76,6 +76,7 @@ struct Task {
   ConvWeights weights;
   float* target;
   const Epilogue& epilogue;
+  PhaseSet skipped;
 
   void operator()(int64_t group, Range rows, Range outputs) const {
     const Mapping& m = blocks.mapping;
@@ -91,9 +92,12 @@ struct Task {
                         .c_row = 0};
       const Epilogue term =
           for_term(moved(epilogue, column, column), shape.c, inputs.begin == 0, inputs.end == m.inputs);
-      const float* next_weights =
-          blocks.locate(weights, group, blocks.inputs_from(inputs.end), outputs).start;
-      multiply_rows(tables, shape, term, rows, source + group * m.inputs + inputs.begin, next_weights);
+      // A thread's next task most often has the next outputs.
+      const Region next_weights =
+          inputs.end < m.inputs
+              ? blocks.locate(weights, group, blocks.inputs_from(inputs.end), outputs)
+              : blocks.locate(weights, group, blocks.inputs_from(0), {outputs.end, m.outputs});
+      multiply_rows(tables, shape, term, rows, source + group * m.inputs + inputs.begin, next_weights.start);
     }
   }
 
@@ -106,7 +110,8 @@ struct Task {
     const auto chunk_from = [&](int64_t row) { return Range{row, lesser(rows.end, row + tables.chunk())}; };
     for (Range chunk = chunk_from(rows.begin); chunk.size() > 0; chunk = chunk_from(chunk.end)) {
       const Range ahead = m.exceeds_cache() ? new_sources(first_phase, chunk_from(chunk.end)) : Range{};
-      for (int64_t index = 0; index < phases; ++index) {
+      for (int64_t index = 0, turn = 0; index < phases; ++index) {
+        if (skipped.has(index)) continue;
         const Phase phase = m.phase(index);
         const Range pixels = in_proportion(chunk, first_phase.pixels(), phase.pixels());
         const Segments segments = tables.sources(phase, pixels, inputs, block.depth);
@@ -114,7 +119,7 @@ struct Task {
         block.segments = &segments;
         block.c_offsets = tables.targets(phase, pixels);
 
-        const Range share = piece(ahead.size(), phases, index);
+        const Range share = piece(ahead.size(), phases - skipped.size(), turn++);
         Prefetcher prefetcher;
         prefetcher.add(
             {inputs + (ahead.begin + share.begin) * channels, block.depth, share.size(), channels});
@@ -140,15 +145,16 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
 }  // namespace
 
 void convolve_directly(const WeightBlocks& blocks, const float* source, ConvWeights weights, float* target,
-                       const Epilogue& epilogue) {
+                       const Epilogue& epilogue, PhaseSet skipped) {
   const Mapping& m = blocks.mapping;
+  if (skipped.size() == m.phase_count()) return;
   for_each_rectangle({.count = m.conv.groups,
                       .rows = m.conv.batch * m.phase(0).pixels(),
                       .columns = m.outputs,
                       .depth = m.inputs * m.taps,
                       .column_unit = greater(blocks.width, lanes),
                       .most_columns = l2_floats() / 2 / (blocks.depth * m.taps)},
-                     Task{blocks, source, weights, target, epilogue});
+                     Task{blocks, source, weights, target, epilogue, skipped});
 }
 
 constinit const ConvAlgorithm direct = with_weight_blocks<weight_blocks>("conv_direct", cost, run);

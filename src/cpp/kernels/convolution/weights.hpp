@@ -37,9 +37,18 @@ struct WeightBlocks {
 // Blocks that do not depend on the size of the images, so that one packing serves whichever algorithm runs.
 WeightBlocks cache_sized_blocks(const Mapping& m, int64_t width);
 
+// Some of a mapping's first 32 phases.
+struct PhaseSet {
+  uint32_t bits = 0;
+
+  NBLA_INLINE void add(int64_t phase) { bits |= 1u << phase; }
+  NBLA_INLINE bool has(int64_t phase) const { return phase < 32 && bits >> phase & 1; }
+  NBLA_INLINE int64_t size() const { return __builtin_popcount(bits); }
+};
+
 // `direct`, for weights in the blocks of any algorithm.
 void convolve_directly(const WeightBlocks& blocks, const float* source, ConvWeights weights, float* target,
-                       const Epilogue& epilogue);
+                       const Epilogue& epilogue, PhaseSet skipped = {});
 
 // An algorithm whose packed weights are these blocks, and which needs no workspace unless it says so.
 template <WeightBlocks (*blocks)(const Mapping&)>

@@ -29,6 +29,30 @@ struct Extent {
   int64_t pieces = 0, tiles = 0;  // the most in any phase
 };
 
+// The phases of a strided data gradient have different windows: 2x2, 2x1, 1x2 and 1x1 for a 3x3 one at
+// stride 2. Those in which tiles would not save a third of the products are summed directly.
+PhaseSet tiled_phases(const Mapping& m, const TileKind& kind) {
+  PhaseSet tiled;
+  for (int64_t phase = 0; phase < m.phase_count(); ++phase) {
+    const int64_t products = Tiling(m, kind, phase).pieces * kind.points;
+    const int64_t direct_products = m.phase(phase).taps() * kind.height * kind.width;
+    if (m.phase_count() == 1 || 3 * products <= 2 * direct_products) tiled.add(phase);
+  }
+  return tiled;
+}
+
+// The share of a direct sum's products that falls to the phases outside `tiled`.
+double direct_share(const Mapping& m, PhaseSet tiled) {
+  double rest = 0, all = 0;
+  for (int64_t index = 0; index < m.phase_count(); ++index) {
+    const Phase phase = m.phase(index);
+    const double products = static_cast<double>(phase.pixels()) * phase.taps();
+    all += products;
+    if (!tiled.has(index)) rest += products;
+  }
+  return rest / all;
+}
+
 // One phase.
 class Winograd {
  public:
@@ -267,35 +291,41 @@ class Winograd {
 template <const TileKind& kind>
 struct Entries {
   template <class Visit>
-  static void for_each_phase(const Mapping& m, Visit visit) {
+  static void for_each_phase(const Mapping& m, PhaseSet tiled, Visit visit) {
     const Extent extent(m, kind);
-    for (int64_t phase = 0; phase < m.phase_count(); ++phase) visit(Winograd(m, kind, extent, phase));
+    for (int64_t phase = 0; phase < m.phase_count(); ++phase) {
+      if (tiled.has(phase)) visit(Winograd(m, kind, extent, phase));
+    }
   }
 
   static Cost cost(const Mapping& m) {
     if (!Tiling::suits(m, kind)) return unsuitable;
+    const PhaseSet tiled = tiled_phases(m, kind);
+    if (tiled.size() == 0) return unsuitable;
     Cost total = 0;
-    for_each_phase(m, [&](const Winograd& phase) { total += phase.cost(); });
-    return total;
+    for_each_phase(m, tiled, [&](const Winograd& phase) { total += phase.cost(); });
+    if (tiled.size() == m.phase_count()) return total;
+    // The images and the weights are then fetched twice. Fitted on Ice Lake.
+    constexpr double for_second_pass = 1.6;
+    return for_second_pass * total + direct_share(m, tiled) * direct.cost(m);
   }
 
   static int64_t workspace_floats(const Mapping& m) {
     int64_t most = 0;
-    for_each_phase(m, [&](const Winograd& phase) { most = greater(most, phase.workspace_floats()); });
+    for_each_phase(m, tiled_phases(m, kind),
+                   [&](const Winograd& phase) { most = greater(most, phase.workspace_floats()); });
     return most;
   }
 
   static void run(const Mapping& m, const float* source, ConvWeights weights, float* target,
                   const Epilogue& epilogue, float* workspace) {
     const bool suits = stored_blocks(m).suit_winograd(weights);
+    const PhaseSet tiled = suits ? tiled_phases(m, kind) : PhaseSet{};
     bool summed = !suits;
-    if (suits) {
-      for_each_phase(m, [&](const Winograd& phase) {
-        summed |= phase.run(source, weights, target, epilogue, workspace);
-      });
-    } else {
-      convolve_directly(stored_blocks(m), source, weights, target, epilogue);
-    }
+    for_each_phase(m, tiled, [&](const Winograd& phase) {
+      summed |= phase.run(source, weights, target, epilogue, workspace);
+    });
+    convolve_directly(stored_blocks(m), source, weights, target, epilogue, tiled);
     if (summed) note_algorithm(direct.name);
   }
 };

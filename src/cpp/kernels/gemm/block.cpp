@@ -137,14 +137,16 @@ NBLA_INLINE void multiply_panel(const Block& block, const Epilogue& epilogue, Ra
     if (height * count > 0) tile_kernels.of[vectors - 1][height - 1](block, epilogue, tile, count);
     tile.row += height * count;
   };
-  // Two tiles of middling height are faster than a whole one and a sliver.
-  const int64_t whole =
-      vectors == tile_vectors ? rows.size() / tile_rows(tile_vectors) : rows.size() / tile_rows(1);
-  const int64_t sliver = rows.size() - whole * most;
-  const bool evens_out = whole > 0 && sliver > 0 && sliver < most / 2;
-  run(most, whole - evens_out);
-  if (evens_out) run((most + sliver + 1) / 2, 1);
-  run(rows.end - tile.row, 1);
+  // A low tile loads as much of b as a whole one, in less time, so the heights are kept even.
+  const int64_t tiles = vectors == tile_vectors ? ceil_div(rows.size(), tile_rows(tile_vectors))
+                                                : ceil_div(rows.size(), tile_rows(1));
+  const int64_t missing_rows = tiles * most - rows.size();
+  if (missing_rows <= tiles) {
+    run(most, tiles - missing_rows);
+    return run(most - 1, missing_rows);
+  }
+  run(rows.size() / tiles + 1, rows.size() % tiles);
+  run(rows.size() / tiles, tiles - rows.size() % tiles);
 }
 
 void activate_rows(const Block& block, const Epilogue& epilogue, Range rows) {

@@ -20,7 +20,7 @@ struct Operands {
 // One block of the depth.
 struct Step {
   Range depth;
-  bool first;
+  int64_t start;       // of the first block
   int64_t next_depth;  // 0 after the last
 };
 
@@ -187,7 +187,7 @@ class Product {
     int64_t k = depth.begin;
     do {
       const int64_t count = lesser(step, depth.end - k);
-      const Step at{{k, k + count}, k == depth.begin, lesser(step, depth.end - k - count)};
+      const Step at{{k, k + count}, depth.begin, lesser(step, depth.end - k - count)};
       if (prepacked) {
         const float* b = operands.b + columns.begin * p_.k + k * width_;
         run_step(operands, rows, columns, at, {b, width_, width_, p_.k * width_});
@@ -220,8 +220,8 @@ class Product {
                 .c = operands.c + offset,
                 .c_row = operands.c_row};
     block.streams = !transposed_a() && rows.size() > 4 * row_unit && exceeds_cache(p_.m * (p_.k + p_.n));
-    const Epilogue epilogue =
-        for_term(moved(operands.epilogue, offset, columns.begin), block.c, step.first, step.next_depth == 0);
+    const Epilogue epilogue = for_term(moved(operands.epilogue, offset, columns.begin), block.c,
+                                       step.depth.begin == step.start, step.next_depth == 0);
 
     NextBlock next;
     if (step.next_depth && method_ != Method::prepacked && p_.m > 8) {
@@ -234,8 +234,12 @@ class Product {
                 ceil_div(columns.size(), width_), next_b.panel_bytes / 4};
     }
     if (transposed_a()) return multiply_transposed(block, epilogue, next);
-    if (reads_panels())
-      return multiply_cold(block, epilogue, step.next_depth ? b.data + depth * width_ : nullptr);
+    if (reads_panels()) {
+      // A thread's next task most often has the next columns.
+      const float* next_task =
+          columns.end < p_.n ? operands.b + columns.end * p_.k + step.start * width_ : nullptr;
+      return multiply_cold(block, epilogue, step.next_depth ? b.data + depth * width_ : next_task);
+    }
     Prefetcher prefetcher;
     if (method_ == Method::prepacked || p_.k * p_.n > 2 * l2_floats()) prefetcher.add(next.b);
     prefetcher.pace(product_work(rows.size(), columns.size(), depth));

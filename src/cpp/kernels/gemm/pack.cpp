@@ -76,10 +76,13 @@ void transpose_matrix(const float* from, int64_t from_row, int64_t rows, int64_t
 }
 
 void multiply_transposed(const Block& block, const Epilogue& epilogue, NextBlock next) {
-  constexpr int64_t strip = 2 * row_unit, copied_rows = 2 * strip;  // whole tiles and whole vectors
+  constexpr int64_t strip = 2 * row_unit;  // whole tiles and whole vectors
   const MatrixStrides transposed{block.a_step, block.a_row};
+  // A tile uses a small part of each cache line of a transposed a, and must fetch it again for each panel.
+  const bool transposes = block.columns >= 6 * lanes && block.a_step > strip;
   Block part = block;
-  if (block.rows <= 8 || block.a_step <= 512 || block.depth * block.a_step <= cache_sizes().l1 / 4) {
+  if (block.rows <= 8 || (block.a_step <= 512 && !transposes) ||
+      block.depth * block.a_step <= cache_sizes().l1 / 4) {
     Prefetcher prefetcher;
     prefetcher.add(region_of(next.a, transposed, block.depth, block.rows));
     prefetcher.add(next.b);
@@ -88,13 +91,18 @@ void multiply_transposed(const Block& block, const Epilogue& epilogue, NextBlock
     return multiply(part, epilogue);
   }
 
-  const Scratch scratch(4 * copied_rows * block.depth);
+  const int64_t copied_rows = transposes ? strip : 2 * strip;
+  part.a_row = transposes ? spread_stride(block.depth) : 1;
+  part.a_step = transposes ? 1 : strip;
+  const Scratch scratch(4 * copied_rows * spread_stride(block.depth));
   float* buffer = scratch.as<float>();
-  part.a_row = 1;
-  part.a_step = strip;
   for (int64_t first = 0; first < block.rows; first += copied_rows) {
     const int64_t rows = lesser(copied_rows, block.rows - first), end = first + rows;
-    pack_panels(block.a + first * block.a_row, transposed, block.depth, rows, strip, buffer);
+    const float* a = block.a + first * block.a_row;
+    if (transposes)
+      pack_panels(a, {block.a_row, block.a_step}, rows, block.depth, part.a_row, buffer);
+    else
+      pack_panels(a, transposed, block.depth, rows, strip, buffer);
 
     Prefetcher prefetcher;
     const float* next_a = end < block.rows ? block.a + end * block.a_row : next.a;

@@ -1,6 +1,7 @@
 // Cutting products into tasks for the thread pool.
 #pragma once
 
+#include "core/features.hpp"
 #include "core/platform.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/gemm/block.hpp"
@@ -9,9 +10,11 @@ namespace nbla::kernels::NBLA_ISA {
 
 NBLA_INLINE int64_t l2_floats() { return bounded(cache_sizes().l2, 256 << 10, 2 << 20) / 4; }
 
-// Whether to prefetch operands of this size. The processor streams smaller ones from its last cache by
+// Whether to prefetch operands of this size. From a fast last cache, the processor streams smaller ones by
 // itself, and faster without help.
-NBLA_INLINE bool exceeds_cache(int64_t floats) { return floats > 8 * l2_floats(); }
+NBLA_INLINE bool exceeds_cache(int64_t floats) {
+  return floats > l2_floats() && (floats > 8 * l2_floats() || has_slow_last_cache());
+}
 
 // `count` independent outputs of the same size, each to be cut into rectangles.
 struct Outputs {
