@@ -106,12 +106,21 @@ def pool_round_trip() -> float:
     return _core.measure_job_round_trip() or USUAL_ROUND_TRIP
 
 
+def typical_tasks(runs: Sequence[Sequence[float]]) -> list[float]:
+    """The median time of a job, shared out in proportion to each task's least time.
+
+    One task that an interrupt has hit would otherwise hold up all the simulated cores.
+    """
+    least = list(map(min, zip(*runs, strict=True)))
+    scale = statistics.median(map(sum, runs)) / (sum(least) or 1)
+    return [scale * seconds for seconds in least]
+
+
 def typical_times(recordings: Sequence[TaskTimes]) -> TaskTimes:
-    """The median of each time, over the recordings that were cut like the last."""
+    """Of the recordings that were cut like the last."""
     cut = list(map(len, recordings[-1][1]))
     serial, jobs = zip(*(times for times in recordings if list(map(len, times[1])) == cut), strict=True)
-    tasks = [list(map(statistics.median, zip(*job, strict=True))) for job in zip(*jobs, strict=True)]
-    return statistics.median(serial), tasks
+    return statistics.median(serial), list(map(typical_tasks, zip(*jobs, strict=True)))
 
 
 def handover_seconds(seats: int, round_trip: float) -> float:

@@ -46,10 +46,17 @@ def test_a_step_names_its_limit(cut, round_trip, memory_seconds, seconds, limit)
     assert (step.one_thread_seconds, step.seconds, step.limit) == (8, seconds, limit)
 
 
-def test_one_disturbed_recording_does_not_count():
-    whole, cut = [(8, []), (80, []), (8, [])], [(0, [[4, 90]]), (0, [[90, 4]]), (0, [[4, 4]])]
-    step = simulate_step(whole, cut, 2, 0)
-    assert (step.one_thread_seconds, step.seconds) == (8, 4)
+@pytest.mark.parametrize(
+    ("jobs", "seconds"),
+    [
+        ([[4, 90], [4, 4], [4, 4]], 4),  # one disturbed recording does not count
+        ([[4, 6], [4, 6], [4, 4]], 5),  # what is usual counts, but not against one task
+        ([[0, 0]] * 3, 0),
+    ],
+)
+def test_disturbed_recordings(jobs, seconds):
+    step = simulate_step([(8, []), (80, []), (8, [])], [(0, [job]) for job in jobs], 2, 0)
+    assert (step.one_thread_seconds, step.seconds) == (8, seconds)
 
 
 @pytest.fixture

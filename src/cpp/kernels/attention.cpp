@@ -206,6 +206,15 @@ void backward_rows(const Attention& a, const SavedHeads& saved, int64_t head, Ra
   }
 }
 
+// Too few heads to keep the threads busy are each split by queries. A part packs the keys and values again,
+// and has partial sums of `floats` for dk and dv. So beyond a few tasks, parts must be long and memory ample.
+int64_t gradient_parts(int64_t heads, int64_t queries, int64_t floats) {
+  constexpr int64_t few_tasks = 8, short_part = 128, many_tasks = 64, long_part = 512, most_floats = 1 << 23;
+  const int64_t tasks = lesser(many_tasks, most_floats / greater(floats, 1));
+  return greater(1, greater(lesser(few_tasks / heads, queries / short_part),
+                            lesser(tasks / heads, queries / long_part)));
+}
+
 }  // namespace
 
 void attention_forward(const Attention& a, Heads<float> y, float* log_sums) {
@@ -224,12 +233,9 @@ void attention_forward(const Attention& a, Heads<float> y, float* log_sums) {
 
 void attention_backward(const Attention& a, const SavedHeads& saved, Heads<const float> dy,
                         const float* log_sums, const AttentionGradients& gradients) {
-  // Too few heads to keep the threads busy are each split by queries, with partial sums for dk and dv.
-  constexpr int64_t enough_tasks = 8, least_queries = 128;
-  const int64_t heads = a.batch * a.heads,
-                parts = greater(1, lesser(enough_tasks / heads, a.queries / least_queries));
-  note_algorithm(parts == 1 ? "attention_backward" : "attention_backward_split");
   const int64_t key_floats = a.keys * a.depth, part_floats = key_floats + a.keys * a.value_depth;
+  const int64_t heads = a.batch * a.heads, parts = gradient_parts(heads, a.queries, part_floats);
+  note_algorithm(parts == 1 ? "attention_backward" : "attention_backward_split");
   const Scratch partials(parts == 1 ? 0 : 4 * heads * parts * part_floats);
 
   parallel_for(heads * parts, a.queries / parts * part_floats / 4, [&](int64_t begin, int64_t end) {
@@ -245,12 +251,18 @@ void attention_backward(const Attention& a, const SavedHeads& saved, Heads<const
                     log_sums + head * a.queries, out);
     }
   });
-  for (int64_t head = 0; parts > 1 && head < heads; ++head) {
-    const float* sums = partials.as<float>() + head * parts * part_floats;
-    const HeadRows<float> dk = rows_of(a, gradients.dk, head), dv = rows_of(a, gradients.dv, head);
-    add_partial_sums(sums, parts, part_floats, a.keys, a.depth, dk.data, dk.stride, {});
-    add_partial_sums(sums + key_floats, parts, part_floats, a.keys, a.value_depth, dv.data, dv.stride, {});
-  }
+  if (parts == 1) return;
+  const Outputs keys{.count = heads, .rows = a.keys, .columns = a.depth + a.value_depth, .depth = parts,
+                     .column_unit = a.depth + a.value_depth, .most_columns = a.depth + a.value_depth};
+  for_each_rectangle(keys, [&](int64_t head, Range rows, Range) {
+    const auto add_up = [&](int64_t offset, int64_t depth, Heads<float> gradient) {
+      const float* sums = partials.as<float>() + head * parts * part_floats + offset + rows.begin * depth;
+      const HeadRows<float> to = rows_of(a, gradient, head);
+      add_partial_sums(sums, parts, part_floats, rows.size(), depth, to[rows.begin], to.stride, {});
+    };
+    add_up(0, a.depth, gradients.dk);
+    add_up(key_floats, a.value_depth, gradients.dv);
+  });
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -1,6 +1,7 @@
 #include "kernels/tiles.hpp"
 
 #include "core/thread_pool.hpp"
+#include "kernels/range.hpp"
 #include "kernels/transpose.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -155,9 +156,10 @@ TileKernels tile_kernels() { return {gather, scatter, accumulate, fold}; }
 
 void combine_partials(Reduction reduction, const float* partials, int64_t parts, int64_t count, float* out) {
   constexpr int64_t block = 256;
-  parallel_for(ceil_div(count, block), parts * block, [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin * block; first < end * block; first += block) {
-      const int64_t width = count - first < block ? count - first : block;
+  parallel_for(ceil_div(count, lanes), parts * lanes, [&](int64_t begin, int64_t end) {
+    const int64_t last = lesser(end * lanes, count);
+    for (int64_t first = begin * lanes; first < last; first += block) {
+      const int64_t width = lesser(last - first, block);
       if (reduction != Reduction::sum) {
         with_combiner(reduction, [&](auto combine) {
           fold_rows({parts, width}, partials + first, count, out + first, 1, combine);

@@ -37,9 +37,7 @@ double median_of(std::vector<double> values) {
 TaskRecorder::TaskRecorder(int threads) : threads_(threads), outer_(active_recorder) {
   NBLA_REQUIRE(threads >= 1 && threads <= max_threads, "the number of threads must be from 1 to {}, got {}",
                max_threads, threads);
-  std::vector<double> empty_laps(15);
-  for (double& seconds : empty_laps) seconds = lap();
-  clock_cost_ = median_of(empty_laps);
+  lap();
   active_recorder = this;
 }
 
@@ -47,9 +45,13 @@ TaskRecorder::~TaskRecorder() { active_recorder = outer_; }
 
 TaskRecorder* TaskRecorder::active() { return active_recorder; }
 
+// The thread's clock leaves out the time of other programs, but reading it is a system call. The wall clock
+// is cheap, and is read on either side of that call.
 double TaskRecorder::lap() {
-  const double now = thread_seconds();
-  return std::max(0.0, now - std::exchange(lap_start_, now) - clock_cost_);
+  const double by_wall = wall_seconds() - wall_start_, now = thread_seconds();
+  const double by_thread = now - std::exchange(thread_start_, now);
+  wall_start_ = wall_seconds();
+  return std::min(by_wall, by_thread);
 }
 
 void TaskRecorder::run(int64_t count, FunctionRef<void(int64_t)> task) {

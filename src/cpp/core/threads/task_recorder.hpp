@@ -36,7 +36,7 @@ class TaskRecorder {
   int threads_;
   TaskRecorder* outer_;
   bool within_task_ = false;
-  double lap_start_ = 0, clock_cost_ = 0;
+  double wall_start_ = 0, thread_start_ = 0;
   TaskTimes times_;
 };
 

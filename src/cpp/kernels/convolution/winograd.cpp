@@ -136,8 +136,9 @@ class Winograd {
     return ((group * block_count() + block) * panel_count() + panel) * weight_shape().floats;
   }
 
-  // One panel of one block.
+  // Some inputs of one panel of a block. The whole panel starts at `to`.
   void transform_weights(ConvWeights weights, int64_t group, Range inputs, int64_t output, float* to) const {
+    const Range block = blocks_.block_of(inputs.begin);
     const Scratch buffer(weights.packed ? 0 : 4 * blocks_.buffer_floats(1)),
         offsets(8 * tiling_.pieces * kind_.taps);
     const Range outputs{output, lesser(m_.outputs, output + blocks_.width)};
@@ -149,7 +150,7 @@ class Winograd {
       const int64_t count = lesser(inputs.end, stored.end) - first;
       tiling_.list_taps(stored.size() * width, offsets.as<int64_t>());
       for (int64_t piece = 0; piece < tiling_.pieces; ++piece) {
-        points.data = to + (piece * inputs.size() + first - inputs.begin) * width;
+        points.data = to + (piece * block.size() + first - block.begin) * width;
         kind_.weights(panel + (first - stored.begin) * width, offsets.as<int64_t>() + piece * kind_.taps,
                       count * width, points);
       }
@@ -159,11 +160,16 @@ class Winograd {
 
   void share_weights(ConvWeights weights, Range slab, float* workspace) const {
     const int64_t panels = panel_count(), blocks = block_count(), floats = shared_offset(0, 0, 1);
-    parallel_for(m_.conv.groups * blocks * panels, 2 * floats, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t output = slab.begin + i % panels * blocks_.width;
-        const Range inputs = blocks_.inputs_from(i / panels % blocks * blocks_.depth);
-        if (output < slab.end)
+    // There may be fewer panels than threads, so each is cut by inputs.
+    const int64_t count = m_.conv.groups * blocks * panels;
+    const int64_t parts = lesser(ceil_div(thread_count(), count), ceil_div(blocks_.depth, lanes));
+    parallel_for(count * parts, 2 * floats / parts, [&](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t i = item / parts, output = slab.begin + i % panels * blocks_.width;
+        const Range block = blocks_.inputs_from(i / panels % blocks * blocks_.depth);
+        const Range part = piece(block.size(), parts, item % parts, lanes);
+        const Range inputs{block.begin + part.begin, block.begin + part.end};
+        if (output < slab.end && inputs.size() > 0)
           transform_weights(weights, i / panels / blocks, inputs, output, workspace + i * floats);
       }
     });

@@ -55,10 +55,11 @@ class WinogradGradient {
         .rows = ceil_div(m_.outputs, lanes),
         .columns = m_.inputs,
         .depth = tiling_.count / partials.count() * kind_.points * tiling_.pieces * lanes,
-        .column_unit = lesser(most_inputs_, panel_width(m_.inputs)),
+        .column_unit = lesser(most_inputs_, 2 * lanes),
         .most_columns = most_inputs_,
         .most_rows = most_outputs_ / lanes,
-        .extra_rows = 1};
+        .extra_rows = 1,
+        .extra_columns = lanes};
     for_each_rectangle(rectangles, [&](int64_t index, Range vectors, Range inputs) {
       const Range outputs{vectors.begin * lanes, lesser(m_.outputs, vectors.end * lanes)};
       cancellation.add_atomically(

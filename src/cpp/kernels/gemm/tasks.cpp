@@ -9,27 +9,42 @@ constexpr double least_task = 1 << 14, ample_task = 1 << 21;
 // An interrupt is noticed between bundles of tasks, so they are about this long at most.
 constexpr double longest_bundle = 1 << 28;
 
+// Cores run at unequal speeds, so the last one ends about this share of a task after the others.
+constexpr double lag = 0.2;
+
 struct Grid {
   int64_t row_parts, column_parts;
+  int64_t rounds = 0;    // of a task for each thread
+  double task_time = 0;  // in elements, with the extra rows and columns
+
+  double time() const { return rounds * task_time; }
+  double time_with_lag() const { return (rounds + lag) * task_time; }
 };
 
-// The grid of at least `wanted` tasks that `threads` finish soonest.
+// The grid of about `wanted` tasks that `threads` finish soonest.
 Grid best_grid(const Outputs& outputs, Grid least, int64_t wanted, int64_t threads) {
   const int64_t units = ceil_div(outputs.columns, outputs.column_unit);
-  Grid best = least;
-  double best_time = __builtin_inf();
+  Grid best{least.row_parts, least.column_parts, 1, __builtin_inf()};
   for (int64_t columns = least.column_parts; columns <= lesser(units, least.column_parts + wanted);
        ++columns) {
-    const int64_t fewest = greater(least.row_parts, ceil_div(wanted, outputs.count * columns));
-    for (int64_t more = 0; more < 2; ++more) {
-      const int64_t rows = lesser(fewest + more, outputs.rows);
+    const int64_t in_row = outputs.count * columns, fewest = greater(least.row_parts, wanted / in_row);
+    for (int64_t cut = fewest; cut <= greater(least.row_parts, ceil_div(wanted, in_row)) + 1; ++cut) {
+      const int64_t rows = lesser(cut, outputs.rows);
       const double height = ceil_div(outputs.rows, rows) + outputs.extra_rows;
       const double width = ceil_div(units, columns) * outputs.column_unit + outputs.extra_columns;
-      const double time = ceil_div(outputs.count * rows * columns, threads) * height * width;
-      if (time >= best_time) continue;
-      best_time = time;
-      best = {rows, columns};
+      const Grid grid{rows, columns, ceil_div(in_row * rows, threads), height * width};
+      if (grid.time() < best.time()) best = grid;
     }
+  }
+  return best;
+}
+
+// Each further round of tasks lessens the lag, and prepares the operands more often.
+Grid grid_for_threads(const Outputs& outputs, Grid least, int64_t most_rounds, int64_t threads) {
+  Grid best = best_grid(outputs, least, threads, threads);
+  for (int64_t rounds = 2; rounds <= most_rounds; ++rounds) {
+    const Grid grid = best_grid(outputs, least, rounds * threads, threads);
+    if (grid.time_with_lag() < best.time_with_lag()) best = grid;
   }
   return best;
 }
@@ -44,14 +59,15 @@ void for_each_rectangle(const Outputs& outputs, FunctionRef<void(int64_t, Range,
                       ceil_div(outputs.columns, lanes) * (outputs.depth + 8);
   const int64_t threads = bounded(static_cast<int64_t>(work / least_task), 1, thread_count());
   if (threads > 1) {
-    const int64_t rounds = bounded(static_cast<int64_t>(work / threads / ample_task), 1, 4);
-    grid = best_grid(outputs, grid, rounds * threads, threads);
+    const int64_t most_rounds = bounded(static_cast<int64_t>(work / threads / ample_task), 1, 4);
+    grid = grid_for_threads(outputs, grid, most_rounds, threads);
   }
   const int64_t for_interrupts = static_cast<int64_t>(work / longest_bundle);
   const int64_t for_each_array =
       lesser(ceil_div(for_interrupts, outputs.count * grid.column_parts), outputs.rows / 512);
   grid.row_parts = greater(grid.row_parts, for_each_array);
-  const int64_t row_cut = outputs.rows >= 8 * row_unit * grid.row_parts ? row_unit : 1;
+  // Whole tiles are faster, but in short pieces they leave the tasks uneven.
+  const int64_t row_cut = outputs.rows >= 32 * row_unit * grid.row_parts ? row_unit : 1;
   const int64_t each = grid.row_parts * grid.column_parts, count = outputs.count * each;
   const auto run = [&](Range indices) {
     for (int64_t index = indices.begin; index < indices.end; ++index) {
