@@ -7,8 +7,9 @@
 //   void begin_step(const SolverStep&)          works out what is the same for all elements
 //   std::optional<double> fused_decay() const   if it decays the weights itself: the default rate
 //   int used_states() const                     if its arguments can make the last states needless
-//   V direction(V w, V g, V state...) const     a first pass measures this and w, and gives their norms to
-//   void take_norms(double of_weights, double of_direction)
+//   bool ignores_zeros() const                  whether a gradient of 0 leaves the weight and states as they
+//   are V direction(V w, V g, V state...) const     a first pass measures this and w, and gives their norms
+//   to void take_norms(double of_weights, double of_direction)
 #pragma once
 
 #include <algorithm>
@@ -53,6 +54,8 @@ struct RateBounds {
 };
 
 struct Sgd : schema::Sgd {
+  bool ignores_zeros() const { return std::isfinite(lr); }
+
   template <class V> NBLA_INLINE void update(V& w, V g) const { w -= lr * g; }
 };
 
@@ -110,6 +113,8 @@ struct Adadelta : schema::Adadelta {
 };
 
 struct Adagrad : schema::Adagrad {
+  bool ignores_zeros() const { return std::isfinite(lr) && eps > 0; }
+
   template <class V> NBLA_INLINE void update(V& w, V g, V& v) const {
     v += g * g;
     w -= lr * g / (sqrt(v) + eps);

@@ -7,7 +7,6 @@
 namespace nbla::solvers {
 
 Pieces::Pieces(std::span<const kernels::SolverArrays> arrays) : array_count_(arrays.size()) {
-  constexpr int64_t longest = 4096;
   for (size_t array = 0; array < arrays.size(); ++array) {
     const int64_t count = arrays[array].count;
     element_count_ += count;

@@ -12,6 +12,8 @@ namespace nbla::solvers {
 // of small ones. The cut follows from the sizes alone, so sums do not depend on the number of threads.
 class Pieces {
  public:
+  static constexpr int64_t longest = 4096;
+
   struct Piece {
     size_t array;
     int64_t begin, end;

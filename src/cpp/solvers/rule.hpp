@@ -3,7 +3,7 @@
 #pragma once
 
 #include "formulas/solvers.hpp"
-#include "solvers/pieces.hpp"
+#include "solvers/pending_gradient.hpp"
 #include "solvers/rule_info.hpp"
 
 namespace nbla::solvers {
@@ -21,6 +21,7 @@ RuleTraits traits_of(const ops::Arguments& arguments) {
   RuleTraits traits{Rule::state_count, std::nullopt};
   if constexpr (requires { &Rule::used_states; }) traits.state_count = rule.used_states();
   if constexpr (requires { &Rule::fused_decay; }) traits.fused_decay = rule.fused_decay();
+  traits.takes_norms = requires { &Rule::take_norms; };
   return traits;
 }
 
@@ -53,8 +54,12 @@ void step_with(const ops::Arguments& arguments, const Steps& steps) {
       rules[i].take_norms(std::sqrt(sums[i].weights), std::sqrt(sums[i].direction));
     }
   }
+  bool skips_zeros = false;
+  if constexpr (requires { &Rule::ignores_zeros; }) skips_zeros = rules[0].ignores_zeros();
   pieces.for_each([&](const Pieces::Piece& piece) {
-    loops.update(&rules[piece.array], steps.arrays[piece.array], piece.begin, piece.end);
+    for_each_part(
+        steps.arrays[piece.array], steps.pending[piece.array], piece, skips_zeros,
+        [&](const kernels::SolverArrays& part) { loops.update(&rules[piece.array], part, 0, part.count); });
   });
 }
 

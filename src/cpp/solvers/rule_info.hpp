@@ -7,10 +7,13 @@
 
 namespace nbla::solvers {
 
+struct PendingGradient;
+
 // What follows from a rule's arguments.
 struct RuleTraits {
   int state_count;
   std::optional<double> fused_decay;  // if the rule decays the weights itself: the rate unless one is given
+  bool takes_norms = false;           // so it needs the whole gradient before it updates any element
 };
 
 // One step of several parameters, none of whose arrays overlap.
@@ -18,7 +21,8 @@ struct Steps {
   std::span<const kernels::SolverArrays> arrays;
   std::span<const int64_t> numbers;  // each counts from 1
   double decay;
-  double schedule;  // the learning rate over the one that the solver was made with
+  double schedule;                 // the learning rate over the one that the solver was made with
+  const PendingGradient* pending;  // for each; empty ones on a device, and for a rule that takes norms
 };
 
 struct RuleMethods {

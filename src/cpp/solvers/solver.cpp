@@ -5,7 +5,9 @@
 
 #include "core/error.hpp"
 #include "core/host.hpp"
+#include "core/sparse_rows.hpp"
 #include "solvers/engine.hpp"
+#include "solvers/pending_gradient.hpp"
 
 namespace nbla {
 
@@ -34,6 +36,7 @@ class Solver::Batch {
  public:
   std::vector<kernels::SolverArrays> arrays;
   std::vector<int64_t> step_numbers;
+  std::vector<solvers::PendingGradient> pending;
   Device* device = nullptr;  // of all the arrays
 
   solvers::Engine& engine() const { return solvers::engine_of(device); }
@@ -53,6 +56,7 @@ class Solver::Batch {
     return held_.emplace_back(array.read(DType::float32, device).contiguous()).data();
   }
   float* modify(NdArray& array) {
+    if (array.buffer()->recipe()) array.read();  // or the values would be copied once they are made
     if (!array.is_window()) return held_.emplace_back(array.modify(DType::float32, true, device)).data();
     NBLA_REQUIRE(!device, "a parameter was narrowed in the middle of its step");
     // Holding a window would make the next write to its buffer, through another window, go to a copy.
@@ -65,10 +69,29 @@ class Solver::Batch {
     count_ += of_parameter.count;
   }
 
-  static constexpr auto gather_gradient = [](Parameter& parameter, auto& batch) {
-    const NdArrayPtr gradient = parameter.variable->grad();
-    batch.add({gradient->shape().count(), batch.modify(*gradient), nullptr, {}});
-  };
+  // Adds a gradient, as `weights` if it is to be written. Of a sparse one, these are the rows that it has.
+  void add_gradient(NdArray& gradient, bool writes) {
+    if (const auto sparse = device ? nullptr : SparseArray::of(gradient)) {
+      const SparseRows rows(held_.emplace_back(writes ? sparse->modify() : sparse->read()).base);
+      return add({rows.count() * rows.width(), rows.values(), rows.values(), {}});
+    }
+    add({gradient.shape().count(),
+         writes ? modify(gradient) : nullptr,
+         writes ? nullptr : read(gradient),
+         {}});
+  }
+
+  // For an update. Gives the gradient's memory, or null if it is sparse.
+  const float* take_gradient(NdArray& gradient, const NdArray& weights, bool by_pieces) {
+    solvers::PendingGradient& own = pending.emplace_back();
+    if (device || !by_pieces) return read(gradient);
+    if (const auto sparse = SparseArray::of(gradient)) {
+      own.sparse = sparse->read();
+      return nullptr;
+    }
+    own.adjustments = solvers::take_adjustments(gradient, weights);
+    return own.adjustments.empty() ? read(gradient) : own.adjusted = modify(gradient);
+  }
 
  private:
   std::vector<Tensor> held_;
@@ -197,7 +220,7 @@ void Solver::update(const Hooks& hooks) {
     const NdArrayPtr data = parameter.variable->data(), gradient = parameter.variable->grad();
     SmallVector<NdArrayPtr, kernels::SolverArrays::max_states> states;
     for (const VariablePtr& state : parameter.states) states.push_back(state->data());
-    const float* const gradients = batch.read(*gradient);
+    const float* const gradients = batch.take_gradient(*gradient, *data, !traits_.takes_norms);
     kernels::SolverArrays arrays{data->shape().count(), batch.modify(*data), gradients, {}};
     for (int i = 0; i < states.size(); ++i) arrays.states[i] = batch.modify(*states[i]);
     batch.add(arrays);
@@ -207,7 +230,8 @@ void Solver::update(const Hooks& hooks) {
     // A solver made with a rate of zero has no first rate to compare with, so any other counts as the full
     // one.
     const double schedule = first_learning_rate_ != 0 ? rate / first_learning_rate_ : rate != 0;
-    batch.engine().step(*rule_, arguments, {batch.arrays, batch.step_numbers, decay, schedule});
+    batch.engine().step(*rule_, arguments,
+                        {batch.arrays, batch.step_numbers, decay, schedule, batch.pending.data()});
   });
 }
 
@@ -216,8 +240,9 @@ void Solver::update(const Hooks& hooks) {
 void Solver::weight_decay(double rate, const Hooks& hooks) {
   if (weight_decay_is_fused()) next_decay_ = static_cast<float>(rate);
   if (weight_decay_is_fused() || rate == 0) return;
-  const auto gather = [](Parameter& parameter, Batch& batch) {
+  const auto gather = [&](Parameter& parameter, Batch& batch) {
     const NdArrayPtr data = parameter.variable->data(), gradient = parameter.variable->grad();
+    if (!batch.device && solvers::postpone_decay(*gradient, *data, rate)) return;
     const float* const weights = batch.read(*data);
     batch.add({data->shape().count(), batch.modify(*gradient), weights, {}});
   };
@@ -225,7 +250,14 @@ void Solver::weight_decay(double rate, const Hooks& hooks) {
 }
 
 void Solver::scale_grad(double factor, const Hooks& hooks) {
-  for_all_used(hooks, Batch::gather_gradient, [&](const Batch& batch) {
+  const auto gather = [&](Parameter& parameter, Batch& batch) {
+    const NdArrayPtr gradient = parameter.variable->grad();
+    // Only a finite factor leaves the zeros of a sparse gradient as they are.
+    const bool stays_sparse = SparseArray::of(*gradient) && std::isfinite(static_cast<float>(factor));
+    if (!batch.device && !stays_sparse && solvers::postpone_scaling(*gradient, factor)) return;
+    batch.add_gradient(*gradient, true);
+  };
+  for_all_used(hooks, gather, [&](const Batch& batch) {
     batch.engine().scale(batch.arrays, std::vector(batch.arrays.size(), factor));
   });
 }
@@ -234,7 +266,11 @@ void Solver::clip_grad_by_norm(double limit, const Hooks& hooks) {
   if (limit == 0) return;
   NBLA_REQUIRE(limit > 0, "clip_grad_by_norm: clip_norm must be positive, or 0 for no clipping, got {}",
                limit);
-  for_all_used(hooks, Batch::gather_gradient, [&](const Batch& batch) {
+  const auto gather = [](Parameter& parameter, Batch& batch) {
+    const NdArrayPtr gradient = parameter.variable->grad();
+    batch.add_gradient(*gradient, true);
+  };
+  for_all_used(hooks, gather, [&](const Batch& batch) {
     std::vector<double> factors;
     for (const double sum : batch.engine().sums_of_squares(batch.arrays))
       factors.push_back(std::sqrt(sum) > limit ? limit / std::sqrt(sum) : 1);
@@ -246,7 +282,7 @@ bool Solver::has_bad_grad(bool infinite, bool nan, const Hooks& hooks) {
   bool found = false;
   const auto gather = [&](Parameter& parameter, Batch& batch) {
     const NdArrayPtr gradient = parameter.variable->grad();
-    if (!found) batch.add({gradient->shape().count(), nullptr, batch.read(*gradient), {}});
+    if (!found) batch.add_gradient(*gradient, false);
   };
   for_all_used(hooks, gather, [&](const Batch& batch) {
     found = found || batch.engine().has_non_finite(batch.arrays, infinite, nan);

@@ -1,7 +1,10 @@
 #include "exec/plan/passes/bfloat16_products.hpp"
 #include "exec/plan/passes/levels.hpp"
+#include "exec/plan/passes/moments.hpp"
 #include "exec/plan/passes/narrow_weights.hpp"
 #include "exec/plan/passes/passes.hpp"
+#include "exec/plan/passes/sparse_gradients.hpp"
+#include "exec/plan/passes/tiles.hpp"
 #include "exec/plan/passes/typed_storage.hpp"
 
 namespace nbla::exec::plan {
@@ -23,18 +26,20 @@ constexpr Pass passes[] = {{"constants", fold_constants},
                            {"attention", fuse_attention, host_only},
                            {"weight_gradients", merge_weight_gradients},
                            {"slice_gradients", merge_slice_gradients, host_only},
+                           {"sparse_gradients", keep_gradients_sparse, host_only},
                            {"sink_views", sink_views},
                            {"fold_normalization", fold_normalization, host_only},
                            {"epilogues", fuse_epilogues, host_only},
                            {"narrow_weights", read_narrow_weights, host_only},
                            {"bfloat16_products", multiply_in_bfloat16, host_only},
                            {"pack_weights", pack_weights, host_only},
-                           {"separable", fuse_separable, host_only},
+                           {"moments", recognize_moments, host_only},
                            {"recompute", recompute_values},
                            {"half_casts", fuse_half_casts, host_only},
                            {bfloat16_pass, save_in_bfloat16, host_only},
                            {"chains", fuse_chains},
                            {"layouts", nullptr},
+                           {"tiles", nullptr},
                            {"in_place", nullptr}};
 
 bool is_enabled(std::string_view name, const Options& options) {
@@ -77,6 +82,7 @@ void compile_program(Program& program, Plan& plan) {
     remove_dead_code(program);
   }
   assign_layouts(program, is_enabled("layouts", plan.options), plan);
+  if (!plan.device && is_enabled("tiles", plan.options)) fuse_tiles(plan);
   fit_budget(plan, is_enabled("in_place", plan.options));
   schedule_releases(plan);
 }

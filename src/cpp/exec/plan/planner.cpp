@@ -151,8 +151,7 @@ bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr
 // The run whose deferred values a backward pass would read or drop.
 std::shared_ptr<Run> waiting_run(const Schedule& backward) {
   for (int slot = 0; slot < backward.slot_count(); ++slot) {
-    if (const auto& recipe = backward.slot(slot).data()->buffer()->recipe())
-      return std::static_pointer_cast<Run>(recipe);
+    if (auto run = std::dynamic_pointer_cast<Run>(backward.slot(slot).data()->buffer()->recipe())) return run;
   }
   return nullptr;
 }

@@ -4,6 +4,7 @@
 #include "exec/plan/obstacle.hpp"
 #include "exec/plan/owners.hpp"
 #include "exec/plan/passes/int8_products.hpp"
+#include "exec/plan/passes/tiles.hpp"
 #include "exec/plan/run.hpp"
 #include "ops/base/chain_storage.hpp"
 
@@ -15,7 +16,7 @@ Precision precision_of_call(const KernelCall& call) {
   const auto has_bfloat16 = [](const auto& views) {
     return std::ranges::count(views, bfloat16_bits, &View::dtype) > 0;
   };
-  const bool converts = dynamic_cast<const ChainOp*>(call.op.get()) &&
+  const bool converts = (dynamic_cast<const ChainOp*>(call.op.get()) || !tiled_ops(*call.op).empty()) &&
                         (has_bfloat16(call.call.in) || has_bfloat16(call.call.out));
   return converts ? Precision::bfloat16 : precision_of(*call.op);
 }
@@ -33,8 +34,10 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
                  call.kernel().flops(call.call),
                  precision_name(precision_of_call(call))};
   const auto* const stand_in = dynamic_cast<const StandIn*>(call.op.get());
-  for (const OpPtr& part : parts_of(stand_in ? stand_in->original() : call.op))
-    row.parts.push_back(part->label());
+  const OpPtr& op = stand_in ? stand_in->original() : call.op;
+  for (const OpPtr& member : tiled_ops(*op).empty() ? std::span(&op, 1) : tiled_ops(*op)) {
+    for (const OpPtr& part : parts_of(member)) row.parts.push_back(part->label());
+  }
   return row;
 }
 

@@ -4,9 +4,11 @@
 
 #include "core/host.hpp"
 #include "core/poison.hpp"
+#include "core/sparse_rows.hpp"
 #include "core/spill.hpp"
 #include "exec/interpreter.hpp"
 #include "exec/plan/derived.hpp"
+#include "exec/plan/passes/sparse_gradients.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -27,6 +29,16 @@ void spill_unless_trained(const Load& source, const Schedule& schedule) {
   const NdArray& weight = *schedule.array(source.place);
   if (std::cmp_less(source.type.bytes(), least_spilled_bytes) || weight.buffer()->device()) return;
   if (schedule.array({source.place.slot, true})->buffer()->written_at() == 0) spill(weight.read());
+}
+
+bool is_sparse(const Plan& plan, int value) {
+  const Buffer& buffer = plan.buffers[plan.ports.at(value).buffer];
+  return buffer.kind == Buffer::Kind::separate && makes_sparse_rows(*plan.calls[buffer.first].op);
+}
+
+void add_sparse_to(NdArray& array, Tensor block) {
+  if (array.buffer()->holds_nothing()) return SparseArray::assign(array, std::move(block));
+  add_to(array, SparseRows(block.base).dense(array.shape()), DType::float32);
 }
 
 // A plan's calls hold the pointers of the run that is using it.
@@ -247,7 +259,12 @@ void Run::write(std::span<const Write> writes, const Schedule& schedule) {
     const NdArrayPtr array = schedule.array(write.place);
     switch (write.kind) {
       case Write::Kind::store: array->assign(std::move(*value++)); break;
-      case Write::Kind::add: add_to(*array, std::move(*value++), write.dtype); break;
+      case Write::Kind::add:
+        if (is_sparse(*plan_, write.value))
+          add_sparse_to(*array, std::move(*value++));
+        else
+          add_to(*array, std::move(*value++), write.dtype);
+        break;
       case Write::Kind::zero: array->zero(); break;
       case Write::Kind::clear: array->clear(); break;
       case Write::Kind::defer:

@@ -1,6 +1,7 @@
 // The entry points: each runs the algorithm whose estimated cost is the lowest.
 #include "core/algorithm_note.hpp"
 #include "kernels/convolution/algorithm.hpp"
+#include "kernels/tile_products.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
@@ -37,6 +38,18 @@ void convolve(const Mapping& mapping, const float* source, ConvWeights weights, 
 }  // namespace
 
 const ConvAlgorithm& algorithm_for(const Mapping& mapping) { return cheapest(algorithms, mapping); }
+
+ConvChoice choose_conv_algorithm(const Conv& conv, ConvPass pass) {
+  const Mapping mapping(conv, pass);
+  if (pass == ConvPass::weight_gradient) {
+    const WeightGradientAlgorithm* const best = &cheapest(gradient_algorithms, mapping);
+    const bool sums_directly = best == &direct_gradient || best == &depthwise_gradient;
+    return {pass, best, best->name, best == &pointwise_gradient, sums_directly};
+  }
+  const ConvAlgorithm* const best = &algorithm_for(mapping);
+  const bool sums_directly = best == &direct || best == &few_inputs || best == &depthwise;
+  return {pass, best, best->name, best == &pointwise, sums_directly};
+}
 
 int64_t conv_workspace(const Conv& conv, ConvPass pass, bool) {
   const Mapping mapping(conv, pass);

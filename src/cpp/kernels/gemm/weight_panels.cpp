@@ -3,6 +3,7 @@
 
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/tasks.hpp"
+#include "kernels/tile_products.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
@@ -98,6 +99,13 @@ void pack_weight_matrix(const Gemm& product, const float* b, WeightFormat format
           }
         }
       });
+}
+
+const float* float_panels_of(const Gemm& product, const float* packed, float* room) {
+  const auto format = static_cast<WeightFormat>(static_cast<int>(packed[0]));
+  const char* const data = reinterpret_cast<const char*>(packed + header_floats);
+  if (format == WeightFormat::float32) return packed + header_floats;
+  return widen_panels({data, format, product.k * panel_row_bytes(format)}, product.k, product.n, room).data;
 }
 
 void gemm_by_weights(const Gemm& product, const float* a, const float* packed, float* c,

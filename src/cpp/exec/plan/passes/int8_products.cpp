@@ -225,7 +225,7 @@ const Step* fusable_quantizing(const Program& program, const Uses& uses, const S
 
 // Whether float32 has a faster way for it than a direct sum. The limits were measured on Zen 3.
 bool has_shortcut(const schema::ConvForward& args, const Shape& weights, const Shape& result, Int8Form form) {
-  // Between so few channels the images take the time, and `fuse_separable` may keep them in the cache.
+  // Between so few channels the images take the time, and `fuse_tiles` may keep them in the cache.
   constexpr int64_t least_channels = 64;
   if (std::min(weights[0], weights[1]) < least_channels) return true;
   if (form == Int8Form::spans) return false;
