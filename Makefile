@@ -3,12 +3,13 @@
 # make lint           check style and types; `make format` fixes what it can
 # make bench          time nbla beside PyTorch, ONNX Runtime and OpenVINO (BENCH_ARGS=--help lists the choices)
 # make test-cuda      build the CUDA plugin, and test it on a GPU or else on an emulated device
+# make gpu-report     build, test and time it in ten minutes, with what is installed (PARTS=... selects some)
 # make sanitize       run the tests under the sanitizers
 # make release-check  other Pythons, compilers and processors, the sanitizers and the fuzzers; it takes hours
 # make docs           write the API reference into build/api
 # make build          compile into build/ and put the extension into nbla/, for use with PYTHONPATH=.:python
 #
-# Each target makes .venv and installs what it needs there. With VENV=FOLDER it uses that
+# Each target but gpu-report makes .venv and installs what it needs there. With VENV=FOLDER it uses that
 # environment as it is, and installs nothing.
 
 PYTHON ?= python3
@@ -36,7 +37,7 @@ GROUPS_bench := plot peers
 CUDA_TESTS := tests/cuda tests/ops tests/test_solvers.py tests/planner/test_against_interpreter.py
 RELEASE_CHECKS := configuration wheels sources versions without-python cuda old-cpus clang other-systems aarch64 fuzz
 
-.PHONY: build demo test cuda test-cuda bench docs lint format clean sanitize check-huge release-check
+.PHONY: build demo test cuda test-cuda gpu-report bench docs lint format clean sanitize check-huge release-check
 .NOTPARALLEL:
 
 build: $(call needs,build) $(BUILD)/build.ninja
@@ -59,6 +60,9 @@ test-cuda: $(call needs,test) cuda
 	@if NBLA_CUDA_EMULATE= $(IN_PLACE) "$(BIN)/python" -c 'import nbla; exit(not nbla._core.gpu_count())'; then \
 		NBLA_CUDA_EMULATE= $(MAKE) bench BENCH_ARGS="--gpu $(BENCH_ARGS)"; \
 	else echo "There is no GPU, so nothing is timed."; fi
+
+gpu-report:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) build_tools/gpu_report.py --build $(BUILD) $(PARTS)
 
 # The scripts make their own environments and builds.
 check-%:

@@ -52,7 +52,7 @@ def main() -> int:
 
     pythons = {
         "nbla": sys.executable,
-        gpu.OURS: sys.executable,
+        **dict.fromkeys(gpu.OURS, sys.executable),
         "peers": args.peer_python,
         "nnabla 1.39": args.nnabla_python,
     }

@@ -23,14 +23,16 @@ Step = Callable[[np.ndarray], np.ndarray]
 Stages = Iterator[Any]
 
 
-def nnabla_engine(work: Workload, x: np.ndarray, labels: np.ndarray, on_gpu: bool = False) -> Stages:
+def nnabla_engine(
+    work: Workload, x: np.ndarray, labels: np.ndarray, on_gpu: bool = False, type_config: str = "float"
+) -> Stages:
     """A program as nnabla's users write it; nothing in it is specific to nbla."""
     import nnabla.solvers as S
     from nnabla.ext_utils import get_extension_context
 
     L = NnablaLayers(work.mode != "infer")
     if on_gpu:
-        L.nn.set_default_context(get_extension_context("cudnn"))
+        L.nn.set_default_context(get_extension_context("cudnn", type_config=type_config))
     yield None
     inputs = L.nn.Variable(x.shape), L.nn.Variable.from_numpy_array(labels)
     graph = work.model(L, *inputs)
@@ -82,13 +84,17 @@ def torch_engine(
     channels_last: bool = False,
     compiled: bool = False,
     device: str = "cpu",
+    tf32: bool = False,
+    autocast: bool = False,
 ) -> Stages:
     import torch
     import torch._dynamo  # the solvers import it
 
     yield None
-    torch.backends.cudnn.allow_tf32 = False  # as in nbla
+    torch.backends.cudnn.allow_tf32 = tf32
     L, model = torch_module(work, x, labels, channels_last, device)
+    if autocast:
+        model = torch.autocast(device, torch.float16)(model)
     if compiled:
         torch._inductor.config.freezing = work.mode == "infer"
         model = torch.compile(model)
@@ -142,8 +148,18 @@ ENGINES: dict[str, Callable[..., Stages]] = {
     "torch.compile": functools.partial(torch_engine, channels_last=True, compiled=True),
     "ONNX Runtime": onnxruntime_engine,
     "nbla GPU": functools.partial(nnabla_engine, on_gpu=True),
-    "PyTorch GPU": functools.partial(torch_engine, device="cuda"),
-    "PyTorch GPU NHWC": functools.partial(torch_engine, channels_last=True, device="cuda"),
+    "nbla GPU TF32": functools.partial(nnabla_engine, on_gpu=True),  # by its worker's environment
+    "nbla GPU half": functools.partial(nnabla_engine, on_gpu=True, type_config="half"),
+} | {
+    f"PyTorch GPU{precision}{memory_format}": functools.partial(
+        torch_engine,
+        channels_last=bool(memory_format),
+        device="cpu" if os.environ.get("NBLA_CUDA_EMULATE") else "cuda",
+        tf32=precision != " float32",
+        autocast=precision == " autocast",
+    )
+    for precision in ("", " float32", " autocast")
+    for memory_format in ("", " NHWC")
 }
 
 
@@ -172,7 +188,7 @@ class Run:
         self.first_seconds = time.perf_counter() - started
 
     def step(self) -> float:
-        return float(np.abs(self._step(next(self._batches))).mean())
+        return float(np.abs(self._step(next(self._batches))).mean(dtype=np.float32))
 
 
 _run: Run

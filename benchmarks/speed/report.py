@@ -29,7 +29,7 @@ class Bench:
     def worker(self, engine: str, module: str, **environment: str) -> Worker:
         if "torch" in engine.lower():
             # Left to Linux, its threads often share one core after a pause, and then run many times slower.
-            environment["OMP_PROC_BIND"] = "true"
+            environment.setdefault("OMP_PROC_BIND", "true")
         return Worker(self.pythons.get(engine, self.pythons["peers"]), module, self.environment | environment)
 
     def chosen(self, names: Iterable[str]) -> list[str]:

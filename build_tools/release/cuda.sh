@@ -10,4 +10,4 @@ say "With the CUDA plugin"
 python -m venv --clear --without-pip "$work/cuda"
 NBLA_CUDA=1 CMAKE_ARGS=-DNBLA_UTILS=OFF install_into "$work/cuda" --no-cache-dir "${sdist}[cuda]"
 "$work/cuda/bin/nbla" doctor | tee cuda/report
-[[ $(grep -c ", from $work/cuda/" cuda/report) == 3 ]] || fail "the wheels' libraries were not found"
+[[ $(grep -c ", from $work/cuda/" cuda/report) == 4 ]] || fail "the wheels' libraries were not found"

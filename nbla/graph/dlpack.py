@@ -1,6 +1,7 @@
 """Sharing memory with other libraries through DLPack.
 
 Both sides see each other's writes until the NdArray is filled, zeroed, cleared or given another dtype.
+On a GPU, the same goes for bringing it to the host, as ``.data`` does.
 """
 
 from typing import Any
@@ -10,6 +11,8 @@ from numpy.typing import DTypeLike
 
 from nbla import _core
 from nbla._core import Context, NdArray
+
+_CUDA = 2  # DLPack's number for that kind of device
 
 
 class _Offer:
@@ -32,10 +35,19 @@ class _Offer:
 
 
 def to_dlpack(a: NdArray, dtype: DTypeLike | None = None, ctx: Context | None = None) -> Any:
-    """A capsule over the memory of ``a``. With ``dtype``, ``a`` is first converted for good."""
+    """A capsule over the memory of ``a``. With ``dtype``, ``a`` is first converted for good.
+
+    The memory is on the device of ``ctx``, or else where ``a`` is now.
+    On a GPU, it is ready for the default stream.
+    """
     if not isinstance(a, NdArray):
         raise TypeError(f"to_dlpack: a must be an NdArray, such as Variable.data, got {type(a).__name__}")
-    return a.get_data("rw", dtype).__dlpack__()
+    if ctx is None and _core.gpu_holding(a):
+        ctx = Context(["cuda:float"], "CudaCachedArray", str(a.__dlpack_device__()[1]))
+    if ctx is None or not _core.uses_gpu(ctx):
+        return a.get_data("rw", dtype).__dlpack__()
+    a.cast(a.dtype if dtype is None else dtype, ctx)
+    return a.__dlpack__()
 
 
 def from_dlpack(dlp: Any, arr: NdArray | None = None) -> NdArray:
@@ -52,6 +64,11 @@ def from_dlpack(dlp: Any, arr: NdArray | None = None) -> NdArray:
     if not hasattr(dlp, "__dlpack__") and name not in ("dltensor", "dltensor_versioned"):
         got = type(dlp).__name__ if name is None else f"a capsule named {name!r}"
         raise TypeError(f"from_dlpack: dlp must have __dlpack__ or be an unused DLPack capsule, got {got}")
+    kind, number = dlp.__dlpack_device__() if hasattr(dlp, "__dlpack_device__") else (None, 0)
+    if kind == _CUDA:
+        return _core.borrow_on_gpu(dlp.__dlpack__(stream=_core.gpu_stream(number)), arr)
+    if _core.is_gpu_capsule(dlp):
+        return _core.borrow_on_gpu(dlp, arr)
     offer = _Offer(dlp)
     values = np.from_dlpack(offer)
     # Only a capsule with a version can say that it is read-only. NumPy marks all others so, to be safe.

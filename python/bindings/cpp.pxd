@@ -657,6 +657,14 @@ cdef extern from "graph/devices.hpp" namespace "nbla::graph":
     vector[string] gpu_report() except +translate
 
 
+cdef extern from "dlpack.hpp" namespace "nbla::python":
+    int gpu_number_of(const NdArray&) except +translate
+    Py_ssize_t gpu_stream(int) except +translate
+    object new_gpu_capsule(NdArray&, Py_ssize_t, bint) except +translate
+    bint is_gpu_capsule(object)
+    Tensor borrow_gpu_capsule(object) except +translate
+
+
 cdef extern from "gpus.hpp" namespace "nbla::python":
     Accelerator& gpu_of(const Context&) except +translate
     void synchronize(Device*) except +translate

@@ -37,7 +37,8 @@ void clear_device_caches() {
 MemoryUse device_memory_use(const Context& context) { return gpu_of(context).memory_use(); }
 
 void move_array(NdArray& array, DType dtype, const Context& context) {
-  array.modify(dtype, true, array.buffer()->exposed() ? nullptr : graph::device_for(context));
+  const SyncedArray& buffer = *array.buffer();
+  array.modify(dtype, true, buffer.exposed() ? buffer.device() : graph::device_for(context));
 }
 
 GpuGroup::GpuGroup(const Context& context, const std::string& ticket, int position, int size)

@@ -120,6 +120,11 @@ cdef NdArray wrap_array(shared_ptr[cpp.NdArray] array):
     return wrapper
 
 
+cdef enum:
+    DLPACK_CPU = 1
+    DLPACK_CUDA = 2
+
+
 cdef class NdArray(Tensor):
     """An array outside any graph. A function that is given one runs at once, and returns NdArrays.
 
@@ -239,11 +244,20 @@ cdef class NdArray(Tensor):
         cdef unique_ptr[cpp.Exposure] exposure = deref(self.array).expose(to_dtype(dtype))
         return <size_t>deref(exposure).expose_for_good()
 
-    def __dlpack__(self, **options):
-        return self.data.__dlpack__(**options)
+    def __dlpack__(self, *, stream=None, **options):
+        place = self.__dlpack_device__()
+        if place[0] == DLPACK_CPU or tuple(options.get("dl_device") or place) != place:
+            return self.data.__dlpack__(stream=stream, **options)
+        if stream is not None and not (isinstance(stream, int) and (stream > 0 or stream == -1)):
+            raise ValueError(f"__dlpack__: stream must be None, -1, 1, 2 or an address, got {stream!r}")
+        fix_shape(self)
+        return cpp.new_gpu_capsule(deref(self.array), stream or 1, options.get("copy") is True)
 
     def __dlpack_device__(self):
-        return 1, 0  # the CPU
+        number = cpp.gpu_number_of(deref(self.array))
+        if number < 0:
+            return DLPACK_CPU, 0
+        return DLPACK_CUDA, number
 
     def zero(self):
         """Set every element to 0, lazily. Solvers skip a gradient that was zeroed and not touched since."""
@@ -358,9 +372,26 @@ def borrow(values, NdArray target=None, writable=False):
     cdef cpp.Shape shape = to_shape(values.shape)
     cdef size_t address = values.__array_interface__["data"][0]
     cdef cpp.Tensor tensor = cpp.borrowed_tensor(shape, to_dtype(values.dtype), <void*>address, values)
+    return with_memory(target, tensor)
+
+
+def gpu_stream(int number):
+    return cpp.gpu_stream(number)
+
+
+def is_gpu_capsule(capsule):
+    return cpp.is_gpu_capsule(capsule)
+
+
+def borrow_on_gpu(capsule, NdArray target=None):
+    """As `borrow`, for a DLPack capsule over a GPU's memory."""
+    return with_memory(target, cpp.borrow_gpu_capsule(capsule))
+
+
+cdef NdArray with_memory(NdArray target, cpp.Tensor tensor):
     if target is None:
         target = NdArray()
-    if target.shape != values.shape or deref(target.array).is_window():
-        target.array = cpp.new_array(shape)
+    if not deref(target.array).shape() == tensor.shape or deref(target.array).is_window():
+        target.array = cpp.new_array(tensor.shape)
     deref(target.array).buffer().get().borrow(tensor)
     return target

@@ -2,31 +2,16 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-import nbla
+from emulator import PACKAGE, PROGRAM, assert_raises, emulated
 from own_process import run_python
 
-PACKAGE = Path(nbla.__file__).parent
-PROGRAM = """
-import numpy as np, nnabla as nn, nnabla.functions as F
-from nnabla.ext_utils import get_extension_context
-nn.set_default_context(get_extension_context("cudnn", device_id=DEVICE))
-get_extension_context("cuda")
-x = nn.NdArray.from_numpy_array(np.ones((2, 2)))
-print(nn.get_current_context().backend[0], F.affine(x, x).data.sum())
-"""
-
-
-def emulated(program=PROGRAM, device="0", **variables):
-    settings = {"NBLA_CUDA_EMULATE": "1", "NBLA_REQUIRE_GPU": ""} | variables
-    return run_python("-c", program.replace("DEVICE", device), **settings)
-
-
-def assert_raises(result, pattern):
-    assert result.returncode == 1 and re.search(pattern, result.stderr.splitlines()[-1]), result.stderr
+ROOT = Path(__file__).parents[2]
 
 
 def test_a_program_runs_on_the_device_that_it_names():
@@ -71,23 +56,6 @@ print(F.affine(x, x).data.sum())
 def test_a_forked_child_is_told_to_spawn():
     program = "import os\nif os.fork() == 0:\n    (x + 1).data\nos.wait()"
     assert "start it with 'spawn'" in emulated(PROGRAM + program).stderr
-
-
-FAULTS = {
-    "tf32": "matrix product",
-    "beta": "matrix product",
-    "leading_dimension": "matrix product",
-    "batch_stride": "matrix product",
-    "reversed_filter": "a convolution by",
-    "filter_format": "a convolution by",
-    "dilation": "a convolution by",
-    "filter_gradient": "weight gradient",
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_library_that_differs_from_the_cpu_is_refused(fault):
-    assert_raises(emulated(NBLA_EMULATOR_FAULT=fault), f"cuda:0 failed its self-check.*{FAULTS[fault]}")
 
 
 def test_tf32_is_used_only_when_it_is_asked_for():
@@ -147,6 +115,44 @@ def test_a_missing_library_is_named_with_its_remedy(package):
     assert doctor.returncode == 1 and re.search(f"cuDNN: .*{remedy}", doctor.stdout)
 
 
+def test_a_missing_part_of_cudnn_is_named_and_aborts_nothing(package):
+    folder, run = package
+    (folder / "libnbla_emulated_cudnn_graph.so").unlink()
+    doctor = run(DOCTOR)
+    assert doctor.returncode == 1
+    assert re.search(r"cuDNN: .*cudnn_graph.so, a part of .* cannot be loaded .* pip install", doctor.stdout)
+
+
+def test_the_doctor_finds_wheels_that_have_overwritten_each_other(tmp_path):
+    for name in ("nvidia_cudnn_cu12", "nvidia_cudnn_cu13"):
+        (tmp_path / f"{name}-9.0.dist-info").mkdir()
+        (tmp_path / f"{name}-9.0.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 9.0\n")
+    report = emulated(f"import sys; sys.path.append({str(tmp_path)!r})\n{DOCTOR}").stdout
+    assert re.search("nvidia-cudnn-cu12 and nvidia-cudnn-cu13 .* pip uninstall nvidia-cudnn-cu13", report)
+
+
+@pytest.mark.parametrize("version", ["12.8.93", "13.1.0", "14.0.1"])
+def test_an_nvcc_of_another_major_version_is_refused(version):
+    command = [
+        "cmake",
+        f"-DCMAKE_CUDA_COMPILER_VERSION={version}",
+        "-P",
+        ROOT / "src/cpp/cuda/check_nvcc.cmake",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert ("needs nvcc of CUDA 13" in result.stderr) == bool(result.returncode) == (version != "13.1.0")
+
+
+def test_the_report_goes_on_after_a_failure(tmp_path):
+    script = ROOT / "build_tools/gpu_report.py"
+    no_tools = str(Path(sys.executable).parent)
+    broken = {"NBLA_EMULATOR_FAULT": "beta", "PATH": no_tools}
+    result = run_python(script, f"--build={tmp_path}", "doctor", "sanitizer", **broken)
+    doctor, sanitizer, summary = (tmp_path / "gpu-report.md").read_text().split("## ")[1:]
+    assert result.returncode == 1 and "failed its self-check" in doctor
+    assert "needs a GPU" in sanitizer and "failed with status 1" in summary
+
+
 def test_a_missing_or_damaged_plugin(package):
     folder, run = package
     (folder / "libnbla_cuda.so").write_bytes(b"no library")
@@ -173,10 +179,8 @@ def test_the_real_plugin_fails_cleanly_without_a_gpu():
 @real_plugin
 def test_the_real_plugin_finds_every_function_in_the_real_libraries():
     report = emulated(f"import sys\n{DOCTOR}", NBLA_CUDA_EMULATE="", CUDA_VISIBLE_DEVICES="")
-    for name, major in (("cuBLAS", 13), ("cuDNN", 9), ("NCCL", 2)):
-        assert re.search(
-            rf"{name}: {major}\.\d+\.\d+, from .*lib{name.lower()}\.so\.{major}\n", report.stdout
-        )
+    for name, major in (("cuBLAS", 13), ("cuDNN", 9), ("NCCL", 2), ("NVRTC", 13)):
+        assert re.search(rf"{name}: {major}[.\d]+, from .*lib{name.lower()}\.so\.{major}\n", report.stdout)
     assert report.returncode == 0
 
 

@@ -11,8 +11,10 @@ import nbla as nn
 import nbla.functions as F
 import nbla.parametric_functions as PF
 import nbla.solvers as S
+from emulator import log_of
 from gpu_runs import context, no_fallback, on_cpu
 from nbla._core import gpu_holding
+from own_process import run_python
 from shortcuts import noise, value, var
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks/speed"))
@@ -90,6 +92,20 @@ def test_a_benchmark_trains_on_the_device_alone(name, monkeypatch):
         expected = losses()
     with no_fallback():
         np.testing.assert_allclose(losses(), expected, rtol=1e-3)
+
+
+def test_graphs_change_no_bit_and_follow_new_inputs():
+    program = """
+import nbla, test_training
+nbla.set_default_context(test_training.context())
+nbla.set_plan_mode("always")
+print(test_training.losses_of_training().tolist())
+"""
+    folder = f"import sys; sys.path.append({str(Path(__file__).parent)!r})"
+    replayed, launched = (
+        log_of(run_python("-c", folder + program, NBLA_CUDA_NO_GRAPHS=off)) for off in ("", "1")
+    )
+    assert replayed == launched
 
 
 IMAGES = noise(3, 2, 6, 7)

@@ -1,6 +1,7 @@
 """Runs tests with a GPU as their context: a real one if there is one, and else the emulated device."""
 
 import os
+import tempfile
 from collections import Counter
 from contextlib import contextmanager
 
@@ -45,9 +46,16 @@ class Plugin:
         # A process loads one plugin for good, so another looks for the GPU.
         search = run_python("-c", "from nbla import _core; print(_core.gpu_count())")
         assert search.returncode == 0, search.stderr
-        if int(search.stdout) == 0:
+        if int(search.stdout) == 0 and not os.environ.get("NBLA_REQUIRE_GPU"):
             os.environ["NBLA_CUDA_EMULATE"] = "1"
+        if is_emulated():
+            os.environ.setdefault("NBLA_CUDA_COMPILE", "never")  # Its NVRTC is slow.
+        self.kernel_cache = tempfile.TemporaryDirectory()
+        os.environ["NBLA_CUDA_CACHE"] = self.kernel_cache.name
         os.environ["NBLA_REQUIRE_GPU"] = "1"
+
+    def pytest_unconfigure(self):
+        self.kernel_cache.cleanup()
 
     def pytest_terminal_summary(self, terminalreporter):
         on_device, on_host = _core.op_placements()

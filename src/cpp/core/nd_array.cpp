@@ -61,7 +61,7 @@ void NdArray::assign(Tensor tensor) {
   NBLA_REQUIRE(tensor.shape.count() == shape_.count(), "an array of shape {} cannot take shape {}", shape_,
                tensor.shape);
   const Tensor source = tensor.stable().reshaped(shape_);
-  copy(source, writable_window(source.dtype, buffer_->exposed() ? nullptr : source.device));
+  copy(source, writable_window(source.dtype, buffer_->exposed() ? buffer_->device() : source.device));
 }
 
 Tensor NdArray::modify(DType dtype, bool contiguous, Device* device) {

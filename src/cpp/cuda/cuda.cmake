@@ -1,5 +1,5 @@
-# The CUDA plugin, and its emulated twin for tests. Both need the headers of cuBLAS, cuDNN and NCCL. They come
-# from NVIDIA's wheels in Python's environment, or from the system.
+# The CUDA plugin, and its emulated twin for tests. Both need the headers of cuBLAS, cuDNN, NCCL and NVRTC. They
+# come from NVIDIA's wheels in Python's environment, or from the system.
 set(cuda_dir ${CMAKE_CURRENT_LIST_DIR})
 file(GLOB_RECURSE cuda_host_sources CONFIGURE_DEPENDS ${cuda_dir}/*.cpp)
 file(GLOB_RECURSE cuda_kernels CONFIGURE_DEPENDS ${cuda_dir}/*.cu)
@@ -22,9 +22,10 @@ if(NBLA_CUDA)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   enable_language(CUDA)
+  include(${cuda_dir}/check_nvcc.cmake)
 endif()
 
-foreach(header cuda_runtime_api cublas_v2 cudnn nccl)
+foreach(header cuda_runtime_api cublas_v2 cudnn nccl nvrtc)
   find_path(NBLA_${header}_DIR ${header}.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${wheel_dirs}
             PATHS /usr/local/cuda PATH_SUFFIXES include)
   if(NOT NBLA_${header}_DIR)
@@ -33,14 +34,32 @@ foreach(header cuda_runtime_api cublas_v2 cudnn nccl)
   list(APPEND nvidia_include_dirs ${NBLA_${header}_DIR})
 endforeach()
 
+# The headers that a chain's source includes, as text for NVRTC.
+set(embedded_headers "")
+foreach(header core/macros.hpp cuda/block.cuh cuda/divisor.hpp cuda/real.hpp cuda/kernels/chain_walk.hpp)
+  file(READ ${cuda_dir}/../${header} text)
+  string(APPEND embedded_headers "{\"${header}\", R\"header(${text})header\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${cuda_dir}/../${header})
+endforeach()
+set(embedded_dir ${PROJECT_BINARY_DIR}/embedded)
+file(CONFIGURE OUTPUT ${embedded_dir}/embedded_headers.inc CONTENT "@embedded_headers@" @ONLY)
+
+# Subnormals are flushed, as on the CPU. Warning 1675 is about GCC's own pragmas.
+set(nvcc_options --extended-lambda --expt-relaxed-constexpr --ftz=true --diag-suppress=1675)
+
 if(NBLA_CUDA)
   add_library(nbla_cuda MODULE ${cuda_host_sources} ${cuda_kernels})
   target_include_directories(nbla_cuda SYSTEM PRIVATE ${nvidia_include_dirs})
   target_compile_definitions(nbla_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:NBLA_LIBRARY_PATTERN="lib{}.so.{}">)
-  # Subnormals are flushed, as on the CPU. Warning 1675 is about GCC's own pragmas.
-  set(nvcc_options --extended-lambda --expt-relaxed-constexpr --ftz=true --diag-suppress=1675
-                   $<$<BOOL:${NBLA_WERROR}>:--Werror=all-warnings>)
-  target_compile_options(nbla_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+  target_include_directories(nbla_cuda PRIVATE ${embedded_dir})
+  target_compile_options(nbla_cuda PRIVATE
+                         "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options};$<$<BOOL:${NBLA_WERROR}>:--Werror=all-warnings>>")
+  # An interpreted chain cannot fuse a product with the next formula's sum, so no chain does.
+  set_source_files_properties(${cuda_dir}/kernels/chain_interpreter.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+  # These are what a training step launches besides compiled chains, and they keep their values in registers.
+  set(kernels_in_registers copy.cu gather.cu pooling.cu rows.cu solvers.cu)
+  list(TRANSFORM kernels_in_registers PREPEND ${cuda_dir}/kernels/)
+  set_source_files_properties(${kernels_in_registers} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-local-memory-usage)
   target_link_libraries(nbla_cuda PRIVATE nbla ${CMAKE_DL_LIBS})
   target_link_options(nbla_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 

@@ -1,7 +1,11 @@
 #include "cuda/gpu.hpp"
 
+#include <cuda.h>
+
 #include "core/host.hpp"
 #include "core/integers.hpp"
+#include "cuda/compiler.hpp"
+#include "cuda/graphs.hpp"
 #include "cuda/hexadecimal.hpp"
 #include "cuda/kernel.hpp"
 #include "cuda/kernels/copy.hpp"
@@ -9,100 +13,161 @@
 #include "cuda/libraries/blas.hpp"
 #include "cuda/libraries/dnn.hpp"
 #include "cuda/libraries/nccl.hpp"
+#include "cuda/memory_cache.hpp"
+#include "cuda/upload_buffers.hpp"
 
 namespace nbla::cuda {
 namespace {
 
 constexpr int64_t mebibyte = 1 << 20;
 
+// A Storage gets its memory from `allocate`. While `borrow` makes one, this is what that gives.
+thread_local void* memory_to_borrow = nullptr;
+
+const char* remedy_for(cudaError_t status) {
+  switch (status) {
+    case cudaErrorNoKernelImageForDevice:
+      return ". The plugin was not built for this GPU: install it again with CUDAARCHS=native";
+    case cudaErrorUnsupportedPtxVersion:
+    case cudaErrorJitCompilerNotFound:
+    case cudaErrorJitCompilationDisabled:
+      return ". The plugin has only PTX for this GPU, which the driver cannot compile if nvcc was newer than "
+             "it: update the driver, or install the plugin again with CUDAARCHS=native";
+    case cudaErrorInitializationError:
+      return ". A process that was forked after a GPU was asked for cannot use it: start it with 'spawn'";
+    default: return "";
+  }
+}
+
+// The runtime can only put a device back by cudaSetDevice, which would make a context on GPU 0, of hundreds
+// of megabytes, for a thread that had none. The driver can put back just what there was.
+struct ContextCalls {
+  template <class Function>
+  static Function find(const char* name) {
+    void* function = nullptr;
+    cudaDriverEntryPointQueryResult found;
+    check_status(cudaGetDriverEntryPointByVersion(name, &function, CUDART_VERSION / 1000 * 1000,
+                                                  cudaEnableDefault, &found),
+                 "CUDA", "looking into the driver");
+    NBLA_REQUIRE(function, "the NVIDIA driver has no function {}", name);
+    return reinterpret_cast<Function>(function);
+  }
+
+  CUcontext current() const {
+    CUcontext context = nullptr;
+    return get(&context) == CUDA_SUCCESS ? context : nullptr;
+  }
+
+  decltype(&cuCtxGetCurrent) get = find<decltype(get)>("cuCtxGetCurrent");
+  decltype(&cuCtxSetCurrent) set = find<decltype(set)>("cuCtxSetCurrent");
+};
+
+const ContextCalls& contexts() {
+  static const ContextCalls calls;
+  return calls;
+}
+
 }  // namespace
 
 void check_status(cudaError_t status, const std::string& subject, const char* doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would be blamed for it too
-  const char* const remedy =
-      status == cudaErrorNoKernelImageForDevice
-          ? ". The plugin was not built for this GPU: install it again with CUDAARCHS=native"
-      : status == cudaErrorInitializationError
-          ? ". A process that was forked after a GPU was asked for cannot use it: start it with 'spawn'"
-          : "";
   fail(status == cudaErrorMemoryAllocation ? Exception::Kind::memory : Exception::Kind::runtime,
        "{} failed while {}: {} ({}){}", subject, doing, cudaGetErrorString(status), cudaGetErrorName(status),
-       remedy);
+       remedy_for(status));
+}
+
+Gpu::Selection::Selection(const Gpu& gpu) : previous_(contexts().current()) {
+  if (previous_ && previous_ == gpu.context_) return;
+  gpu.check(cudaSetDevice(gpu.number_), "being selected");
+  has_changed_ = true;
+}
+
+Gpu::Selection::~Selection() {
+  if (has_changed_) contexts().set(previous_);
 }
 
 Gpu::Gpu(int number) : number_(number), solver_engine_(new_solver_engine(*this)) {
+  const Selection selection(*this);
+  context_ = contexts().current();
   cudaDeviceProp properties;
-  check(cudaSetDevice(number), "starting");
   check(cudaGetDeviceProperties(&properties, number), "starting");
   total_bytes_ = properties.totalGlobalMem;
+  compute_capability_ = 10 * properties.major + properties.minor;
   identity_ = to_hexadecimal({properties.uuid.bytes, sizeof properties.uuid.bytes});
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making its stream");
+  memory_ = new MemoryCache(*this, stream_);
+  uploads_ = new UploadBuffers(*this);
+  graphs_ = new Graphs(*this);
+  compiler_ = new Compiler(*this);
 
-  cudaMemPoolProps pool{};
-  pool.allocType = cudaMemAllocationTypePinned;
-  pool.location.type = cudaMemLocationTypeDevice;
-  pool.location.id = number;
-  check(cudaMemPoolCreate(&pool_, &pool), "making its pool of memory");
-  uint64_t kept = UINT64_MAX;  // by default, each synchronisation would give back all that is free
-  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept), "making its pool of memory");
-
-  const FaultRecord no_fault{};
-  fault_record_ = static_cast<FaultRecord*>(allocate(sizeof no_fault));
-  upload(&no_fault, fault_record_, sizeof no_fault);
+  const auto zeros = [&](size_t bytes) {
+    void* const memory = allocate(bytes);
+    upload(std::string(bytes, 0).data(), memory, bytes);
+    return memory;
+  };
+  fault_record_ = static_cast<FaultRecord*>(zeros(sizeof(FaultRecord)));
+  arrivals_ = static_cast<uint32_t*>(zeros(arrival_counters * sizeof(uint32_t)));
   blas_ = new Blas(*this);
   dnn_ = new Dnn(*this);
 }
 
+cudaStream_t Gpu::stream() const { return Graphs::recording_stream() ? Graphs::recording_stream() : stream_; }
+
 void* Gpu::allocate(size_t bytes) {
-  void* memory = nullptr;
-  const auto ask = [&] { return cudaMallocFromPoolAsync(&memory, bytes, pool_, stream()); };
-  cudaError_t status = ask();
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    clear_memory_cache();
-    status = ask();
-  }
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    fail(Exception::Kind::memory,
-         "{} is out of memory: {} MiB were asked for, and this process holds {} MiB of its {}. Use a smaller "
-         "batch, or nn.set_memory_budget.",
-         name(), ceil_div(bytes, mebibyte), memory_use().live / mebibyte, total_bytes_ / mebibyte);
-  }
-  check(status, "allocating memory");
-  return memory;
+  if (memory_to_borrow) return std::exchange(memory_to_borrow, nullptr);
+  Graphs::refuse_to_record();
+  if (void* const memory = memory_->take(bytes)) return memory;
+  fail(Exception::Kind::memory,
+       "{} is out of memory: {} MiB were asked for, and this process holds {} MiB of its {}. Use a smaller "
+       "batch, or nn.set_memory_budget.",
+       name(), ceil_div(bytes, mebibyte), memory_use().live / mebibyte, total_bytes_ / mebibyte);
 }
 
-// A failure waits for the next synchronisation. At exit, the runtime may be gone already.
+// Borrowed memory may be a block that this GPU has lent out. Its lender then holds the block until the
+// release.
 void Gpu::free(void* memory) noexcept {
-  cudaError_t status = cudaSetDevice(number_);
-  if (status == cudaSuccess) status = cudaFreeAsync(memory, stream_);
-  if (status != cudaSuccess) failure_of_free_ = status;
+  std::unique_lock lock(borrowing_mutex_);
+  const auto loan = borrowed_.extract(memory);
+  lock.unlock();
+  if (!loan) return memory_->put_back(memory);
+  try {
+    const Selection selection(*this);
+    check(cudaStreamSynchronize(stream_), "running its queued work");
+  } catch (const Exception&) {
+    // The GPU has stopped, so it reads nothing more. Its next call will say so.
+  }
+  loan.mapped()();
 }
 
-void Gpu::clear_memory_cache() {
-  check(cudaStreamSynchronize(stream()), "running its queued work");
-  check(cudaMemPoolTrimTo(pool_, 0), "giving back memory");
+Storage Gpu::borrow(void* memory, size_t bytes, std::function<void()> release) {
+  memory_to_borrow = memory;
+  Storage storage(bytes, this);
+  storage.expose_for_good(true);
+  const std::lock_guard lock(borrowing_mutex_);
+  borrowed_.emplace(memory, std::move(release));
+  return storage;
 }
 
-MemoryUse Gpu::memory_use() const {
-  const auto bytes = [&](cudaMemPoolAttr attribute) {
-    uint64_t value = 0;
-    check(cudaMemPoolGetAttribute(pool_, attribute, &value), "measuring its memory");
-    return static_cast<int64_t>(value);
-  };
-  const int64_t live = bytes(cudaMemPoolAttrUsedMemCurrent);
-  return {live, bytes(cudaMemPoolAttrReservedMemCurrent) - live, bytes(cudaMemPoolAttrUsedMemHigh)};
+// The event lives on until the wait is over.
+void Gpu::make_wait(intptr_t waiting, intptr_t working) {
+  if (waiting == working) return;
+  const char* const doing = "making one stream wait for another";
+  const Selection selection(*this);
+  cudaEvent_t event;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), doing);
+  const std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)> owner(event, cudaEventDestroy);
+  check(cudaEventRecord(event, reinterpret_cast<cudaStream_t>(working)), doing);
+  check(cudaStreamWaitEvent(reinterpret_cast<cudaStream_t>(waiting), event, 0), doing);
 }
 
-// Ordinary memory has been read when the call returns. Memory that another library has pinned has not.
+void Gpu::clear_memory_cache() { memory_->release(); }
+
+MemoryUse Gpu::memory_use() const { return memory_->use(); }
+
 void Gpu::upload(const void* from, void* to, size_t bytes) {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream()), "copying from the host");
-  cudaPointerAttributes source;
-  check(cudaPointerGetAttributes(&source, from), "copying from the host");
-  if (source.type != cudaMemoryTypeUnregistered)
-    check(cudaStreamSynchronize(stream()), "copying from the host");
+  Graphs::refuse_to_record();
+  uploads_->upload(from, to, bytes);
 }
 
 Storage Gpu::uploaded(const void* from, size_t bytes) {
@@ -112,6 +177,8 @@ Storage Gpu::uploaded(const void* from, size_t bytes) {
 }
 
 void Gpu::download(const void* from, void* to, size_t bytes) {
+  Graphs::refuse_to_record();
+  const Selection selection(*this);
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream()), "copying to the host");
   synchronize();
 }
@@ -121,9 +188,28 @@ void Gpu::copy(const View& from, const View& to) { copy_on_device(*this, from, t
 void Gpu::fill(const View& to, double value) { fill_on_device(*this, to, value); }
 
 void Gpu::synchronize() {
+  Graphs::refuse_to_record();
+  const Selection selection(*this);
   check(cudaStreamSynchronize(stream()), "running its queued work");
-  check(failure_of_free_.exchange(cudaSuccess), "freeing memory");
   raise_fault();
+}
+
+void Gpu::run_stretch(const exec::plan::CallStretch& stretch, FunctionRef<void(size_t)> run_call) {
+  graphs_->run(stretch, run_call);
+}
+
+void Gpu::do_without(const std::string& what, const std::string& reason) {
+  const std::string message = core::format("{} does without {}: {}", name(), what, reason);
+  {
+    const std::lock_guard lock(omission_mutex_);
+    omissions_.push_back(message);
+  }
+  log_warning(message);
+}
+
+std::vector<std::string> Gpu::omissions() {
+  const std::lock_guard lock(omission_mutex_);
+  return omissions_;
 }
 
 Fault Gpu::fault(const char* pattern) {

@@ -1,4 +1,5 @@
-// All of the plugin's own code that only a GPU can run. The emulated device has a file in its place.
+// With block.cuh, all of the plugin's own code that only a GPU can run. The emulated device has a file in its
+// place.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -6,9 +7,9 @@
 #include <algorithm>
 #include <cstdint>
 
-namespace nbla::cuda::hardware {
+#include "cuda/block.cuh"
 
-constexpr int block_size = 256;
+namespace nbla::cuda::hardware {
 
 template <class Body>
 __global__ void __launch_bounds__(block_size) run_threads(int64_t count, const __grid_constant__ Body body) {
@@ -23,20 +24,32 @@ void launch(cudaStream_t stream, int64_t count, const Body& body) {
   run_threads<<<static_cast<unsigned>(blocks), block_size, 0, stream>>>(count, body);
 }
 
-// 1, 2, 4, 8, 16 or 32 neighbouring threads of a warp, which run the same code on the same values.
+template <class Body>
+__global__ void __launch_bounds__(block_size) run_blocks(const __grid_constant__ Body body) {
+  body(blockIdx.x);
+}
+
+// Queues body(block) in each thread of each block. Both counts are positive.
+template <class Body>
+void launch_blocks(cudaStream_t stream, int64_t blocks, int threads, const Body& body) {
+  run_blocks<<<static_cast<unsigned>(blocks), threads, 0, stream>>>(body);
+}
+
+// 1, 2, 4, 8, 16 or 32 neighbouring threads of a warp, or a whole block. They run the same code on the same
+// values.
 class Team {
  public:
   __device__ explicit Team(int width)
       : width_(width),
-        lane_(threadIdx.x % width),
-        mask_(0xffffffffu >> (32 - width) << (threadIdx.x % 32 - lane_)) {}
+        lane_(threadIdx.x & (width - 1)),
+        mask_(is_block() ? 0xffffffffu : 0xffffffffu >> (warp - width) << (threadIdx.x % warp - lane_)) {}
 
   // Shares out body(i). It comes after all that the team did before, and before all that follows.
   template <class Body>
   __device__ void for_each(int64_t count, const Body& body) const {
-    __syncwarp(mask_);
+    meet();
     for (int64_t i = lane_; i < count; i += width_) body(i);
-    __syncwarp(mask_);
+    meet();
   }
 
   // Gives every member the combination of all term(i).
@@ -44,12 +57,24 @@ class Team {
   __device__ T reduce(int64_t count, T identity, const Term& term, const Combine& combine) const {
     T total = identity;
     for (int64_t i = lane_; i < count; i += width_) total = combine(total, term(i));
-    for (int distance = width_ / 2; distance > 0; distance /= 2)
+    for (int distance = (is_block() ? warp : width_) / 2; distance > 0; distance /= 2)
       total = combine(total, __shfl_xor_sync(mask_, total, distance));
+    if (!is_block()) return total;
+    __shared__ T of_warps[block_size / warp];
+    meet();
+    if (lane_ % warp == 0) of_warps[lane_ / warp] = total;
+    meet();
+    total = of_warps[0];
+    for (int i = 1; i < block_size / warp; ++i) total = combine(total, of_warps[i]);
     return total;
   }
 
  private:
+  static constexpr int warp = 32;
+
+  __device__ bool is_block() const { return width_ == block_size; }
+  __device__ void meet() const { is_block() ? __syncthreads() : __syncwarp(mask_); }
+
   int width_, lane_;
   unsigned mask_;
 };

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "cuda/observer.hpp"
+
 namespace nbla::cuda {
 namespace {
 
@@ -15,9 +17,9 @@ std::unordered_map<const OpInfo*, KernelMaker>& makers() {
 bool register_kernel(const OpInfo& info, KernelMaker make) { return makers().emplace(&info, make).second; }
 
 OpPtr find_kernel(const Request& request) {
-  if (dynamic_cast<const ChainOp*>(request.op.get())) return make_chain_kernel(request);
   const auto found = makers().find(&request.op->info());
-  return found == makers().end() ? nullptr : found->second(request);
+  const KernelMaker make = found == makers().end() ? make_chain_kernel : found->second;
+  return observed(make(request), request);
 }
 
 }  // namespace nbla::cuda

@@ -30,7 +30,7 @@ using KernelMaker = OpPtr (*)(const Request& request);
 OpPtr find_kernel(const Request& request);
 bool register_kernel(const OpInfo& info, KernelMaker make);
 
-// For every elementwise op and reduction.
+// For every elementwise op and reduction. Null for other ops.
 OpPtr make_chain_kernel(const Request& request);
 
 // A kernel that is one function: launch(gpu, arguments, call), with the precision last if it wants that.

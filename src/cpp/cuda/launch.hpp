@@ -16,6 +16,7 @@ using hardware::atomic_add, hardware::atomic_max, hardware::Team;
 template <class Body>
 void for_each(Gpu& gpu, int64_t count, const Body& body) {
   if (count <= 0) return;
+  const Gpu::Selection selection(gpu);
   hardware::launch(gpu.stream(), count, body);
   gpu.check(cudaGetLastError(), "starting a kernel");
 }
@@ -25,9 +26,21 @@ void for_each(Gpu& gpu, int64_t count, const Body& body) {
 template <class Body>
 void for_each_team(Gpu& gpu, int64_t count, int64_t length, const Body& body) {
   if (count <= 0) return;
-  const int width =
+  constexpr int64_t long_enough_for_a_block = 4 * hardware::block_size;
+  const int part_of_warp =
       static_cast<int>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(length / 2, 1, 32))));
+  const int width = length >= long_enough_for_a_block ? hardware::block_size : part_of_warp;
+  const Gpu::Selection selection(gpu);
   hardware::launch_teams(gpu.stream(), count, width, body);
+  gpu.check(cudaGetLastError(), "starting a kernel");
+}
+
+// body(block), in each of the `threads` of each block. It is written in the steps of block.cuh.
+template <class Body>
+void for_each_block(Gpu& gpu, int64_t blocks, int threads, const Body& body) {
+  if (blocks <= 0) return;
+  const Gpu::Selection selection(gpu);
+  hardware::launch_blocks(gpu.stream(), blocks, threads, body);
   gpu.check(cudaGetLastError(), "starting a kernel");
 }
 

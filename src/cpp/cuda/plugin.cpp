@@ -4,6 +4,7 @@
 #include "cuda/libraries/blas.hpp"
 #include "cuda/libraries/dnn.hpp"
 #include "cuda/libraries/nccl.hpp"
+#include "cuda/libraries/nvrtc.hpp"
 #include "cuda/self_check.hpp"
 
 namespace nbla::cuda {
@@ -46,11 +47,9 @@ class CudaPlugin final : public graph::Plugin {
   }
 
   Accelerator& start(int number) override {
-    // One that failed its check is checked again, rather than made again.
-    Gpu*& gpu = gpus_[number];
-    if (!gpu) gpu = new Gpu(number);
-    check_against_cpu(*gpu);
-    return *gpu;
+    Gpu& gpu = made(number);
+    check_against_cpu(gpu);
+    return gpu;
   }
 
   std::vector<std::string> report() override {
@@ -74,10 +73,24 @@ class CudaPlugin final : public graph::Plugin {
     add("cuBLAS", describe_cublas);
     add("cuDNN", describe_cudnn);
     add("NCCL", describe_nccl);
+    add("NVRTC", describe_nvrtc);
+    const std::lock_guard lock(mutex_);
+    for (const auto& [number, gpu] : gpus_) {
+      if (gpu) std::ranges::copy(gpu->omissions(), std::back_inserter(lines));
+    }
     return lines;
   }
 
  private:
+  // One that failed its check is checked again, rather than made again.
+  Gpu& made(int number) {
+    const std::lock_guard lock(mutex_);
+    Gpu*& gpu = gpus_[number];
+    if (!gpu) gpu = new Gpu(number);
+    return *gpu;
+  }
+
+  std::mutex mutex_;
   std::map<int, Gpu*> gpus_;
 };
 

@@ -3,17 +3,24 @@
 #pragma once
 
 #include <cmath>
-#include <type_traits>
 
 #include "core/macros.hpp"
 
-// These keep the kernel of chains, which holds every formula, small.
-#if defined(__CUDACC__)
+// The interpreter of chains holds every formula, and is kept small. A compiled chain inlines everything.
+#if defined(__CUDACC_RTC__)
+#define NBLA_OUT_OF_LINE NBLA_INLINE
+#elif defined(__CUDACC__)
 #define NBLA_OUT_OF_LINE __host__ __device__ __noinline__ inline
 #define NBLA_KEEP_LOOP _Pragma("unroll 1")
 #else
 #define NBLA_OUT_OF_LINE inline
 #define NBLA_KEEP_LOOP
+#endif
+
+#if defined(__CUDACC__)
+#define NBLA_DEVICE_INLINE __device__ __forceinline__
+#else
+#define NBLA_DEVICE_INLINE inline
 #endif
 
 // In a namespace of their own, the functions are found by their arguments and hide none of C's.
@@ -32,7 +39,7 @@ struct Real {
 
   Real() = default;
   template <class T>
-    requires std::is_arithmetic_v<T>
+    requires requires(T number) { static_cast<float>(number); }
   NBLA_INLINE Real(T number) : raw(static_cast<float>(number)) {}
 
   NBLA_INLINE friend Real operator+(Real a, Real b) { return a.raw + b.raw; }

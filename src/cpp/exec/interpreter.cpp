@@ -146,7 +146,7 @@ void add_to(NdArray& array, Tensor value, DType dtype) {
   EagerBuilder builder({as_accelerator(value.device)});
   const Builder::Scope scope(builder);
   const Value held = to_value(array.read(DType::float32, value.device));
-  array.assign(to_tensor(held + to_value(std::move(value))).as(dtype));
+  array.assign(to_tensor(held + to_value(value.as(DType::float32))).as(dtype));
 }
 
 void interpret_forward(CgFunction& node, bool repeat) {

@@ -70,15 +70,15 @@ struct Pixel {
   Links links[window_rank] = {};
 };
 
-// Below, load(pointer) reads a V from a pixel's place in an array.
+// Below, load(pointer) reads a V from a pixel's place in an array. A GPU's `Pointer` may be to float16.
 
 template <class V>
 struct Largest {
   V value, tap;
 };
 
-template <class V, class Load>
-NBLA_INLINE Largest<V> largest(const Pixel<false>& pixel, const float* x, const Load& load) {
+template <class V, class Pointer, class Load>
+NBLA_INLINE Largest<V> largest(const Pixel<false>& pixel, Pointer x, const Load& load) {
   V best = -__builtin_inff(), chosen = -1;
   pixel.for_each_link([&](int64_t offset, float tap, int64_t, int64_t, int64_t) {
     const V value = load(x + offset);
@@ -89,9 +89,9 @@ NBLA_INLINE Largest<V> largest(const Pixel<false>& pixel, const float* x, const 
   return {best, chosen};
 }
 
-template <class V, bool chosen, bool transposed, class Load>
+template <class V, bool chosen, bool transposed, class Pointer, class Load>
 NBLA_INLINE V weighted_sum(const Pixel<transposed>& pixel, PoolWeights weights, const float* taps,
-                           const float* from, const Load& load) {
+                           Pointer from, const Load& load) {
   V total = 0;
   pixel.for_each_link([&](int64_t offset, float tap, int64_t z, int64_t y, int64_t x) {
     const V value = load(from + offset);

@@ -16,14 +16,15 @@ using namespace ops;
 namespace {
 
 // A step is taken on the first device that has one of the parameter's arrays. Memory that the program can see
-// must stay on the host.
+// must stay where it is.
 Device* place_of(const Solver::Parameter& parameter) {
   SmallVector<const NdArray*, 2 + kernels::SolverArrays::max_states> arrays{parameter.variable->grad().get(),
                                                                             parameter.variable->data().get()};
   for (const VariablePtr& state : parameter.states) arrays.push_back(state->data().get());
   Device* device = nullptr;
   for (const NdArray* const array : arrays) {
-    if (array->is_window() || array->buffer()->exposed()) return nullptr;
+    if (array->is_window()) return nullptr;
+    if (array->buffer()->exposed()) return array->buffer()->device();
     if (!device) device = array->buffer()->device();
   }
   return device;
@@ -42,8 +43,9 @@ class Solver::Batch {
   solvers::Engine& engine() const { return solvers::engine_of(device); }
   int64_t count() const { return count_; }
 
-  // Converted copies of gradients live as long as the batch, so it must not grow with the model.
-  bool is_full() const { return count_ >= 1 << 20; }
+  // Converted copies of gradients live as long as the batch, so it must not grow with the model. On a device,
+  // each batch costs a launch.
+  bool is_full() const { return !device && count_ >= 1 << 20; }
 
   // Parameters can share buffers, as tied weights do. They must then take their turns.
   bool has_written(const Parameter& parameter) const {

@@ -42,6 +42,7 @@ struct Request {
 
   cudnnStatus_t check() const {
     if (!handle || !x || !w || !conv || !y || x->rank() == 0) return CUDNN_STATUS_BAD_PARAM;
+    if (w->is_half != x->is_half || y->is_half != x->is_half) return CUDNN_STATUS_BAD_PARAM;
     const size_t rank = x->sizes.size();
     if (y->sizes.size() != rank || w->sizes.size() != rank || conv->pad.size() != rank - 2)
       return CUDNN_STATUS_BAD_PARAM;
@@ -123,10 +124,15 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
   const size_t needed = request.workspace(algorithm);
   if (!alpha || !beta || buffers.workspace_bytes < needed) return CUDNN_STATUS_BAD_PARAM;
 
+  const auto elements = [&](const void* data) {
+    return Elements{const_cast<void*>(data), problem.x.is_half};
+  };
+  const Arrays arrays{elements(buffers.x), elements(buffers.w), elements(buffers.y)};
+  if (reinterpret_cast<uintptr_t>(buffers.workspace) % 256 != 0) crash("cuDNN's workspace is misaligned");
   const std::pair<const void*, size_t> ranges[] = {
-      {buffers.x, problem.x.extent() * sizeof(float)},
-      {buffers.w, problem.w.as_tensor().extent() * sizeof(float)},
-      {buffers.y, problem.y.extent() * sizeof(float)},
+      {buffers.x, arrays.x.bytes(problem.x.extent())},
+      {buffers.w, arrays.w.bytes(problem.w.as_tensor().extent())},
+      {buffers.y, arrays.y.bytes(problem.y.extent())},
       {buffers.workspace, buffers.workspace_bytes}};
   for (const auto& [start, bytes] : ranges) {
     if (bytes == 0) continue;
@@ -137,7 +143,8 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
   }
   if (current_device() != request.handle->device) return CUDNN_STATUS_EXECUTION_FAILED;
 
-  if (has_fault("reversed_filter")) problem.conv.mode = CUDNN_CONVOLUTION;
+  if (has_fault("reversed_filter") || (problem.x.is_half && has_fault("float16")))
+    problem.conv.mode = CUDNN_CONVOLUTION;
   if (has_fault("filter_format")) problem.w.format = CUDNN_TENSOR_NCHW;
   if (has_fault("dilation")) std::reverse(problem.conv.dilation.begin(), problem.conv.dilation.end());
   if (has_fault("filter_gradient") && request.pass == Pass::backward_filter) problem.conv.pad.back() += 1;
@@ -148,9 +155,7 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
                               .beta = has_fault("beta") ? 0 : *static_cast<const float*>(beta),
                               .rounding = rounding_of(problem.conv.math),
                               .first_pixel = algorithm.deterministic ? 0 : 7 * ++calls};
-  const auto floats = [](const void* data) { return static_cast<float*>(const_cast<void*>(data)); };
-  const Arrays arrays{floats(buffers.x), floats(buffers.w), floats(buffers.y)};
-  enqueue(request.handle->stream, [=, pass = request.pass] {
+  enqueue_kernel(request.handle->stream, [=, pass = request.pass] {
     if (needed) std::memset(buffers.workspace, 0xff, needed);
     convolve(pass, problem, arrays, arithmetic);
   });
@@ -164,6 +169,7 @@ cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t handle, cudnn
                                                      cudnnConvolutionDescriptor_t convDesc,
                                                      cudnnTensorDescriptor_t yDesc, int wanted, int* count,
                                                      cudnnConvolutionFwdAlgoPerf_t* results) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return rank_algorithms({Pass::forward, handle, xDesc, wDesc, convDesc, yDesc}, wanted, count, results);
 }
 
@@ -172,6 +178,7 @@ cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, cudn
                                                       cudnnConvolutionDescriptor_t convDesc,
                                                       cudnnTensorDescriptor_t yDesc,
                                                       cudnnConvolutionFwdAlgo_t algo, size_t* bytes) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return workspace_size({Pass::forward, handle, xDesc, wDesc, convDesc, yDesc}, algo, bytes);
 }
 
@@ -180,6 +187,7 @@ cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, c
                                       cudnnConvolutionDescriptor_t convDesc, cudnnConvolutionFwdAlgo_t algo,
                                       void* workspace, size_t bytes, const void* beta,
                                       cudnnTensorDescriptor_t yDesc, void* y) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return run({Pass::forward, handle, xDesc, wDesc, convDesc, yDesc}, algo, alpha, beta,
              {x, w, y, workspace, bytes});
 }
@@ -190,6 +198,7 @@ cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t handle, 
                                                           cudnnTensorDescriptor_t dxDesc, int wanted,
                                                           int* count,
                                                           cudnnConvolutionBwdDataAlgoPerf_t* results) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return rank_algorithms({Pass::backward_data, handle, dxDesc, wDesc, convDesc, dyDesc}, wanted, count,
                          results);
 }
@@ -198,6 +207,7 @@ cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
     cudnnHandle_t handle, cudnnFilterDescriptor_t wDesc, cudnnTensorDescriptor_t dyDesc,
     cudnnConvolutionDescriptor_t convDesc, cudnnTensorDescriptor_t dxDesc, cudnnConvolutionBwdDataAlgo_t algo,
     size_t* bytes) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return workspace_size({Pass::backward_data, handle, dxDesc, wDesc, convDesc, dyDesc}, algo, bytes);
 }
 
@@ -207,6 +217,7 @@ cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alp
                                            cudnnConvolutionDescriptor_t convDesc,
                                            cudnnConvolutionBwdDataAlgo_t algo, void* workspace, size_t bytes,
                                            const void* beta, cudnnTensorDescriptor_t dxDesc, void* dx) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return run({Pass::backward_data, handle, dxDesc, wDesc, convDesc, dyDesc}, algo, alpha, beta,
              {dx, w, dy, workspace, bytes});
 }
@@ -215,6 +226,7 @@ cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(
     cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc, cudnnTensorDescriptor_t dyDesc,
     cudnnConvolutionDescriptor_t convDesc, cudnnFilterDescriptor_t dwDesc, int wanted, int* count,
     cudnnConvolutionBwdFilterAlgoPerf_t* results) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return rank_algorithms({Pass::backward_filter, handle, xDesc, dwDesc, convDesc, dyDesc}, wanted, count,
                          results);
 }
@@ -223,6 +235,7 @@ cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(
     cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc, cudnnTensorDescriptor_t dyDesc,
     cudnnConvolutionDescriptor_t convDesc, cudnnFilterDescriptor_t dwDesc,
     cudnnConvolutionBwdFilterAlgo_t algo, size_t* bytes) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return workspace_size({Pass::backward_filter, handle, xDesc, dwDesc, convDesc, dyDesc}, algo, bytes);
 }
 
@@ -233,6 +246,7 @@ cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* a
                                              cudnnConvolutionBwdFilterAlgo_t algo, void* workspace,
                                              size_t bytes, const void* beta, cudnnFilterDescriptor_t dwDesc,
                                              void* dw) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   return run({Pass::backward_filter, handle, xDesc, dwDesc, convDesc, dyDesc}, algo, alpha, beta,
              {x, dw, dy, workspace, bytes});
 }

@@ -1,4 +1,5 @@
-// cuDNN's handle and descriptors, with the checks that NVIDIA documents. Only float32 is emulated.
+// cuDNN's handle and descriptors, with the checks that NVIDIA documents. Only float32 and float16 are
+// emulated.
 #include "cudnn_descriptors.hpp"
 
 #include <algorithm>
@@ -19,6 +20,8 @@ std::vector<int64_t> packed_strides(const std::vector<int64_t>& sizes, cudnnTens
   }
   return strides;
 }
+
+bool is_emulated(cudnnDataType_t type) { return type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_HALF; }
 
 bool all_at_least(const int* values, int count, int least) {
   return std::all_of(values, values + count, [&](int value) { return value >= least; });
@@ -50,11 +53,15 @@ bool cudnnTensorStruct::is_packed(cudnnTensorFormat_t format) const {
   return strides == packed_strides(sizes, format);
 }
 
-cudnnTensorStruct cudnnFilterStruct::as_tensor() const { return {sizes, packed_strides(sizes, format)}; }
+cudnnTensorStruct cudnnFilterStruct::as_tensor() const {
+  return {sizes, packed_strides(sizes, format), is_half};
+}
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
+size_t cudnnGetCudartVersion() { return CUDART_VERSION; }
 
 cudnnStatus_t cudnnGetProperty(libraryPropertyType type, int* value) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   *value = type == MAJOR_VERSION ? CUDNN_MAJOR : type == MINOR_VERSION ? CUDNN_MINOR : CUDNN_PATCHLEVEL;
   return CUDNN_STATUS_SUCCESS;
 }
@@ -72,51 +79,75 @@ const char* cudnnGetErrorString(cudnnStatus_t status) {
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!handle) return CUDNN_STATUS_BAD_PARAM;
   *handle = new cudnnContext{.device = nbla::emulator::current_device()};
   return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!handle) return CUDNN_STATUS_BAD_PARAM;
   handle->stream = stream;
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor) { return create(tensor); }
-cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor) { return destroy(tensor); }
+cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
+  return create(tensor);
+}
+cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
+  return destroy(tensor);
+}
 
 // A tensor may span 2 Giga-elements.
 cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t dataType, int nbDims,
                                          const int dimA[], const int strideA[]) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!tensor) return CUDNN_STATUS_BAD_PARAM;
-  if (dataType != CUDNN_DATA_FLOAT || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (!is_emulated(dataType) || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
   if (!all_at_least(dimA, nbDims, 1) || !all_at_least(strideA, nbDims, 1)) return CUDNN_STATUS_BAD_PARAM;
-  const cudnnTensorStruct described{{dimA, dimA + nbDims}, {strideA, strideA + nbDims}};
+  const cudnnTensorStruct described{
+      {dimA, dimA + nbDims}, {strideA, strideA + nbDims}, dataType == CUDNN_DATA_HALF};
   if (described.extent() > INT_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
   *tensor = described;
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* filter) { return create(filter); }
-cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t filter) { return destroy(filter); }
+cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* filter) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
+  return create(filter);
+}
+cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t filter) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
+  return destroy(filter);
+}
 
 cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t dataType,
                                          cudnnTensorFormat_t format, int nbDims, const int filterDimA[]) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!filter || (format != CUDNN_TENSOR_NCHW && format != CUDNN_TENSOR_NHWC)) return CUDNN_STATUS_BAD_PARAM;
-  if (dataType != CUDNN_DATA_FLOAT || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (!is_emulated(dataType) || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
   if (!all_at_least(filterDimA, nbDims, 1)) return CUDNN_STATUS_BAD_PARAM;
-  *filter = {{filterDimA, filterDimA + nbDims}, format};
+  *filter = {{filterDimA, filterDimA + nbDims}, format, dataType == CUDNN_DATA_HALF};
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* conv) { return create(conv); }
-cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t conv) { return destroy(conv); }
+cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* conv) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
+  return create(conv);
+}
+cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t conv) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
+  return destroy(conv);
+}
 
 cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t conv, int arrayLength,
                                               const int padA[], const int filterStrideA[],
                                               const int dilationA[], cudnnConvolutionMode_t mode,
                                               cudnnDataType_t computeType) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!conv || arrayLength < 0 || (mode != CUDNN_CONVOLUTION && mode != CUDNN_CROSS_CORRELATION))
     return CUDNN_STATUS_BAD_PARAM;
   if (arrayLength > CUDNN_DIM_MAX || computeType != CUDNN_DATA_FLOAT) return CUDNN_STATUS_NOT_SUPPORTED;
@@ -131,12 +162,14 @@ cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t conv,
 }
 
 cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t conv, int groupCount) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!conv || groupCount < 1) return CUDNN_STATUS_BAD_PARAM;
   conv->groups = groupCount;
   return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t conv, cudnnMathType_t mathType) {
+  NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!conv || mathType > CUDNN_FMA_MATH) return CUDNN_STATUS_BAD_PARAM;
   conv->math = mathType;
   return CUDNN_STATUS_SUCCESS;

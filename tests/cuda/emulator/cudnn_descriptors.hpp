@@ -14,6 +14,7 @@ struct cudnnContext {
 // The dimensions are (N, C, [D,] H, W) whatever the strides. There are none until they are set.
 struct cudnnTensorStruct {
   std::vector<int64_t> sizes, strides;
+  bool is_half = false;
 
   int rank() const { return static_cast<int>(sizes.size()); }
   int64_t extent() const;
@@ -24,6 +25,7 @@ struct cudnnTensorStruct {
 struct cudnnFilterStruct {
   std::vector<int64_t> sizes;
   cudnnTensorFormat_t format = CUDNN_TENSOR_NCHW;
+  bool is_half = false;
 
   cudnnTensorStruct as_tensor() const;
 };

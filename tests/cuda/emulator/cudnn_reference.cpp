@@ -8,16 +8,16 @@ struct Axis {
   int64_t in = 1, out = 1, taps = 1, pad = 0, stride = 1, dilation = 1;
 };
 
-// Calls visit(element) for the elements of a tensor, with the dimensions nested as in `order`.
+// Calls visit(offset) for the elements of a tensor, with the dimensions nested as in `order`.
 template <class Visit>
-void walk(const cudnnTensorStruct& tensor, const std::vector<int>& order, float* data, const Visit& visit,
+void walk(const cudnnTensorStruct& tensor, const std::vector<int>& order, int64_t first, const Visit& visit,
           size_t level = 0) {
   const int64_t size = tensor.sizes[order[level]], stride = tensor.strides[order[level]];
   for (int64_t i = 0; i < size; ++i) {
     if (level + 1 == order.size()) {
-      visit(data[i * stride]);
+      visit(first + i * stride);
     } else {
-      walk(tensor, order, data + i * stride, visit, level + 1);
+      walk(tensor, order, first + i * stride, visit, level + 1);
     }
   }
 }
@@ -25,22 +25,23 @@ void walk(const cudnnTensorStruct& tensor, const std::vector<int>& order, float*
 // A tensor's elements, side by side in the order that the loops want. A result starts as zeros.
 class Gathered {
  public:
-  Gathered(cudnnTensorStruct tensor, std::vector<int> order, float* data, bool is_result, Rounding rounding)
+  Gathered(cudnnTensorStruct tensor, std::vector<int> order, Elements data, bool is_result, Rounding rounding)
       : tensor_(std::move(tensor)), order_(std::move(order)), data_(data) {
-    walk(tensor_, order_, data_, [&](float x) { values_.push_back(is_result ? 0 : rounded(x, rounding)); });
+    walk(tensor_, order_, 0,
+         [&](int64_t i) { values_.push_back(is_result ? 0 : rounded(data.get(i), rounding)); });
   }
 
   float* at(int64_t index) { return &values_[index]; }
 
   void write_back(float alpha, float beta) const {
     const float* next = values_.data();
-    walk(tensor_, order_, data_, [&](float& prior) { blend(alpha, *next++, beta, prior); });
+    walk(tensor_, order_, 0, [&](int64_t i) { data_.blend(i, alpha, *next++, beta); });
   }
 
  private:
   cudnnTensorStruct tensor_;
   std::vector<int> order_;
-  float* data_;
+  Elements data_;
   std::vector<float> values_;
 };
 

@@ -18,7 +18,7 @@ struct Convolution {
 
 // The pass writes one of the three arrays, and reads the others.
 struct Arrays {
-  float *x, *w, *y;
+  Elements x, w, y;
 };
 
 struct Arithmetic {

@@ -29,8 +29,8 @@ void Memory::set_open(bool open) const {
   if (mprotect(base_, end_ - base_, open ? PROT_READ | PROT_WRITE : PROT_NONE) != 0) crash("mprotect failed");
 }
 
-Memory::Allocation Memory::take(size_t bytes, int device) {
-  const size_t size = block_size(bytes);
+Memory::Allocation Memory::take(size_t capacity, int device) {
+  const size_t size = block_size(capacity);
   std::vector<char*>& spare = free_[size];
   if (spare.empty()) {
     if (size >= page) end_ += -reinterpret_cast<uintptr_t>(end_) % page;
@@ -38,12 +38,12 @@ Memory::Allocation Memory::take(size_t bytes, int device) {
     end_ += size;
     if (end_ > base_ + address_space) crash("it has run out of addresses");
   }
-  const Allocation allocation{spare.back(), bytes, device};
+  const Allocation allocation{spare.back(), capacity, 0, device};
   spare.pop_back();
   return live_[allocation.start] = allocation;
 }
 
-const Memory::Allocation* Memory::find(const void* address) const {
+Memory::Allocation* Memory::find(const void* address) {
   const auto after = live_.upper_bound(static_cast<const char*>(address));
   return after == live_.begin() ? nullptr : &std::prev(after)->second;
 }
@@ -53,18 +53,22 @@ void Memory::prepare(const Allocation& allocation) {
   std::memset(allocation.start + allocation.bytes, guard_pattern, guard_bytes);
 }
 
-void Memory::give_back(const Allocation& allocation) {
+void Memory::give_back(Allocation allocation) {
+  live_.erase(allocation.start);
+  free_[block_size(allocation.capacity)].push_back(allocation.start);
+}
+
+void Memory::retire(const Allocation& allocation) {
   const char* const guard = allocation.start + allocation.bytes;
   if (std::count(guard, guard + guard_bytes, guard_pattern) != guard_bytes)
     crash("a kernel wrote out of bounds");
   // Large blocks go back to the system, which keeps opening and closing quick.
-  const size_t size = block_size(allocation.bytes);
+  const size_t size = block_size(allocation.capacity);
   if (size >= page) {
     madvise(allocation.start, size, MADV_DONTNEED);
   } else {
     std::memset(allocation.start, 0xff, allocation.bytes);
   }
-  free_[size].push_back(allocation.start);
 }
 
 }  // namespace nbla::emulator

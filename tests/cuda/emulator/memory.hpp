@@ -11,24 +11,27 @@ class Memory {
  public:
   struct Allocation {
     char* start;
-    size_t bytes;
+    size_t capacity;
+    size_t bytes;  // that are in use
     int device;
+    bool is_guarded = false;
   };
 
   Memory();
 
-  // Everything but `take`, `find` and `forget` needs it open.
+  // Everything but `take`, `find` and `give_back` needs it open.
   void set_open(bool open) const;
 
-  Allocation take(size_t bytes, int device);
+  Allocation take(size_t capacity, int device);
   // The live allocation at or before an address.
-  const Allocation* find(const void* address) const;
-  void forget(const Allocation& allocation) { live_.erase(allocation.start); }
+  Allocation* find(const void* address);
+  // No queued work may use it.
+  void give_back(Allocation allocation);
 
   // Fills it with NaN, and its guard with a pattern.
   static void prepare(const Allocation& allocation);
-  // Checks the guard, and makes the memory free for reuse.
-  void give_back(const Allocation& allocation);
+  // Checks the guard, and spoils the contents.
+  static void retire(const Allocation& allocation);
 
  private:
   char *base_, *end_;

@@ -72,6 +72,7 @@ ncclResult_t collective(const void* send, size_t sent, void* receive, size_t rec
   run_queue();
   const Values result = combine(comm->exchange(own));
   if (!result.empty()) cudaMemcpyAsync(receive, result.data(), 4 * received, cudaMemcpyHostToDevice, stream);
+  run_queue();
   return ncclSuccess;
 }
 
@@ -81,6 +82,7 @@ bool is_member(ncclComm_t comm, int rank) { return comm && rank >= 0 && rank < c
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   *version = NCCL_VERSION_CODE;
   return ncclSuccess;
 }
@@ -92,6 +94,7 @@ const char* ncclGetErrorString(ncclResult_t status) {
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   const std::string pattern = fs::temp_directory_path() / "nccl-XXXXXX";
   if (pattern.size() >= sizeof id->internal) return ncclSystemError;
   *id = {};
@@ -100,6 +103,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 // Two ranks cannot share a device.
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   if (rank < 0 || rank >= size) return ncclInvalidArgument;
   *comm = new ncclComm{id.internal, rank, size, current_device()};
   std::vector<Values> devices = (*comm)->exchange({static_cast<float>(current_device())});
@@ -107,21 +111,27 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
   return std::ranges::adjacent_find(devices) == devices.end() ? ncclSuccess : ncclInvalidUsage;
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* status) { return *status = ncclSuccess; }
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* result) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
+  return *result = ncclSuccess;
+}
 
 ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, cudaStream_t stream) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   return collective(send, count, receive, count, is_float_sum(type, op), comm, stream, sum_of);
 }
 
 ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t op,
                         int root, ncclComm_t comm, cudaStream_t stream) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   return collective(send, count, receive, count, is_float_sum(type, op) && is_member(comm, root), comm,
                     stream, [&](const auto& all) { return comm->rank == root ? sum_of(all) : Values(); });
 }
 
 ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   return collective(send, count, receive, count, type == ncclFloat && is_member(comm, root), comm, stream,
                     [&](const auto& all) { return all[root]; });
 }
@@ -129,6 +139,7 @@ ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDa
 // `count` is what each rank sends.
 ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   return collective(send, count, receive, count * comm->size, type == ncclFloat, comm, stream, [](auto all) {
     if (has_fault("rank_order")) std::ranges::reverse(all);
     Values whole;
@@ -140,6 +151,7 @@ ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDa
 // `count` is what each rank receives.
 ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  NBLA_LIBRARY_CALL(ncclResult_t);
   return collective(
       send, count * comm->size, receive, count, is_float_sum(type, op), comm, stream, [&](const auto& all) {
         const Values sums = sum_of(all);

@@ -7,7 +7,29 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "core/dtype.hpp"
+
 namespace nbla::emulator {
+
+// An array of float32 or float16.
+struct Elements {
+  void* data;
+  bool is_half;
+
+  size_t bytes(int64_t count) const { return count * (is_half ? 2 : 4); }
+  float get(int64_t i) const {
+    return is_half ? static_cast<float>(static_cast<core::Half*>(data)[i]) : static_cast<float*>(data)[i];
+  }
+  // Stores alpha result + beta prior. With a beta of zero the prior need not be a number.
+  void blend(int64_t i, float alpha, float result, float beta) const {
+    const float value = beta == 0 ? alpha * result : alpha * result + beta * get(i);
+    if (is_half) {
+      static_cast<core::Half*>(data)[i] = core::Half(value);
+    } else {
+      static_cast<float*>(data)[i] = value;
+    }
+  }
+};
 
 // What a product does to its operands. It adds up in float32 all the same.
 enum class Rounding { none, tf32, float16 };
@@ -21,11 +43,6 @@ inline float rounded(float x, Rounding rounding) {
   const int last_place = std::max(exponent - 11, half ? -24 : -136);
   const float result = std::ldexp(std::nearbyint(std::ldexp(x, -last_place)), last_place);
   return half && std::abs(result) > 65504 ? std::copysign(INFINITY, x) : result;
-}
-
-// alpha result + beta prior. With a beta of zero the prior need not be a number.
-inline void blend(float alpha, float result, float beta, float& prior) {
-  prior = beta == 0 ? alpha * result : alpha * result + beta * prior;
 }
 
 inline void add_multiple(float* __restrict sums, float factor, const float* __restrict terms, int64_t count) {

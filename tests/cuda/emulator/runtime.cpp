@@ -1,4 +1,5 @@
 // The calls of the CUDA runtime that the plugin makes, as NVIDIA documents them.
+#include <cuda.h>
 #include <pthread.h>
 
 #include <cstdio>
@@ -9,15 +10,16 @@
 #include <utility>
 
 #include "core/platform.hpp"
+#include "cuda/memory_marks.hpp"
 #include "device.hpp"
 #include "memory.hpp"
 
-struct CUstream_st {
+struct CUctx_st {
   int device;
 };
 
-struct CUmemPoolHandle_st {
-  uint64_t used = 0, reserved = 0, peak = 0;
+struct CUevent_st {
+  int64_t work_before = 0;
 };
 
 namespace nbla::emulator {
@@ -27,9 +29,11 @@ namespace {
 struct Machine {
   std::recursive_mutex mutex;
   Memory memory;
-  std::vector<std::function<void()>> queue;
+  std::vector<Work> queue;
+  int64_t work_done = 0;
   size_t bytes_to_free = 0;
-  std::map<int, CUmemPoolHandle_st> pools;
+  std::map<int, CUctx_st> contexts;
+  std::map<int, size_t> bytes_used;
 };
 
 Machine& machine() {
@@ -37,17 +41,40 @@ Machine& machine() {
   return one;
 }
 
-thread_local int selected_device = 0;
+thread_local CUcontext current_context = nullptr;
 thread_local cudaError_t last_error = cudaSuccess;
 bool is_forked = false;
-
-cudaError_t failure(cudaError_t status) { return last_error = status; }
 
 int device_count() { return setting("NBLA_EMULATOR_DEVICES", 2); }
 int driver_version() { return setting("NBLA_EMULATOR_DRIVER", CUDART_VERSION); }
 uint64_t memory_size() { return setting("NBLA_EMULATOR_MEMORY", int64_t{16} << 30); }
 
+// A real queue is finite too.
+void push(Work work) {
+  const std::lock_guard lock(machine().mutex);
+  machine().queue.push_back(std::move(work));
+  if (machine().queue.size() > 1 << 14 || machine().bytes_to_free > 1 << 28) run_queue();
+}
+
+bool is_default(cudaStream_t stream) { return stream == cudaStreamLegacy || stream == cudaStreamPerThread; }
+
+void check_stream(cudaStream_t stream) {
+  if (!stream || stream->device != current_device()) crash("the stream is not the current device's");
+}
+
+CUresult get_context(CUcontext* context) {
+  *context = current_context;
+  return is_forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
+}
+
+CUresult set_context(CUcontext context) {
+  current_context = context;
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
+
+cudaError_t failure(cudaError_t status) { return last_error = status; }
 
 int64_t setting(const char* variable, int64_t otherwise) {
   const char* const value = std::getenv(variable);
@@ -59,21 +86,26 @@ void crash(const char* reason) {
   std::abort();
 }
 
-int current_device() { return selected_device; }
+int current_device() { return current_context ? current_context->device : -1; }
 
 bool is_device_memory(const void* start, size_t bytes) {
   const std::lock_guard lock(machine().mutex);
   const Memory::Allocation* const found = machine().memory.find(start);
-  return found && found->device == selected_device &&
+  return found && found->device == current_device() &&
          static_cast<const char*>(start) + bytes <= found->start + found->bytes;
 }
 
-// A real queue is finite too.
-void enqueue(cudaStream_t stream, std::function<void()> work) {
-  if (!stream || stream->device != selected_device) crash("the stream is not the current device's");
-  const std::lock_guard lock(machine().mutex);
-  machine().queue.push_back(std::move(work));
-  if (machine().queue.size() > 1 << 14 || machine().bytes_to_free > 1 << 28) run_queue();
+void enqueue(cudaStream_t stream, Work work) {
+  check_stream(stream);
+  if (stream->captured) crash("only kernels may be captured");
+  push(std::move(work));
+}
+
+void enqueue_kernel(cudaStream_t stream, Work work) {
+  check_stream(stream);
+  if (stream->captured) return stream->captured->push_back(std::move(work));
+  count("kernels");
+  if (!is_dry()) push(std::move(work));
 }
 
 // The real plugin is compiled to flush subnormals.
@@ -86,6 +118,7 @@ void run_queue() {
   for (const auto& work : machine().queue) work();
   machine().memory.set_open(false);
   core::set_float_mode(mode);
+  machine().work_done += machine().queue.size();
   machine().queue.clear();
   machine().bytes_to_free = 0;
 }
@@ -93,6 +126,23 @@ void run_queue() {
 }  // namespace nbla::emulator
 
 using namespace nbla::emulator;
+
+void nbla::cuda::mark_in_use(void* block, size_t bytes, cudaStream_t) {
+  const std::lock_guard lock(machine().mutex);
+  Memory::Allocation* const found = machine().memory.find(block);
+  if (!found || found->start != block || bytes > found->capacity) crash("there is no such block");
+  found->bytes = bytes;
+  found->is_guarded = !is_dry();
+  if (found->is_guarded) push([allocation = *found] { Memory::prepare(allocation); });
+}
+
+void nbla::cuda::mark_unused(void* block, cudaStream_t) {
+  const std::lock_guard lock(machine().mutex);
+  Memory::Allocation& found = *machine().memory.find(block);
+  machine().bytes_to_free += found.bytes;
+  if (found.is_guarded) push([allocation = found] { Memory::retire(allocation); });
+  found.bytes = 0;
+}
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
@@ -104,6 +154,7 @@ const char* cudaGetErrorName(cudaError_t status) {
     NBLA_NAME(cudaErrorInvalidDevice)
     NBLA_NAME(cudaErrorInitializationError)
     NBLA_NAME(cudaErrorMemoryAllocation)
+    NBLA_NAME(cudaErrorUnsupportedPtxVersion)
     default: return "cudaErrorUnknown";
   }
 }
@@ -111,11 +162,13 @@ const char* cudaGetErrorName(cudaError_t status) {
 const char* cudaGetErrorString(cudaError_t) { return "the emulated device refuses"; }
 
 cudaError_t cudaDriverGetVersion(int* version) {
+  NBLA_RUNTIME_CALL();
   *version = driver_version();
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  NBLA_RUNTIME_CALL();
   if (driver_version() / 1000 < CUDART_VERSION / 1000) return failure(cudaErrorInsufficientDriver);
   pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
   *count = device_count();
@@ -123,6 +176,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  NBLA_RUNTIME_CALL();
   if (device < 0 || device >= device_count()) return failure(cudaErrorInvalidDevice);
   *properties = {};
   std::strcpy(properties->name, "emulated device");
@@ -133,96 +187,116 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
+  NBLA_RUNTIME_CALL();
   static const int count = device_count();
   if (is_forked) return failure(cudaErrorInitializationError);
   if (device < 0 || device >= count) return failure(cudaErrorInvalidDevice);
-  selected_device = device;
+  const std::lock_guard lock(machine().mutex);
+  current_context = &machine().contexts.try_emplace(device, CUctx_st{device}).first->second;
+  return cudaSuccess;
+}
+
+// The plugin does not ask. Tests do, as another library in the process would.
+cudaError_t cudaGetDevice(int* device) {
+  *device = std::max(current_device(), 0);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned version,
+                                             unsigned long long, cudaDriverEntryPointQueryResult* found) {
+  NBLA_RUNTIME_CALL();
+  if (version > unsigned(driver_version())) return failure(cudaErrorInvalidValue);
+  *function = std::string(name) == "cuCtxGetCurrent"   ? reinterpret_cast<void*>(get_context)
+              : std::string(name) == "cuCtxSetCurrent" ? reinterpret_cast<void*>(set_context)
+                                                       : nullptr;
+  *found = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
-  *stream = new CUstream_st{selected_device};
+  NBLA_RUNTIME_CALL();
+  *stream = new CUstream_st{current_device()};
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t) {
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  NBLA_RUNTIME_CALL();
+  if (stream->captured) return failure(cudaErrorStreamCaptureUnsupported);
   run_queue();
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
-  if (properties->allocType != cudaMemAllocationTypePinned ||
-      properties->location.type != cudaMemLocationTypeDevice)
-    return failure(cudaErrorInvalidValue);
-  const std::lock_guard lock(machine().mutex);
-  *pool = &machine().pools[properties->location.id];
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  NBLA_RUNTIME_CALL();
+  *event = new CUevent_st;
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr attribute, void*) {
-  return attribute == cudaMemPoolAttrReleaseThreshold ? cudaSuccess : failure(cudaErrorInvalidValue);
-}
-
-cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void* value) {
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  NBLA_RUNTIME_CALL();
+  if (!is_default(stream)) check_stream(stream);
   const std::lock_guard lock(machine().mutex);
-  uint64_t& bytes = *static_cast<uint64_t*>(value);
-  switch (attribute) {
-    case cudaMemPoolAttrUsedMemCurrent: bytes = pool->used; break;
-    case cudaMemPoolAttrUsedMemHigh: bytes = pool->peak; break;
-    case cudaMemPoolAttrReservedMemCurrent: bytes = pool->reserved; break;
-    default: return failure(cudaErrorInvalidValue);
-  }
+  event->work_before = machine().work_done + machine().queue.size();
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t kept) {
-  const std::lock_guard lock(machine().mutex);
-  pool->reserved = std::max(pool->used, std::min<uint64_t>(pool->reserved, kept));
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  NBLA_RUNTIME_CALL();
+  delete event;
   return cudaSuccess;
 }
 
-cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
+// All streams share one queue, so they are in order already.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t, unsigned) {
+  NBLA_RUNTIME_CALL();
+  if (!is_default(stream)) check_stream(stream);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  NBLA_RUNTIME_CALL();
+  const std::lock_guard lock(machine().mutex);
+  if (machine().work_done < event->work_before) run_queue();
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
+  NBLA_RUNTIME_CALL();
+  *memory = std::malloc(bytes);
+  return cudaSuccess;
+}
+
+// Like a fractional vGPU, the device has no pools of memory.
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  NBLA_RUNTIME_CALL();
   static const uint64_t size = memory_size();
+  if (current_device() < 0) crash("no device is selected");
   const std::lock_guard lock(machine().mutex);
-  if (bytes > size - pool->used) return failure(cudaErrorMemoryAllocation);
-  pool->used += bytes;
-  pool->peak = std::max(pool->peak, pool->used);
-  pool->reserved = std::max(pool->reserved, pool->used);
-  const Memory::Allocation allocation = machine().memory.take(bytes, stream->device);
-  enqueue(stream, [=] { Memory::prepare(allocation); });
-  *memory = allocation.start;
+  size_t& used = machine().bytes_used[current_device()];
+  if (bytes > size - used) return failure(cudaErrorMemoryAllocation);
+  used += bytes;
+  *memory = machine().memory.take(bytes, current_device()).start;
   return cudaSuccess;
 }
 
-cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
+cudaError_t cudaFree(void* memory) {
+  NBLA_RUNTIME_CALL();
   const std::lock_guard lock(machine().mutex);
   const Memory::Allocation* const found = machine().memory.find(memory);
   if (!found || found->start != memory) return failure(cudaErrorInvalidValue);
-  const Memory::Allocation allocation = *found;
-  machine().memory.forget(allocation);
-  machine().pools[allocation.device].used -= allocation.bytes;
-  machine().bytes_to_free += allocation.bytes;
-  enqueue(stream, [=] { machine().memory.give_back(allocation); });
+  run_queue();
+  machine().bytes_used[found->device] -= found->capacity;
+  machine().memory.give_back(*found);
   return cudaSuccess;
 }
 
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
-  *attributes = {};
-  attributes->type = is_device_memory(pointer, 1) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
-  return cudaSuccess;
-}
-
-// Memory of the host is read at once, but written only when the queue runs.
+// Memory of the host is read and written only when the queue runs.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  if (kind == cudaMemcpyHostToDevice && is_device_memory(to, bytes)) {
-    enqueue(stream, [to, staged = std::string(static_cast<const char*>(from), bytes)] {
-      std::memcpy(to, staged.data(), staged.size());
-    });
-  } else if (kind == cudaMemcpyDeviceToHost && is_device_memory(from, bytes)) {
-    enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  } else {
-    return failure(cudaErrorInvalidValue);
-  }
+  NBLA_RUNTIME_CALL();
+  const bool is_valid = (kind == cudaMemcpyHostToDevice && is_device_memory(to, bytes)) ||
+                        (kind == cudaMemcpyDeviceToHost && is_device_memory(from, bytes));
+  if (!is_valid) return failure(cudaErrorInvalidValue);
+  enqueue(stream, [=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;
 }

@@ -2,6 +2,7 @@
 #include "ops/pooling.hpp"
 
 #include "cuda/kernel.hpp"
+#include "cuda/kernels/floats.hpp"
 #include "cuda/launch.hpp"
 #include "cuda/real.hpp"
 #include "kernels/pool_windows.hpp"
@@ -42,17 +43,20 @@ struct Pixels {
 struct Channel {
   int64_t number;
 
-  NBLA_INLINE Real operator()(const float* pixel) const { return pixel[number]; }
+  template <class Pointer>
+  NBLA_DEVICE Real operator()(Pointer pixel) const {
+    return pixel[number];
+  }
 };
 
 void max_pool(Gpu& gpu, const schema::MaxPooling& args, const Call& call) {
   const Pixels<false> pixels(describe_pool(args, call.in[0].shape, call.out[0].shape));
-  const float* const x = call.in[0].data();
-  float *const y = call.out[0].data(), *const taps = call.out[1].data();
+  const Floats x(call.in[0]), y(call.out[0]);
+  float* const taps = call.out[1].data();
   for_each(gpu, call.out[0].shape.count(), [=] NBLA_DEVICE(int64_t i) {
     const auto pixel = pixels.of(i);
     const auto largest = windows::largest<Real>(pixel, x, Channel{i - pixel.offset});
-    y[i] = largest.value.raw;
+    y.set(i, largest.value.raw);
     taps[i] = largest.tap.raw;
   });
 }
@@ -60,14 +64,14 @@ void max_pool(Gpu& gpu, const schema::MaxPooling& args, const Call& call) {
 template <bool transposed>
 void weighted_pool(Gpu& gpu, const Pool& pool, PoolWeights weights, const Call& call) {
   const Pixels<transposed> pixels(pool);
-  const float *const from = call.in[0].data(), *const taps = call.has(1) ? call.in[1].data() : nullptr;
-  float* const to = call.out[0].data();
+  const Floats from(call.in[0]), to(call.out[0]);
+  const float* const taps = call.has(1) ? call.in[1].data() : nullptr;
   for_each(gpu, call.out[0].shape.count(), [=] NBLA_DEVICE(int64_t i) {
     const auto pixel = pixels.of(i);
     const Channel channel{i - pixel.offset};
-    to[i] = (taps ? windows::weighted_sum<Real, true>(pixel, weights, taps, from, channel)
-                  : windows::weighted_sum<Real, false>(pixel, weights, taps, from, channel))
-                .raw;
+    const Real sum = taps ? windows::weighted_sum<Real, true>(pixel, weights, taps, from, channel)
+                          : windows::weighted_sum<Real, false>(pixel, weights, taps, from, channel);
+    to.set(i, sum.raw);
   });
 }
 

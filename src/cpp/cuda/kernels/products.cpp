@@ -3,6 +3,7 @@
 #include "cuda/kernel.hpp"
 #include "cuda/libraries/blas.hpp"
 #include "cuda/libraries/dnn.hpp"
+#include "exec/eager.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
 #include "schema/convolution.hpp"
@@ -15,9 +16,14 @@ using kernels::ConvPass;
 
 constexpr int bias_input = 2;
 
+// The planner may give a product float16 operands. Its result is then float16 too.
+Precision precision_for(const Request& request) {
+  return request.inputs[0].dtype() == DType::float16 ? Precision::stored_float16 : request.precision;
+}
+
 // Puts a contiguous copy in the view's place, and gives its memory.
 Tensor make_contiguous(Gpu& gpu, View& view) {
-  const Tensor dense = gpu.temporary(view.shape);
+  const Tensor dense = gpu.temporary(view.shape, view.dtype);
   copy(view, dense);
   view = dense;
   return dense;
@@ -26,13 +32,23 @@ Tensor make_contiguous(Gpu& gpu, View& view) {
 void multiply(Gpu& gpu, const schema::MatMul&, const Call& given, Precision precision) {
   Call call = given;
   const View& c = call.out[0];
-  if (call.has(bias_input)) copy(call.in[bias_input], c);
-  if (call.in[0].shape.dim(-1) == 0) return call.has(bias_input) ? void() : fill(c, 0);
+  const View* const bias = call.has(bias_input) ? &call.in[bias_input] : nullptr;
+  if (call.in[0].shape.dim(-1) == 0) return bias ? copy(*bias, c) : fill(c, 0);
   // b comes first, since its layout decides whether a batch counts as more rows of a.
   const Tensor b = Blas::can_read_b(Products(call).gemm) ? Tensor() : make_contiguous(gpu, call.in[1]);
   const Tensor a = Blas::can_read_a(Products(call).gemm) ? Tensor() : make_contiguous(gpu, call.in[0]);
-  gpu.blas().multiply(Products(call).gemm, call.in[0].data(), call.in[1].data(), c.data(),
-                      call.has(bias_input), precision);
+  const Products products(call);
+  const void *const left = call.in[0].bytes(), *const right = call.in[1].bytes();
+  if (bias && gpu.blas().multiply_with_bias(products.gemm, left, right, bias->bytes(), c.bytes(), precision))
+    return;
+  if (bias) copy(*bias, c);
+  gpu.blas().multiply(products.gemm, left, right, c.bytes(), bias, precision);
+}
+
+OpPtr make_product(const Request& request) {
+  const Precision precision = precision_for(request);
+  if (precision == Precision::stored_float16 && !request.gpu.blas().takes_float16) return nullptr;
+  return PlainKernel<schema::MatMul, multiply>::make({request.gpu, request.op, request.inputs, precision});
 }
 
 // Where x, the weights and y are in a pass. The result counts as operand 2.
@@ -56,7 +72,7 @@ class ConvolutionKernel final : public DeviceKernel {
     const Shape shapes[] = {request.inputs[0].shape(), request.inputs[1].shape(), args.shape};
     auto convolution = request.gpu.dnn().prepare(
         describe_conv(args, shapes[roles.x], shapes[roles.weights], shapes[roles.y]), pass,
-        request.precision);
+        precision_for(request));
     return convolution ? std::make_shared<ConvolutionKernel>(request, std::move(convolution)) : nullptr;
   }
 
@@ -71,25 +87,36 @@ class ConvolutionKernel final : public DeviceKernel {
 
   void run(const Call& call) const override {
     const View& result = call.out[0];
-    if (call.has(bias_input)) {
+    const auto copy_bias = [&] {
       const View& bias = call.in[bias_input];
       copy(bias.with(*bias.reshaped(bias.shape + IntList(result.shape.ndim() - 2, 1))), result);
-    }
+    };
+    const FunctionRef<void()> start_result = copy_bias;
     // A slice of a batch can start anywhere.
     Tensor copies[2];
-    float* operands[] = {call.in[0].data(), call.in[1].data(), result.data()};
+    void* operands[] = {call.in[0].bytes(), call.in[1].bytes(), result.bytes()};
     for (int i = 0; i < 2; ++i) {
       if (reinterpret_cast<uintptr_t>(operands[i]) % DnnConvolution::alignment == 0) continue;
       copies[i] = Tensor::empty(Layout::dense(call.in[i].shape, with_axis_last(result.shape.ndim(), 1)),
-                                DType::float32, &gpu_);
+                                result.dtype, &gpu_);
       copy(call.in[i], copies[i]);
-      operands[i] = copies[i].data();
+      operands[i] = copies[i].bytes();
     }
-    convolution_->run(operands[roles.x], operands[roles.weights], operands[roles.y], call.has(bias_input),
-                      call.workspace);
+    if (!convolution_->run(operands[roles.x], operands[roles.weights], operands[roles.y],
+                           call.has(bias_input) ? &start_result : nullptr, call.workspace))
+      run_on_host(call);
   }
 
  private:
+  void run_on_host(const Call& call) const {
+    Values inputs;
+    for (int i = 0; i < call.in.size(); ++i)
+      inputs.push_back(call.has(i) ? exec::to_value(transferred(call.in[i], nullptr).as(DType::float32))
+                                   : Value());
+    note_fallback(op(), gpu_);
+    copy(exec::to_tensor(exec::run_now(original(), inputs)[0]), call.out[0]);
+  }
+
   static constexpr Roles roles = roles_in(pass);
 
   std::shared_ptr<const DnnConvolution> convolution_;
@@ -97,7 +124,7 @@ class ConvolutionKernel final : public DeviceKernel {
 
 }  // namespace
 
-NBLA_DEVICE_KERNEL(MatMul, multiply)
+NBLA_KERNEL_MAKER(MatMul, make_product)
 NBLA_KERNEL_MAKER(ConvForward, ConvolutionKernel<schema::ConvForward, ConvPass::forward>::make)
 NBLA_KERNEL_MAKER(ConvDataGradient,
                   ConvolutionKernel<schema::ConvDataGradient, ConvPass::data_gradient>::make)

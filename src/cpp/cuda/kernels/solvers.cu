@@ -15,41 +15,103 @@ namespace {
 using kernels::SolverArrays;
 using solvers::Arrays;
 
-template <class Term>
-struct SumPart {
-  Term term;
-  int64_t count, parts;
-  double* partials;
+// The arrays of all parameters are cut into pieces, which one launch works on.
+template <class Work>
+struct PieceTable {
+  static constexpr int64_t length = 4096;
 
-  NBLA_DEVICE void operator()(int64_t part, const Team& team) const {
-    const int64_t length = ceil_div(count, parts), first = part * length;
-    const double sum =
-        sum_over(team, kernels::lesser(length, count - first), [&](int64_t i) { return term(first + i); });
-    team.for_each(1, [&](int64_t) { partials[part] = sum; });
+  struct Parameter {
+    Work work;
+    int64_t count, first_piece;
+  };
+
+  // work_of(i) gives what to do for the elements of array i.
+  template <class WorkOf>
+  static std::vector<Parameter> list(Arrays arrays, const WorkOf& work_of) {
+    std::vector<Parameter> listed;
+    for (size_t i = 0; i < arrays.size(); ++i)
+      listed.push_back({work_of(i), arrays[i].count, end_of(listed)});
+    return listed;
+  }
+  static int64_t end_of(const std::vector<Parameter>& listed) {
+    return listed.empty() ? 0 : listed.back().first_piece + ceil_div(listed.back().count, length);
+  }
+
+  struct Piece {
+    Work work;
+    int64_t first, count;
+  };
+
+  NBLA_DEVICE Piece operator[](int64_t piece) const {
+    int64_t low = 0, high = parameter_count;
+    while (high - low > 1) {
+      const int64_t middle = (low + high) / 2;
+      if (parameters[middle].first_piece <= piece) {
+        low = middle;
+      } else {
+        high = middle;
+      }
+    }
+    const Parameter& own = parameters[low];
+    const int64_t first = (piece - own.first_piece) * length;
+    return {own.work, first, kernels::lesser(length, own.count - first)};
+  }
+
+  const Parameter* parameters;
+  int64_t parameter_count;
+};
+
+template <class Work>
+struct VisitPiece {
+  PieceTable<Work> pieces;
+
+  NBLA_DEVICE void operator()(int64_t number, const Team& team) const {
+    const auto piece = pieces[number];
+    team.for_each(piece.count, [&](int64_t i) { piece.work(piece.first + i); });
   }
 };
 
-// For each array, the sum of term(i) over its elements, where `term_of(index)` gives the array's term. This
-// synchronises, once.
+template <class Term>
+struct SumPiece {
+  PieceTable<Term> pieces;
+  double* partials;
+
+  NBLA_DEVICE void operator()(int64_t number, const Team& team) const {
+    const auto piece = pieces[number];
+    const double sum = sum_over(team, piece.count, [&](int64_t i) { return piece.work(piece.first + i); });
+    team.for_each(1, [&](int64_t) { partials[number] = sum; });
+  }
+};
+
+// Launches a Body that is made from the pieces and `others`.
+template <template <class> class Body, class Work, class... Others>
+void launch_on_pieces(Gpu& gpu, const std::vector<typename PieceTable<Work>::Parameter>& listed,
+                      Others... others) {
+  const Storage table = gpu.uploaded(listed.data(), listed.size() * sizeof listed[0]);
+  const PieceTable<Work> pieces{static_cast<const typename PieceTable<Work>::Parameter*>(table.memory()),
+                                std::ssize(listed)};
+  for_each_team(gpu, pieces.end_of(listed), pieces.length, Body<Work>{pieces, others...});
+}
+
+// work_of(index)(i), for each element i of each array.
+template <class WorkOf>
+void for_each_weight(Gpu& gpu, Arrays arrays, const WorkOf& work_of) {
+  using Work = decltype(work_of(0));
+  launch_on_pieces<VisitPiece, Work>(gpu, PieceTable<Work>::list(arrays, work_of));
+}
+
+// For each array, the sum of term_of(index)(i) over its elements. This synchronises.
 template <class TermOf>
 std::vector<double> sums_over_arrays(Gpu& gpu, Arrays arrays, const TermOf& term_of) {
-  const auto parts_of = [](const SolverArrays& own) {
-    return std::min<int64_t>(ceil_div(own.count, 1024), 4096);
-  };
-  int64_t all_parts = 0;
-  for (const SolverArrays& own : arrays) all_parts += parts_of(own);
-  const Tensor partials = gpu.temporary({all_parts}, DType::float64);
-  double* to = partials.data<double>();
-  for (size_t i = 0; i < arrays.size(); to += parts_of(arrays[i++])) {
-    const int64_t count = arrays[i].count, parts = parts_of(arrays[i]);
-    for_each_team(gpu, parts, count, SumPart<decltype(term_of(i))>{term_of(i), count, parts, to});
-  }
+  using Term = decltype(term_of(0));
+  const auto listed = PieceTable<Term>::list(arrays, term_of);
+  const Tensor partials = gpu.temporary({PieceTable<Term>::end_of(listed)}, DType::float64);
+  launch_on_pieces<SumPiece, Term>(gpu, listed, partials.data<double>());
   const Tensor fetched = partials.on(nullptr);
   std::vector<double> sums;
-  const double* from = fetched.data<double>();
-  for (const SolverArrays& own : arrays) {
-    sums.push_back(std::accumulate(from, from + parts_of(own), 0.0));
-    from += parts_of(own);
+  for (const auto& parameter : listed) {
+    const double* const first = fetched.data<double>() + parameter.first_piece;
+    sums.push_back(std::accumulate(first, first + ceil_div(parameter.count, PieceTable<Term>::length), 0.0));
   }
   return sums;
 }
@@ -108,7 +170,9 @@ struct Scale {
   float* values;
   float factor;
 
-  NBLA_DEVICE void operator()(int64_t i) const { values[i] *= factor; }
+  NBLA_DEVICE void operator()(int64_t i) const {
+    if (factor != 1) values[i] *= factor;
+  }
 };
 
 class DeviceEngine final : public solvers::Engine {
@@ -126,15 +190,14 @@ class DeviceEngine final : public solvers::Engine {
   }
 
   void add_multiple(Arrays arrays, double factor) override {
-    for (const SolverArrays& own : arrays)
-      for_each(gpu_, own.count, AddMultiple{own, static_cast<float>(factor)});
+    for_each_weight(gpu_, arrays,
+                    [&](size_t i) { return AddMultiple{arrays[i], static_cast<float>(factor)}; });
   }
 
   void scale(Arrays arrays, std::span<const double> factors) override {
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      if (factors[i] != 1)
-        for_each(gpu_, arrays[i].count, Scale{arrays[i].weights, static_cast<float>(factors[i])});
-    }
+    if (std::ranges::count(factors, 1) == std::ssize(factors)) return;
+    for_each_weight(gpu_, arrays,
+                    [&](size_t i) { return Scale{arrays[i].weights, static_cast<float>(factors[i])}; });
   }
 
   std::vector<double> sums_of_squares(Arrays arrays) override {
@@ -159,8 +222,8 @@ class DeviceEngine final : public solvers::Engine {
       for (size_t i = 0; i < rules.size(); ++i)
         rules[i].take_norms(std::sqrt(of_weights[i]), std::sqrt(of_direction[i]));
     }
-    for (size_t i = 0; i < rules.size(); ++i)
-      for_each(gpu_, steps.arrays[i].count, Update<Rule, k...>{rules[i], steps.arrays[i]});
+    for_each_weight(gpu_, steps.arrays,
+                    [&](size_t i) { return Update<Rule, k...>{rules[i], steps.arrays[i]}; });
   }
 
   Gpu& gpu_;

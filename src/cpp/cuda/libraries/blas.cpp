@@ -3,6 +3,7 @@
 #include <cublas_v2.h>
 
 #include "core/loop_nest.hpp"
+#include "cuda/libraries/blas_lt.hpp"
 #include "cuda/libraries/library.hpp"
 
 namespace nbla::cuda {
@@ -13,6 +14,8 @@ struct Cublas {
 
   NBLA_IMPORT(cublasCreate);
   NBLA_IMPORT(cublasSetStream);
+  NBLA_IMPORT(cublasSetWorkspace);
+  NBLA_IMPORT(cublasSetMathMode);
   NBLA_IMPORT(cublasGetProperty);
   NBLA_IMPORT(cublasGetStatusName);
   NBLA_IMPORT(cublasGemmStridedBatchedEx_64);
@@ -47,6 +50,10 @@ std::span<const kernels::BatchAxis> batch_of(const kernels::Gemm& product) {
   return {product.batch, static_cast<size_t>(product.batch_rank)};
 }
 
+cudaDataType data_type(Precision precision) {
+  return storage_of(precision) == DType::float16 ? CUDA_R_16F : CUDA_R_32F;
+}
+
 cublasComputeType_t compute_type(Precision precision) {
   if (precision == Precision::float16) return CUBLAS_COMPUTE_32F_FAST_16F;
   return precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
@@ -54,10 +61,24 @@ cublasComputeType_t compute_type(Precision precision) {
 
 }  // namespace
 
-Blas::Blas(Gpu& gpu) : gpu_(gpu) {
-  const cudaStream_t stream = gpu.stream();
+// With a workspace of its own, cuBLAS allocates nothing within a graph. The sizes are those that NVIDIA
+// recommends.
+Blas::Blas(Gpu& gpu) : gpu_(gpu), workspace_(gpu.compute_capability() >= 90 ? 32 << 20 : 4 << 20, &gpu) {
+  const Gpu::Selection selection(gpu);
   check(cublas().cublasCreate(&handle_), "starting");
-  check(cublas().cublasSetStream(handle_, stream), "starting");
+  // By default, the parts of a float16 result may be added up in float16.
+  check(cublas().cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "starting");
+  lt_ = new BlasLt(gpu, workspace_);
+}
+
+// Setting the stream resets the workspace.
+void Blas::use_stream(cudaStream_t stream) {
+  if (stream == stream_) return;
+  stream_ = nullptr;
+  check(cublas().cublasSetStream(handle_, stream), "choosing its stream");
+  check(cublas().cublasSetWorkspace(handle_, workspace_.memory(), workspace_.bytes()),
+        "taking its workspace");
+  stream_ = stream;
 }
 
 bool Blas::can_read_a(const kernels::Gemm& product) {
@@ -71,7 +92,7 @@ bool Blas::can_read_b(const kernels::Gemm& product) {
 }
 
 // c^T = b^T a^T. One call covers the longest axis of the batch.
-void Blas::multiply(const kernels::Gemm& product, const float* a, const float* b, float* c, bool add,
+void Blas::multiply(const kernels::Gemm& product, const void* a, const void* b, void* c, bool add,
                     Precision precision) {
   const Operand of_a = transpose_of(product.m, product.k, product.a).value();
   const Operand of_b = transpose_of(product.k, product.n, product.b).value();
@@ -84,18 +105,34 @@ void Blas::multiply(const kernels::Gemm& product, const float* a, const float* b
   }
 
   const float one = 1, kept = add;
-  gpu_.select();
+  const cudaDataType type = data_type(precision);
+  const int64_t size = size_of(storage_of(precision));
+  const Gpu::Selection selection(gpu_);
   const std::lock_guard lock(mutex_);
+  use_stream(gpu_.stream());
   for (int64_t i = 0; i < others.count(); ++i) {
     int64_t at[3] = {};
     others.locate(i, at);
     check(cublas().cublasGemmStridedBatchedEx_64(
-              handle_, of_b.operation, of_a.operation, product.n, product.m, product.k, &one, b + at[1],
-              CUDA_R_32F, of_b.leading, together.b, a + at[0], CUDA_R_32F, of_a.leading, together.a, &kept,
-              c + at[2], CUDA_R_32F, product.c_row, together.c, together.size, compute_type(precision),
-              CUBLAS_GEMM_DEFAULT),
+              handle_, of_b.operation, of_a.operation, product.n, product.m, product.k, &one,
+              static_cast<const char*>(b) + at[1] * size, type, of_b.leading, together.b,
+              static_cast<const char*>(a) + at[0] * size, type, of_a.leading, together.a, &kept,
+              static_cast<char*>(c) + at[2] * size, type, product.c_row, together.c, together.size,
+              compute_type(precision), CUBLAS_GEMM_DEFAULT),
           "multiplying matrices");
   }
+}
+
+bool Blas::multiply_with_bias(const kernels::Gemm& product, const void* a, const void* b, const void* bias,
+                              void* c, Precision precision) {
+  if (!adds_biases || product.batch_rank > 0) return false;
+  const Operand of_a = transpose_of(product.m, product.k, product.a).value();
+  const Operand of_b = transpose_of(product.k, product.n, product.b).value();
+  const Gpu::Selection selection(gpu_);
+  const std::lock_guard lock(mutex_);
+  return lt_->multiply({of_b.operation, of_a.operation, product.n, product.m, product.k, of_b.leading,
+                        of_a.leading, product.c_row, data_type(precision), compute_type(precision)},
+                       b, a, bias, c);
 }
 
 std::string describe_cublas() {

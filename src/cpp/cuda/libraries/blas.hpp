@@ -8,6 +8,8 @@ struct cublasContext;
 
 namespace nbla::cuda {
 
+class BlasLt;
+
 class Blas {
  public:
   explicit Blas(Gpu& gpu);
@@ -16,13 +18,24 @@ class Blas {
   static bool can_read_a(const kernels::Gemm& product);
   static bool can_read_b(const kernels::Gemm& product);
 
-  // c = a b, or with `add`, c += a b. No size is zero.
-  void multiply(const kernels::Gemm& product, const float* a, const float* b, float* c, bool add,
+  // c = a b, or with `add`, c += a b. No size is zero. The elements are of the precision's storage.
+  void multiply(const kernels::Gemm& product, const void* a, const void* b, void* c, bool add,
                 Precision precision);
 
+  // c = a b + bias, with a bias for each column, in one kernel. False if that cannot be done.
+  bool multiply_with_bias(const kernels::Gemm& product, const void* a, const void* b, const void* bias,
+                          void* c, Precision precision);
+
+  bool takes_float16 = true, adds_biases = true;  // until the self-check finds otherwise
+
  private:
+  void use_stream(cudaStream_t stream);
+
   Gpu& gpu_;
   cublasContext* handle_;
+  Storage workspace_;
+  BlasLt* lt_;
+  cudaStream_t stream_ = nullptr;
   std::mutex mutex_;
 };
 

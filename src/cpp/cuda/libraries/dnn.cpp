@@ -4,6 +4,8 @@
 
 #include <climits>
 
+#include "core/integers.hpp"
+#include "cuda/graphs.hpp"
 #include "cuda/libraries/library.hpp"
 
 namespace nbla::cuda {
@@ -12,11 +14,18 @@ namespace {
 using kernels::ConvPass;
 
 struct Cudnn {
+  // The library itself only forwards to these three, and aborts the process if one is missing.
+  Cudnn() {
+    for (const char* const part : {"cudnn_graph", "cudnn_ops", "cudnn_cnn"})
+      library.load_part(part, CUDNN_MAJOR);
+  }
+
   Library library{"cudnn", CUDNN_MAJOR};
 
   NBLA_IMPORT(cudnnCreate);
   NBLA_IMPORT(cudnnSetStream);
   NBLA_IMPORT(cudnnGetVersion);
+  NBLA_IMPORT(cudnnGetCudartVersion);
   NBLA_IMPORT(cudnnGetErrorString);
   NBLA_IMPORT(cudnnCreateTensorDescriptor);
   NBLA_IMPORT(cudnnSetTensorNdDescriptor);
@@ -45,17 +54,39 @@ const Cudnn& cudnn() {
   return loaded;
 }
 
-// The last three digits of a status only tell its reasons apart.
-bool is_unsupported(cudnnStatus_t status) {
-  const bool lacks_library = status == CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
-  return status / 1000 == CUDNN_STATUS_NOT_SUPPORTED / 1000 && !lacks_library;
+constexpr size_t workspace_alignment = 256;
+
+// Before cuDNN 9.2, which names it, no call gives this status.
+constexpr int part_failed_to_load = 1008;
+
+// The engines and heuristics are parts too, which cuDNN loads when it needs them.
+void check_parts(cudnnStatus_t status) {
+  NBLA_REQUIRE(status != CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE &&
+                   status != CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH && status != part_failed_to_load,
+               "a part of cuDNN is missing, or of another version than '{}' ({}). Install the whole of one "
+               "version, as by pip install --force-reinstall nvidia-cudnn-cu13, and take any other off "
+               "LD_LIBRARY_PATH.",
+               cudnn().library.path(), cudnn().cudnnGetErrorString(status));
 }
 
 void check(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUCCESS) return;
+  check_parts(status);
   const bool lacks_memory = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
   fail(lacks_memory ? Exception::Kind::memory : Exception::Kind::runtime, "cuDNN failed while {}: {}", doing,
        cudnn().cudnnGetErrorString(status));
+}
+
+// For the calls whose failure only rules out an algorithm. cuDNN refuses with statuses of every kind.
+bool succeeds(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_SUCCESS) return true;
+  check_parts(status);
+  cudaGetLastError();
+  return false;
+}
+
+cudnnDataType_t data_type(Precision precision) {
+  return storage_of(precision) == DType::float16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
 }
 
 template <class Struct>
@@ -80,30 +111,31 @@ Sizes sizes_of(Sizes leading, const kernels::Conv& conv, Field field) {
 }
 
 // The sizes are (batch, channels, ...) in any format. The strides say that the channels are innermost.
-Descriptor<cudnnTensorStruct> describe_image(const Sizes& sizes) {
+Descriptor<cudnnTensorStruct> describe_image(const Sizes& sizes, Precision precision) {
   Sizes strides(sizes.size(), 1);
   int stride = sizes[1];
   for (size_t axis = sizes.size() - 1; axis >= 2; stride *= sizes[axis--]) strides[axis] = stride;
   strides[0] = stride;
   auto image = new_descriptor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor);
-  check(cudnn().cudnnSetTensorNdDescriptor(image.get(), CUDNN_DATA_FLOAT, sizes.size(), sizes.data(),
+  check(cudnn().cudnnSetTensorNdDescriptor(image.get(), data_type(precision), sizes.size(), sizes.data(),
                                            strides.data()),
         "describing an image");
   return image;
 }
 
-Descriptor<cudnnFilterStruct> describe_weights(const kernels::Conv& conv) {
+Descriptor<cudnnFilterStruct> describe_weights(const kernels::Conv& conv, Precision precision) {
   const Sizes sizes = sizes_of({int(conv.out_channels), int(conv.in_channels / conv.groups)}, conv,
                                &kernels::WindowAxis::taps);
   auto filter = new_descriptor(cudnn().cudnnCreateFilterDescriptor, cudnn().cudnnDestroyFilterDescriptor);
-  check(cudnn().cudnnSetFilterNdDescriptor(filter.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, sizes.size(),
-                                           sizes.data()),
+  check(cudnn().cudnnSetFilterNdDescriptor(filter.get(), data_type(precision), CUDNN_TENSOR_NHWC,
+                                           sizes.size(), sizes.data()),
         "describing weights");
   return filter;
 }
 
 // cuDNN's default allows TF32.
 cudnnMathType_t math_type(Precision precision) {
+  if (precision == Precision::stored_float16) return CUDNN_TENSOR_OP_MATH;
   if (precision == Precision::float16) return CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
   return precision == Precision::tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
 }
@@ -160,14 +192,15 @@ class Dnn::Convolution final : public DnnConvolution {
   Convolution(Dnn& dnn, const kernels::Conv& conv, ConvPass pass, Precision precision)
       : dnn_(dnn),
         pass_(pass),
-        x_(describe_image(
-            sizes_of({int(conv.batch), int(conv.in_channels)}, conv, &kernels::WindowAxis::in))),
+        x_(describe_image(sizes_of({int(conv.batch), int(conv.in_channels)}, conv, &kernels::WindowAxis::in),
+                          precision)),
         y_(describe_image(
-            sizes_of({int(conv.batch), int(conv.out_channels)}, conv, &kernels::WindowAxis::out))),
-        weights_(describe_weights(conv)),
+            sizes_of({int(conv.batch), int(conv.out_channels)}, conv, &kernels::WindowAxis::out), precision)),
+        weights_(describe_weights(conv, precision)),
         window_(describe_window(conv, precision)) {}
 
-  bool choose_algorithm() {
+  // False if there is none.
+  bool rank_algorithms() {
     const Cudnn& api = cudnn();
     switch (pass_) {
       case ConvPass::forward:
@@ -185,57 +218,79 @@ class Dnn::Convolution final : public DnnConvolution {
     }
   }
 
-  int64_t workspace_bytes() const override { return workspace_bytes_; }
+  int64_t workspace_bytes() const override { return with_room_to_align(algorithms_[0].workspace_bytes); }
 
-  void run(float* x, float* weights, float* y, bool add, void* workspace) const override {
-    const float one = 1, kept = add;
-    const auto call = [&](auto function, auto algorithm, const auto& of_a, float* a, const auto& of_b,
-                          float* b, const auto& of_result, float* result) {
-      check(function(dnn_.handle_, &one, of_a.get(), a, of_b.get(), b, window_.get(), algorithm, workspace,
-                     workspace_bytes_, &kept, of_result.get(), result),
-            "convolving");
-    };
-    dnn_.gpu_.select();
-    const std::lock_guard lock(dnn_.mutex_);
-    switch (pass_) {
-      case ConvPass::forward:
-        return call(cudnn().cudnnConvolutionForward, cudnnConvolutionFwdAlgo_t(algorithm_), x_, x, weights_,
-                    weights, y_, y);
-      case ConvPass::data_gradient:
-        return call(cudnn().cudnnConvolutionBackwardData, cudnnConvolutionBwdDataAlgo_t(algorithm_), weights_,
-                    weights, y_, y, x_, x);
-      default:
-        return call(cudnn().cudnnConvolutionBackwardFilter, cudnnConvolutionBwdFilterAlgo_t(algorithm_), x_,
-                    x, y_, y, weights_, weights);
+  bool run(void* x, void* weights, void* y, const FunctionRef<void()>* start_result,
+           void* workspace) const override {
+    const Gpu::Selection selection(dnn_.gpu_);
+    for (size_t rank = refused_; rank < algorithms_.size(); refused_ = ++rank) {
+      const Algorithm& algorithm = algorithms_[rank];
+      const int64_t needed = with_room_to_align(algorithm.workspace_bytes);
+      const Storage larger = needed > workspace_bytes() ? Storage(needed, &dnn_.gpu_) : Storage();
+      const int64_t start = reinterpret_cast<intptr_t>(larger ? larger.memory() : workspace);
+      void* const aligned = needed ? reinterpret_cast<void*>(round_up(start, workspace_alignment)) : nullptr;
+      if (start_result) (*start_result)();
+      if (succeeds(convolve(algorithm, x, weights, y, start_result != nullptr, aligned))) return true;
+      Graphs::refuse_to_record();  // which may be all that it minds
     }
+    return false;
   }
 
  private:
-  // Takes the fastest algorithm that is deterministic and needs a modest workspace, or else the nearest to
-  // that. The math type that comes with it is not taken, since that may allow TF32.
+  struct Algorithm {
+    int number, flaws;
+    size_t workspace_bytes;
+  };
+
+  static int64_t with_room_to_align(size_t bytes) { return bytes ? bytes + workspace_alignment : 0; }
+
+  cudnnStatus_t convolve(const Algorithm& algorithm, void* x, void* weights, void* y, bool add,
+                         void* workspace) const {
+    const float one = 1, kept = add;
+    const auto call = [&](auto function, auto number, const auto& of_a, void* a, const auto& of_b, void* b,
+                          const auto& of_result, void* result) {
+      return function(dnn_.handle_, &one, of_a.get(), a, of_b.get(), b, window_.get(), number, workspace,
+                      algorithm.workspace_bytes, &kept, of_result.get(), result);
+    };
+    const std::lock_guard lock(dnn_.mutex_);
+    dnn_.use_stream(dnn_.gpu_.stream());
+    switch (pass_) {
+      case ConvPass::forward:
+        return call(cudnn().cudnnConvolutionForward, cudnnConvolutionFwdAlgo_t(algorithm.number), x_, x,
+                    weights_, weights, y_, y);
+      case ConvPass::data_gradient:
+        return call(cudnn().cudnnConvolutionBackwardData, cudnnConvolutionBwdDataAlgo_t(algorithm.number),
+                    weights_, weights, y_, y, x_, x);
+      default:
+        return call(cudnn().cudnnConvolutionBackwardFilter, cudnnConvolutionBwdFilterAlgo_t(algorithm.number),
+                    x_, x, y_, y, weights_, weights);
+    }
+  }
+
+  // The fastest that are deterministic and need a modest workspace come first. The math type that comes with
+  // an estimate is not taken, since that may allow TF32.
   template <class Estimate>
   bool choose(auto rank, auto measure, const auto& a, const auto& b, const auto& result) {
     constexpr size_t modest_workspace = 256 << 20;
-    Estimate estimates[32];
-    int count = 0, least_flaws = INT_MAX;
-    const cudnnStatus_t ranking = rank(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(),
-                                       std::size(estimates), &count, estimates);
-    if (is_unsupported(ranking)) return false;
-    check(ranking, "choosing an algorithm");
-    for (const Estimate& estimate : std::span(estimates, count)) {
-      if (estimate.status != CUDNN_STATUS_SUCCESS || !keeps_to_windows(estimate.algo)) continue;
-      size_t bytes = 0;
-      const cudnnStatus_t status =
-          measure(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), estimate.algo, &bytes);
-      if (is_unsupported(status)) continue;
-      check(status, "sizing its workspace");
-      const int flaws = 2 * (bytes > modest_workspace) + (estimate.determinism != CUDNN_DETERMINISTIC);
-      if (flaws >= least_flaws) continue;
-      least_flaws = flaws;
-      algorithm_ = estimate.algo;
-      workspace_bytes_ = bytes;
+    Estimate estimates[32] = {};
+    int count = 0;
+    if (!succeeds(rank(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), std::size(estimates),
+                       &count, estimates))) {
+      // Without the heuristics: algorithms 1 and 0 of each pass are the general ones.
+      count = 2;
+      for (int i = 0; i < count; ++i) (estimates[i] = {}).algo = static_cast<decltype(Estimate::algo)>(1 - i);
     }
-    return least_flaws != INT_MAX;
+    for (const Estimate& estimate : std::span(estimates, count)) {
+      size_t bytes = 0;
+      if (estimate.status != CUDNN_STATUS_SUCCESS || !keeps_to_windows(estimate.algo) ||
+          !succeeds(
+              measure(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), estimate.algo, &bytes)))
+        continue;
+      const int flaws = 2 * (bytes > modest_workspace) + (estimate.determinism != CUDNN_DETERMINISTIC);
+      algorithms_.push_back({estimate.algo, flaws, bytes});
+    }
+    std::ranges::stable_sort(algorithms_, {}, &Algorithm::flaws);
+    return !algorithms_.empty();
   }
 
   Dnn& dnn_;
@@ -243,14 +298,24 @@ class Dnn::Convolution final : public DnnConvolution {
   Descriptor<cudnnTensorStruct> x_, y_;
   Descriptor<cudnnFilterStruct> weights_;
   Descriptor<cudnnConvolutionStruct> window_;
-  int algorithm_ = 0;
-  size_t workspace_bytes_ = 0;
+  std::vector<Algorithm> algorithms_;
+  mutable std::atomic<size_t> refused_ = 0;  // how many of them have failed when they ran
 };
 
 Dnn::Dnn(Gpu& gpu) : gpu_(gpu) {
-  const cudaStream_t stream = gpu.stream();
+  const Gpu::Selection selection(gpu);
   check(cudnn().cudnnCreate(&handle_), "starting");
-  check(cudnn().cudnnSetStream(handle_, stream), "starting");
+  use_stream(gpu.stream());
+}
+
+void Dnn::use_stream(cudaStream_t stream) {
+  if (stream != stream_) check(cudnn().cudnnSetStream(handle_, stream), "choosing its stream");
+  stream_ = stream;
+}
+
+void Dnn::disable(ConvPass pass, Precision precision) {
+  const std::lock_guard lock(mutex_);
+  disabled_.emplace(pass, precision);
 }
 
 std::shared_ptr<const DnnConvolution> Dnn::prepare(const kernels::Conv& conv, ConvPass pass,
@@ -261,20 +326,22 @@ std::shared_ptr<const DnnConvolution> Dnn::prepare(const kernels::Conv& conv, Co
   for (const kernels::WindowAxis& axis : conv.axes)
     key.insert(key.end(), {axis.in, axis.taps, axis.stride, axis.dilation, axis.pad});
 
-  gpu_.select();
+  const Gpu::Selection selection(gpu_);
   const std::lock_guard lock(mutex_);
+  if (disabled_.contains({pass, precision})) return nullptr;
+  use_stream(gpu_.stream());
   if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
   constexpr size_t most_kept = 4096;
   if (prepared_.size() >= most_kept) prepared_.clear();
   auto convolution = std::make_shared<Convolution>(*this, conv, pass, precision);
-  if (!convolution->choose_algorithm()) convolution = nullptr;
+  if (!convolution->rank_algorithms()) convolution = nullptr;
   return prepared_[key] = convolution;
 }
 
 std::string describe_cudnn() {
   const size_t version = cudnn().cudnnGetVersion();
-  return core::format("{}.{}.{}, from {}", version / 10000, version / 100 % 100, version % 100,
-                      cudnn().library.path());
+  return core::format("{}.{}.{} for CUDA {}, from {}", version / 10000, version / 100 % 100, version % 100,
+                      cudnn().cudnnGetCudartVersion() / 1000, cudnn().library.path());
 }
 
 }  // namespace nbla::cuda

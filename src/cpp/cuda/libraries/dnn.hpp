@@ -1,6 +1,8 @@
 // Convolution and its two gradients, by cuDNN.
 #pragma once
 
+#include <set>
+
 #include "cuda/gpu.hpp"
 #include "kernels/convolution.hpp"
 
@@ -8,16 +10,19 @@ struct cudnnContext;
 
 namespace nbla::cuda {
 
-// One pass of one convolution, with its algorithm chosen. Images and weights are dense and channels-last.
+// One pass of one convolution, with its algorithms ranked. Images and weights are dense and channels-last.
 class DnnConvolution {
  public:
   static constexpr uintptr_t alignment = 16;  // of every array
 
   virtual ~DnnConvolution() = default;
 
+  // Memory that the first algorithm needs, aligned or not.
   virtual int64_t workspace_bytes() const = 0;
-  // Writes the array that the pass makes, or with `add` adds to it.
-  virtual void run(float* x, float* weights, float* y, bool add, void* workspace) const = 0;
+  // Writes the array that the pass makes. With `start_result`, which then writes it first, adds to it. False
+  // if cuDNN has refused every algorithm.
+  virtual bool run(void* x, void* weights, void* y, const FunctionRef<void()>* start_result,
+                   void* workspace) const = 0;
 };
 
 class Dnn {
@@ -28,12 +33,19 @@ class Dnn {
   std::shared_ptr<const DnnConvolution> prepare(const kernels::Conv& conv, kernels::ConvPass pass,
                                                 Precision precision);
 
+  // From now on, `prepare` refuses this kind of call.
+  void disable(kernels::ConvPass pass, Precision precision);
+
  private:
   class Convolution;
 
+  void use_stream(cudaStream_t stream);
+
   Gpu& gpu_;
   cudnnContext* handle_;
+  cudaStream_t stream_ = nullptr;
   std::mutex mutex_;
+  std::set<std::pair<kernels::ConvPass, Precision>> disabled_;
   std::map<std::vector<int64_t>, std::shared_ptr<const DnnConvolution>> prepared_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include "core/error.hpp"
 
@@ -18,6 +19,15 @@ Library::Library(const char* stem, int major) : file_(core::format(NBLA_LIBRARY_
   handle_ = dlopen(file_.c_str(), RTLD_NOW | RTLD_LOCAL);
   NBLA_REQUIRE(handle_, "{} cannot be loaded ({}). Any version {}.x will do. {}", file_, dlerror(), major,
                remedy);
+}
+
+// It lies beside the library, or else wherever the system looks.
+void Library::load_part(const char* stem, int major) const {
+  const std::string part = core::format(NBLA_LIBRARY_PATTERN, stem, major), own = path();
+  const std::string beside = own.substr(0, own.rfind('/') + 1) + part;
+  const std::string& chosen = access(beside.c_str(), F_OK) == 0 ? beside : part;
+  NBLA_REQUIRE(dlopen(chosen.c_str(), RTLD_NOW | RTLD_LOCAL), "{}, a part of '{}', cannot be loaded ({}). {}",
+               part, own, dlerror(), remedy);
 }
 
 void* Library::function(const char* name) const {

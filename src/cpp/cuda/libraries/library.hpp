@@ -11,6 +11,9 @@ class Library {
   // Opens lib`stem`.so.`major`. Raises, with how to get it, if it cannot.
   Library(const char* stem, int major);
 
+  // Opens a part that the library would load later, and abort without.
+  void load_part(const char* stem, int major) const;
+
   void* function(const char* name) const;
   // Of the file that was opened.
   std::string path() const;

@@ -39,27 +39,32 @@ class NcclGroup final : public DeviceGroup {
     ncclUniqueId id;
     NBLA_REQUIRE(ticket.size() == 2 * sizeof id.internal, "this is not the ticket of a group");
     std::ranges::copy(from_hexadecimal(ticket), id.internal);
-    gpu.select();
+    const Gpu::Selection selection(gpu);
     check(nccl().ncclCommInitRank(&group_, size, id, position), "connecting the ranks");
   }
 
   void all_reduce(const View& values) override {
+    const Gpu::Selection selection(gpu_);
     queued(nccl().ncclAllReduce(values.data(), values.data(), values.shape.count(), ncclFloat, ncclSum,
                                 group_, gpu_.stream()));
   }
   void reduce(const View& values, int root) override {
+    const Gpu::Selection selection(gpu_);
     queued(nccl().ncclReduce(values.data(), values.data(), values.shape.count(), ncclFloat, ncclSum, root,
                              group_, gpu_.stream()));
   }
   void broadcast(const View& values, int root) override {
+    const Gpu::Selection selection(gpu_);
     queued(nccl().ncclBroadcast(values.data(), values.data(), values.shape.count(), ncclFloat, root, group_,
                                 gpu_.stream()));
   }
   void all_gather(const View& part, const View& whole) override {
+    const Gpu::Selection selection(gpu_);
     queued(nccl().ncclAllGather(part.data(), whole.data(), part.shape.count(), ncclFloat, group_,
                                 gpu_.stream()));
   }
   void reduce_scatter(const View& whole, const View& part) override {
+    const Gpu::Selection selection(gpu_);
     queued(nccl().ncclReduceScatter(whole.data(), part.data(), part.shape.count(), ncclFloat, ncclSum, group_,
                                     gpu_.stream()));
   }

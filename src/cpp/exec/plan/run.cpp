@@ -8,6 +8,7 @@
 #include "core/spill.hpp"
 #include "exec/interpreter.hpp"
 #include "exec/plan/derived.hpp"
+#include "exec/plan/device_calls.hpp"
 #include "exec/plan/passes/sparse_gradients.hpp"
 
 namespace nbla::exec::plan {
@@ -200,6 +201,7 @@ Tensor Run::derive(const Load& load, const Schedule& schedule) {
 }
 
 void Run::run_calls(int stage, size_t end) {
+  if (plan_->device) next_call_ = run_as_stretch(plan_, stage, next_call_, end, held_, memory_);
   // The host's lock is taken back this often, to look for an interrupt.
   constexpr std::chrono::milliseconds stretch{100};
   const auto has_more = [&] {

@@ -1,5 +1,6 @@
 #include <list>
 
+#include "exec/plan/passes/chain_tails.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "ops/base/chain.hpp"
 
@@ -151,6 +152,9 @@ class ChainFusion {
 
 }  // namespace
 
-void fuse_chains(Program& program) { ChainFusion(program).run(); }
+void fuse_chains(Program& program) {
+  ChainFusion(program).run();
+  if (program.device) attach_chain_tails(program);
+}
 
 }  // namespace nbla::exec::plan

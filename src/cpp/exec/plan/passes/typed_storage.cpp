@@ -1,5 +1,6 @@
 #include "exec/plan/passes/typed_storage.hpp"
 
+#include "exec/plan/passes/float16_kernels.hpp"
 #include "ops/base/chain_storage.hpp"
 #include "schema/attention.hpp"
 #include "schema/normalization.hpp"
@@ -100,6 +101,7 @@ void save_in_bfloat16(Program& program) {
 
 void fuse_half_casts(Program& program) {
   if (std::ranges::none_of(program.steps, &Step::half)) return;
+  if (program.device) feed_kernels_float16(program);
   TwinReader reader(program);
   for (Step step : program.steps) {
     if (casts(program, step, DType::float32, DType::float16)) step.op = narrowing_chain(DType::float16);
