@@ -3,20 +3,12 @@
 #include "kernels/convolution/algorithm.hpp"
 #include "kernels/gemm/pack.hpp"
 #include "kernels/gemm/tasks.hpp"
-#include <stdlib.h>
 
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
 Prefetcher prefetcher_of(const PrefetchList& upcoming, const Gemm& product) {
   Prefetcher prefetcher;
-  if (const char* k = getenv("K_SKIP")) {
-    const int64_t skip = atoi(k);
-    for (int i = 0; skip && i < upcoming.count; ++i)
-      prefetcher.add({reinterpret_cast<const float*>(upcoming.entries[i].start), 1, upcoming.entries[i].bytes / 64 / skip, 16 * skip});
-    prefetcher.pace(product_work(product.m, product.n, product.k));
-    return prefetcher;
-  }
   for (int i = 0; i < upcoming.count; ++i)
     prefetcher.add(
         {reinterpret_cast<const float*>(upcoming.entries[i].start), upcoming.entries[i].bytes / 4});

@@ -110,7 +110,7 @@ bool is_wide_and_deep(const std::optional<MatrixForm>& form) {
   return form && form->columns >= least_pair_columns && form->depth >= least_pair_depth;
 }
 
-// `fuse_separable` may keep the image between the two in the cache.
+// `fuse_tiles` may keep the image between the two in the cache.
 bool adjoins_depthwise(const Uses& uses, const Step& step) {
   const auto is_in_groups = [](const Step* other) {
     const auto* args = other ? bare_op(*other).as<schema::ConvForward>() : nullptr;

@@ -33,9 +33,6 @@ void fold_normalization(Program& program);
 void fuse_epilogues(Program& program);
 // Packs weights once where several products share them, and keeps steady ones packed from run to run.
 void pack_weights(Program& program);
-// A depthwise convolution runs row by row with the convolutions around it, where the images between are
-// large.
-void fuse_separable(Program& program);
 // The backward pass computes cheap values again rather than have them kept, and those marked `recompute`.
 void recompute_values(Program& program);
 // Elementwise steps over one shape, with their trailing reductions, become one chain.
