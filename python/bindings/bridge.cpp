@@ -48,7 +48,7 @@ PyObject* exception_type(Exception::Kind kind) {
 }
 
 // What an object holds may hold the next object, and so on, so each waits in a list for its turn.
-void let_go(PyObject* object) {
+void release_object(PyObject* object) {
   thread_local std::vector<PyObject*>* waiting = nullptr;
   if (waiting) return waiting->push_back(object);
   if (!Py_IsInitialized()) return;
@@ -216,7 +216,7 @@ PyObject* python_api_capsule(api::PythonApi& api) {
 
 std::shared_ptr<void> hold(PyObject* object) {
   Py_INCREF(object);
-  return {object, let_go};
+  return {object, release_object};
 }
 
 void remove_len_attribute(PyObject* type) {

@@ -334,7 +334,7 @@ cdef extern from "exec/executor.hpp" namespace "nbla::exec":
     HostSettings& host_settings()
     Variables call(OpPtr, Variables&, NodeOptions&, Settings&, bool) except +translate
     void try_to_restore(shared_ptr[CgVariable]&) except +translate
-    void let_go(shared_ptr[CgVariable]&) except +translate
+    void release_result(shared_ptr[CgVariable]&) except +translate
     void forward(Variables&, Clearing, Hooks) except +translate
     void backward(shared_ptr[CgVariable], shared_ptr[NdArray], bool, Hooks) except +translate
     Variables grad(Variables&, Variables&, Variables&, CustomRule, Settings&) except +translate

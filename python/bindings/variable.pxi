@@ -96,7 +96,7 @@ cdef class Variable(Tensor):
 
     def __dealloc__(self):
         if self.auto_forwarded:
-            cpp.let_go(self.variable)
+            cpp.release_result(self.variable)
 
     def __init__(self, *arguments, **keywords):
         if overrides(type(self), Variable, "__init__"):

@@ -80,7 +80,7 @@ Variables call(OpPtr op, const Variables& inputs, NodeOptions options, const Set
   return outputs;
 }
 
-void let_go(const CgVariablePtr& result) {
+void release_result(const CgVariablePtr& result) {
   // Smaller values are not worth the look, and an op of the host's would have to be asked.
   constexpr int64_t least_elements = 4096;
   const NdArrayPtr& data = result->variable()->data();

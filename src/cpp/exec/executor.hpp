@@ -31,9 +31,9 @@ HostSettings& host_settings();
 Variables call(OpPtr op, const Variables& inputs, NodeOptions options, const Settings& settings,
                bool imperative = false);
 
-// The program is letting go of a result that auto-forward computed. Its values are cleared unless something
+// The program is dropping a result that auto-forward computed. Its values are cleared unless something
 // else can reach them, or a backward pass would read them.
-void let_go(const CgVariablePtr& result);
+void release_result(const CgVariablePtr& result);
 
 void forward(const Variables& roots, Clearing clearing, const Hooks& hooks = {});
 

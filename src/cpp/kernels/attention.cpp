@@ -16,9 +16,9 @@ constexpr int64_t most_unpacked_queries = 8;
 constexpr int64_t masked_run = 2 * row_unit;
 
 // The right-hand operand of several products, in memory of its own.
-class Operand {
+class PackedOperand {
  public:
-  Operand(const float* from, MatrixStrides strides, int64_t depth, int64_t columns)
+  PackedOperand(const float* from, MatrixStrides strides, int64_t depth, int64_t columns)
       : memory_(4 * packed_floats(depth, columns, panel_width(columns))),
         panels_(pack_panels(from, strides, depth, columns, panel_width(columns), memory_.as<float>())) {}
 
@@ -89,7 +89,7 @@ int64_t needed_keys(const Attention& a, HeadRows<const float> mask, Range querie
 void forward_rows(const Attention& a, int64_t head, Range queries, HeadRows<float> y, float* log_sums) {
   const auto q = rows_of(a, a.q, head), k = rows_of(a, a.k, head), v = rows_of(a, a.v, head),
              mask = rows_of(a, a.mask, head);
-  const Operand keys(k.data, {1, k.stride}, a.depth, a.keys),
+  const PackedOperand keys(k.data, {1, k.stride}, a.depth, a.keys),
       values(v.data, {v.stride, 1}, a.keys, a.value_depth);
   const bool is_masked = a.causal || mask.data;
   const Scores scores(a, is_masked ? lesser(queries.size(), masked_run) : queries.size());
@@ -175,9 +175,9 @@ void backward_rows(const Attention& a, const SavedHeads& saved, int64_t head, Ra
       wide_k(rows_of(a, a.k, head), rows_of(a, saved.k, head), {0, a.keys}, a.depth),
       wide_v(rows_of(a, a.v, head), rows_of(a, saved.v, head), {0, a.keys}, a.value_depth);
   const auto q = wide_q.rows, k = wide_k.rows, v = wide_v.rows, mask = rows_of(a, a.mask, head);
-  const Operand keys_transposed(k.data, {1, k.stride}, a.depth, a.keys),
+  const PackedOperand keys_transposed(k.data, {1, k.stride}, a.depth, a.keys),
       keys(k.data, {k.stride, 1}, a.keys, a.depth);
-  const Operand values_transposed(v.data, {1, v.stride}, a.value_depth, a.keys);
+  const PackedOperand values_transposed(v.data, {1, v.stride}, a.value_depth, a.keys);
   const Scores p(a, queries.size()), ds(a, queries.size());
   const int64_t stride = p.rows.stride;
   for (int64_t first = queries.begin; first < queries.end; first += p.height) {
@@ -197,10 +197,10 @@ void backward_rows(const Attention& a, const SavedHeads& saved, int64_t head, Ra
     }
     keys.multiply_into({out.dq[first], out.dq.stride}, ds.rows.data, {stride, 1}, {count, needed, a.depth},
                        {.scale = a.scale});
-    Operand(q[first], {q.stride, 1}, count, a.depth)
+    PackedOperand(q[first], {q.stride, 1}, count, a.depth)
         .multiply_into(out.dk, ds.rows.data, {1, stride}, {needed, count, a.depth},
                        {.scale = a.scale, .addend = adds ? out.dk.data : nullptr});
-    Operand(dy[first], {dy.stride, 1}, count, a.value_depth)
+    PackedOperand(dy[first], {dy.stride, 1}, count, a.value_depth)
         .multiply_into(out.dv, p.rows.data, {1, stride}, {needed, count, a.value_depth},
                        {.addend = adds ? out.dv.data : nullptr});
   }
@@ -252,8 +252,12 @@ void attention_backward(const Attention& a, const SavedHeads& saved, Heads<const
     }
   });
   if (parts == 1) return;
-  const Outputs keys{.count = heads, .rows = a.keys, .columns = a.depth + a.value_depth, .depth = parts,
-                     .column_unit = a.depth + a.value_depth, .most_columns = a.depth + a.value_depth};
+  const Outputs keys{.count = heads,
+                     .rows = a.keys,
+                     .columns = a.depth + a.value_depth,
+                     .depth = parts,
+                     .column_unit = a.depth + a.value_depth,
+                     .most_columns = a.depth + a.value_depth};
   for_each_rectangle(keys, [&](int64_t head, Range rows, Range) {
     const auto add_up = [&](int64_t offset, int64_t depth, Heads<float> gradient) {
       const float* sums = partials.as<float>() + head * parts * part_floats + offset + rows.begin * depth;

@@ -60,7 +60,7 @@ struct Subscripts {
   std::optional<int> dots;
 };
 
-struct Operand {
+struct LabelledValue {
   Value value;
   Labels labels;
 
@@ -110,11 +110,11 @@ class Contraction {
   }
 
   Value compute() {
-    for (Operand& operand : operands_) simplify(operand);
+    for (LabelledValue& operand : operands_) simplify(operand);
     uses_.fill(0);
-    for (const Operand& operand : operands_) count_uses(operand.labels, 1);
+    for (const LabelledValue& operand : operands_) count_uses(operand.labels, 1);
     count_uses(result_, 1);
-    for (Operand& operand : operands_) sum_unshared(operand);
+    for (LabelledValue& operand : operands_) sum_unshared(operand);
     while (operands_.size() > 1) contract_cheapest_pair();
     return operands_[0].arranged(result_);
   }
@@ -166,14 +166,14 @@ class Contraction {
   }
 
   // Axes of size 1 are dropped, which is all there is to broadcasting.
-  void simplify(Operand& x) const {
+  void simplify(LabelledValue& x) const {
     x.take_diagonals();
     x.labels =
         those_of(x.labels, [&](int64_t label) { return x.value.dim(position_of(label, x.labels)) != 1; });
     x.value = reshape(x.value, shape_of(x.labels));
   }
 
-  void sum_unshared(Operand& x) const {
+  void sum_unshared(LabelledValue& x) const {
     const IntList axes =
         those_of(iota(x.labels.size()), [&](int64_t axis) { return uses_[x.labels[axis]] == 1; });
     x.labels = those_of(x.labels, [&](int64_t label) { return uses_[label] > 1; });
@@ -212,14 +212,14 @@ class Contraction {
         if (growth < least) std::tie(least, first, second) = std::tuple(growth, i, j);
       }
     }
-    const Operand product = multiply(operands_[first], operands_[second]);
+    const LabelledValue product = multiply(operands_[first], operands_[second]);
     count_uses(joined(operands_[first].labels, operands_[second].labels), -1);
     count_uses(product.labels, 1);
     operands_[first] = product;
     operands_.erase(operands_.begin() + second);
   }
 
-  Operand multiply(const Operand& a, const Operand& b) const {
+  LabelledValue multiply(const LabelledValue& a, const LabelledValue& b) const {
     const Roles roles = roles_in(a.labels, b.labels);
     const Labels labels = roles.result();
     if (roles.inner.empty() || labels == roles.batch) {  // nothing that a matrix product could reuse
@@ -229,7 +229,7 @@ class Contraction {
       return {reshape(in_one_pass([&] { return Values{sum(left * right, axes)}; })[0], shape_of(labels)),
               labels};
     }
-    const auto matrices = [&](const Operand& x, const Labels& down, const Labels& across) {
+    const auto matrices = [&](const LabelledValue& x, const Labels& down, const Labels& across) {
       return reshape(x.arranged(joined(joined(roles.batch, down), across)),
                      shape_of(roles.batch) + IntList{shape_of(down).count(), shape_of(across).count()});
     };
@@ -237,7 +237,7 @@ class Contraction {
     return {reshape(emit(schema::MatMul{}, left, right), shape_of(labels)), labels};
   }
 
-  std::vector<Operand> operands_;
+  std::vector<LabelledValue> operands_;
   Labels result_;
   int most_unnamed_ = 0;
   std::array<int64_t, label_count> sizes_;

@@ -33,16 +33,16 @@ void check(cublasStatus_t status, const char* doing) {
 }
 
 // cuBLAS is column-major, so it sees a row-major matrix as its transpose. This is how it gets that transpose.
-struct Operand {
+struct BlasOperand {
   cublasOperation_t operation;
   int64_t leading;
 };
 
-std::optional<Operand> transpose_of(int64_t rows, int64_t columns, kernels::MatrixStrides strides) {
+std::optional<BlasOperand> transpose_of(int64_t rows, int64_t columns, kernels::MatrixStrides strides) {
   if ((columns == 1 || strides.column == 1) && (rows == 1 || strides.row >= columns))
-    return Operand{CUBLAS_OP_N, rows == 1 ? columns : strides.row};
+    return BlasOperand{CUBLAS_OP_N, rows == 1 ? columns : strides.row};
   if ((rows == 1 || strides.row == 1) && (columns == 1 || strides.column >= rows))
-    return Operand{CUBLAS_OP_T, columns == 1 ? rows : strides.column};
+    return BlasOperand{CUBLAS_OP_T, columns == 1 ? rows : strides.column};
   return std::nullopt;
 }
 
@@ -94,8 +94,8 @@ bool Blas::can_read_b(const kernels::Gemm& product) {
 // c^T = b^T a^T. One call covers the longest axis of the batch.
 void Blas::multiply(const kernels::Gemm& product, const void* a, const void* b, void* c, bool add,
                     Precision precision) {
-  const Operand of_a = transpose_of(product.m, product.k, product.a).value();
-  const Operand of_b = transpose_of(product.k, product.n, product.b).value();
+  const BlasOperand of_a = transpose_of(product.m, product.k, product.a).value();
+  const BlasOperand of_b = transpose_of(product.k, product.n, product.b).value();
   const auto axes = batch_of(product);
   const auto longest = std::ranges::max_element(axes, {}, &kernels::BatchAxis::size);
   const kernels::BatchAxis together = axes.empty() ? kernels::BatchAxis{1, 0, 0, 0} : *longest;
@@ -126,8 +126,8 @@ void Blas::multiply(const kernels::Gemm& product, const void* a, const void* b, 
 bool Blas::multiply_with_bias(const kernels::Gemm& product, const void* a, const void* b, const void* bias,
                               void* c, Precision precision) {
   if (!adds_biases || product.batch_rank > 0) return false;
-  const Operand of_a = transpose_of(product.m, product.k, product.a).value();
-  const Operand of_b = transpose_of(product.k, product.n, product.b).value();
+  const BlasOperand of_a = transpose_of(product.m, product.k, product.a).value();
+  const BlasOperand of_b = transpose_of(product.k, product.n, product.b).value();
   const Gpu::Selection selection(gpu_);
   const std::lock_guard lock(mutex_);
   return lt_->multiply({of_b.operation, of_a.operation, product.n, product.m, product.k, of_b.leading,

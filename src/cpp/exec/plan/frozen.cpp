@@ -145,7 +145,7 @@ void FrozenCalls::set_weights(const FrozenWeights& weights) {
 void FrozenCalls::add_results(Results results) {
   std::vector<bool> is_result(plan_.buffers.size());
   for (const Write& write : plan_.stages[0].writes) {
-    const Operand& port = plan_.ports.at(write.value);
+    const BufferView& port = plan_.ports.at(write.value);
     const Buffer& buffer = plan_.buffers[port.buffer];
     const int64_t bytes = port.view.shape.count() * size_of(port.view.dtype);
     const bool has_layout = results == Results::dense ? port.view.is_dense() : port.view.is_contiguous();

@@ -61,7 +61,7 @@ class FrozenCalls {
 
  protected:
   struct Result {
-    Operand source;
+    BufferView source;
     bool is_computed_in_place;  // and else it is copied from the source after the last call
   };
 

@@ -21,7 +21,7 @@ struct Buffer {
 };
 
 // Part of a buffer. The view has no memory.
-struct Operand {
+struct BufferView {
   int buffer = none;
   View view = {};
 };
@@ -58,7 +58,7 @@ struct Plan {
   Options options;
   Accelerator* device = nullptr;  // of all its buffers
   std::vector<Stage> stages;
-  std::unordered_map<int, Operand> ports;  // where the values of loads and writes are
+  std::unordered_map<int, BufferView> ports;  // where the values of loads and writes are
   std::vector<KernelCall> calls;
   std::vector<Buffer> buffers;
   std::unordered_map<int, Tensor> constants;  // by buffer

@@ -1,6 +1,6 @@
 #include "exec/plan/planner.hpp"
 
-#include "exec/plan/footprint.hpp"
+#include "exec/plan/graph_prefetcher.hpp"
 #include "exec/plan/least_budget.hpp"
 #include "exec/plan/plan_cache.hpp"
 #include "exec/plan/rebuilt_graphs.hpp"
@@ -22,7 +22,7 @@ struct Entry {
   bool was_reused = false;
   bool unplannable = false;
   bool provisional = false;  // the plan serves the first call alone
-  Footprint footprint = {};
+  GraphPrefetcher prefetcher = {};
 
   // The root whose backward(clear_buffer=True) is expected to follow, and how often in a row that went wrong.
   std::weak_ptr<CgVariable> backward_root = {};
@@ -141,7 +141,7 @@ bool prepare(Entry& entry, const Schedule& schedule, FunctionRef<std::shared_ptr
     entry.plan = make();
     // The first call shows which dtypes a host's ops write, so the second may succeed.
     entry.unplannable = !entry.plan && entry.last_call;
-    if (entry.plan && !schedule.pattern().backward) entry.footprint = {schedule, *entry.plan};
+    if (entry.plan && !schedule.pattern().backward) entry.prefetcher = {schedule, *entry.plan};
     if (entry.plan) count_plan();
   }
   entry.last_call = now();
@@ -178,7 +178,7 @@ int64_t plans_made() { return plan_count; }
 
 void prefetch_forward(const Variables& roots) {
   if (roots.empty() || !roots.back()->parent() || !roots.back()->parent()->plans) return;
-  if (const Entry* last = last_forward_entry(*roots.back()->parent())) last->footprint.prefetch();
+  if (const Entry* last = last_forward_entry(*roots.back()->parent())) last->prefetcher.prefetch();
 }
 
 Pass plan_forward(const Variables& roots, Clearing clearing, const Schedule& schedule) {

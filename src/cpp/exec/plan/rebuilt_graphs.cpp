@@ -89,7 +89,7 @@ int64_t bytes_of(const GraphForm& form, const Plan* plan) {
   constexpr size_t bytes_of_op = 512;  // that of a joined chain, with its parts
   bytes += plan->calls.size() * (sizeof(KernelCall) + bytes_of_op) + plan->buffers.size() * sizeof(Buffer) +
            plan->replay_steps.size() * (sizeof(Step) + bytes_of_op) +
-           plan->ports.size() * (sizeof(Operand) + 2 * sizeof(Load));
+           plan->ports.size() * (sizeof(BufferView) + 2 * sizeof(Load));
   for (const auto& [buffer, constant] : plan->constants) bytes += sizeof constant + constant.storage.bytes();
   return static_cast<int64_t>(bytes);
 }

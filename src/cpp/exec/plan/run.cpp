@@ -151,7 +151,7 @@ void Run::load(int stage, const Schedule& schedule) {
   // An exposed array may change under a value that outlives its stage.
   const bool outlives = stage + 1 < std::ssize(plan_->stages);
   for (const Load& load : plan_->stages[stage].loads) {
-    const Operand& port = plan_->ports.at(load.value);
+    const BufferView& port = plan_->ports.at(load.value);
     Tensor tensor = fetch(load, schedule);
     const bool fits = tensor.strides == port.view.strides || tensor.is_dense_in(port.view.order());
     if (!fits || tensor.offset != 0 || (outlives && tensor.storage.exposed()))
@@ -253,7 +253,7 @@ void Run::write(std::span<const Write> writes, const Schedule& schedule) {
   std::vector<Tensor> values;
   for (const Write& write : writes) {
     if (write.value == none) continue;
-    const Operand& port = plan_->ports.at(write.value);
+    const BufferView& port = plan_->ports.at(write.value);
     values.push_back(Tensor(port.view, port.view.dtype, held_[port.buffer]).stable());
   }
   auto value = values.begin();

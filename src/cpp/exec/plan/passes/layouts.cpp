@@ -37,7 +37,7 @@ class LayoutAssignment {
   }
 
  private:
-  Operand new_operand(Buffer::Kind kind, Layout layout, DType dtype) {
+  BufferView new_operand(Buffer::Kind kind, Layout layout, DType dtype) {
     const int64_t bytes = layout.shape.count() * size_of(dtype);
     return {plan_.add_buffer(kind, bytes), View(std::move(layout), dtype, nullptr, plan_.device)};
   }
@@ -65,7 +65,7 @@ class LayoutAssignment {
   // An array takes a buffer over if the value is all of it.
   void add_result(int value) {
     if (plan_.ports.contains(value)) return;
-    Operand operand = operands_[value];
+    BufferView operand = operands_[value];
     if (plan_.buffers[operand.buffer].kind == Buffer::Kind::arena) {
       const bool whole =
           operand.view.is_dense() && program_.types[value].bytes() == plan_.buffers[operand.buffer].bytes;
@@ -75,13 +75,13 @@ class LayoutAssignment {
     plan_.ports[value] = operand;
   }
 
-  Operand converted(int value, const Layout& layout) {
+  BufferView converted(int value, const Layout& layout) {
     auto& copies = copies_[value];
-    for (const Operand& copy : copies) {
+    for (const BufferView& copy : copies) {
       if (static_cast<const Layout&>(copy.view) == layout) return copy;
     }
-    const Operand& source = operands_[value];
-    const Operand target = new_operand(Buffer::Kind::arena, layout, source.view.dtype);
+    const BufferView& source = operands_[value];
+    const BufferView target = new_operand(Buffer::Kind::arena, layout, source.view.dtype);
     const OpPtr copy = schema::Cast{.dtype = static_cast<int64_t>(source.view.dtype)}.make();
     add_call(kernel_for(copy, {value}, false), {source}, {target});
     return copies.emplace_back(target);
@@ -90,7 +90,7 @@ class LayoutAssignment {
   void add_view(const Step& step) {
     const auto& op = static_cast<const ViewOp&>(*step.op);
     const Shape& shape = program_.shape(step.outputs[0]);
-    Operand source = operands_[step.inputs[0]];
+    BufferView source = operands_[step.inputs[0]];
     std::optional<Layout> layout = op.view(source.view, shape);
     if (!layout) {
       source = converted(step.inputs[0], Layout::dense(source.view.shape));
@@ -108,13 +108,13 @@ class LayoutAssignment {
     const OpPtr op = kernel_for(step.op, step.inputs, step.half);
     static_cast<const KernelOp&>(*op).arrange(arrangement);
 
-    SmallVector<Operand, 4> inputs, outputs;
+    SmallVector<BufferView, 4> inputs, outputs;
     for (int i = 0; i < step.inputs.size(); ++i) {
       const std::optional<Layout> conversion = arrangement.conversion(i);
       if (conversion)
         inputs.push_back(converted(step.inputs[i], *conversion));
       else
-        inputs.push_back(step.inputs[i] == none ? Operand() : operands_[step.inputs[i]]);
+        inputs.push_back(step.inputs[i] == none ? BufferView() : operands_[step.inputs[i]]);
     }
     for (int i = 0; i < types.size(); ++i) {
       outputs.push_back(operands_[step.outputs[i]] =
@@ -127,17 +127,18 @@ class LayoutAssignment {
     }
   }
 
-  void add_call(OpPtr op, const SmallVector<Operand, 4>& inputs, const SmallVector<Operand, 4>& outputs) {
+  void add_call(OpPtr op, const SmallVector<BufferView, 4>& inputs,
+                const SmallVector<BufferView, 4>& outputs) {
     KernelCall& call = plan_.calls.emplace_back();
     call.op = std::move(op);
     call.stage = stage_;
     call.owner = owner_;
-    for (const Operand& input : inputs) {
+    for (const BufferView& input : inputs) {
       call.inputs.push_back(input.buffer);
       call.call.in.push_back(input.view);
       call.call.present.push_back(input.buffer != none);
     }
-    for (const Operand& output : outputs) {
+    for (const BufferView& output : outputs) {
       call.outputs.push_back(output.buffer);
       call.call.out.push_back(output.view);
     }
@@ -148,8 +149,9 @@ class LayoutAssignment {
   const Program& program_;
   bool propagate_;
   Plan& plan_;
-  std::vector<Operand> operands_;                            // of each value
-  std::unordered_map<int, SmallVector<Operand, 1>> copies_;  // of values in other layouts, within this stage
+  std::vector<BufferView> operands_;  // of each value
+  std::unordered_map<int, SmallVector<BufferView, 1>>
+      copies_;  // of values in other layouts, within this stage
   int stage_ = 0;
   const char* owner_ = "";
 };

@@ -1,18 +1,18 @@
-#include "exec/plan/footprint.hpp"
+#include "exec/plan/graph_prefetcher.hpp"
 
 #include <algorithm>
 
 namespace nbla::exec::plan {
 
 template <class T>
-void Footprint::add(const T* objects, size_t count) {
+void GraphPrefetcher::add(const T* objects, size_t count) {
   constexpr uintptr_t line = 64;
   if (!objects) return;
   const uintptr_t begin = reinterpret_cast<uintptr_t>(objects), end = begin + count * sizeof(T);
   for (uintptr_t at = begin / line * line; at < end; at += line) lines_.push_back(at);
 }
 
-Footprint::Footprint(const Schedule& schedule, const Plan& plan) {
+GraphPrefetcher::GraphPrefetcher(const Schedule& schedule, const Plan& plan) {
   for (int task = 0; task < schedule.size(); ++task) {
     const CgFunction& node = schedule.node(task);
     add(&node);
@@ -40,7 +40,7 @@ Footprint::Footprint(const Schedule& schedule, const Plan& plan) {
   lines_.shrink_to_fit();
 }
 
-void Footprint::prefetch() const {
+void GraphPrefetcher::prefetch() const {
   for (const uintptr_t line : lines_) __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
 }
 

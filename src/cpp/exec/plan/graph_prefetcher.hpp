@@ -7,10 +7,10 @@
 
 namespace nbla::exec::plan {
 
-class Footprint {
+class GraphPrefetcher {
  public:
-  Footprint() = default;
-  Footprint(const Schedule& schedule, const Plan& plan);
+  GraphPrefetcher() = default;
+  GraphPrefetcher(const Schedule& schedule, const Plan& plan);
 
   // Only a hint to the processor, so it does no harm if the objects are gone.
   void prefetch() const;
