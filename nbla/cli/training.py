@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -24,6 +25,7 @@ from nbla.formats.model import Model
 from nbla.formats.model_files import write_model
 from nbla.formats.states import StoredStates
 from nbla.formats.stored import StoredParameter
+from nbla.graph.planning import get_plan_mode, set_plan_mode
 from nbla.parameters.registry import get_parameters
 
 # As in nnabla: monitors run after each of the first epochs and then at intervals, and one of them by its
@@ -203,8 +205,19 @@ def _resume(
 
 
 def train(args: argparse.Namespace) -> None:
-    with _ranks.joined(args.mpi):
+    with _ranks.joined(args.mpi), _planned_from_the_start():
         _train(args)
+
+
+@contextmanager
+def _planned_from_the_start() -> Iterator[None]:
+    """The interpreter's last bits differ from a plan's, so a resumed run must not begin with it."""
+    mode = get_plan_mode()
+    set_plan_mode("always" if mode == "auto" else mode)
+    try:
+        yield
+    finally:
+        set_plan_mode(mode)
 
 
 def _train(args: argparse.Namespace) -> None:

@@ -123,9 +123,9 @@ class SourceWriter:
             ]
             functions.append("\n".join(map(_wrapped, lines)))
         text = "\n\n".join([*functions, *self._entry_points()])
-        return (
-            re.sub(r"\b(exp|tanh)f\(", r"portable_\1(", text) if self.translation.layers.calibration else text
-        )
+        if self.translation.layers.calibration:
+            return re.sub(r"\b(exp|log|tanh)f\(", r"portable_\1(", text)
+        return text
 
     def code(self, header_name: str) -> str:
         text = "\n".join([*self._support, *map(self._constant, self.constants), self._text])

@@ -38,6 +38,17 @@ static float portable_exp(float x) {
   return power * (1 + r * (1 + r * (0.5f + r * (0.16666667f + r * (0.041666668f + r * 0.008333334f)))));
 }
 """,
+    "portable_log": """\
+/* log(2^n m) = n log 2 + 2 atanh((m - 1) / (m + 1)), to six digits, and the same with every C library. */
+static float portable_log(float x) {
+  if (!(x > 0 && x < INFINITY)) return x == 0 ? -INFINITY : x < 0 ? NAN : x;
+  int n;
+  float m = frexpf(x, &n);
+  if (m < 0.70710678f) m *= 2, --n;
+  const float s = (m - 1) / (m + 1), z = s * s;
+  return (float)n * 0.69314718f + s * (2 + z * (0.66666667f + z * (0.4f + z * 0.28571429f)));
+}
+""",
     "portable_tanh": """\
 static float portable_tanh(float x) { return 1 - 2 / (portable_exp(2 * x) + 1); }
 """,

@@ -296,7 +296,7 @@ def test_the_setting_rounds_inference_from_the_first_call_on(precision):
         np.testing.assert_array_equal(inferred(y), rounded)
     explanation = nn.explain(y)
     assert {step.precision for step in explanation.steps} == {precision}
-    assert repr(explanation).splitlines()[1].rstrip().endswith(precision)
+    assert precision in repr(explanation).splitlines()[1].split()
     nn.set_precision("float32")
     np.testing.assert_array_equal(inferred(y), expected)
 

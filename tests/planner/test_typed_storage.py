@@ -179,7 +179,7 @@ def test_attention_with_huge_scores_has_finite_gradients():
 
 
 def attention(x):
-    """With one head, its gradient is split by queries."""
+    """With few heads, its gradient is split by queries."""
     q, k, v = (
         PF.affine(x, width, base_axis=2, name=name) for name, width in [("q", 70), ("k", 70), ("v", 67)]
     )
@@ -193,7 +193,7 @@ def layer_normalization(x):
 
 @pytest.mark.parametrize("layer", [attention, layer_normalization])
 def test_kernels_that_read_saved_values_need_no_widened_copy(layer, backend):
-    y = layer(var(noise(1, 515, 8)))
+    y = layer(var(noise(2, 515, 8)))
     loss = F.sum(y * leaf(noise(*y.shape, seed=1)))
     exact, rough = step(loss, "float32")[1], step(loss, "bfloat16")[1]
     assert 0 < np.linalg.norm(rough - exact) < 0.01 * np.linalg.norm(exact)

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-namespace nbla::cuda::hardware {
+#include "cuda/block_size.hpp"
 
-constexpr int block_size = 256;
+namespace nbla::cuda::hardware {
 
 // Memory that a block's threads share.
 #define NBLA_SHARED __shared__

@@ -36,7 +36,8 @@ endforeach()
 
 # The headers that a chain's source includes, as text for NVRTC.
 set(embedded_headers "")
-foreach(header core/macros.hpp cuda/block.cuh cuda/divisor.hpp cuda/real.hpp cuda/kernels/chain_walk.hpp)
+foreach(header core/macros.hpp cuda/block.cuh cuda/block_size.hpp cuda/divisor.hpp cuda/real.hpp
+               cuda/kernels/chain_call.hpp cuda/kernels/chain_walk.hpp)
   file(READ ${cuda_dir}/../${header} text)
   string(APPEND embedded_headers "{\"${header}\", R\"header(${text})header\"},\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${cuda_dir}/../${header})

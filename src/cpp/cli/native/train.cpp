@@ -9,6 +9,7 @@
 #include "cli/native/checkpoint.hpp"
 #include "cli/native/commands.hpp"
 #include "cli/native/config.hpp"
+#include "exec/plan/planner.hpp"
 #include "utils/sections/training.hpp"
 
 namespace nbla::native {
@@ -234,6 +235,9 @@ void train(const Flags& flags) {
     NBLA_REQUIRE(!ranks || std::atoi(ranks) <= 1,
                  "it runs in one process; under mpirun or srun, use nbla train");
   }
+  // The interpreter's last bits differ from a plan's, so a resumed run must not begin with it.
+  exec::plan::Mode& mode = exec::plan::settings().mode;
+  if (mode == exec::plan::Mode::automatic) mode = exec::plan::Mode::always;
   Model model = read_config(flags);
   NBLA_REQUIRE(!model.message.optimizer().empty(), "'{}' has no optimizer", path);
   const proto::TrainingConfig& config = model.message.training_config();

@@ -4,6 +4,8 @@
 
 #include "core/integers.hpp"
 
+#include "cuda/block_size.hpp"
+
 namespace nbla::cuda {
 namespace {
 

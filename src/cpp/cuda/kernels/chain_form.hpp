@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/indexing.hpp"
-#include "cuda/kernels/chain_walk.hpp"
+#include "cuda/kernels/chain_call.hpp"
 #include "ops/base/chain.hpp"
 
 namespace nbla::cuda {

@@ -1,4 +1,5 @@
 #include "cuda/kernels/chain_interpreter.hpp"
+#include "cuda/kernels/chain_walk.hpp"
 
 #include <cstring>
 

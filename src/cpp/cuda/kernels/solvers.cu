@@ -105,7 +105,7 @@ template <class TermOf>
 std::vector<double> sums_over_arrays(Gpu& gpu, Arrays arrays, const TermOf& term_of) {
   using Term = decltype(term_of(0));
   const auto listed = PieceTable<Term>::list(arrays, term_of);
-  const Tensor partials = gpu.temporary({PieceTable<Term>::end_of(listed)}, DType::float64);
+  const Tensor partials = gpu.temporary(Shape{PieceTable<Term>::end_of(listed)}, DType::float64);
   launch_on_pieces<SumPiece, Term>(gpu, listed, partials.data<double>());
   const Tensor fetched = partials.on(nullptr);
   std::vector<double> sums;

@@ -12,9 +12,9 @@ float logf(float), log1pf(float), tanhf(float), erff(float), sinf(float), cosf(f
 }
 #endif
 
-namespace nbla::cuda::hardware {
+#include "cuda/block_size.hpp"
 
-constexpr int block_size = 256;
+namespace nbla::cuda::hardware {
 
 // A block's own code runs once, so its threads share its variables.
 #define NBLA_SHARED
