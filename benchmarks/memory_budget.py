@@ -84,7 +84,7 @@ def compare(name: str, rounds: int, steps: int) -> bool:
         print(f"{name:10}{label:>10}   arena {arena:5.0f} MB   peak {peak:5.0f} MB   step {step:.2f} s")
     slowdown, same = seconds[1] / seconds[0], free[0]["loss"] == capped[0]["loss"]
     print(f"{name:10}{slowdown:.2f} times the step time (target {case.most_slowdown}); same loss: {same}")
-    return same and slowdown <= case.most_slowdown
+    return bool(same and slowdown <= case.most_slowdown)
 
 
 def main() -> int:

@@ -95,9 +95,9 @@ class Report:
 
     def run(self, commands: list[list[str]], seconds: float, brief: bool = False, **variables: str) -> None:
         """Runs them side by side. With ``brief``, only the last line of one that passes is kept."""
-        execute = functools.partial(self.execute, deadline=time.monotonic() + seconds, **variables)
+        deadline = time.monotonic() + seconds
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for outcome in pool.map(execute, commands):
+            for outcome in pool.map(lambda command: self.execute(command, deadline, **variables), commands):
                 passed = outcome.verdict == "passed"
                 lines = outcome.output.strip().splitlines()[-1 if brief and passed else -MOST_LINES :]
                 summary = f"`{shlex.join(outcome.command)}` {outcome.verdict} ({outcome.seconds:.0f} s)"

@@ -150,7 +150,8 @@ ENGINES: dict[str, Callable[..., Stages]] = {
     "nbla GPU": functools.partial(nnabla_engine, on_gpu=True),
     "nbla GPU TF32": functools.partial(nnabla_engine, on_gpu=True),  # by its worker's environment
     "nbla GPU half": functools.partial(nnabla_engine, on_gpu=True, type_config="half"),
-} | {
+}
+ENGINES |= {
     f"PyTorch GPU{precision}{memory_format}": functools.partial(
         torch_engine,
         channels_last=bool(memory_format),

@@ -15,7 +15,8 @@ nn.set_plan_mode("always")
 rng, results = np.random.RandomState(0), []
 
 def formulas(x, y):
-    h = F.where(F.greater(x, y), F.gelu(x), F.elu(x * y)) + F.atan2(x, y) * F.softplus(y) - F.sin(x) / F.cosh(y)
+    h = F.where(F.greater(x, y), F.gelu(x), F.elu(x * y)) + F.atan2(x, y) * F.softplus(y)
+    h = h - F.sin(x) / F.cosh(y)
     return F.erf(h) * F.pow2(F.abs(x) + 0.5, y) + F.maximum2(F.round(x), F.log_sigmoid(y))
 
 def normalized(x, y):
