@@ -180,7 +180,9 @@ def test_the_real_plugin_fails_cleanly_without_a_gpu():
 def test_the_real_plugin_finds_every_function_in_the_real_libraries():
     report = emulated(f"import sys\n{DOCTOR}", NBLA_CUDA_EMULATE="", CUDA_VISIBLE_DEVICES="")
     for name, major in (("cuBLAS", 13), ("cuDNN", 9), ("NCCL", 2), ("NVRTC", 13)):
-        assert re.search(rf"{name}: {major}[.\d]+( for CUDA 13)?, from .*lib{name.lower()}\.so\.{major}\n", report.stdout)
+        assert re.search(
+            rf"{name}: {major}[.\d]+( for CUDA 13)?, from .*lib{name.lower()}\.so\.{major}\n", report.stdout
+        )
     assert report.returncode == 0
 
 

@@ -76,6 +76,15 @@ struct PlainDot {
   NBLA_INLINE static Ints total(Ints sum) { return sum; }
 };
 
+// A row or two read the weights once, straight from memory. Left to the processor's own prefetching, integer
+// kernels then get about two thirds of the bandwidth (measured on Zen 5). The streams share the distance.
+NBLA_INLINE int64_t stream_prefetch_distance(int64_t streams) { return 6144 / streams; }
+
+NBLA_INLINE void prefetch_stream(const char* weights, int64_t bytes, int64_t distance) {
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(weights) + distance;
+  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+}
+
 NBLA_INLINE bool has_vnni() {
 #if defined(__aarch64__)
   return cpu_has(Feature::i8mm);

@@ -102,14 +102,17 @@ void multiply_level_streams(const LevelTile& __restrict tile, const char* const*
                             IntsPair* __restrict sums) {
   constexpr int step = words_in<run>;
   auto* const totals = reinterpret_cast<IntsPair(*)[1]>(sums);
+  const int64_t distance = stream_prefetch_distance(count);
   int64_t offset = sizeof(LevelColumns);
   for (int64_t tap = 0; tap < tile.sources.taps; ++tap) {
     const int32_t* a[1];
     point_at_tap(tile.sources, tap, a);
     for (int64_t word = 0; word < tile.tap_words; word += step, offset += step * sizeof(IntsPair)) {
 #pragma GCC unroll 1
-      for (int64_t s = 0; s < count; ++s)
+      for (int64_t s = 0; s < count; ++s) {
+        prefetch_stream(panels[s] + offset, step * sizeof(IntsPair), distance);
         add_run<run>(totals[s], a, columns_at(panels[s]).first_word + word, panels[s] + offset, 0);
+      }
     }
   }
   for (int64_t s = 0; run != by_vnni && s < count; ++s) add_excess(tile, columns_at(panels[s]), totals[s]);

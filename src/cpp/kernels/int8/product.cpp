@@ -75,6 +75,8 @@ void multiply_int8_tile(const Int8Tile& __restrict tile, int streams, const Epil
   Vec totals[most][rows][int8_panel_vectors] = {};
   const char* weights = tile.panel + Int8Panels::factor_bytes;
   uintptr_t ahead = tile.ahead;
+  const int64_t term_bytes = sizeof(WeightGroups) >> tile.last_term,
+                distance = stream_prefetch_distance(streams);
   for (int64_t tap = 0; tap < tile.taps; ++tap) {
     const ActivationGroup* a[rows];
 #pragma GCC unroll 8
@@ -86,9 +88,11 @@ void multiply_int8_tile(const Int8Tile& __restrict tile, int streams, const Epil
       for (int64_t line = 0; line < tile.ahead_lines; ++line)
         __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * line_bytes), 0, 2);
 #pragma GCC unroll 1
-      for (int s = 0; s < streams; ++s)
-        add_group<Dot>(totals[s], a, group,
-                       *reinterpret_cast<const WeightGroups*>(weights + s * tile.stream_bytes));
+      for (int s = 0; s < streams; ++s) {
+        const char* const stream = weights + s * tile.stream_bytes;
+        if (most > 1) prefetch_stream(stream + (group & tile.last_term) * term_bytes, term_bytes, distance);
+        add_group<Dot>(totals[s], a, group, *reinterpret_cast<const WeightGroups*>(stream));
+      }
     }
   }
 #pragma GCC unroll 1
@@ -182,7 +186,8 @@ class Int8Product {
     tile.c = c_;
     tile.ahead_step = ceil_div(static_cast<int64_t>(sizeof(WeightGroups)), tiles * terms);
     const int most = most_streams(band.size());
-    const PanelStreams streams(ceil_div(columns.size(), int8_panel_width), most);
+    // Zen 3 draws most from memory along several streams, and Zen 5, which has VNNI, along one.
+    const PanelStreams streams(ceil_div(columns.size(), int8_panel_width), has_vnni() ? 1 : most);
     tile.stream_bytes = streams.length * panels_.bytes;
     tile.stream_columns = streams.length * int8_panel_width;
     tile.ahead_lines = is_first && most == 1 ? ceil_div(tile.ahead_step, line_bytes) : 0;
