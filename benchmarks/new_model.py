@@ -104,7 +104,14 @@ def origins(_: argparse.Namespace) -> bool:
             h = F.relu(PF.affine(h, width, name=f"{width}/{layer}"))
         return h
 
+    def gated_steps() -> Any:
+        h = nn.Variable.from_numpy_array(np.ones((1, 32), np.float32), need_grad=True)
+        for _ in range(100):
+            h = F.sigmoid(h) * h + F.tanh(h)
+        return h
+
     models = {
+        "400 elementwise functions of 32 numbers": gated_steps,
         "the language model, on 8 tokens": lambda: decoder(tokens),
         "a perceptron of 256 units, on 32 samples": partial(perceptron, 32, 256),
         "a perceptron of 8 units, on 1 sample": partial(perceptron, 1, 8),

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from nbla import _core, functions
-from nbla.functions import bool_fill, numpy_protocols, operators, subscripts
+from nbla.functions import bases, bool_fill, numpy_protocols, operators, subscripts
 from nbla.graph import copying, custom_ops, origins, values
 
 
@@ -22,7 +22,7 @@ def _graph_picture(variable: _core.Variable) -> str | None:
 
 
 def connect() -> None:
-    _core.set_library_folder(os.path.dirname(__file__) + os.sep)
+    _core.set_library_code(os.path.dirname(__file__) + os.sep, vars(bases))
     _core.provide(
         bool_fill=bool_fill,
         contents_text=values.contents_text,

@@ -22,6 +22,7 @@ from libcpp.vector cimport vector
 import contextlib
 import contextvars
 import numbers
+import sys
 import types
 
 import numpy as np

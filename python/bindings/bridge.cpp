@@ -230,8 +230,8 @@ void inherit_len(PyObject* subclass, PyObject* base) {
   if (!length) length = reinterpret_cast<PyTypeObject*>(base)->tp_as_sequence->sq_length;
 }
 
-PyObject* frame_outside(PyObject* folder) {
-  PyFrameObject* frame = PyEval_GetFrame();
+PyObject* frame_outside(PyObject* start, PyObject* folder) {
+  PyFrameObject* frame = start == Py_None ? nullptr : reinterpret_cast<PyFrameObject*>(start);
   Py_XINCREF(frame);
   while (frame) {
     PyCodeObject* const code = PyFrame_GetCode(frame);

@@ -31,9 +31,9 @@ void remove_len_attribute(PyObject* type);
 // Python fills a subclass's slots from attributes, so it would miss that one.
 void inherit_len(PyObject* subclass, PyObject* base);
 
-// The innermost running frame whose file's name does not start with `folder`, or None. Both return a new
+// From the frame `start` outwards, the first whose file is not under `folder`, or None. Both return a new
 // reference. They run for every node that is built, where attribute lookups would cost several percent.
-PyObject* frame_outside(PyObject* folder);
+PyObject* frame_outside(PyObject* start, PyObject* folder);
 PyObject* code_of(PyObject* frame);
 
 // Contiguous memory that lives as long as `owner`.

@@ -624,7 +624,7 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
     void install_host()
     void remove_len_attribute(object) except +translate
     void inherit_len(object, object)
-    object frame_outside(object)
+    object frame_outside(object, object)
     object code_of(object)
     void set_callbacks(Callbacks)
     shared_ptr[void] hold(object) except +translate

@@ -3,19 +3,22 @@
 
 cdef extern from "Python.h":
     void* PyEval_GetFrame()
+    void* PyEval_GetGlobals()
 
 
 cdef str library_folder = ""
+cdef dict wrapper_globals = {}
+cdef object frame_at_depth = sys._getframe
 cdef bint records_origins = True
 # None, or a pair of the value outside and what was entered: a scope's name, or a weak reference to a module.
 cdef Setting LAYER = Setting(None)
 layer_setting = LAYER
 
 
-def set_library_folder(str folder not None):
-    """Code in files under this folder is not the user's."""
-    global library_folder
-    library_folder = folder
+def set_library_code(str folder not None, dict wrappers not None):
+    """Code in files under ``folder`` is not the user's. ``wrappers`` are the generated functions' globals."""
+    global library_folder, wrapper_globals
+    library_folder, wrapper_globals = folder, wrappers
 
 
 def set_records_origins(bint records):
@@ -24,6 +27,7 @@ def set_records_origins(bint records):
     records_origins = records
 
 
+@cython.final
 @cython.no_gc
 cdef class NodeNotes:
     """A node's ``host_data``. It holds no frame and no module, since those may hold the node."""
@@ -39,6 +43,16 @@ cdef object running_frame():
     return <object>frame if frame != NULL else None
 
 
+cdef object frame_past_wrapper():
+    """Python makes an object of each frame that is asked for, and a wrapper's frame is new at every call."""
+    if PyEval_GetGlobals() != <void*>wrapper_globals:
+        return running_frame()
+    try:
+        return frame_at_depth(1)
+    except ValueError:  # The wrapper is a thread's first function.
+        return None
+
+
 cdef NodeNotes notes_of(cpp.CgFunction* node):
     cdef NodeNotes notes = held(node.host_data)
     if notes is None:
@@ -50,7 +64,7 @@ cdef NodeNotes notes_of(cpp.CgFunction* node):
 cdef int record_origin(cpp.CgFunction* node) except -1:
     cdef NodeNotes notes = notes_of(node)
     notes.layer = LAYER.get()
-    frame = cpp.frame_outside(library_folder)
+    frame = cpp.frame_outside(frame_past_wrapper(), library_folder)
     if frame is not None:
         notes.code, notes.instruction = cpp.code_of(frame), frame.f_lasti
     return 0

@@ -4,6 +4,7 @@
 cdef object NO_OWN_VALUE = object()
 
 
+@cython.final
 cdef class Setting:
     """A value that all threads share, but for those that have given it one of their own.
 
@@ -12,13 +13,14 @@ cdef class Setting:
 
     cdef public object shared
     cdef object own
+    cdef bint was_ever_own  # Python caches the lookup of a context variable only where it has a value.
 
     def __init__(self, shared):
         self.shared = shared
         self.own = contextvars.ContextVar("setting")
 
     cpdef get(self):
-        value = get_value(self.own, NO_OWN_VALUE)
+        value = get_value(self.own, NO_OWN_VALUE) if self.was_ever_own else NO_OWN_VALUE
         return self.shared if value is NO_OWN_VALUE else value
 
     def set(self, value):
@@ -31,6 +33,7 @@ cdef class Setting:
     cpdef exchange(self, value):
         """Give this thread a value of its own. Passing the result to another call undoes that."""
         before = get_value(self.own, NO_OWN_VALUE)
+        self.was_ever_own = True
         self.own.set(value)
         return before
 

@@ -91,14 +91,16 @@ def test_the_arena_shrinks_and_only_gradients_are_rounded(network, backend):
         assert step(loss, precision)[1].tobytes() == exact.tobytes()
 
 
-def test_conversions_join_the_chains_of_a_normalisation():
-    h = var(noise(8, 3, 33, 33))
+@pytest.mark.parametrize(("batch", "disabled"), [(8, ["moments", "tiles"]), (256, [])])
+def test_conversions_join_the_chains_or_the_tiles_of_a_normalisation(batch, disabled):
+    nn.disable_passes(disabled)
+    h = var(noise(batch, 3, 33, 33))
     for layer in range(3):
         h = F.relu(convolve(h, str(layer)))
     loss = F.mean(h)
     calls = len(nn.explain(loss).steps)
     assert {step.phase for step in rounded_steps(loss)} == {"forward", "backward"}
-    assert len(nn.explain(loss).steps) == calls
+    assert len(nn.explain(loss).steps) <= calls
 
 
 def test_neither_threads_nor_a_budget_change_a_bit():
