@@ -109,7 +109,7 @@ cdef class Function:
     def tags(self, dict tags not None):
         self.own_tags = tags
         if self.node.get():
-            notes_of(self.node.get()).tags = tags
+            set_tags(self.node.get(), tags)
 
     @property
     def _origin(self):

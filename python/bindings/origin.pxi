@@ -30,11 +30,20 @@ def set_records_origins(bint records):
 @cython.final
 @cython.no_gc
 cdef class NodeNotes:
-    """A node's ``host_data``. It holds no frame and no module, since those may hold the node."""
+    """A node's ``host_data``. It holds no frame and no module, since those may hold the node.
+
+    It never changes, so the nodes that a loop builds at one place share it.
+    """
 
     cdef dict tags
     cdef object layer, code
     cdef int instruction
+
+
+cdef NodeNotes NO_NOTES = NodeNotes()
+cdef enum:
+    RECENT_NOTES = 509  # a prime, since offsets in bytecode are even
+cdef shared_ptr[void] recent_notes[RECENT_NOTES]
 
 
 cdef object running_frame():
@@ -55,18 +64,34 @@ cdef object frame_past_wrapper():
 
 cdef NodeNotes notes_of(cpp.CgFunction* node):
     cdef NodeNotes notes = held(node.host_data)
-    if notes is None:
-        notes = NodeNotes.__new__(NodeNotes)
-        node.host_data = cpp.hold(notes)
-    return notes
+    return NO_NOTES if notes is None else notes
+
+
+cdef shared_ptr[void] new_notes(layer, code, int instruction, dict tags) except *:
+    cdef NodeNotes notes = NodeNotes.__new__(NodeNotes)
+    notes.layer, notes.code, notes.instruction, notes.tags = layer, code, instruction, tags
+    return cpp.hold(notes)
+
+
+cdef int set_tags(cpp.CgFunction* node, dict tags) except -1:
+    cdef NodeNotes notes = notes_of(node)
+    node.host_data = new_notes(notes.layer, notes.code, notes.instruction, tags)
+    return 0
 
 
 cdef int record_origin(cpp.CgFunction* node) except -1:
-    cdef NodeNotes notes = notes_of(node)
-    notes.layer = LAYER.get()
+    cdef int instruction = 0
+    layer, code = LAYER.get(), None
     frame = cpp.frame_outside(frame_past_wrapper(), library_folder)
     if frame is not None:
-        notes.code, notes.instruction = cpp.code_of(frame), frame.f_lasti
+        code, instruction = cpp.code_of(frame), frame.f_lasti
+    cdef size_t slot = ((<size_t><void*>code >> 4) + instruction) % RECENT_NOTES
+    cdef NodeNotes last = held(recent_notes[slot])
+    if last is None or last.code is not code or last.instruction != instruction or last.layer is not layer:
+        node.host_data = new_notes(layer, code, instruction, None)
+        recent_notes[slot] = node.host_data
+    else:
+        node.host_data = recent_notes[slot]
     return 0
 
 

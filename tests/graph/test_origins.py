@@ -127,3 +127,10 @@ def test_a_notebook_draws_a_graph_until_it_has_values(monkeypatch):
     assert y._repr_svg_().startswith("svg digraph") and "ReLU" in y._repr_svg_()
     y.forward()
     assert y._repr_svg_() is None and nn.Variable((1,))._repr_svg_() is None
+
+
+def test_nodes_from_one_line_have_tags_of_their_own():
+    first, second = (F.relu(nn.Variable((1,))).parent for _ in range(2))
+    first.tags["seen"] = True
+    assert (first.tags, second.tags) == ({"seen": True}, {})
+    assert first._origin == second._origin

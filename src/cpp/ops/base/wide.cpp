@@ -191,6 +191,7 @@ bool converts_unless_wide(const Op& op, int input) {
 }
 
 DType dtype_read(const Op& op, int input, DType held) {
+  if (held == DType::float32) return held;
   return !is_wide(held) && converts_unless_wide(op, input) ? DType::float32 : held;
 }
 
