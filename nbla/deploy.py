@@ -112,7 +112,9 @@ class Model:
         """Run on NumPy arrays, given in order or by name. Several outputs come as a tuple."""
         names = [port.name for port in self.inputs]
         if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):
-            raise TypeError(f"the model takes the inputs {names}, got {len(inputs)} and then {list(named)}")
+            raise TypeError(
+                f"the model takes the inputs {names}, got {len(inputs)} by position and {list(named)} by name"
+            )
         given = dict(zip(names, inputs, strict=False)) | named
         arrays = [_as_input(name, given[name]) for name in names]
         outputs = self._session.run(arrays)

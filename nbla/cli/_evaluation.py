@@ -18,6 +18,19 @@ from nbla.formats import atomic_write
 
 _MOST_CLASSES = 4096  # The matrix grows as the square, and wider outputs are seldom classes.
 _MOST_LISTED = 20  # Of more classes, only the means are printed, and the picture has no numbers.
+_HEADER = ("class", "precision", "recall", "F1", "samples")
+
+
+def _report_paths(stem: Path) -> list[Path]:
+    return [Path(f"{stem}_{name}") for name in ("scores.csv", "confusion.csv", "confusion.png")]
+
+
+def remove_report(stem: Path) -> None:
+    """That of an earlier run would pass for the scores of the new results. Other files of its name stay."""
+    paths = _report_paths(stem)
+    if paths[0].is_file() and paths[0].read_bytes().startswith(",".join(_HEADER).encode()):
+        for path in paths:
+            path.unlink(missing_ok=True)
 
 
 def label_column(output: str, candidates: Collection[str], is_only_output: bool) -> str | None:
@@ -78,7 +91,7 @@ class Evaluation:
         listed = rows if self.classes <= _MOST_LISTED else []
         print("\n".join(aligned_lines([header, *listed, mean], "<>>>>")))
 
-        paths = [Path(f"{stem}_{name}") for name in ("scores.csv", "confusion.csv", "confusion.png")]
+        paths = _report_paths(stem)
         write_csv(paths[0], [header, *rows, mean, ("accuracy", *[f"{right / total:.4f}"] * 3, total)])
         counts = ([truth, *row] for truth, row in enumerate(matrix.tolist()))
         write_csv(paths[1], [["true \\ predicted", *range(self.classes)], *counts])
@@ -98,7 +111,7 @@ def _score_rows(matrix: NDArray[np.int64]) -> list[Sequence[str]]:
         return str(name), *(f"{value:.4f}" for value in values), str(samples)
 
     return [
-        ("class", "precision", "recall", "F1", "samples"),
+        _HEADER,
         *(row(number, scores[:, number], samples) for number, samples in enumerate(true)),
         row("mean", scores[:, true + predicted > 0].mean(axis=1), true.sum()),
     ]

@@ -16,7 +16,7 @@ from nbla._core import forward_all
 from nbla.cli import _options
 from nbla.cli._datasets import open_source
 from nbla.cli._editing import is_nnb
-from nbla.cli._evaluation import Evaluation, label_column
+from nbla.cli._evaluation import Evaluation, label_column, remove_report
 from nbla.cli._graphs import Batch, Graph, activated, read_config
 from nbla.cli._output import inert_path, made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
@@ -201,6 +201,8 @@ def forward(args: argparse.Namespace) -> None:
             path, rows(), marked=not all(cell.isascii() for cells in (header, *given) for cell in cells)
         )
     print(f"Wrote {len(given)} rows to {path}")
+    for ending in ("", *(f"_{column.index}" for column in columns)):
+        remove_report(path.with_name(path.stem + ending))
     for index, evaluation in evaluations.items():
         evaluation.report(path.with_name(path.stem if len(evaluations) == 1 else f"{path.stem}_{index}"))
 

@@ -129,6 +129,8 @@ class PrecisionRequest:
             return rounding, None
         samples = self.samples
         expected = for_each_sample(runner_for(Rounding("float32")), samples)
+        if not any(np.isfinite(y).any() for outputs in expected for y in outputs):
+            raise ValueError("the samples give no finite result, so they cannot measure an error")
         sizes = weight_sizes()
 
         def error_of(trial: Rounding, count: int = len(samples)) -> float:

@@ -115,8 +115,10 @@ class CapturedRuns:
         """The outputs. Where no capture can give them, ``as_graph`` does."""
         versions = _core.versions_of(self._parameters.values())
         # A capture costs more than a graph, so it waits for a second call if each may follow a training step.
-        may_be_training = self._has_run and versions != self._versions
-        if may_be_training:
+        # But only a capture rounds.
+        has_changed = self._has_run and versions != self._versions
+        may_be_training = has_changed and self._rounding is None
+        if has_changed:
             self._variants = []
         self._has_run, self._versions = True, versions
         key = tuple(outputs), tuple([(name, x.ndim, x.dtype) for name, x in feeds.items()])

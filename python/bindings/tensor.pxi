@@ -214,7 +214,8 @@ cdef class Tensor:
 
     def astype(self, dtype):
         """The elements as ``dtype``; see `nbla.functions.cast`."""
-        return provided.functions.cast(self, dtype)
+        result = provided.functions.cast(self, dtype)
+        return as_condition(result) if np.dtype(dtype) == np.bool_ else result
 
     def item(self):
         """The only element, as a Python number. Raises if it has not been computed."""

@@ -72,3 +72,13 @@ def test_a_report_is_read_as_it_was_written(tmp_path):
     write_report(tmp_path, RunState(0, history=history))
     expected = {"cost": {0: 1e-5, 1: 2.0}, 'a: "b"': {0: float("-inf")}}
     assert read_report(tmp_path / "monitoring_report.yml") == expected
+
+
+def test_new_results_do_not_keep_the_scores_of_earlier_ones(cli):
+    forward(cli, "x__0,x__1,x__2,y\n9,0,0,0\n")
+    assert len(list(Path("out").glob("output_result_*"))) == 3
+    forward(cli, "x__0,x__1,x__2\n9,0,0\n")
+    assert not list(Path("out").glob("output_result_*"))
+    Path("out/output_result_scores.csv").write_text("the user's own")
+    forward(cli, "x__0,x__1,x__2\n9,0,0\n")
+    assert Path("out/output_result_scores.csv").read_text() == "the user's own"

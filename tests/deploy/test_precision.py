@@ -353,3 +353,17 @@ def test_the_environment_variable(monkeypatch):
     assert (
         "(NBLA_PRECISION) must be 'float32', 'bfloat16' or 'int8'" in run_python("-c", "import nbla").stderr
     )
+
+
+def test_a_model_stays_rounded_right_after_its_weights_change():
+    sample, model = tokens(2, 9), nbla.onnx.load(language_model(), precision="int8")
+    before = model(**sample)
+    for weight in model.get_parameters().values():
+        weight.d = weight.d.copy()
+    np.testing.assert_array_equal(model(**sample), before)
+
+
+@pytest.mark.parametrize("x", [np.zeros((0, 64, 6, 6)), np.full((1, 64, 6, 6), np.nan)])
+def test_samples_that_measure_nothing_are_refused(x):
+    with pytest.raises(ValueError, match="the samples give no finite result"):
+        deploy.save("m.nbla", build_images, precision="int8", samples=[{"x": x}], max_error=1e-4)

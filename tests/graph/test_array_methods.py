@@ -66,6 +66,7 @@ def test_the_truth_of_a_comparison_is_right_or_raises():
         bool(var(3) < 2)
     with pytest.raises(ValueError, match=r"shape \(2,\) is neither true nor false"):
         bool(arr([1, 2]) < 2)
+    assert not (arr(3) < 2).astype(bool)
     assert F.less_scalar(arr(3), 2)  # As in nnabla.
 
 

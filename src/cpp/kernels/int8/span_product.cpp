@@ -2,6 +2,7 @@
 #include "core/algorithm_note.hpp"
 #include "kernels/convolution/patches.hpp"
 #include "kernels/gemm/tasks.hpp"
+#include "kernels/int8/level_bytes.hpp"
 #include "kernels/int8/span_panels.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -48,17 +49,6 @@ struct SpanTile {
 
 NBLA_INLINE void fetch_to_second_cache(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
-
-NBLA_INLINE Vec load_levels(const float* words) {
-#if defined(__AVX512F__)
-  return to_floats(Ints(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(words)))));
-#elif defined(__AVX2__)
-  return to_floats(Ints(_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(words)))));
-#else
-  const auto* bytes = reinterpret_cast<const uint8_t*>(words);
-  return to_floats(Ints{bytes[0], bytes[1], bytes[2], bytes[3]});
-#endif
 }
 
 template <int rows>
