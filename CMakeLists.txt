@@ -21,7 +21,12 @@ endif()
 # Only the kernels gain from more.
 set(kernel_optimization -O3)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
-set(cxx_options -Wall -Wextra $<$<BOOL:${NBLA_WERROR}>:-Werror> -fno-semantic-interposition)
+set(cxx_options -Wall -Wextra $<$<BOOL:${NBLA_WERROR}>:-Werror>)
+if(WIN32)
+  set(kernel_optimization "SHELL:-Xclang -O3")  # Zig would take a plain -O3 for -O2.
+else()
+  list(APPEND cxx_options -fno-semantic-interposition)
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   list(APPEND cxx_options -Wno-deprecated-declarations)  # It finds them within GCC 12's std::stable_sort.
 endif()

@@ -6,6 +6,7 @@
 # make gpu-report     build, test and time it in ten minutes, with what is installed (PARTS=... selects some)
 # make sanitize       run the tests under the sanitizers
 # make release-check  other Pythons, compilers and processors, the sanitizers and the fuzzers; it takes hours
+# make windows-wheel  build a wheel for Windows into dist/ (PYTHONS="3.11 3.13" chooses its Pythons)
 # make docs           write the API reference into build/api
 # make build          compile into build/ and put the extension into nbla/, for use with PYTHONPATH=.:python
 #
@@ -35,9 +36,9 @@ GROUPS_lint := lint
 GROUPS_bench := plot peers
 
 CUDA_TESTS := tests/cuda tests/ops tests/test_solvers.py tests/planner/test_against_interpreter.py
-RELEASE_CHECKS := configuration wheels sources versions without-python cuda old-cpus clang other-systems aarch64 fuzz
+RELEASE_CHECKS := configuration wheels sources versions without-python cuda old-cpus clang other-systems aarch64 windows fuzz
 
-.PHONY: build demo test cuda test-cuda gpu-report bench docs lint format clean sanitize check-huge release-check
+.PHONY: build demo test cuda test-cuda gpu-report bench docs lint format clean sanitize check-huge release-check windows-wheel
 .NOTPARALLEL:
 
 build: $(call needs,build) $(BUILD)/build.ninja
@@ -69,6 +70,9 @@ check-%:
 	build_tools/release/$*.sh
 
 sanitize: check-sanitize
+
+windows-wheel:
+	build_tools/release/windows-wheel.sh $(PYTHONS)
 
 check-huge: $(call needs,test) build
 	NBLA_TEST_HUGE=1 $(IN_PLACE) "$(BIN)/python" -m pytest tests/faults/test_endurance.py -k two_to_the_31

@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from setuptools.command.build_ext import build_ext
 
 SOURCE = Path(__file__).resolve().parent
 WITH_CUDA = os.environ.get("NBLA_CUDA", "") not in ("", "0")
+FOR_WINDOWS = sysconfig.get_platform() == "win-amd64"  # A cross build says so in _PYTHON_HOST_PLATFORM.
+WINDOWS_TOOLCHAIN = SOURCE / "build_tools/windows.cmake"
 
 
 def cuda_requirements() -> list[str]:
@@ -34,8 +37,6 @@ def run(*command: str | Path) -> None:
 
 class CMakeBuild(build_ext):  # type: ignore[misc]
     def run(self) -> None:
-        if sys.platform == "win32":
-            raise SystemExit("nbla does not build on Windows itself; install it under WSL")
         cmake = shutil.which("cmake")
         if cmake is None:
             raise SystemExit("building nbla without pip's build isolation needs CMake: pip install cmake")
@@ -46,6 +47,7 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
         prefix = SOURCE if self.inplace else Path(self.build_lib).resolve()
         options = [
             *(["-G", "Ninja"] if shutil.which("ninja") else []),
+            *(["--toolchain", str(WINDOWS_TOOLCHAIN), "-DNBLA_UTILS=OFF"] if FOR_WINDOWS else []),
             "-DCMAKE_BUILD_TYPE=Release",
             "-DNBLA_PYTHON=ON",
             f"-DNBLA_CUDA={'ON' if WITH_CUDA else 'OFF'}",

@@ -9,8 +9,8 @@ set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 
 function(nbla_install_library target)
   set_target_properties(${target} PROPERTIES INSTALL_RPATH ${origin})
-  install(TARGETS ${target} LIBRARY COMPONENT core)
-  install(TARGETS ${target} LIBRARY DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
+  install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT core)
+  install(TARGETS ${target} DESTINATION nbla COMPONENT python EXCLUDE_FROM_ALL)
 endfunction()
 
 function(nbla_install_program target)

@@ -124,7 +124,7 @@ def main(arguments: list[str] | None = None) -> str:
     nn.seed(313)
     options.folder.mkdir(parents=True, exist_ok=True)
     model = train(options.steps, options.folder / "run.npz")
-    path = options.folder / ("writer" if sys.platform == "linux" else "writer.nbla")
+    path = options.folder / {"linux": "writer", "win32": "writer.exe"}.get(sys.platform, "writer.nbla")
     ship(model, path)
     text = generate(path, options.prompt.encode(), options.bytes)
     print(text)

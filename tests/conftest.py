@@ -9,6 +9,7 @@ import gpu_runs
 import nbla as nn
 from native_programs import Installed
 from nbla import _core
+from systems import NO_COMPILER, skip_on_windows
 
 # Narrowest first.
 ISAS = [isa for isa in ("baseline", "avx2", "avx512") if isa in _core.supported_isas()]
@@ -54,4 +55,5 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
+    skip_on_windows(NO_COMPILER)
     return Installed(tmp_path_factory.mktemp("site-packages"))

@@ -36,10 +36,15 @@ jobs:
           - check-configuration check-wheels check-sources check-versions check-without-python check-old-cpus
           - check-clang check-other-systems
           - check-aarch64
+          - check-windows
           - sanitize check-fuzz
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory '*'
+      - if: matrix.targets == 'check-windows'
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: make ${{ matrix.targets }}
 
   wheels:
@@ -49,7 +54,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        system: [ubuntu-latest, ubuntu-24.04-arm, macos-latest]
+        system: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -40,3 +40,4 @@ build_package aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
   -DCMAKE_CROSSCOMPILING_EMULATOR="$folder/emulate" -DPython_EXECUTABLE="$folder/python" \
   -DPython_INCLUDE_DIR="$headers" -DNBLA_CYTHON="$tools/cython"
 PYTHONPATH=$folder/site:$folder/libraries run_tests "$folder/python" "${kernel_tests[@]}" ops
+run_on_other_machine "$folder/site/nbla/bin/nbla-runner" "$folder/emulate"

@@ -108,6 +108,11 @@ run_tests() {
   "$1" -m pytest -q -p no:cacheprovider "${options[@]}" "${tests[@]/#/$root/tests/}"
 }
 
+# run_on_other_machine RUNNER LAUNCHER: programs that this machine's nbla compiles with that runner must be right.
+run_on_other_machine() {
+  NBLA_TEST_RUNNER=$1 NBLA_TEST_LAUNCHER=$2 make -C "$root" test PYTEST_ARGS=tests/deploy/test_other_machines.py
+}
+
 # write_launcher FILE COMMAND...: a program that runs the command with its own arguments added.
 write_launcher() {
   printf '#!/usr/bin/env bash\nexec %s "$@"\n' "$(printf '%q ' "${@:2}")" >"$1"

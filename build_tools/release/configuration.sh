@@ -17,6 +17,6 @@ fi
 cd "$root"
 actionlint
 shellcheck --external-sources --source-path=SCRIPTDIR build_tools/release/*.sh
-for platform in linux macos; do
+for platform in linux macos windows; do
   cibuildwheel --print-build-identifiers --platform "$platform"
 done

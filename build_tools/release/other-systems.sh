@@ -1,10 +1,8 @@
 #!/usr/bin/env bash
-# Compiles the core against macOS's headers, and the system calls against Windows's. Zig's Clang brings both.
-# Nothing is linked or run.
+# Compiles the core against macOS's headers, which Zig's Clang brings. Nothing is linked or run.
 source "$(dirname "$0")/common.sh"
 need_packages g++
-need_tools
-install_into "$tools/.." ziglang
+need_tools zig
 
 generated=$work/other-systems/generated
 cmake -S "$root" -B other-systems -G Ninja -DNBLA_UTILS=OFF
@@ -20,7 +18,6 @@ compile_for() {
 }
 
 cd "$root/src/cpp"
-compile_for x86_64-windows-gnu core/{platform_windows,processor}.cpp io/file.cpp
 compile_for x86_64-macos.13.3 core/{platform,processor,half_conversion}.cpp
 mapfile -t sources < <(find core kernels ops graph exec solvers io model formats runtime api cli/runner -name '*.cpp')
 compile_for aarch64-macos.13.3 "${sources[@]}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -99,10 +100,17 @@ def _one_line(error: BaseException) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
 
+def _escape_unprintable_letters() -> None:
+    """On Windows a pipe or a file has the system's code page, which may lack the letters of a name."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.encoding.lower().startswith("utf"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. ``NBLA_TRACEBACK=1`` lets errors through."""
     words = list(sys.argv[1:] if argv is None else argv)
     chosen = next((word for word in words if not word.startswith("-")), None)
+    _escape_unprintable_letters()
     try:
         if chosen in _ABSENT:
             raise NotImplementedError(_ABSENT[chosen])

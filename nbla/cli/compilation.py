@@ -19,7 +19,7 @@ from nbla.cli._editing import refuse_foreign
 from nbla.cli._graphs import Graph, activated, read_config
 from nbla.cli._samples import as_requests, read_samples
 from nbla.formats import Message, messages
-from nbla.formats.compiled import runner_for, write_compiled
+from nbla.formats.compiled import compiled_name, runner_for, write_compiled
 from nbla.formats.model import Model
 from nbla.graph.precision import PRECISIONS, PrecisionRequest
 from nbla.graph.variants import REMEDY
@@ -271,10 +271,14 @@ def _write_c(args: argparse.Namespace) -> None:
         _c_source.write(args, deploy.load(path), {}, source.executor)
 
 
-def compile(args: argparse.Namespace) -> None:
+def _protect_inputs(args: argparse.Namespace) -> None:
     for given in filter(None, (args.model, args.param, args.runner)):
         if os.path.exists(args.output) and os.path.samefile(given, args.output):
             raise ValueError(f"the result would replace '{given}'; choose another --output")
+
+
+def compile(args: argparse.Namespace) -> None:
+    _protect_inputs(args)
     if _suffix(args.output) in (".nnp", ".onnx", ".nntxt", ".prototxt", ".protobuf", ".h5"):
         raise ValueError(
             f"'{args.output}' is the name of a model, but compile writes a program or a .nbla file"
@@ -282,6 +286,8 @@ def compile(args: argparse.Namespace) -> None:
     if _c_source.is_wanted(args):
         _write_c(args)
         return
+    args.output = compiled_name(args.output, runner_for(args.output, args.runner))
+    _protect_inputs(args)  # The name may have gained .exe.
     if _suffix(args.model) == ".nbla":
         _join(args)
     else:

@@ -20,6 +20,7 @@ from nbla.data.download import fetch
 from nbla.data.download import get_data_home as get_data_home
 from nbla.formats import FormatError, Target, describe, reading
 from nbla.formats.table import decode_table, read_matrix
+from nbla.formats.windows import long_path
 
 Shape = Sequence[int] | None
 
@@ -54,7 +55,7 @@ class FileReader:
     ) -> Iterator[IO[Any]]:
         """The file that `locate` finds, for a ``with`` block."""
         location = self.locate(filename)
-        with _fetched(location) if self._remote else open(location, "rb") as stream:
+        with _fetched(location) if self._remote else open(long_path(location), "rb") as stream:
             yield io.TextIOWrapper(stream, encoding, newline="") if textmode else stream
 
     def listdir(self) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -42,13 +43,20 @@ def _difference(ranks: Sequence[int], calls: Sequence[Call]) -> str:
     )
 
 
+def _yield_core() -> None:
+    if sys.platform == "win32":
+        time.sleep(0)
+    else:
+        os.sched_yield()
+
+
 def wait_until(is_done: Callable[[], bool]) -> None:
     """Wait without holding a core: by yielding at first, then in naps that are short beside the wait."""
     started = time.monotonic()
     while not is_done():
         waited = time.monotonic() - started
         if waited < 1e-3:
-            os.sched_yield()
+            _yield_core()
         else:
             time.sleep(min(waited / 32, 2e-3))
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import IO, Any, TypeAlias, TypeVar
 
 from nbla.formats.temporary import replacing
+from nbla.formats.windows import long_path
 
 _T = TypeVar("_T")
 
@@ -81,7 +82,7 @@ def reading(target: Target, is_text: bool = False) -> Iterator[IO[bytes]]:
     """A seekable stream over the whole file. A `FormatError` in the block gains the file's name."""
     try:
         if isinstance(target, str | os.PathLike):
-            with open(target, "rb") as stream:
+            with open(long_path(target), "rb") as stream:
                 yield stream
         elif _in_text_mode(target, is_text):
             if target.seekable():

@@ -22,7 +22,14 @@ def runner_for(path: str | os.PathLike[str], runner: str | os.PathLike[str] | No
     return program + bytes(-len(program) % _ALIGNMENT)
 
 
+def compiled_name(path: str | os.PathLike[str], runner: bytes) -> str:
+    """Windows runs a program only if its name ends in .exe, so that is added, as compilers add it."""
+    name = os.fspath(path)
+    return f"{name}.exe" if runner.startswith(b"MZ") and not name.lower().endswith(".exe") else name
+
+
 def write_compiled(path: str | os.PathLike[str], runner: bytes, pieces: Sequence[memoryview]) -> None:
+    path = compiled_name(path, runner)
     with atomic_write(path) as stream:
         stream.write(runner)
         stream.writelines(pieces)

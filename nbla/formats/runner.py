@@ -6,6 +6,7 @@ import hashlib
 import io
 import os
 import re
+import sys
 import zipfile
 import zlib
 from pathlib import Path
@@ -13,7 +14,8 @@ from pathlib import Path
 from nbla.formats import FormatError, reading
 
 _IN_WHEEL = "nbla/bin/nbla-runner"
-OWN_RUNNER = Path(__file__).parents[2] / _IN_WHEEL
+_IN_WINDOWS_WHEEL = f"{_IN_WHEEL}.exe"
+OWN_RUNNER = Path(__file__).parents[2] / (_IN_WINDOWS_WHEEL if sys.platform == "win32" else _IN_WHEEL)
 
 _MOST_BYTES = 1 << 30
 # src/cpp/cli/runner/seal.cmake writes it.
@@ -22,8 +24,10 @@ _SEAL = re.compile(rb"nbla-runner format=(?P<format>\d{1,9}) sha256=(?P<hash>[0-
 
 def _from_wheel(content: bytes) -> bytes:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as wheel, wheel.open(_IN_WHEEL) as member:
-            return member.read(_MOST_BYTES)
+        with zipfile.ZipFile(io.BytesIO(content)) as wheel:
+            is_for_windows = _IN_WINDOWS_WHEEL in wheel.namelist()
+            with wheel.open(_IN_WINDOWS_WHEEL if is_for_windows else _IN_WHEEL) as member:
+                return member.read(_MOST_BYTES)
     except KeyError:
         raise FormatError(f"it is not a wheel of nbla, since it has no {_IN_WHEEL}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:

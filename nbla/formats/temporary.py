@@ -3,20 +3,26 @@
 On Linux it has no name until it is whole, so it vanishes if the process is killed. Elsewhere, and for the
 moment before the rename, it is ``.nbla-NUMBER@HOST.tmp``. Its writer holds a lock on it, which ends with the
 process. By that, a later save into the folder tells a leftover from the work of another saver.
+On Windows only its age tells.
 
 src/cpp/io/file.cpp keeps to the same names and locks.
 """
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
 import stat
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
+
+from nbla.formats.windows import long_path, replace_open_file
+
+if sys.platform != "win32":
+    import fcntl
 
 _START = ".nbla-"
 # Some network file systems show a lock only on its own host, and some have none. There, only age tells.
@@ -28,19 +34,26 @@ _saves_until_search: dict[str, int] = {}
 
 
 def _own_ending() -> str:
-    return f"@{os.uname().nodename}.tmp"
+    host = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
+    return f"@{host}.tmp"
 
 
 def _new_name(folder: str) -> str:
-    return os.path.join(folder, f"{_START}{os.urandom(8).hex()}{_own_ending()}")
+    return long_path(os.path.join(folder, f"{_START}{os.urandom(8).hex()}{_own_ending()}"))
+
+
+def _is_stale(status: os.stat_result) -> bool:
+    return time.time() - status.st_mtime > _SECONDS_UNTIL_STALE
 
 
 def _is_leftover(path: str) -> bool:
+    if sys.platform == "win32":
+        return _is_stale(os.lstat(path))
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
         status = os.fstat(descriptor)
         has_content = bool(os.listdir(path) if stat.S_ISDIR(status.st_mode) else status.st_size)
-        is_stale = time.time() - status.st_mtime > _SECONDS_UNTIL_STALE
+        is_stale = _is_stale(status)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
@@ -58,7 +71,7 @@ def remove_leftovers(folder: str) -> None:
         names = os.listdir(folder)
         for name in names:
             if name.startswith(_START) and name.endswith(".tmp"):
-                path = os.path.join(folder, name)
+                path = long_path(os.path.join(folder, name))
                 with suppress(OSError):
                     if _is_leftover(path):
                         (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
@@ -82,7 +95,7 @@ def _give_name(descriptor: int, path: str) -> None:
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A new file, which is flushed to the disk and becomes ``path`` if the block succeeds."""
-    destination = os.path.realpath(path)  # A symbolic link stays one.
+    destination = long_path(os.path.realpath(path))  # A symbolic link stays one.
     folder = os.path.dirname(destination)
     temporary = _new_name(folder)
     with suppress(OSError):
@@ -90,16 +103,21 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     unnamed = _open_unnamed(folder)
     try:
         with open(temporary, "x+b") if unnamed is None else open(unnamed, "r+b") as stream:
-            with suppress(OSError):
-                fcntl.flock(stream, fcntl.LOCK_EX)
-            with suppress(OSError):
-                os.fchmod(stream.fileno(), stat.S_IMODE(os.stat(destination).st_mode))
+            if sys.platform != "win32":
+                with suppress(OSError):
+                    fcntl.flock(stream, fcntl.LOCK_EX)
+                with suppress(OSError):
+                    os.fchmod(stream.fileno(), stat.S_IMODE(os.stat(destination).st_mode))
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
             if unnamed is not None:
                 _give_name(unnamed, temporary)
-            os.replace(temporary, destination)
+            if sys.platform == "win32":
+                stream.close()
+                replace_open_file(temporary, destination, spare_name=_new_name(folder))
+            else:
+                os.replace(temporary, destination)
     except OSError as error:
         if error.errno is None or (error.filename and temporary not in (error.filename, error.filename2)):
             raise
@@ -114,11 +132,11 @@ def temporary_folder(within: str | os.PathLike[str]) -> Iterator[str]:
     """For a save of several files. It is named, locked and removed as a temporary file is."""
     path = _new_name(os.fspath(within))
     os.mkdir(path)
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            descriptor = os.open(path, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        held.callback(shutil.rmtree, path, ignore_errors=True)
         yield path
-    finally:
-        shutil.rmtree(path, ignore_errors=True)
-        os.close(descriptor)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -40,7 +42,10 @@ def _array(value: Tensor | ArrayLike) -> NDArray[Any]:
 
 def _path(monitor: Monitor, name: str) -> str:
     """Where a record goes. A slash in its name makes a folder, which stays inside the monitor's."""
-    parts = [part for part in name.replace(" ", "-").split("/") if part not in ("", os.pardir)]
+    name = name.replace(" ", "-")
+    if sys.platform == "win32":  # A colon would name a drive, or a hidden stream of another file.
+        name = re.sub(r'[:*?"<>|]', "-", name.replace("\\", "/"))
+    parts = [part for part in name.split("/") if part not in ("", os.pardir)]
     return os.path.join(monitor.save_path, *parts)
 
 

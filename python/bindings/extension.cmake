@@ -1,5 +1,9 @@
 # The Cython module nbla._core. The component `python` installs it beside the core and the generated modules.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(WIN32 AND CMAKE_CROSSCOMPILING)
+  find_package(Python 3.10 REQUIRED COMPONENTS Development.Module)  # The interpreter would give Windows's paths.
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
 set(bindings_dir ${CMAKE_CURRENT_LIST_DIR})
 
 set(NBLA_CYTHON Python::Interpreter -m cython CACHE STRING "Cython's command; a cross build can name the host's")
@@ -15,7 +19,14 @@ add_custom_command(
 file(GLOB bridge_sources CONFIGURE_DEPENDS ${bindings_dir}/*.cpp)
 Python_add_library(_core MODULE WITH_SOABI ${PROJECT_BINARY_DIR}/_core.cpp ${bridge_sources})
 target_include_directories(_core PRIVATE ${bindings_dir})
-target_link_libraries(_core PRIVATE nbla)
+if(WIN32)
+  # Each DLL has a C++ library of its own, so no C++ may pass between two of them.
+  nbla_link_objects(_core)
+  target_link_libraries(_core PRIVATE nbla_api)
+  target_compile_definitions(_core PRIVATE MS_WIN64)  # Python's headers define it only for Microsoft's compiler.
+else()
+  target_link_libraries(_core PRIVATE nbla)
+endif()
 # Cython's own helpers compare unsigned enumerations with zero.
 set_source_files_properties(${PROJECT_BINARY_DIR}/_core.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-type-limits")
 if(NBLA_SANITIZE)

@@ -26,6 +26,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 set(avx2_flags -mavx2 -mfma)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+if(WIN32)
+  list(APPEND avx512_flags -mevex512)  # Zig turns off each feature that is not named.
+endif()
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${core_dir}/kernels/*.cpp)
 foreach(isa IN LISTS instruction_sets)
@@ -37,5 +40,25 @@ foreach(isa IN LISTS instruction_sets)
   list(APPEND kernel_objects $<TARGET_OBJECTS:nbla_${isa}>)
 endforeach()
 target_sources(nbla PRIVATE ${kernel_objects})
+
+# Makes the very objects of the shared library a part of the target.
+function(nbla_link_objects target)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:nbla> ${kernel_objects})
+  add_dependencies(${target} nbla)
+  target_include_directories(${target} PRIVATE ${core_dir} ${generated_dir})
+  target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endfunction()
+
+if(WIN32)
+  # nbla.dll exports the C API alone, which suits every compiler.
+  set(c_header ${PROJECT_SOURCE_DIR}/include/nbla/model.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${c_header})
+  file(STRINGS ${c_header} exports REGEX "^[a-z].* nbla_[a-z_]+\\(")
+  list(TRANSFORM exports REPLACE "^[^(]* (nbla_[a-z_]+)\\(.*" "\\1\n")
+  string(JOIN "" exports "EXPORTS\n" ${exports})
+  file(CONFIGURE OUTPUT ${generated_dir}/nbla.def CONTENT "${exports}")
+  target_sources(nbla PRIVATE ${generated_dir}/nbla.def)
+  set_target_properties(nbla PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+endif()
 
 nbla_install_library(nbla)

@@ -1,6 +1,7 @@
 """Compiled executables, run with nothing in their environment."""
 
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -16,13 +17,15 @@ from deployed_models import build_cache, build_pair, builder, pair
 from model_files import attention, classifier, recurrent
 from nbla import _core, deploy
 from shortcuts import count, same
+from systems import EXE, NO_COMPILER, not_on_windows, skip_on_windows
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="executables are made for Linux")
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="executables are made for Linux and Windows")
+needs_devices = not_on_windows("Windows has no /dev")
 
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    path = tmp_path_factory.mktemp("a folder") / "pair"
+    path = tmp_path_factory.mktemp("a folder") / f"pair{EXE}"
     deploy.save(path, build_pair)
     return path
 
@@ -41,7 +44,7 @@ def run(program, line, env=None, **options):
 def succeeds(program, line, **options):
     done = run(program, line, **options)
     assert (done.returncode, done.stderr) == (0, b"")
-    return done.stdout.decode(errors="replace")
+    return done.stdout.decode(errors="replace").replace(os.linesep, "\n")
 
 
 def fails(program, line, **options):
@@ -75,10 +78,14 @@ def test_ways_to_name_the_files(program):
     check_outputs(count(2, 3), [5, -1])
     succeeds(program, "x.npy shift.npy -o out.npy")
     check_outputs(count(2, 3), [5, -1], ["out_0.npy", "out_1.npy"])
-    piped = run(program, "/dev/stdin shift.npy -o total=/dev/stdout", input=Path("x.npy").read_bytes())
-    same(np.load(io.BytesIO(piped.stdout)), [[11], [14]])
     printed = "scores: float32 (2, 2)\n12 21\n39 60\ntotal: float32 (2, 1)\n11\n14\n"
     assert succeeds(program, "x.npy shift.npy") == printed
+
+
+@needs_devices
+def test_pipes_serve_as_files(program):
+    piped = run(program, "/dev/stdin shift.npy -o total=/dev/stdout", input=Path("x.npy").read_bytes())
+    same(np.load(io.BytesIO(piped.stdout)), [[11], [14]])
 
 
 @pytest.mark.parametrize(
@@ -154,7 +161,7 @@ def test_a_bad_file(program, message):
         ("x.npy shift.npy -o a -o b -o c", "has 2 outputs (scores, total), got 3"),
         ("x.npy shift.npy -o a -o a", "two outputs would be written to 'a'"),
         ("x.npy shift.npy -o absent/a.npy", "cannot write 'absent/a_0.npy'"),
-        ("x.npy shift.npy -o total=/dev/full", "No space left"),
+        pytest.param("x.npy shift.npy -o total=/dev/full", "No space left", marks=needs_devices),
         ("x.npy shift.npy --fast", "there is no option --fast"),
         ("x.npy shift.npy -b 2", "the inputs decide it"),
         ("x.npy shift.npy --size batch_size=2", "the inputs decide it"),
@@ -176,7 +183,7 @@ def test_a_bad_environment(program):
 
 
 def test_a_damaged_program(program):
-    content, copy = program.read_bytes(), Path(shutil.copy(program, "copy")).resolve()
+    content, copy = program.read_bytes(), Path(shutil.copy(program, f"copy{EXE}")).resolve()
     copy.write_bytes(content[:-20] + b"oops" + content[-16:])
     assert "it is damaged: the checksum of its array" in fails(copy, "--info")
     copy.write_bytes(content[:-20])
@@ -217,6 +224,7 @@ def test_several_free_sizes():
     assert "seen = 0 (axis 1 of 'past'), new = 0" in fails("./cache", "past.npy past.npy")
 
 
+@not_on_windows("check-windows reads the lists of imports")
 def test_it_needs_only_the_c_library(program):
     needed = re.findall(r"(\S+) =>", subprocess.check_output(["ldd", program], text=True))
     assert "libc.so.6" in needed
@@ -265,6 +273,7 @@ STEADY = {
 
 @pytest.fixture(scope="module")
 def counter(tmp_path_factory):
+    skip_on_windows(NO_COMPILER)
     library, source = (
         tmp_path_factory.mktemp("counter") / "count.so",
         Path(__file__).with_name("count_allocations.c"),

@@ -42,6 +42,29 @@ def test_the_model_is_joined_to_the_given_runner(runner):
     assert Path("joined").read_bytes()[:-16] == expected
 
 
+@pytest.mark.parametrize(
+    ("given", "written"), [("pair", "pair.exe"), ("v1.2", "v1.2.exe"), ("A.EXE", "A.EXE")]
+)
+def test_a_program_for_windows_is_named_exe(given, written, capsys):
+    runner = sealed(b"MZ for Windows")
+    write_wheel(runner, "nbla/bin/nbla-runner.exe")
+    deploy.save(given, build_pair, runner="nbla.whl")
+    assert Path(written).read_bytes().startswith(runner)
+    Path(written).unlink()
+    deploy.save("pair.nbla", build_pair)
+    assert cli.main(["compile", "pair.nbla", "-o", given, "--runner", "nbla.whl"]) == 0
+    assert f"Wrote {written} " in capsys.readouterr().out
+    assert {path.name for path in Path().iterdir()} == {"nbla.whl", "pair.nbla", written}
+
+
+def test_the_added_suffix_does_not_cost_the_runner(capsys):
+    Path("runner.exe").write_bytes(sealed(b"MZ"))
+    deploy.save("pair.nbla", build_pair)
+    assert cli.main(["compile", "pair.nbla", "-o", "runner", "--runner", "runner.exe"]) == 1
+    assert "would replace 'runner.exe'" in capsys.readouterr().err
+    assert Path("runner.exe").read_bytes() == sealed(b"MZ")
+
+
 def test_a_runner_from_a_wheel_runs():
     write_wheel(OWN_RUNNER.read_bytes())
     deploy.save("pair", build_pair, runner="nbla.whl")

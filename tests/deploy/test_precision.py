@@ -260,7 +260,7 @@ def test_bad_arguments(options, kind, message):
     assert not os.path.exists("m.nbla")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="executables are made for Linux")
+@pytest.mark.skipif(sys.platform == "darwin", reason="executables are made for Linux and Windows")
 def test_info_shows_the_precision_of_each_step():
     save_onnx("program", nbla.onnx.load(language_model()), precision="int8")
     lines = subprocess.run(

@@ -15,6 +15,7 @@ from model_files import GRAPHS, classifier, input_gradient
 from nbla import _core, deploy
 from nbla.function import PythonFunction
 from shortcuts import count, noise, same, value, var
+from systems import not_on_windows
 
 
 def shared_weights(x):
@@ -219,6 +220,7 @@ def test_a_build_must_give_two_dictionaries(tmp_path):
         deploy.save(tmp_path / "m.nbla", builder(F.relu, (None, 2)), 0)
 
 
+@not_on_windows("Windows has no FIFOs")
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     pipe = tmp_path / "pipe.nbla"
     os.mkfifo(pipe)

@@ -29,7 +29,7 @@ def test_it_learns_resumes_and_ships_a_program_that_writes(tmp_path, monkeypatch
     with np.load(tmp_path / "unbroken/run.npz") as first, np.load(tmp_path / "broken/run.npz") as second:
         assert all(np.array_equal(first[name], second[name]) for name in first)
 
-    if sys.platform == "linux":
+    if sys.platform != "darwin":
         np.save(tmp_path / "text.npy", np.frombuffer(b"The st", np.uint8))
         command = [tmp_path / "broken/writer", "text.npy", "-o", "longer.npy"]
         subprocess.run(command, cwd=tmp_path, check=True, timeout=60)

@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 from own_process import run_python
+from systems import needs_fork
 
+pytestmark = needs_fork
 HERE = Path(__file__).parent
 
 

@@ -5,11 +5,12 @@ import os
 import pytest
 
 from own_process import run_python, runs_to_a_clean_exit
+from systems import needs_limits
 
 pytestmark = pytest.mark.measures_memory
 
 PRELUDE = """
-import os, signal, time
+import os, signal, threading, time
 import numpy as np
 import nbla as nn, nbla.functions as F, nbla.parametric_functions as PF, nbla.solvers as S
 from own_process import limit_memory, resident_bytes
@@ -73,6 +74,7 @@ def test_memory_stays_flat(name):
 
 
 @pytest.mark.parametrize("mode", ["off", "always"])
+@needs_limits
 def test_running_out_of_memory_raises_and_the_process_carries_on(mode):
     runs_to_a_clean_exit(f"""{PRELUDE}
 import pytest
@@ -118,9 +120,16 @@ def test_ctrl_c_stops_a_long_forward(name, threads):
     runs_to_a_clean_exit(f"""{PRELUDE}
 nn.set_num_threads({threads})
 {LONG_FORWARDS[name]}
-signal.signal(signal.SIGPROF, signal.default_int_handler)
-signal.setitimer(signal.ITIMER_PROF, 1)
+def press_ctrl_c():
+    while time.process_time() < started + 1:
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGINT)
 started = time.process_time()
+if os.name == "nt":  # It has no such timer, and delivers Ctrl-C on a thread of its own.
+    threading.Thread(target=press_ctrl_c).start()
+else:
+    signal.signal(signal.SIGPROF, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_PROF, 1)
 try:
     y.forward(clear_buffer=True)
 except KeyboardInterrupt:

@@ -3,6 +3,7 @@
 import pytest
 
 from own_process import runs_to_a_clean_exit
+from systems import skip_on_windows
 
 PRELUDE = """
 import os, threading, time
@@ -70,4 +71,6 @@ exit_during(lambda: y.forward(function_pre_hook=lambda f, sleep=time.sleep: slee
 
 @pytest.mark.parametrize("name", CASES)
 def test_runs_to_a_clean_exit(name):
+    if "os.fork" in CASES[name]:
+        skip_on_windows("Windows has no fork")
     runs_to_a_clean_exit(PRELUDE + CASES[name])

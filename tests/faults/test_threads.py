@@ -13,6 +13,7 @@ import nbla.solvers as S
 from deployed_models import builder
 from nbla import deploy
 from shortcuts import leaf, noise, solver_for, value, var
+from systems import needs_fork
 
 THREADS = 3
 
@@ -83,6 +84,7 @@ def test_a_task_that_fails_leaves_the_pool_usable():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_fork
 def test_a_forked_pool_trains_after_its_parent_has():
     alone = [train(seed) for seed in range(3)]
     receivers, children = [], []

@@ -1,8 +1,8 @@
 """What a killed save leaves is gone after the next one, which never harms a save that is under way."""
 
-import fcntl
 import os
 import signal
+import socket
 import time
 from pathlib import Path
 
@@ -16,8 +16,10 @@ from nbla.formats import atomic_write, temporary
 from nbla.utils.save import save
 from own_process import run_python
 from shortcuts import var
+from systems import not_on_windows
 
-HOST = os.uname().nodename
+HOST = socket.gethostname()
+needs_locks = not_on_windows("there a leftover goes only with age, as test_windows_habits.py checks")
 
 
 def killed_in(call, action, setup=""):
@@ -37,6 +39,7 @@ def temporaries(folder="."):
 @pytest.mark.parametrize(
     ("call", "setup"), [("fsync", ""), ("replace", ""), ("fsync", "vars(os).pop('O_TMPFILE', None)")]
 )
+@needs_locks
 def test_a_killed_save(call, setup):
     Path("weights.h5").write_text("earlier")
     killed_in(call, "nn.save_parameters('weights.h5')", setup)
@@ -45,6 +48,7 @@ def test_a_killed_save(call, setup):
     assert sorted(os.listdir()) == ["other.h5", "weights.h5"]
 
 
+@needs_locks
 def test_a_killed_conversion_of_a_data_set():
     Path("data.csv").write_text("x\n1\n2\n")
     words = ["conv_dataset", "data.csv", "cache"]
@@ -70,7 +74,10 @@ def save_natively():
 @pytest.mark.parametrize(
     "next_save", [lambda: nn.save_parameters("w.h5"), pytest.param(save_natively, marks=needs_utils)]
 )
+@needs_locks
 def test_only_leftovers_are_removed(next_save):
+    import fcntl
+
     x = var([[1]])
     save("m.nnp", contents(x * 2, x=x))
     kept = [".nbla-busy@" + HOST + ".tmp", ".nbla-new@another-host.tmp", ".nbla-notes.txt"]

@@ -18,6 +18,7 @@ from nbla.utils.nnp_graph import NnpLoader, NnpNetworkPass
 from nbla.utils.save import save
 from own_process import run_python
 from shortcuts import count, noise, same, value, var
+from systems import needs_limits
 
 
 @pytest.mark.parametrize(
@@ -187,8 +188,10 @@ save(sys.argv[1], {}) if sys.argv[1].endswith(".nnp") else solver.save_states(sy
 
 
 @pytest.mark.parametrize("name", ["m.nnp", "states.protobuf"])
-@pytest.mark.parametrize(("action", "status"), [("SIG_IGN", 1), ("SIG_DFL", -signal.SIGXFSZ)])
+@pytest.mark.parametrize(("action", "status"), [("SIG_IGN", 1), ("SIG_DFL", None)])
+@needs_limits
 def test_a_full_disk_or_a_kill_keeps_the_earlier_file(name, action, status, tmp_path):
+    status = -signal.SIGXFSZ if status is None else status
     (tmp_path / name).write_bytes(b"earlier")
     result = run_python("-B", "-c", SAVE_PAST_A_LIMIT, tmp_path / name, action)
     assert result.returncode == status, result.stderr

@@ -15,6 +15,7 @@ import nbla.parametric_functions as PF
 from nbla.lms import SwapInOutScheduler
 from own_process import run_python
 from shortcuts import leaf, noise, same, value, var
+from systems import needs_fork
 
 
 def in_thread(function):
@@ -218,6 +219,7 @@ draw()
 
 
 @pytest.mark.parametrize(("program", "different"), [("unseeded", 3), ("seeded", 1)])
+@needs_fork
 def test_forked_children_draw_their_own_numbers_unless_seeded(program, different):
     result = run_python("-c", FORKS, program)
     processes = [line.split() for line in result.stdout.splitlines()]

@@ -12,6 +12,7 @@ import nbla.parametric_functions as PF
 from c_programs import STRICT, Job, compiled, run_in_c
 from nbla import cli, deploy, micro
 from nbla.networks.save import save
+from systems import needs_compiler
 
 ONNX_MODEL = """<ir_version: 8, opset_import: ["" : 17]>
 counter (float[batch, length] x, int64[batch, length] ids, float[batch, 1] total)
@@ -97,6 +98,7 @@ def test_the_command_writes_each_form_of_a_model(nnp, tmp_path, capsys):
     assert "depthwise_row" not in sources["npy"].code
 
 
+@needs_compiler
 def test_an_onnx_model_keeps_its_state_until_it_is_reset(tmp_path, capsys):
     onnx.save(onnx.parser.parse_model(ONNX_MODEL), tmp_path / "counter.onnx")
     words = [tmp_path / "counter.onnx", "-o", tmp_path / "counter.c", "--state", "total=next_total"]

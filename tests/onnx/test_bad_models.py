@@ -9,6 +9,7 @@ import pytest
 import nbla.onnx
 from nbla.onnx._import import tracing
 from onnx_models import encoder, encoder_inputs, from_text, one_node
+from systems import needs_links
 
 NEGATE = "g (float[n, 2] x) => (float[n, 2] y) { y = Neg(x) }"
 
@@ -187,6 +188,7 @@ def test_external_data_beside_the_model(tmp_path):
         nbla.onnx.load(path.read_bytes())
 
 
+@needs_links
 def test_external_data_in_a_cache_of_links(tmp_path):
     store, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
     snapshot.mkdir()
@@ -196,11 +198,15 @@ def test_external_data_in_a_cache_of_links(tmp_path):
     assert nbla.onnx.load(snapshot / "m.onnx")([10, 20]).tolist() == [11, 22]
 
 
-@pytest.mark.parametrize("location", ["../other.bin", "inner/../../other.bin", "ABSOLUTE", "link.bin"])
+@pytest.mark.parametrize(
+    "location",
+    ["../other.bin", "inner/../../other.bin", "ABSOLUTE", pytest.param("link.bin", marks=needs_links)],
+)
 def test_external_data_outside_the_folder(tmp_path, location):
     np.float32([1, 2]).tofile(other := tmp_path / "other.bin")
     path = with_external_data(tmp_path / "model", location=location.replace("ABSOLUTE", str(other)))
-    (path.parent / "link.bin").symlink_to(other)
+    if location == "link.bin":
+        (path.parent / "link.bin").symlink_to(other)
     with pytest.raises(ValueError, match="outside the model's folder"):
         nbla.onnx.load(path)
 

@@ -11,6 +11,7 @@ import pytest
 
 import nbla as nn
 from nbla.parameter import get_parameter, get_parameter_or_create
+from systems import needs_limits, needs_links
 
 MODEL = {
     "z/affine/W": (np.arange(6, dtype=np.float32).reshape(2, 3), True),
@@ -155,6 +156,7 @@ def test_a_failed_save_keeps_the_earlier_file(saved):
     assert os.listdir(saved.parent) == [saved.name]
 
 
+@needs_links
 def test_saving_keeps_a_link_and_the_permissions(saved):
     link = saved.with_name("latest.h5")
     link.symlink_to(saved)
@@ -181,10 +183,10 @@ except OSError as error:
 """
 
 
-@pytest.mark.parametrize(
-    ("action", "status", "output"), [("SIG_IGN", 0, "True"), ("SIG_DFL", -signal.SIGXFSZ, "")]
-)
+@pytest.mark.parametrize(("action", "status", "output"), [("SIG_IGN", 0, "True"), ("SIG_DFL", None, "")])
+@needs_limits
 def test_a_full_disk_or_a_kill_during_a_save_keeps_the_earlier_file(saved, action, status, output):
+    status = -signal.SIGXFSZ if status is None else status
     before = saved.read_bytes()
     command = [sys.executable, "-B", "-c", SAVE_PAST_A_LIMIT, saved, action]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)

@@ -13,6 +13,7 @@ import pytest
 from microcontroller.gestures import BOARD_COMPILER, EMULATOR
 from nbla import deploy, micro
 from nbla.graph.variants import capture_model
+from systems import NO_COMPILER, skip_on_windows
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -76,6 +77,7 @@ def _command(words, folder):
 
 def run_in_c(folder, jobs, on_board=False, flags=SANITIZERS):
     """For each job by its name, the outputs of each call; None where the call returned 1."""
+    skip_on_windows(NO_COMPILER)
     for name, job in jobs.items():
         Path(folder, f"{name}.c").write_text(job.source.code)
         Path(folder, f"{name}.h").write_text(job.source.header)

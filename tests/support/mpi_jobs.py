@@ -7,6 +7,8 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+from systems import skip_on_windows
+
 # Open MPI refuses root and more ranks than cores, and binds each job to the first cores. MPICH ignores these.
 SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -53,6 +55,7 @@ def run(*command, settings=LOCAL, seconds=180):
 
 @functools.cache
 def launcher():
+    skip_on_windows("needs Open MPI or MPICH")
     program = shutil.which("mpirun", path=os.path.dirname(sys.executable)) or shutil.which("mpirun")
     assert program, "these tests need an MPI: install Open MPI or MPICH, or run pip install mpich"
     return program

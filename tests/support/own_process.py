@@ -1,7 +1,8 @@
 """For tests that could crash or hang their interpreter, or that must limit or measure the whole of it."""
 
+import ctypes
+import mmap
 import os
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -19,14 +20,20 @@ def runs_to_a_clean_exit(program):
 
 
 def _bytes_in_statm(field):
-    return int(Path("/proc/self/statm").read_text().split()[field]) * resource.getpagesize()
+    return int(Path("/proc/self/statm").read_text().split()[field]) * mmap.PAGESIZE
 
 
 def resident_bytes():
-    return _bytes_in_statm(1)
+    if sys.platform != "win32":
+        return _bytes_in_statm(1)
+    counters, this_process = (ctypes.c_size_t * 9)(), ctypes.c_void_p(-1)  # PROCESS_MEMORY_COUNTERS
+    assert ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+    return counters[2]  # WorkingSetSize
 
 
 def limit_memory(spare):
     """Lets this process take only ``spare`` more bytes of address space; None lifts the limit."""
+    import resource  # Windows has none.
+
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     resource.setrlimit(resource.RLIMIT_AS, (hard if spare is None else _bytes_in_statm(0) + spare, hard))

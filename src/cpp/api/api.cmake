@@ -5,7 +5,9 @@ add_dependencies(nbla_api generate)
 target_include_directories(nbla_api PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src/cpp
                            ${generated_dir})
 target_compile_options(nbla_api PRIVATE -O1)
-target_sources(nbla PRIVATE $<TARGET_OBJECTS:nbla_api>)
+if(NOT WIN32)  # There the library exports only the C API.
+  target_sources(nbla PRIVATE $<TARGET_OBJECTS:nbla_api>)
+endif()
 target_include_directories(nbla INTERFACE ${PROJECT_SOURCE_DIR}/include ${generated_dir}/include)
 file(CONFIGURE OUTPUT ${generated_dir}/api/version.hpp
      CONTENT "#pragma once\n\n#define NBLA_VERSION \"${PROJECT_VERSION}\"\n")

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 
+#include "core/cpu_maker.hpp"
 #include "core/platform.hpp"
 
 #if defined(__x86_64__)
@@ -91,7 +92,7 @@ const char* feature_name(Feature feature) { return feature_names[static_cast<int
 
 bool has_slow_last_cache() {
 #if defined(__x86_64__)
-  static const bool slow = __builtin_cpu_is("intel") && cpu_has_avx512();
+  static const bool slow = cpu_maker() == CpuMaker::intel && cpu_has_avx512();
   return slow;
 #else
   return false;

@@ -137,6 +137,10 @@ bool on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
   return pthread_atfork(before, in_parent, in_child) == 0;
 }
 
+std::vector<std::string> program_arguments(int count, char** words) { return {words, words + count}; }
+
+void write_text(std::FILE* stream, const std::string& text) { std::fputs(text.c_str(), stream); }
+
 int process_id() { return getpid(); }
 
 std::string host_name() {

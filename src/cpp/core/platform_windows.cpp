@@ -1,16 +1,17 @@
 // The system calls of Windows. Paths are UTF-8.
 #if defined(_WIN32)
 
-#define NOMINMAX
+#define NOMINMAX 1
+#include <cpuid.h>
 #include <fcntl.h>
 #include <io.h>
-#include <sys/stat.h>
 #include <windows.h>
 
 #include <algorithm>
 #include <bit>
 #include <cerrno>
-#include <thread>
+#include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 #include "core/platform.hpp"
@@ -42,14 +43,83 @@ std::optional<std::string> path_of(HMODULE module) {
   return narrowed(path.data(), size);
 }
 
-void set_errno_from_last_error() {
-  const DWORD error = GetLastError();
-  errno = error == ERROR_ACCESS_DENIED || error == ERROR_SHARING_VIOLATION ? EACCES : EIO;
+// Only a full path behind \\?\ may be longer than MAX_PATH.
+std::wstring system_path(const std::string& path) {
+  const std::wstring given = widened(path);
+  std::wstring full(longest_path, 0);
+  const DWORD size = GetFullPathNameW(given.c_str(), longest_path, full.data(), nullptr);
+  if (size < MAX_PATH || size >= longest_path) return given;
+  full.resize(size);
+  if (full.starts_with(LR"(\\?\)") || full.starts_with(LR"(\\.\)")) return full;
+  return full.starts_with(LR"(\\)") ? LR"(\\?\UNC)" + full.substr(1) : LR"(\\?\)" + full;
 }
 
-FileStatus described(const struct _stat64& status) {
-  const int kind = status.st_mode & _S_IFMT;
-  return {kind == _S_IFREG, kind == _S_IFDIR, status.st_size, status.st_mode & 0777u, status.st_mtime};
+int errno_for(DWORD error) {
+  switch (error) {
+    case ERROR_FILE_NOT_FOUND:
+    case ERROR_PATH_NOT_FOUND:
+    case ERROR_INVALID_DRIVE:
+    case ERROR_BAD_NETPATH: return ENOENT;
+    case ERROR_ACCESS_DENIED:
+    case ERROR_SHARING_VIOLATION:
+    case ERROR_WRITE_PROTECT: return EACCES;
+    case ERROR_FILE_EXISTS: return EEXIST;
+    case ERROR_INVALID_NAME: return EINVAL;
+    case ERROR_FILENAME_EXCED_RANGE: return ENAMETOOLONG;
+    case ERROR_DISK_FULL: return ENOSPC;
+    case ERROR_TOO_MANY_OPEN_FILES: return EMFILE;
+    default: return EIO;
+  }
+}
+
+void set_errno_from_last_error() { errno = errno_for(GetLastError()); }
+
+// Of a file or a folder. As on other systems, it can be renamed or deleted while it is open.
+HANDLE open_handle(const std::string& path, DWORD access, DWORD creation = OPEN_EXISTING) {
+  const std::wstring name = system_path(path);
+  const HANDLE file =
+      CreateFileW(name.c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
+                  creation, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+  if (file == INVALID_HANDLE_VALUE) set_errno_from_last_error();
+  return file;
+}
+
+HANDLE handle_of(int file) { return reinterpret_cast<HANDLE>(_get_osfhandle(file)); }
+
+std::optional<FileStatus> status_of_handle(HANDLE file) {
+  if (GetFileType(file) != FILE_TYPE_DISK) return FileStatus{};  // a pipe or a device
+  BY_HANDLE_FILE_INFORMATION facts;
+  if (!GetFileInformationByHandle(file, &facts)) return std::nullopt;
+  constexpr int64_t ticks_per_second = 10'000'000, seconds_from_1601_to_1970 = 11'644'473'600;
+  const bool is_folder = facts.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY;
+  return FileStatus{.is_regular = !is_folder,
+                    .is_folder = is_folder,
+                    .size = int64_t{facts.nFileSizeHigh} << 32 | facts.nFileSizeLow,
+                    .permissions = 0,
+                    .written_at = std::bit_cast<int64_t>(facts.ftLastWriteTime) / ticks_per_second -
+                                  seconds_from_1601_to_1970};
+}
+
+struct VectorSets {
+  bool avx2, avx512;
+};
+
+// The toolchain has no library behind __builtin_cpu_supports.
+const VectorSets& vector_sets() {
+  static const VectorSets sets = [] {
+    unsigned basic = 0, extended = 0, unused;
+    __get_cpuid(1, &unused, &unused, &basic, &unused);
+    __get_cpuid_count(7, 0, &unused, &extended, &unused, &unused);
+    const auto has_all = [](uint64_t bits, uint64_t wanted) { return (bits & wanted) == wanted; };
+    if (!has_all(basic, bit_OSXSAVE | bit_AVX | bit_FMA)) return VectorSets{};
+    unsigned saved;  // the registers that the system keeps for each thread
+    asm("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+    constexpr unsigned avx_registers = 0x06, avx512_registers = 0xe0;
+    const bool avx2 = has_all(saved, avx_registers) && has_all(extended, bit_AVX2);
+    return VectorSets{avx2, avx2 && has_all(saved, avx512_registers) &&
+                                has_all(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)};
+  }();
+  return sets;
 }
 
 }  // namespace
@@ -69,17 +139,45 @@ CacheSizes reported_cache_sizes() {
   return sizes;
 }
 
+bool cpu_has_avx2() { return vector_sets().avx2; }
+bool cpu_has_avx512() { return vector_sets().avx512; }
+
+// Processors come in groups of up to 64. A process spans all groups on Windows 11, and has one on Windows 10.
 int usable_cores() {
-  DWORD_PTR allowed = 0, all = 0;  // Both stay empty if the process spans several groups of 64 cores.
+  DWORD_PTR allowed = 0, all = 0;  // within one group
   GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
-  if (allowed != all) return std::popcount(allowed);
-  return static_cast<int>(std::max(1u, std::thread::hardware_concurrency()));
+  USHORT count = GetActiveProcessorGroupCount();
+  std::vector<USHORT> groups(count);
+  if (count == 1 || allowed != all || !GetProcessGroupAffinity(GetCurrentProcess(), &count, groups.data()))
+    return std::max(1, std::popcount(allowed));
+  int cores = 0;
+  for (int i = 0; i < count; ++i) cores += GetActiveProcessorCount(groups[i]);
+  return cores;
 }
 
 int current_core() { return -1; }
 void leave_core(int) {}
 
 std::optional<std::string> own_program() { return path_of(nullptr); }
+
+// Those of `main` are in the system's code page, which lacks most letters.
+std::vector<std::string> program_arguments(int, char**) {
+  int count = 0;
+  wchar_t** const words = CommandLineToArgvW(GetCommandLineW(), &count);
+  std::vector<std::string> arguments;
+  for (int i = 0; i < count; ++i) arguments.push_back(narrowed(words[i], lstrlenW(words[i])));
+  LocalFree(words);
+  return arguments;
+}
+
+void write_text(std::FILE* stream, const std::string& text) {
+  const HANDLE console = handle_of(_fileno(stream));
+  if (DWORD mode; !GetConsoleMode(console, &mode)) return void(std::fputs(text.c_str(), stream));
+  std::fflush(stream);
+  const std::wstring wide = widened(text);
+  DWORD written;
+  WriteConsoleW(console, wide.data(), static_cast<DWORD>(wide.size()), &written, nullptr);
+}
 
 // Large pages need a privilege that programs seldom have.
 void* map_pages(size_t bytes) {
@@ -128,9 +226,12 @@ void* load_function(const std::string& library, const char* name, std::string& r
 }
 
 int open_file(const std::string& path, OpenTo purpose) {
-  constexpr int flags[] = {_O_RDONLY, _O_WRONLY, _O_WRONLY | _O_CREAT | _O_EXCL};
-  return _wopen(widened(path).c_str(), flags[static_cast<int>(purpose)] | _O_BINARY | _O_NOINHERIT,
-                _S_IREAD | _S_IWRITE);
+  const HANDLE file = open_handle(path, purpose == OpenTo::read ? GENERIC_READ : GENERIC_WRITE,
+                                  purpose == OpenTo::write_new ? CREATE_NEW : OPEN_EXISTING);
+  if (file == INVALID_HANDLE_VALUE) return -1;
+  const int descriptor = _open_osfhandle(reinterpret_cast<intptr_t>(file), _O_BINARY | _O_NOINHERIT);
+  if (descriptor < 0) CloseHandle(file);
+  return descriptor;
 }
 
 int64_t read_some(int file, void* target, int bytes, std::optional<int64_t> offset) {
@@ -141,8 +242,7 @@ int64_t read_some(int file, void* target, int bytes, std::optional<int64_t> offs
   place.Offset = static_cast<DWORD>(*offset);
   place.OffsetHigh = static_cast<DWORD>(*offset >> 32);
   DWORD done = 0;
-  const auto handle = reinterpret_cast<HANDLE>(_get_osfhandle(file));
-  if (!ReadFile(handle, target, bytes, &done, &place) && GetLastError() != ERROR_HANDLE_EOF) {
+  if (!ReadFile(handle_of(file), target, bytes, &done, &place) && GetLastError() != ERROR_HANDLE_EOF) {
     set_errno_from_last_error();
     return -1;
   }
@@ -157,26 +257,25 @@ bool close_file(int file) { return _close(file) == 0; }
 int open_unnamed_file(const std::string&) { return -1; }
 bool name_file(int, const std::string&) { return false; }
 
-// A file that is open cannot be renamed, so none is held.
+// Only its age tells that a temporary file was left behind.
 int hold_file(int) { return -1; }
 Lock lock_on(const std::string&) { return Lock::unknown; }
 
-std::optional<FileStatus> status_of(int file) {
-  struct _stat64 status;
-  return _fstat64(file, &status) == 0 ? std::optional(described(status)) : std::nullopt;
-}
+std::optional<FileStatus> status_of(int file) { return status_of_handle(handle_of(file)); }
 
 std::optional<FileStatus> status_of(const std::string& path) {
-  struct _stat64 status;
-  return _wstat64(widened(path).c_str(), &status) == 0 ? std::optional(described(status)) : std::nullopt;
+  const HANDLE file = open_handle(path, FILE_READ_ATTRIBUTES);
+  if (file == INVALID_HANDLE_VALUE) return std::nullopt;
+  const std::optional<FileStatus> status = status_of_handle(file);
+  CloseHandle(file);
+  return status;
 }
 
 // A new file inherits its folder's.
 void set_permissions(int, unsigned) {}
 
 std::string without_links(const std::string& path) {
-  const HANDLE file = CreateFileW(widened(path).c_str(), 0, FILE_SHARE_READ | FILE_SHARE_WRITE, nullptr,
-                                  OPEN_EXISTING, 0, nullptr);
+  const HANDLE file = open_handle(path, FILE_READ_ATTRIBUTES);
   if (file == INVALID_HANDLE_VALUE) return path;
   std::vector<wchar_t> resolved(longest_path);
   const DWORD size = GetFinalPathNameByHandleW(file, resolved.data(), longest_path, 0);
@@ -189,7 +288,7 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.find
 std::vector<std::string> names_in(const std::string& folder) {
   std::vector<std::string> names;
   WIN32_FIND_DATAW entry;
-  const HANDLE listing = FindFirstFileW(widened(folder + "*").c_str(), &entry);
+  const HANDLE listing = FindFirstFileW(system_path(folder + "*").c_str(), &entry);
   if (listing == INVALID_HANDLE_VALUE) return names;
   do {
     names.push_back(narrowed(entry.cFileName, lstrlenW(entry.cFileName)));
@@ -199,12 +298,12 @@ std::vector<std::string> names_in(const std::string& folder) {
 }
 
 bool replace_file(const std::string& from, const std::string& to) {
-  if (MoveFileExW(widened(from).c_str(), widened(to).c_str(), MOVEFILE_REPLACE_EXISTING)) return true;
+  if (MoveFileExW(system_path(from).c_str(), system_path(to).c_str(), MOVEFILE_REPLACE_EXISTING)) return true;
   set_errno_from_last_error();
   return false;
 }
 
-void remove_file(const std::string& path) { _wunlink(widened(path).c_str()); }
+void remove_file(const std::string& path) { DeleteFileW(system_path(path).c_str()); }
 
 }  // namespace nbla::core
 

@@ -18,11 +18,13 @@ const CacheSizes& cache_sizes() {
 
 #if defined(__x86_64__)
 
+#if !defined(_WIN32)  // platform_windows.cpp has its own
 bool cpu_has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 bool cpu_has_avx512() {
   return cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
 }
+#endif
 void spin_pause() { _mm_pause(); }
 FloatMode float_mode() { return _mm_getcsr(); }
 void set_float_mode(FloatMode mode) { _mm_setcsr(static_cast<unsigned>(mode)); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +20,12 @@ std::string host_name();
 
 // A path that opens the running program's own file.
 std::optional<std::string> own_program();
+
+// The words of the command line, given those of `main`. On Windows they become UTF-8, as paths are.
+std::vector<std::string> program_arguments(int count, char** words);
+
+// A console shows UTF-8 text rightly whatever its code page is. Files and pipes get the bytes.
+void write_text(std::FILE* stream, const std::string& text);
 
 // The file of the shared library that holds this code.
 std::optional<std::string> own_library();

@@ -4,6 +4,10 @@
 
 namespace nbla::core {
 
+#if defined(_WIN32)
+// There, /proc and /sys would be anybody's folders on the current drive.
+std::string system_file_text(const std::string&) { return ""; }
+#else
 std::string system_file_text(const std::string& path) {
   std::string text;
   if (std::FILE* file = std::fopen(path.c_str(), "r")) {
@@ -13,6 +17,7 @@ std::string system_file_text(const std::string& path) {
   }
   return text;
 }
+#endif
 
 std::vector<std::string> split_fields(std::string_view text, char separator) {
   std::vector<std::string> parts(1);

@@ -49,7 +49,7 @@ class Binomial {
   }
 
   NBLA_INLINE static double log_gamma(double x) {
-#if defined(__CUDA_ARCH__)
+#if defined(__CUDA_ARCH__) || defined(_WIN32)  // neither has lgamma_r
     return ::lgamma(x);
 #else
     int sign;  // plain lgamma would write it to a global variable, from all threads

@@ -47,7 +47,7 @@ void require_usage(bool condition, const std::string& message) {
   if (!condition) throw UsageError{message};
 }
 
-void print(const std::string& text) { std::fputs(text.c_str(), stdout); }
+void print(const std::string& text) { core::write_text(stdout, text); }
 
 int64_t parse_count(const std::string& text, const std::string& flag, int64_t least = 1) {
   constexpr int64_t most = 100'000'000;
@@ -208,9 +208,9 @@ void print_info(Session& session, std::span<const View> inputs) {
     names += (names.empty() ? "" : ", ") + model.free_sizes[k].name;
   }
   print(core::format("sizes    {}\n", names.empty() ? "fixed" : names));
-  std::printf("memory   %.3f MB of weights, %.3f MB to work in%s%s\n", megabytes(memory.weights),
-              megabytes(memory.working), values.c_str(),
-              memory.is_whole ? "" : ", until values decide a shape");
+  std::printf("memory   %.3f MB of weights, %.3f MB to work in", megabytes(memory.weights),
+              megabytes(memory.working));
+  print(values + (memory.is_whole ? "\n" : ", until values decide a shape\n"));
   print(core::format("kernels  {}\nthreads  {}\n", active_isa_name(), thread_count()));
   print_precisions(model.variants[0]);
 }
@@ -272,20 +272,24 @@ void serve(const char* program, const Request& request) {
 }  // namespace
 }  // namespace nbla::model
 
-int main(int count, char** words) {
+int main(int count, char** arguments) {
   using namespace nbla::model;
-  const char* program = count > 0 ? words[0] : "model";
+  const Words words = nbla::core::program_arguments(count, arguments);
+  const std::string program = words.empty() ? "model" : words[0];
+  const auto report = [&](const std::string& message) {
+    nbla::core::write_text(stderr, program + ": error: " + message + "\n");
+  };
   try {
-    serve(program, parse({words + std::min(count, 1), words + count}));
+    serve(program.c_str(), parse({words.begin() + !words.empty(), words.end()}));
     NBLA_REQUIRE(std::fflush(stdout) == 0 && !std::ferror(stdout), "cannot write to the standard output");
     return 0;
   } catch (const UsageError& error) {
-    std::fprintf(stderr, "%s: error: %s (see --help)\n", program, error.message.c_str());
+    report(error.message + " (see --help)");
     return 2;
   } catch (const std::bad_alloc&) {
-    std::fprintf(stderr, "%s: error: out of memory\n", program);
+    std::fprintf(stderr, "%s: error: out of memory\n", program.c_str());
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s: error: %s\n", program, error.what());
+    report(error.what());
   }
   return 1;
 }

@@ -1,8 +1,6 @@
-# The program that `nbla compile` joins a model to. It is linked from the very objects of the shared library.
-add_executable(nbla-runner ${CMAKE_CURRENT_LIST_DIR}/main.cpp $<TARGET_OBJECTS:nbla> ${kernel_objects})
-add_dependencies(nbla-runner nbla)
-target_include_directories(nbla-runner PRIVATE ${core_dir} ${generated_dir})
-target_link_libraries(nbla-runner PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The program that `nbla compile` joins a model to.
+add_executable(nbla-runner ${CMAKE_CURRENT_LIST_DIR}/main.cpp)
+nbla_link_objects(nbla-runner)
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # At a fixed address the program needs no relocations, which would be a tenth of its size.

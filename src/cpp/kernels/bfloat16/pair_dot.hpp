@@ -3,6 +3,7 @@
 // is up to the processor.
 #pragma once
 
+#include "core/cpu_maker.hpp"
 #include "core/features.hpp"
 #include "kernels/neon_extensions.hpp"
 #include "kernels/vec.hpp"
@@ -52,7 +53,7 @@ NBLA_INLINE bool has_pair_dot() {
 NBLA_INLINE bool has_fast_pair_dot() {
   if (!has_pair_dot()) return false;
 #if defined(__x86_64__)
-  return __builtin_cpu_is("amd");
+  return core::cpu_maker() == core::CpuMaker::amd;
 #elif defined(__linux__)
   // Linux answers for this register by a trap. Its highest byte names the core's designer.
   static const bool is_by_arm = [] {
