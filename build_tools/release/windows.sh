@@ -2,7 +2,7 @@
 # Builds the wheel for Windows, installs it under Wine, and runs the demo and the tests there.
 source "$(dirname "$0")/wine.sh"
 need_packages binutils make g++
-need_tools
+need_tools zig
 
 # Later Pythons call a function that Wine 8 lacks.
 version=3.11
@@ -28,7 +28,7 @@ add_libraries -r <(needed) scikit-learn
 say "It may import only from Python and from Windows itself"
 for file in "$libraries"/nbla/{_core*.pyd,nbla.dll,bin/nbla-runner.exe}; do
   imports=$(objdump --private-headers "$file" | sed -n 's/.*DLL Name: //p')
-  ! grep -viE '^(kernel32|shell32|advapi32|api-ms-win-[a-z0-9-]+|python311)\.dll$' <<<"$imports" ||
+  ! grep -viE '^(kernel32|shell32|api-ms-win-[a-z0-9-]+|python311)\.dll$' <<<"$imports" ||
     fail "$file needs those DLLs"
 done
 
@@ -41,4 +41,6 @@ run_on_other_machine "$wheel" wine
 say "The tests"
 add_libraries -r <(needed examples test)
 cd "$folder"
+python -m ziglang cc --target=x86_64-windows-gnu -O2 -shared "$scripts/process_prng.c" -o bcryptprimitives.dll
+mv bcryptprimitives.dll "$WINEPREFIX/drive_c/windows/system32"
 run_tests "$folder/python" .

@@ -9,7 +9,9 @@ import re
 import sys
 import zipfile
 import zlib
+from itertools import islice
 from pathlib import Path
+from typing import IO
 
 from nbla.formats import FormatError, reading
 
@@ -17,9 +19,14 @@ _IN_WHEEL = "nbla/bin/nbla-runner"
 _IN_WINDOWS_WHEEL = f"{_IN_WHEEL}.exe"
 OWN_RUNNER = Path(__file__).parents[2] / (_IN_WINDOWS_WHEEL if sys.platform == "win32" else _IN_WHEEL)
 
-_MOST_BYTES = 1 << 30
+_PIECE_BYTES, _MOST_PIECES = 1 << 20, 1024
 # src/cpp/cli/runner/seal.cmake writes it.
 _SEAL = re.compile(rb"nbla-runner format=(?P<format>\d{1,9}) sha256=(?P<hash>[0-9a-f]{64})\Z")
+
+
+def _read_within_limit(stream: IO[bytes]) -> bytes:
+    """In pieces, since one read would ask for the whole limit, which Windows commits."""
+    return b"".join(islice(iter(lambda: stream.read(_PIECE_BYTES), b""), _MOST_PIECES))
 
 
 def _from_wheel(content: bytes) -> bytes:
@@ -27,7 +34,7 @@ def _from_wheel(content: bytes) -> bytes:
         with zipfile.ZipFile(io.BytesIO(content)) as wheel:
             is_for_windows = _IN_WINDOWS_WHEEL in wheel.namelist()
             with wheel.open(_IN_WINDOWS_WHEEL if is_for_windows else _IN_WHEEL) as member:
-                return member.read(_MOST_BYTES)
+                return _read_within_limit(member)
     except KeyError:
         raise FormatError(f"it is not a wheel of nbla, since it has no {_IN_WHEEL}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
@@ -49,7 +56,7 @@ def _checked_format(program: bytes) -> int:
 def read_runner(path: str | os.PathLike[str]) -> bytes:
     """The runner in a file or a wheel, if it is whole and reads the format that this nbla writes."""
     with reading(path) as stream:
-        content = stream.read(_MOST_BYTES)
+        content = _read_within_limit(stream)
         program = _from_wheel(content) if content.startswith(b"PK") else content
         version = _checked_format(program)
         own_version = version if path == OWN_RUNNER else _checked_format(read_runner(OWN_RUNNER))

@@ -92,10 +92,16 @@ def _give_name(descriptor: int, path: str) -> None:
     os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
+def _without_links(path: str | os.PathLike[str]) -> str:
+    if sys.platform == "win32" and not os.path.islink(long_path(path)):
+        return long_path(os.path.abspath(path))  # Wine cannot resolve a long path.
+    return long_path(os.path.realpath(path))
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A new file, which is flushed to the disk and becomes ``path`` if the block succeeds."""
-    destination = long_path(os.path.realpath(path))  # A symbolic link stays one.
+    destination = _without_links(path)  # A symbolic link stays one.
     folder = os.path.dirname(destination)
     temporary = _new_name(folder)
     with suppress(OSError):
