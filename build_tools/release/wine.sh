@@ -5,7 +5,7 @@ command -v micromamba >/dev/null || fail "Python for Windows comes from conda-fo
 need_packages wine wine64 ccache
 
 # Python brings Microsoft's C runtime, which is used in place of Wine's. The locale is that of file names.
-export WINEPREFIX=$work/windows/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b" LC_ALL=C.UTF-8
+export WINEPREFIX=$work/windows/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b" LANG=C.UTF-8
 mkdir -p "$work/windows"
 [[ -d $WINEPREFIX ]] || wine winecfg -v win10
 
