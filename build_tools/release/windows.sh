@@ -4,6 +4,8 @@ source "$(dirname "$0")/wine.sh"
 need_packages binutils make g++
 need_tools zig
 
+exec </dev/null > >(cat) 2>&1  # Under Wine, Python cannot start if its output is a file.
+
 # Later Pythons call a function that Wine 8 lacks.
 version=3.11
 folder=$work/windows
