@@ -77,3 +77,4 @@ if __name__ == "__main__":
         check_missing_extra("onnx", lambda: importlib.import_module("nnabla.onnx"))
         check_missing_extra("safetensors", lambda: nn.save_parameters("weights.safetensors"))
         check_missing_extra("soundfile", lambda: auread("sound.wav"))
+        os.chdir(sys.prefix)  # Windows cannot delete the current folder.
