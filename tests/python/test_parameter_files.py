@@ -143,7 +143,7 @@ def test_wrong_names_are_errors(tmp_path):
     for function in (nn.save_parameters, nn.load_parameters):
         with pytest.raises(ValueError, match=r"weights\.h55.*suffix must be one of .*\.h5"):
             function(tmp_path / "weights.h55")
-        with pytest.raises(FileNotFoundError, match=r"nowhere.weights\.h5"):
+        with pytest.raises(FileNotFoundError, match=r"nowhere[\\/]+weights\.h5"):
             function(tmp_path / "nowhere" / "weights.h5")
     assert not os.listdir(tmp_path)
 
