@@ -15,6 +15,7 @@ target_link_libraries(nbla PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(${core_dir}/core/copy.cpp ${core_dir}/core/half_conversion.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_compile_options(nbla PRIVATE -ffunction-sections)  # The runner leaves out those that it never calls.
   target_link_options(nbla PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 endif()
 
