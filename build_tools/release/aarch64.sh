@@ -29,7 +29,7 @@ if [[ ! -e $folder/ready ]]; then
   write_launcher "$folder/python" "$folder/emulate" "$system/usr/bin/python3"
   version=$("$folder/python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
   python -m pip install --quiet --upgrade --target "$folder/libraries" --python-version "$version" \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: numpy scipy pytest
+    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: numpy scipy pytest onnx
   touch "$folder/ready"
 fi
 
@@ -40,4 +40,10 @@ build_package aarch64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
   -DCMAKE_CROSSCOMPILING_EMULATOR="$folder/emulate" -DPython_EXECUTABLE="$folder/python" \
   -DPython_INCLUDE_DIR="$headers" -DNBLA_CYTHON="$tools/cython"
 PYTHONPATH=$folder/site:$folder/libraries run_tests "$folder/python" "${kernel_tests[@]}" ops
+
+say "A core with the dot products for bytes and bfloat16"
+write_launcher "$folder/newest-python" qemu-aarch64 -cpu max -L "$system" "$system/usr/bin/python3"
+PYTHONPATH=$folder/site:$folder/libraries run_tests "$folder/newest-python" \
+  planner/test_{int8_kernels,int8_spans,bfloat16_products}.py
+
 run_on_other_machine "$folder/site/nbla/bin/nbla-runner" "$folder/emulate"
