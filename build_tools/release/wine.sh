@@ -4,8 +4,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 command -v micromamba >/dev/null || fail "Python for Windows comes from conda-forge, so this needs micromamba on the PATH"
 need_packages wine wine64 ccache
 
-# Python brings Microsoft's C runtime, which is used in place of Wine's. The locale is that of file names.
-export WINEPREFIX=$work/windows/wine WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b" LANG=C.UTF-8
+# Python brings Microsoft's C and C++ runtimes. They are used in place of Wine's, on which ONNX Runtime crashes.
+export WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b"
+export WINEPREFIX=$work/windows/wine WINEDEBUG=-all LANG=C.UTF-8  # The locale is that of file names.
 mkdir -p "$work/windows"
 [[ -d $WINEPREFIX ]] || wine winecfg -v win10
 

@@ -276,7 +276,7 @@ def test_a_damaged_cache_is_named():
     data_iterator_simple(load, 7, 1, with_file_cache=True, cache_dir="cache").close()
     second = "cache/cache_00000003_00000005.npy"
     os.truncate(second, 130)
-    with pytest.raises(ValueError, match=second):
+    with pytest.raises(ValueError, match=os.path.basename(second)):
         data_iterator_cache("cache", 7).next()
     np.save(second, np.array([{}, {}, {}]))
     with pytest.raises(ValueError, match="Object arrays cannot be loaded"):

@@ -45,7 +45,8 @@ def served(tmp_path, monkeypatch):
     folder = tmp_path / "served"
     handler = partial(SimpleHTTPRequestHandler, directory=folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        monkeypatch.setenv("HOME", str(tmp_path))
+        for variable in ("HOME", "USERPROFILE"):
+            monkeypatch.setenv(variable, str(tmp_path))
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.setenv("NNABLA_MODELS_URL_BASE", f"http://127.0.0.1:{server.server_port}/")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
