@@ -29,7 +29,7 @@ if [[ ! -e $folder/ready ]]; then
   write_launcher "$folder/python" "$folder/emulate" "$system/usr/bin/python3"
   version=$("$folder/python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
   python -m pip install --quiet --upgrade --target "$folder/libraries" --python-version "$version" \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: numpy scipy pytest onnx
+    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: numpy scipy pytest onnx pillow
   touch "$folder/ready"
 fi
 
