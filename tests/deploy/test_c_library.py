@@ -2,31 +2,15 @@
 
 import ctypes
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
 
 import nbla
+from c_library import FLOAT32, Array, library
 from deployed_models import builder
 from nbla import deploy
 from shortcuts import count, same
-
-FILE = {"win32": "nbla.dll", "darwin": "libnbla.dylib"}.get(sys.platform, "libnbla.so")
-FLOAT32 = 10
-
-
-class Array(ctypes.Structure):
-    _fields_ = (
-        ("dtype", ctypes.c_int32),
-        ("rank", ctypes.c_int32),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("data", ctypes.POINTER(ctypes.c_float)),
-    )
-
-
-def library():
-    return ctypes.CDLL(str(Path(nbla.__file__).with_name(FILE)))
 
 
 def test_it_exports_all_that_the_header_declares():

@@ -11,7 +11,7 @@ constexpr int block_vectors = 4;
 constexpr int64_t block_width = block_vectors * lanes;
 using BlockLevels = Ints[block_vectors];
 
-// Lanes that are within 0 and 255, as bytes in the same order.
+// Lanes that are within 0 and 255, as bytes in the same order. With AVX, others saturate.
 NBLA_INLINE Vec as_bytes(const BlockLevels& levels) {
 #if defined(__AVX512F__)
   const __m512i first = _mm512_packs_epi32(__m512i(levels[0]), __m512i(levels[1]));

@@ -1,5 +1,6 @@
 // Rounding activations to spans of levels. The scales of `lanes` rows are worked out together.
 #include "core/thread_pool.hpp"
+#include "kernels/int8/level_bytes.hpp"
 #include "kernels/int8/span_panels.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -31,37 +32,25 @@ NBLA_INLINE Lanes largest_of_each(Lanes (&vectors)[lanes]) {
   return vectors[0];
 }
 
-// The lanes of four vectors as the bytes of one, rounded to the nearest level.
-NBLA_INLINE Vec nearest_bytes(const Vec (&x)[4]) {
+// With AVX, `as_bytes` saturates, so no clamp is needed there.
+NBLA_INLINE Ints nearest_level(Vec x) {
 #if defined(__AVX512F__)
-  const auto pack = [](Vec a, Vec b) NBLA_INLINE_LAMBDA {
-    return _mm512_packs_epi32(_mm512_cvtps_epi32(a.raw), _mm512_cvtps_epi32(b.raw));
-  };
-  return permute(Floats(_mm512_packus_epi16(pack(x[0], x[1]), pack(x[2], x[3]))),
-                 Ints{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
+  return Ints(_mm512_cvtps_epi32(x.raw));
 #elif defined(__AVX2__)
-  const auto pack = [](Vec a, Vec b) NBLA_INLINE_LAMBDA {
-    return _mm256_packs_epi32(_mm256_cvtps_epi32(a.raw), _mm256_cvtps_epi32(b.raw));
-  };
-  return permute(Floats(_mm256_packus_epi16(pack(x[0], x[1]), pack(x[2], x[3]))),
-                 Ints{0, 4, 1, 5, 2, 6, 3, 7});
+  return Ints(_mm256_cvtps_epi32(x.raw));
 #else
-  using Bytes = uint8_t __attribute__((vector_size(lanes)));
-  Bytes parts[4];
-  for (int i = 0; i < 4; ++i)
-    parts[i] = __builtin_convertvector(truncate_to_ints(at_most(at_least(rint(x[i]), 0), top_level)), Bytes);
-  return __builtin_bit_cast(Floats, parts);
+  return truncate_to_ints(at_most(at_least(rint(x), 0), top_level));
 #endif
 }
 
 // Writes the words of levels = rint(level_of(x)), padded to whole steps.
 NBLA_INLINE void store_levels(const float* x, int64_t length, float* words, auto level_of) {
   const auto store = [&](int64_t k, int64_t count) NBLA_INLINE_LAMBDA {
-    Vec levels[4];
+    BlockLevels levels;
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i)
-      levels[i] = level_of(Vec::load(x + k + i * lanes, bounded(count - i * lanes, 0, lanes)));
-    nearest_bytes(levels).store(words + k / 4, round_up(ceil_div(count, 4), span_step));
+      levels[i] = nearest_level(level_of(Vec::load(x + k + i * lanes, bounded(count - i * lanes, 0, lanes))));
+    as_bytes(levels).store(words + k / 4, round_up(ceil_div(count, 4), span_step));
   };
   int64_t k = 0;
   for (; k + 4 * lanes <= length; k += 4 * lanes) store(k, 4 * lanes);
