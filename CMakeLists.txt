@@ -7,6 +7,7 @@ option(NBLA_PYTHON "Build the Python extension" OFF)
 option(NBLA_CUDA "Build the CUDA plugin" OFF)
 option(NBLA_CUDA_EMULATOR "Build the CUDA plugin for an emulated device, for tests" OFF)
 option(NBLA_IN_PLACE "The Python package is used where it is built, with the environment that builds it" OFF)
+option(NBLA_UNITY_BUILD "Compile files in batches; without it, a clean build is slower and a small change faster" ON)
 option(NBLA_WERROR "Treat warnings as errors" OFF)
 set(NBLA_SANITIZE "" CACHE STRING "address or thread: build with Clang's sanitizers, for tests")
 
@@ -41,6 +42,14 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With paths relative to the source, several checkouts share one cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
+
+# A unity build. Most of a small file's compile time goes into headers and their templates, so neighbouring files
+# are compiled as one. Names that are local to a file must therefore differ within a namespace.
+function(nbla_compile_in_batches target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${NBLA_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 16)
+  # GCC takes a file that another includes for a header, whose classes must not use local ones.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
 
 include(build_tools/generate.cmake)
 if(NBLA_SANITIZE)

@@ -4,6 +4,7 @@ file(GLOB generator_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/generato
 file(GLOB schema_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/schema/*.ops)
 file(GLOB formula_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpp/formulas/*.hpp)
 add_executable(nbla_generator ${generator_sources})
+nbla_compile_in_batches(nbla_generator)
 target_compile_options(nbla_generator PRIVATE -O0)
 
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)

@@ -37,7 +37,7 @@ std::string input_values(const Entry& entry) {
   return entry.variadic_inputs() && names.size() == 1 ? entry.inputs[0].name : tuple_of(names);
 }
 
-std::string function(const Entry& entry) {
+std::string python_function(const Entry& entry) {
   Texts parameters;
   for (const Input& input : entry.inputs) {
     if (input.flags.contains("variadic"))
@@ -141,7 +141,7 @@ std::string python_functions(const std::vector<Family>& families) {
 
 from nbla._core import OpType
 from nbla.graph.types import Outputs, Tensor)";
-  return module(families, false, imports, &Entry::function_name, function);
+  return module(families, false, imports, &Entry::function_name, python_function);
 }
 
 std::string python_function_factories(const std::vector<Family>& families) {

@@ -9,7 +9,7 @@
 
 namespace nbla::utils {
 
-class Graph;
+class NetworkGraph;
 class Monitoring;
 class Optimization;
 class Prediction;
@@ -20,7 +20,7 @@ namespace nnp {
 // variables afterwards.
 class Network {
  public:
-  explicit Network(std::shared_ptr<Graph> graph) : graph_(std::move(graph)) {}
+  explicit Network(std::shared_ptr<NetworkGraph> graph) : graph_(std::move(graph)) {}
 
   std::string name() const;
   int batch_size() const;
@@ -33,7 +33,7 @@ class Network {
   CgVariablePtr get_variable(const std::string& name);
 
  private:
-  std::shared_ptr<Graph> graph_;
+  std::shared_ptr<NetworkGraph> graph_;
 };
 
 // A network with its inputs and outputs, for inference.

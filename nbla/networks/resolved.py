@@ -41,7 +41,7 @@ class ResolvedNetwork:
 
     def leaves(self, given: Collection[str] = ()) -> list[str]:
         """What the outputs are computed from, if there are variables for those ``given`` already."""
-        needed = self.topology.behind(self.outputs(), list(given))
+        needed = self.topology.ancestors(self.outputs(), list(given))
         return [name for name in needed if name in given or self.topology.parent(name) is None]
 
     def inputs(self) -> list[str]:

@@ -427,18 +427,18 @@ cdef extern from "model/capture.hpp" namespace "nbla::model":
         DType dtype
         Shape shape
 
-    cdef cppclass Operand "nbla::model::Operand":
+    cdef cppclass NodeOutput "nbla::model::NodeOutput":
         int node, output
 
     cdef cppclass ModelNode "nbla::model::Node":
         const OpInfo* op
         Arguments arguments
-        vector[Operand] inputs
+        vector[NodeOutput] inputs
         vector[SizedNumber] sized
 
     cdef cppclass Variant:
         vector[ModelNode] nodes
-        vector[Operand] results
+        vector[NodeOutput] results
         vector[Term] terms
         vector[string] reasons
 
@@ -555,7 +555,7 @@ cdef extern from "model_graph.hpp" namespace "nbla::python":
     cdef cppclass FixedGraph:
         vector[ModelNode] nodes
         vector[Types] types
-        vector[Operand] results
+        vector[NodeOutput] results
 
     bool is_formula(const Op&)
     FixedGraph graph_of_call(OpPtr, vector[OptionalType]&) except +translate

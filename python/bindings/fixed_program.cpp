@@ -101,7 +101,7 @@ void FixedProgram::lower(const model::CompiledModel& model, const model::Sizes& 
       return builder.steps.value(value);
     });
     plan::Stage& stage = program.stages.emplace_back();
-    for (const model::Operand result : variant.results)
+    for (const model::NodeOutput result : variant.results)
       stage.writes.push_back(
           {plan::Write::Kind::store, {plan::none}, plan::StepRecorder::id(binding.value_of(result))});
   });

@@ -33,17 +33,17 @@ class NodeLister final : private Builder {
 
  private:
   struct ListedValue : ValueNode {
-    model::Operand operand;
+    model::NodeOutput operand;
   };
 
-  static model::Operand operand_of(const Value& value) {
-    return value.node() ? static_cast<const ListedValue*>(value.node())->operand : model::Operand();
+  static model::NodeOutput operand_of(const Value& value) {
+    return value.node() ? static_cast<const ListedValue*>(value.node())->operand : model::NodeOutput();
   }
 
   Values add(model::Node node, const Types& types) {
     Values outputs;
     for (const TensorType& type : types) {
-      const model::Operand operand{static_cast<int>(graph_.nodes.size()), outputs.size()};
+      const model::NodeOutput operand{static_cast<int>(graph_.nodes.size()), outputs.size()};
       outputs.push_back(Value(std::make_shared<ListedValue>(ListedValue{{type}, operand})));
     }
     graph_.nodes.push_back(std::move(node));
@@ -99,7 +99,7 @@ FixedGraph graph_at_sizes(const model::ModelGraph& graph, int variant, const mod
       return lister.source(op, arguments, model::source_type(op, arguments, inputs, graph.arrays));
     });
     Values results;
-    for (const model::Operand result : chosen.results) results.push_back(binding.value_of(result));
+    for (const model::NodeOutput result : chosen.results) results.push_back(binding.value_of(result));
     return lister.finish(results);
   } catch (const model::FailedGuard& guard) {
     NBLA_FAIL("{}", chosen.reasons[guard.reason]);

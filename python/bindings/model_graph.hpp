@@ -14,7 +14,7 @@ bool is_formula(const ops::Op& op);
 struct FixedGraph {
   std::vector<model::Node> nodes;
   std::vector<ops::Types> types;  // of each node's outputs, hidden ones too
-  std::vector<model::Operand> results;
+  std::vector<model::NodeOutput> results;
 };
 
 struct OptionalType {

@@ -1,7 +1,7 @@
 # Model graphs as plain tuples, to be read only. nbla/graph/model_graph.py gives the fields their names.
 
 
-cdef list from_operands(const vector[cpp.Operand]& operands):
+cdef list from_operands(const vector[cpp.NodeOutput]& operands):
     return [
         None if operands[i].node < 0 else (operands[i].node, operands[i].output)
         for i in range(operands.size())

@@ -16,7 +16,7 @@ cdef extern from "model/network/topology.hpp" namespace "nbla::model":
         CoreTopology(Declarations) except +translate
         int parent(string) except +translate
         vector[string] ends(vector[string]) except +translate
-        vector[string] behind(vector[string], vector[string]) except +translate
+        vector[string] ancestors(vector[string], vector[string]) except +translate
         vector[int] order(vector[string], vector[string]) except +translate
         vector[string] touched(vector[string], vector[string]) except +translate
         vector[string] needed_by_section(vector[string], vector[string]) except +translate
@@ -82,8 +82,8 @@ cdef class Topology:
     def ends(self, stops=()):
         return deref(self.core).ends(stops)
 
-    def behind(self, ends, given=()):
-        return deref(self.core).behind(ends, given)
+    def ancestors(self, ends, given=()):
+        return deref(self.core).ancestors(ends, given)
 
     def order(self, ends, given=()):
         return deref(self.core).order(ends, given)

@@ -33,7 +33,7 @@ class ModelMutator {
 
  private:
   DType any_dtype() { return static_cast<DType>(dice_.below(dtype_count)); }
-  Operand any_operand(size_t nodes) { return {dice_.below(nodes), dice_.one_in(8) ? dice_.below(4) : 0}; }
+  NodeOutput any_operand(size_t nodes) { return {dice_.below(nodes), dice_.one_in(8) ? dice_.below(4) : 0}; }
 
   std::string any_text(const ArgumentInfo& field) {
     if (!field.choices) return to_text(any_dtype());
@@ -116,7 +116,7 @@ class ModelMutator {
     const size_t earlier = &node - graph_.nodes.data();
     if (earlier == 0 || node.inputs.empty()) return;
     if (node.op->inputs.back().variadic && dice_.one_in(2)) node.inputs.push_back(any_operand(earlier));
-    dice_.pick(node.inputs) = dice_.one_in(3) ? Operand{} : any_operand(earlier);
+    dice_.pick(node.inputs) = dice_.one_in(3) ? NodeOutput{} : any_operand(earlier);
   }
 
   void change_port() {
@@ -151,16 +151,16 @@ class ModelMutator {
                                  FloatList(),     std::string()};
       change(arguments.emplace_back(blanks[static_cast<int>(field.type)]), field);
     }
-    std::vector<Operand> operands;
+    std::vector<NodeOutput> operands;
     for (const InputInfo& input : op.inputs) {
-      const Operand given = operands.empty() ? graph_.results[0] : any_operand(graph_.nodes.size());
-      operands.push_back(input.optional && dice_.one_in(2) ? Operand{} : given);
+      const NodeOutput given = operands.empty() ? graph_.results[0] : any_operand(graph_.nodes.size());
+      operands.push_back(input.optional && dice_.one_in(2) ? NodeOutput{} : given);
     }
     if (op.random) operands.back() = append({&key_op, {int64_t{0}}});
     graph_.results[0] = append({&op, arguments, operands});
   }
 
-  Operand append(Node node) {
+  NodeOutput append(Node node) {
     graph_.nodes.push_back(std::move(node));
     return {static_cast<int>(graph_.nodes.size()) - 1, 0};
   }

@@ -4,6 +4,7 @@ add_library(nbla_api OBJECT ${api_sources})
 add_dependencies(nbla_api generate)
 target_include_directories(nbla_api PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src/cpp
                            ${generated_dir})
+nbla_compile_in_batches(nbla_api)
 target_compile_options(nbla_api PRIVATE -O1)
 if(NOT WIN32)  # There the library exports only the C API.
   target_sources(nbla PRIVATE $<TARGET_OBJECTS:nbla_api>)

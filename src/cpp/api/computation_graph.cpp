@@ -33,7 +33,7 @@ CgVariablePtr shared(CgVariable& root, const char* method) {
   return root.shared_from_this();
 }
 
-const Function& required(const FunctionPtr& function) {
+const Function& required_function(const FunctionPtr& function) {
   NBLA_REQUIRE(function, "a CgFunction must be made from a Function, got null");
   return *function;
 }
@@ -69,7 +69,9 @@ CgVariablePtr CgVariable::create_deep_copy(const Context&, bool copy_grad) const
 }
 
 CgFunction::CgFunction(const FunctionPtr& function)
-    : op_(required(function).op()), context_(make_shared<Context>(function->context())), derived_(false) {}
+    : op_(required_function(function).op()),
+      context_(make_shared<Context>(function->context())),
+      derived_(false) {}
 
 FunctionPtr CgFunction::function() const { return make_shared<Function>(op_, *context_); }
 

@@ -17,14 +17,14 @@ NumpyRandom& generator() {
   return instance;
 }
 
-NdArray& required(const NdArrayPtr& parameter) {
+NdArray& required_array(const NdArrayPtr& parameter) {
   NBLA_REQUIRE(parameter, "initialize: expected an array, got null");
   return *parameter;
 }
 
 template <class Draw>
 void fill_randomly(const NdArrayPtr& parameter, Draw draw) {
-  const core::Tensor values = required(parameter).overwrite(core::DType::float32);
+  const core::Tensor values = required_array(parameter).overwrite(core::DType::float32);
   const std::lock_guard lock(generator_mutex);
   std::generate_n(values.data(), values.shape.count(), [&] { return draw(generator()); });
 }
@@ -37,7 +37,7 @@ void set_seed(uint32_t seed) {
   core::shared_random_stream() = core::RandomStream(seed);
 }
 
-void ConstantInitializer::initialize(NdArrayPtr parameter) { required(parameter).fill(value_); }
+void ConstantInitializer::initialize(NdArrayPtr parameter) { required_array(parameter).fill(value_); }
 
 UniformInitializer::UniformInitializer(double lower, double upper) : lower_(lower), upper_(upper) {
   NBLA_REQUIRE(lower <= upper, "UniformInitializer: lower must be at most upper {}, got {}", upper, lower);

@@ -127,7 +127,7 @@ BlockCache& cache() {
 // A child must not inherit the lock from a thread that it does not have.
 void lock_cache() { cache().mutex.lock(); }
 void unlock_cache() { cache().mutex.unlock(); }
-[[maybe_unused]] const bool survives_fork = on_fork(lock_cache, unlock_cache, unlock_cache);
+[[maybe_unused]] const bool cache_survives_fork = on_fork(lock_cache, unlock_cache, unlock_cache);
 
 }  // namespace
 

@@ -21,7 +21,7 @@ void reseed_if_unseeded() {
   RandomStream& stream = shared_random_stream();
   if (stream.upcoming().seed == system_seed) stream = unseeded_stream();
 }
-[[maybe_unused]] const bool survives_fork = on_fork(nullptr, nullptr, reseed_if_unseeded);
+[[maybe_unused]] const bool stream_survives_fork = on_fork(nullptr, nullptr, reseed_if_unseeded);
 
 }  // namespace
 

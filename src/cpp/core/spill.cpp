@@ -31,7 +31,7 @@ Mappings& mappings() {
 
 void lock_mappings() { mappings().mutex.lock(); }
 void unlock_mappings() { mappings().mutex.unlock(); }
-[[maybe_unused]] const bool survives_fork = on_fork(lock_mappings, unlock_mappings, unlock_mappings);
+[[maybe_unused]] const bool mappings_survive_fork = on_fork(lock_mappings, unlock_mappings, unlock_mappings);
 
 // False if another thread was first.
 bool note_spilled(const Storage& storage) {

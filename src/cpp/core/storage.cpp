@@ -21,9 +21,9 @@ Storage::Storage(size_t bytes, Device* device) {
     header_->memory = memory;
   } else if (bytes < least_cached_block) {
     header_ = new_header(bytes + memory_alignment);
-    char* const behind = reinterpret_cast<char*>(header_ + 1);
-    header_->memory = behind + -reinterpret_cast<uintptr_t>(behind) % memory_alignment;
-    poison(behind, bytes + memory_alignment);
+    char* const after_header = reinterpret_cast<char*>(header_ + 1);
+    header_->memory = after_header + -reinterpret_cast<uintptr_t>(after_header) % memory_alignment;
+    poison(after_header, bytes + memory_alignment);
     unpoison(header_->memory, bytes);
   } else {
     const Block block = allocate_block(bytes);

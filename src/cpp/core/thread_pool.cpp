@@ -63,7 +63,7 @@ void abandon_pool() {
   current_pool = own_place.pool = nullptr;
   pool_mutex.unlock();
 }
-[[maybe_unused]] const bool survives_fork =
+[[maybe_unused]] const bool pool_survives_fork =
     on_fork([] { pool_mutex.lock(); }, [] { pool_mutex.unlock(); }, abandon_pool);
 
 int default_thread_count() {

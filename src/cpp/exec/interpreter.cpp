@@ -76,7 +76,7 @@ void backward_opaque(const Schedule& schedule, int task) {
   BindingGuard guard;
   Flags accumulate;
   for (int i = 0; i < node.input_count(); ++i) {
-    const Pattern::Operand& input = schedule.input(task, i);
+    const Pattern::SlotUse& input = schedule.input(task, i);
     accumulate.push_back(!input.overwrites);
     if (input.grad_slot == Pattern::none) continue;
     if (input.overwrites || inputs[i]->grad()->buffer()->cleared()) inputs[i]->grad()->zero();

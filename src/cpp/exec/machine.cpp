@@ -55,7 +55,7 @@ void backward_task(const Schedule& schedule, int task, Machine& machine) {
   }
   Values outputs = node.output_types(), dys;
   for (int i = 0; i < node.output_count(); ++i) {
-    const Pattern::Operand& output = schedule.output(task, i);
+    const Pattern::SlotUse& output = schedule.output(task, i);
     if (reads.has_output(i)) outputs[i] = machine.load({schedule.slot(output.slot)}, outputs[i].dtype());
     const bool has_dy = output.grad_slot != Pattern::none;
     dys.push_back(has_dy ? machine.load({schedule.slot(output.grad_slot), true}, DType::float32) : Value());
@@ -64,7 +64,7 @@ void backward_task(const Schedule& schedule, int task, Machine& machine) {
   Grad g(std::move(query), std::move(outputs), reads, std::move(dys));
   node.op()->grad(g);
   for (int i = 0; i < node.input_count(); ++i) {
-    const Pattern::Operand& input = schedule.input(task, i);
+    const Pattern::SlotUse& input = schedule.input(task, i);
     if (input.grad_slot == Pattern::none) continue;
     const ArrayOf target{schedule.slot(input.grad_slot), true};
     const Value gradient = std::exchange(g.results()[i], {});

@@ -235,9 +235,9 @@ Schedule Schedule::backward(const CgVariablePtr& root, const VariablePtr& seed, 
     const Flags wanted = node->wanted_gradients();
     if (!wanted.contains(true)) continue;
     schedule.add_task(node);
-    Pattern::Operand* const inputs =
+    Pattern::SlotUse* const inputs =
         &schedule.pattern_.operands[schedule.pattern_.tasks.back().first_operand];
-    Pattern::Operand* const outputs = inputs + node->input_count();
+    Pattern::SlotUse* const outputs = inputs + node->input_count();
     for (int i = 0; i < node->output_count(); ++i) {
       const CgVariable* y = node->live_output(i);
       if (y == root.get())
@@ -265,7 +265,7 @@ Schedule Schedule::backward_alone(const CgFunctionPtr& node, const Flags& accumu
   const Flags wanted = node->wanted_gradients();
   if (!wanted.contains(true)) return schedule;
   schedule.add_task(node);
-  std::vector<Pattern::Operand>& operands = schedule.pattern_.operands;
+  std::vector<Pattern::SlotUse>& operands = schedule.pattern_.operands;
   for (int i = 0; i < node->input_count(); ++i) {
     if (!wanted[i]) continue;
     operands[i].grad_slot = schedule.add_grad_slot(node->input(i)->variable());
@@ -282,7 +282,7 @@ void Schedule::drop_backward(const CgVariable& root) {
   for (int task = 0; task < size(); ++task) {
     const CgFunction& function = node(task);
     for (int i = 0; i < function.input_count() + function.output_count(); ++i) {
-      const Pattern::Operand& operand = input(task, i);
+      const Pattern::SlotUse& operand = input(task, i);
       if (operand.slot != none) lifetimes.use({operand.slot}, task);
       if (operand.grad_slot != none) lifetimes.use({operand.grad_slot, true}, task);
     }

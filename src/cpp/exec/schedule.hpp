@@ -24,14 +24,14 @@ struct Place {
 struct Pattern {
   static constexpr int none = -1;
 
-  struct Operand {
+  struct SlotUse {
     int slot = none;
     int grad_slot = none;     // backward: where an input's gradient goes, or an output's comes from
     bool overwrites = false;  // backward: this is the first contribution to an intermediate's gradient
     bool recompute = false;   // forward: an output that is not to be kept for the backward pass
     bool is_kept = false;     // forward: an input among the node's `kept_inputs`
 
-    bool operator==(const Operand&) const = default;
+    bool operator==(const SlotUse&) const = default;
   };
   struct Task {
     uint64_t setup_number;
@@ -50,7 +50,7 @@ struct Pattern {
 
   bool backward = false;
   std::vector<Task> tasks;
-  std::vector<Operand> operands;
+  std::vector<SlotUse> operands;
   std::vector<Place> drops;
   std::vector<Place> saved;      // forward: what would be dropped too, if the backward pass did not read it
   std::vector<Buffers> buffers;  // of each slot
@@ -73,10 +73,10 @@ class Schedule {
   const Pattern& pattern() const { return pattern_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   CgFunction& node(int task) const { return *nodes_[task]; }
-  const Pattern::Operand& input(int task, int index) const {
+  const Pattern::SlotUse& input(int task, int index) const {
     return pattern_.operands[pattern_.tasks[task].first_operand + index];
   }
-  const Pattern::Operand& output(int task, int index) const {
+  const Pattern::SlotUse& output(int task, int index) const {
     return input(task, node(task).input_count() + index);
   }
   Flags wanted(int task) const;

@@ -70,7 +70,7 @@ class Encoder {
     put(std::string(op->class_name));
     put_list(op->arguments);
   }
-  void put(Operand operand) {
+  void put(NodeOutput operand) {
     put(int64_t{operand.node});
     put(int64_t{operand.output});
   }
@@ -258,8 +258,8 @@ class Decoder {
 
   int index() { return static_cast<int>(integer_in(0, INT32_MAX)); }
 
-  Operand operand(const Variant& graph, bool optional) {
-    const int64_t node = integer_in(optional ? Operand::absent : 0, std::ssize(graph.nodes));
+  NodeOutput operand(const Variant& graph, bool optional) {
+    const int64_t node = integer_in(optional ? NodeOutput::absent : 0, std::ssize(graph.nodes));
     return {static_cast<int>(node), index()};
   }
 

@@ -38,13 +38,13 @@ struct Roots {
 
 // A pass of Stockham's algorithm, which needs no reordering. x holds `stride` interleaved signals of
 // radix * count elements; y gets radix * stride signals of `count` elements. x may be spoilt.
-struct Pass {
+struct ButterflyStage {
   Complex *x, *y;
   int64_t count, stride;
   Roots roots;  // of the whole length
 };
 
-void radix_2(Pass pass) {
+void radix_2(ButterflyStage pass) {
   const auto [x, y, count, stride, roots] = pass;
   for (int64_t p = 0; p < count; ++p) {
     const Complex twiddle = roots[p * stride];
@@ -56,7 +56,7 @@ void radix_2(Pass pass) {
   }
 }
 
-void radix_4(Pass pass) {
+void radix_4(ButterflyStage pass) {
   const auto [x, y, count, stride, roots] = pass;
   const int64_t gap = count * stride;
   for (int64_t p = 0; p < count; ++p) {
@@ -76,7 +76,7 @@ void radix_4(Pass pass) {
 
 // Elements j and radix - j meet conjugate roots, so their sum takes the cosines and their difference the
 // sines.
-NBLA_INLINE void odd_radix(Pass pass, int64_t radix) {
+NBLA_INLINE void odd_radix(ButterflyStage pass, int64_t radix) {
   const auto [x, y, count, stride, roots] = pass;
   const int64_t gap = count * stride;
   for (int64_t p = 0; p < count; ++p) {
@@ -123,7 +123,7 @@ class Signals {
     for (int64_t radix = 4; count > 1; radix = radix == 4 ? 2 : (radix + 1) | 1) {
       for (; count % radix == 0; stride *= radix) {
         count /= radix;
-        const Pass pass{data_, spare_, count, stride, roots_};
+        const ButterflyStage pass{data_, spare_, count, stride, roots_};
         switch (radix) {
           case 2: radix_2(pass); break;
           case 3: odd_radix(pass, 3); break;

@@ -11,7 +11,7 @@ namespace {
 // In the three sums below, taps(visit) calls visit(offset, weight) for each tap of one row.
 
 template <class Taps>
-NBLA_INLINE Vec weighted_sum(const Taps& taps, const float* image, int64_t used) {
+NBLA_INLINE Vec sum_of_taps(const Taps& taps, const float* image, int64_t used) {
   Vec sum = 0;
   taps([&](int64_t offset, float weight)
            NBLA_INLINE_LAMBDA { sum = fma(Vec::load(image + offset, used), weight, sum); });
@@ -19,9 +19,9 @@ NBLA_INLINE Vec weighted_sum(const Taps& taps, const float* image, int64_t used)
 }
 
 template <class Taps>
-NBLA_INLINE void gather(const Taps& taps, const float* image, float* values, int64_t width) {
+NBLA_INLINE void gather_taps(const Taps& taps, const float* image, float* values, int64_t width) {
   for_each_vector(width, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
-    weighted_sum(taps, image + i, used).store(values + i, used);
+    sum_of_taps(taps, image + i, used).store(values + i, used);
   });
 }
 
@@ -29,13 +29,13 @@ template <class Taps>
 NBLA_INLINE float dot(const Taps& taps, const float* image, const float* values, int64_t width) {
   Vec sum = 0;
   for_each_vector(width, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
-    sum = fma(weighted_sum(taps, image + i, used), Vec::load(values + i, used), sum);
+    sum = fma(sum_of_taps(taps, image + i, used), Vec::load(values + i, used), sum);
   });
   return sum_of_lanes(sum);
 }
 
 template <class Taps>
-NBLA_INLINE void scatter(const Taps& taps, float* image, const float* values, int64_t width) {
+NBLA_INLINE void scatter_taps(const Taps& taps, float* image, const float* values, int64_t width) {
   // A load stalls behind a partial store that it overlaps, so narrow pixels go float by float.
   if (width <= 4) {
     for (int64_t i = 0; i < width; ++i) {
@@ -161,7 +161,8 @@ void read_all_points(const Points& points, const float* images, Body body) {
 
 void gather_rows(const SparseRows& matrix, const float* image, float* values, int64_t stride, int64_t width) {
   const SparseRows rows = matrix;
-  for (int64_t r = 0; r < rows.count; ++r) gather(taps_of_row(rows, r), image, values + r * stride, width);
+  for (int64_t r = 0; r < rows.count; ++r)
+    gather_taps(taps_of_row(rows, r), image, values + r * stride, width);
 }
 
 void gather_in_lines(const SparseRows& matrix, const float* lines, int64_t length, int64_t count,
@@ -191,14 +192,14 @@ void gather_in_lines(const SparseRows& matrix, const float* lines, int64_t lengt
 void scatter_rows(const SparseRows& matrix, float* image, const float* values, int64_t stride,
                   int64_t width) {
   for (int64_t r = 0; r < matrix.count; ++r)
-    scatter(taps_of_row(matrix, r), image, values + r * stride, width);
+    scatter_taps(taps_of_row(matrix, r), image, values + r * stride, width);
 }
 
 void gather_points(const Points& points, const float* image, float* values) {
   const int64_t channels = points.channels;
   read_all_points(points, image,
                   [=](const float* pixels, int64_t point, const auto& taps)
-                      NBLA_INLINE_LAMBDA { gather(taps, pixels, values + point * channels, channels); });
+                      NBLA_INLINE_LAMBDA { gather_taps(taps, pixels, values + point * channels, channels); });
 }
 
 void dot_points(const Points& points, const float* image, const float* values, float* products) {
@@ -227,7 +228,7 @@ void scatter_points(const Points& points, float* image, const float* values) {
                    }
                    for_each_point(points, index, {0, points.count},
                                   [=](int64_t point, const auto& taps) NBLA_INLINE_LAMBDA {
-                                    scatter(taps, own, values + point * channels + first, width);
+                                    scatter_taps(taps, own, values + point * channels + first, width);
                                   });
                  }
                });

@@ -40,13 +40,13 @@ class SizeConstants {
  public:
   // The first node that has the value of this one, which may be itself.
   int first_equal(int index, const Node& node, const Arguments& arguments) {
-    const auto is_known = [&](Operand input) { return input && first_equals_.contains(input.node); };
+    const auto is_known = [&](NodeOutput input) { return input && first_equals_.contains(input.node); };
     if (!std::ranges::all_of(node.inputs, is_known) || (is_source(*node.op) && node.op != &ramp_op))
       return index;
     exec::plan::Fingerprint print;
     print.add(reinterpret_cast<intptr_t>(node.op));
     print.add(arguments);
-    for (const Operand input : node.inputs) {
+    for (const NodeOutput input : node.inputs) {
       print.add(first_equals_.at(input.node));
       print.add(input.output);
     }
@@ -92,13 +92,13 @@ Arguments Binding::arguments_of(const Node& node) const {
   return arguments;
 }
 
-const Value& Binding::value_of(Operand operand) const {
+const Value& Binding::value_of(NodeOutput operand) const {
   NBLA_REQUIRE(operand.output < values_[operand.node].size(),
                "the model reads an output that its node lacks");
   return values_[operand.node][operand.output];
 }
 
-void Binding::set_value(Operand operand, Value value) {
+void Binding::set_value(NodeOutput operand, Value value) {
   Values& outputs = values_[operand.node];
   outputs.resize(std::max(outputs.size(), operand.output + 1));
   outputs[operand.output] = std::move(value);
@@ -115,7 +115,7 @@ Values Binding::emit_node(const Node& node, const Arguments& arguments, Source s
   NBLA_REQUIRE(op->kind() != Op::Kind::opaque,
                "it runs outside the library, so no compiled model can use it");
   Values operands;
-  for (const Operand input : node.inputs) operands.push_back(input ? value_of(input) : Value());
+  for (const NodeOutput input : node.inputs) operands.push_back(input ? value_of(input) : Value());
   return emit_function(op, std::move(operands));
 }
 

@@ -27,8 +27,8 @@ class Binding {
   const Variant& variant() const { return variant_; }
   Arguments arguments_of(const Node& node) const;
 
-  const Value& value_of(Operand operand) const;
-  void set_value(Operand operand, Value value);
+  const Value& value_of(NodeOutput operand) const;
+  void set_value(NodeOutput operand, Value value);
   // The values may belong to a builder that is about to end.
   void forget_values(const Segment& segment);
 

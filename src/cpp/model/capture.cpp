@@ -52,11 +52,11 @@ class Capture::Recorder {
   // The value that an array holds. Arrays over one buffer differ in shape alone.
   struct Content {
     const NdArray* array;
-    Operand value;
+    NodeOutput value;
   };
 
   static const NdArray& data_of(const CgVariable& variable) { return *variable.variable()->data(); }
-  const TensorType& type_of(Operand value) const { return types_[value.node][value.output]; }
+  const TensorType& type_of(NodeOutput value) const { return types_[value.node][value.output]; }
 
   void add_functions_behind(const graph::Variables& variables) {
     const auto is_pending = [&](const CgVariable* x) {
@@ -93,7 +93,7 @@ class Capture::Recorder {
       if (term.combines()) pending.insert(pending.end(), {term.first, term.second});
       if (term.reads_node()) {
         add_functions_behind({program_.measured[term.first]});
-        const Operand value = read(*program_.measured[term.first], std::nullopt);
+        const NodeOutput value = read(*program_.measured[term.first], std::nullopt);
         graph.terms[index] = {term.operation, value.node, value.output, term.third};
       }
       is_resolved_[index] = true;
@@ -110,16 +110,16 @@ class Capture::Recorder {
     return found->second;
   }
 
-  Operand add(Node node, Types types) {
+  NodeOutput add(Node node, Types types) {
     graph.nodes.push_back(std::move(node));
     types_.push_back(std::move(types));
     origins.push_back(nullptr);
     return {static_cast<int>(types_.size()) - 1, 0};
   }
 
-  Operand add(const OpPtr& op, std::vector<Operand> operands, std::vector<SizedNumber> sized = {}) {
+  NodeOutput add(const OpPtr& op, std::vector<NodeOutput> operands, std::vector<SizedNumber> sized = {}) {
     Values values;
-    for (const Operand operand : operands)
+    for (const NodeOutput operand : operands)
       values.push_back(operand ? placeholder(type_of(operand)) : Value());
     ShapeBuilder shapes;
     const Builder::Scope scope(shapes);
@@ -137,14 +137,14 @@ class Capture::Recorder {
   }
 
   void add_output(const std::string& name, const CgVariable& variable) {
-    const Operand value = graph.results.emplace_back(read(variable, std::nullopt));
+    const NodeOutput value = graph.results.emplace_back(read(variable, std::nullopt));
     outputs.push_back({name, type_of(value).dtype, type_of(value).shape});
   }
 
   // A float32 input that serves only as indices becomes int64, since float32 would round those above 2^24.
   void declare_indices() {
     std::vector<bool> as_index(graph.nodes.size()), as_number(graph.nodes.size());
-    for (const Operand result : graph.results) as_number[result.node] = true;
+    for (const NodeOutput result : graph.results) as_number[result.node] = true;
     for (const Term& term : graph.terms) {
       if (term.operation == Operation::element) as_number[term.first] = true;
     }
@@ -173,7 +173,7 @@ class Capture::Recorder {
     NBLA_REQUIRE(!is_strict || !is_constant || !op.as<schema::Assign>(),
                  "a compiled model keeps no state from run to run. Make the state an input and an output");
 
-    std::vector<Operand> operands;
+    std::vector<NodeOutput> operands;
     for (int i = 0; i < node.input_count(); ++i) {
       if (i == node.visible_inputs())
         write(data_of(*node.input(i)), add({&key_op, {seed_of(op)}}, {{{2}, DType::int64}}));
@@ -207,18 +207,18 @@ class Capture::Recorder {
   // Only its backward pass makes it opaque. y = eps x / sqrt(sum(x^2) + 1e-8), for each sample.
   void add_vat_noise(const CgFunction& node) {
     const auto& noise = *node.op()->as<schema::VATNoise>();
-    const Operand x = read(*node.input(0), DType::float32);
+    const NodeOutput x = read(*node.input(0), DType::float32);
     const Shape shape = type_of(x).shape;
     const IntList axes = Shape(iota(shape.ndim())).slice(shape.axis(noise.base_axis), shape.ndim());
-    Operand y = add(schema::SumOver{.axes = axes}.make(), {add(schema::Mul2{}.make(), {x, x})});
+    NodeOutput y = add(schema::SumOver{.axes = axes}.make(), {add(schema::Mul2{}.make(), {x, x})});
     y = add(schema::PowScalar{.val = -0.5}.make(), {add(schema::AddScalar{.val = 1e-8}.make(), {y})});
     y = add(schema::Mul2{}.make(), {x, add(schema::MulScalar{.val = noise.eps}.make(), {y})});
     origins[y.node] = &node;
     if (!input_slots_.contains(node.output_slot(0).get())) write(*node.output_slot(0)->data(), y);
   }
 
-  Operand add_value_shaped(const CgFunction& node, std::vector<Operand> operands,
-                           std::vector<SizedNumber> sized) {
+  NodeOutput add_value_shaped(const CgFunction& node, std::vector<NodeOutput> operands,
+                              std::vector<SizedNumber> sized) {
     Types types;
     for (const Value& output : node.output_types()) types.push_back(output.type());
     return add({&node.op()->info(), node.op()->arguments(), std::move(operands), std::move(sized)},
@@ -231,16 +231,16 @@ class Capture::Recorder {
 
   bool is_held(const CgVariable& variable) const { return held_.contains(data_of(variable).buffer().get()); }
 
-  void write(const NdArray& array, Operand value) { held_[array.buffer().get()] = {{&array, value}}; }
+  void write(const NdArray& array, NodeOutput value) { held_[array.buffer().get()] = {{&array, value}}; }
 
-  Operand read_input(const CgFunction& node, int index) {
-    const Operand value = read(*node.input(index), node.input_dtype(index));
+  NodeOutput read_input(const CgFunction& node, int index) {
+    const NodeOutput value = read(*node.input(index), node.input_dtype(index));
     return node.input_dtype(index) ? value
                                    : converted(value, dtype_read(*node.op(), index, type_of(value).dtype));
   }
 
   // With no dtype, in the array's own.
-  Operand read(const CgVariable& variable, std::optional<DType> dtype) {
+  NodeOutput read(const CgVariable& variable, std::optional<DType> dtype) {
     const NdArray& array = data_of(variable);
     if (reshaped_constants_.contains(&array) && !is_held(variable))
       return converted(reshaped_constants_.at(&array), dtype);
@@ -249,7 +249,7 @@ class Capture::Recorder {
     if (!is_held(variable)) return store(array, dtype.value_or(array.dtype()));
     const std::vector<Content>& contents = held_.at(array.buffer().get());
     const auto same = std::ranges::find(contents, &array, &Content::array);
-    Operand value = same == contents.end() ? contents[0].value : same->value;
+    NodeOutput value = same == contents.end() ? contents[0].value : same->value;
     if (same == contents.end()) {
       NBLA_REQUIRE(!array.is_window() && !contents[0].array->is_window(),
                    "a variable that is a window of a computed array cannot be compiled; use a slice");
@@ -258,20 +258,20 @@ class Capture::Recorder {
     return converted(value, dtype);
   }
 
-  Operand converted(Operand value, std::optional<DType> dtype) {
+  NodeOutput converted(NodeOutput value, std::optional<DType> dtype) {
     if (!dtype || *dtype == type_of(value).dtype) return value;
     return add(schema::Cast{.dtype = static_cast<int64_t>(*dtype)}.make(), {value});
   }
 
-  Operand store(const NdArray& array, DType dtype) {
-    Operand& value = stored_[{&array, dtype}];
+  NodeOutput store(const NdArray& array, DType dtype) {
+    NodeOutput& value = stored_[{&array, dtype}];
     if (value) return value;
     value = add_leaf(array, dtype);
     origins[value.node] = &array;
     return value;
   }
 
-  Operand add_leaf(const NdArray& array, DType dtype) {
+  NodeOutput add_leaf(const NdArray& array, DType dtype) {
     const SyncedArray& buffer = *array.buffer();
     const bool has_values = buffer.zeroing() || !buffer.holds_nothing() || array.shape().count() == 0;
     NBLA_REQUIRE(has_values || capture_.takes_anything,
@@ -296,11 +296,11 @@ class Capture::Recorder {
   std::unordered_set<const CgFunction*> done_;
   std::vector<bool> is_resolved_;  // of each term
   int depth_ = 0;                  // of `resolve`
-  std::unordered_map<const NdArray*, Operand> reshaped_constants_;
+  std::unordered_map<const NdArray*, NodeOutput> reshaped_constants_;
   std::vector<Types> types_;  // of each node
   std::unordered_set<const Variable*> input_slots_;
   std::unordered_map<const SyncedArray*, std::vector<Content>> held_;
-  std::map<std::pair<const NdArray*, DType>, Operand> stored_;
+  std::map<std::pair<const NdArray*, DType>, NodeOutput> stored_;
   std::unordered_set<const SyncedArray*> stored_buffers_;
 };
 

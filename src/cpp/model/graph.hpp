@@ -13,14 +13,14 @@ using namespace ops;
 using Sizes = std::vector<int64_t>;
 
 // An output of an earlier node.
-struct Operand {
+struct NodeOutput {
   static constexpr int absent = -1;
 
   int node = absent;
   int output = 0;
 
   explicit operator bool() const { return node != absent; }
-  bool operator==(const Operand&) const = default;
+  bool operator==(const NodeOutput&) const = default;
 };
 
 // Four ops exist only here. Their values come from outside the graph.
@@ -43,14 +43,14 @@ struct SizedNumber {
 struct Node {
   const OpInfo* op;
   Arguments arguments;
-  std::vector<Operand> inputs = {};
+  std::vector<NodeOutput> inputs = {};
   std::vector<SizedNumber> sized = {};
 };
 
 // The model for all the sizes that pass its guards.
 struct Variant {
   std::vector<Node> nodes;
-  std::vector<Operand> results;  // one for each output of the model
+  std::vector<NodeOutput> results;  // one for each output of the model
   std::vector<Term> terms;
   std::vector<std::string> reasons;  // what each guard asks for
 

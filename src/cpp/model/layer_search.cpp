@@ -29,7 +29,7 @@ std::vector<int> descendants(const Variant& variant, int start, int end) {
   std::vector<int> found;
   for (int i = start + 1; i <= end; ++i) {
     follows[i - start] = std::ranges::any_of(
-        variant.nodes[i].inputs, [&](Operand x) { return x.node >= start && follows[x.node - start]; });
+        variant.nodes[i].inputs, [&](NodeOutput x) { return x.node >= start && follows[x.node - start]; });
     if (follows[i - start]) found.push_back(i);
   }
   return found;
@@ -47,7 +47,7 @@ std::vector<Span> find_spans(const Variant& variant) {
   std::vector<bool> varies(count);
   for (int i = 0; i < count; ++i) {
     varies[i] = variant.nodes[i].op == &input_op;
-    for (const Operand x : variant.nodes[i].inputs) {
+    for (const NodeOutput x : variant.nodes[i].inputs) {
       if (!x) continue;
       readers[x.node] += std::exchange(last_reader[x.node], i) != i;
       varies[i] = varies[i] || varies[x.node];
@@ -107,7 +107,7 @@ void extend(std::vector<Span>& spans, const Variant& variant) {
 void add_descendants(const Variant& variant, const std::vector<Span>& spans, std::vector<int>& layer_of) {
   std::vector<int> last_measured(variant.terms.size(), outside);  // a layer for each term
   for (int layer = 0; layer < std::ssize(spans); ++layer) {
-    const auto is_read = [&](Operand x) {
+    const auto is_read = [&](NodeOutput x) {
       return x && (x.node == spans[layer].start || layer_of[x.node] == layer);
     };
     const auto is_measured = [&](SizedNumber number) { return last_measured[number.term] == layer; };
@@ -131,7 +131,7 @@ void add_copies(const Variant& variant, const std::vector<Span>& spans, std::vec
     const Node& node = variant.nodes[i];
     if (layer_of[i] != outside || node.op != &schema::Identity::schema_info || node.inputs.size() != 1)
       continue;
-    const Operand x = node.inputs[0];
+    const NodeOutput x = node.inputs[0];
     if (x && layer_of[x.node] != outside && x.node != spans[layer_of[x.node]].end)
       layer_of[i] = layer_of[x.node];
   }
@@ -144,7 +144,7 @@ void add_private_nodes(const Variant& variant, const std::vector<Span>& spans, L
   const auto note = [](int& known, int layer) {
     if (layer != unread) known = known == unread || known == layer ? layer : outside;
   };
-  for (const Operand result : variant.results) node_reader[result.node] = outside;
+  for (const NodeOutput result : variant.results) node_reader[result.node] = outside;
   for (const Span& span : spans) node_reader[span.start] = outside;
   for (size_t i = variant.nodes.size(); i-- > 0;) {
     const Node& node = variant.nodes[i];
@@ -152,7 +152,7 @@ void add_private_nodes(const Variant& variant, const std::vector<Span>& spans, L
     if (layer == outside && node_reader[i] >= 0 && !search.is_fixed[i] && node.op != &input_op &&
         node.op != &key_op)
       layer = node_reader[i];
-    for (const Operand x : node.inputs) {
+    for (const NodeOutput x : node.inputs) {
       if (x) note(node_reader[x.node], layer);
     }
     for (const SizedNumber& number : node.sized) note(term_reader[number.term], layer);
@@ -168,8 +168,9 @@ void add_private_nodes(const Variant& variant, const std::vector<Span>& spans, L
 
 LayerSearch::LayerSearch(const Variant& variant) : layer_of(variant.nodes.size(), outside) {
   for (const Node& node : variant.nodes) {
-    is_fixed.push_back(node.op != &input_op && node.op != &key_op && node.sized.empty() &&
-                       std::ranges::all_of(node.inputs, [&](Operand x) { return !x || is_fixed[x.node]; }));
+    is_fixed.push_back(
+        node.op != &input_op && node.op != &key_op && node.sized.empty() &&
+        std::ranges::all_of(node.inputs, [&](NodeOutput x) { return !x || is_fixed[x.node]; }));
   }
   std::vector<Span> spans = find_spans(variant);
   drop_rare_spans(spans);

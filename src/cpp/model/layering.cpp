@@ -9,7 +9,6 @@
 namespace nbla::model {
 namespace {
 
-constexpr int outside = LayerSearch::outside;
 // Layers repeat the weights and expressions that they share. A graph that would grow more is left whole.
 constexpr int64_t most_growth = 8;
 
@@ -48,7 +47,7 @@ std::vector<int> uncopied(int root, const std::map<int, int>& copies,
 
 std::vector<int64_t> nodes_read_by(const Node& node) {
   std::vector<int64_t> nodes;
-  for (const Operand x : node.inputs) {
+  for (const NodeOutput x : node.inputs) {
     if (x) nodes.push_back(x.node);
   }
   return nodes;
@@ -77,7 +76,7 @@ class LayerCopy {
 
   void add_node(int index) {
     Node node = whole_.nodes[index];
-    for (Operand& x : node.inputs) x = x ? read(x) : x;
+    for (NodeOutput& x : node.inputs) x = x ? read(x) : x;
     for (SizedNumber& number : node.sized) number.term = add_term(number.term);
     node_copies_[index] = add(std::move(node));
   }
@@ -93,7 +92,7 @@ class LayerCopy {
 
   // Numbers the results and the guards' reasons within the layer. No node or guard may follow.
   void finish() {
-    for (const Operand result : results)
+    for (const NodeOutput result : results)
       variant.results.push_back({node_copies_.at(result.node), result.output});
     for (Term& term : variant.terms) {
       if (term.operation != Operation::guard) continue;
@@ -106,7 +105,7 @@ class LayerCopy {
   Variant variant;
   std::vector<int> exported_terms;
   // These are in the whole variant's numbers.
-  std::vector<Operand> inputs, results;
+  std::vector<NodeOutput> inputs, results;
   std::vector<int> outer_terms, reasons;
   std::vector<int64_t> arrays;
 
@@ -124,12 +123,12 @@ class LayerCopy {
     return static_cast<int>(arrays.size()) - 1;
   }
 
-  Operand read(Operand operand) {
+  NodeOutput read(NodeOutput operand) {
     if (search_.is_fixed[operand.node]) {
       const auto reads = [&](int node) { return nodes_read_by(whole_.nodes[node]); };
       for (const int index : uncopied(operand.node, node_copies_, reads)) {
         Node node = whole_.nodes[index];
-        for (Operand& x : node.inputs) x.node = x ? node_copies_.at(x.node) : x.node;
+        for (NodeOutput& x : node.inputs) x.node = x ? node_copies_.at(x.node) : x.node;
         node_copies_[index] = add(std::move(node));
       }
     }
@@ -158,12 +157,12 @@ std::string fingerprint_of(const LayerForm& form) {
   for (const Node& node : variant.nodes) {
     add_all({reinterpret_cast<intptr_t>(node.op), std::ssize(node.inputs), std::ssize(node.sized)});
     print.add(node.arguments);
-    for (const Operand x : node.inputs) add_all({x.node, x.output});
+    for (const NodeOutput x : node.inputs) add_all({x.node, x.output});
     for (const SizedNumber& number : node.sized) add_all({number.argument, number.element, number.term});
   }
   for (const Term& term : variant.terms)
     add_all({static_cast<int64_t>(term.operation), term.first, term.second, term.third});
-  for (const Operand result : variant.results) add_all({result.node, result.output});
+  for (const NodeOutput result : variant.results) add_all({result.node, result.output});
   for (const StoredArray& array : form.graph.arrays) print.add(array.type);
   for (const int term : form.exported_terms) print.add(term);
   return print.bytes();
@@ -187,19 +186,21 @@ class LayerCutter {
 
  private:
   int place_of(int64_t node) const {
-    return search_.layer_of[node] == outside ? static_cast<int>(node) : search_.ends[search_.layer_of[node]];
+    return search_.layer_of[node] == LayerSearch::outside ? static_cast<int>(node)
+                                                          : search_.ends[search_.layer_of[node]];
   }
 
   void find_results() {
-    const auto note = [&](Operand x, int reader) {
-      if (!x || search_.layer_of[x.node] == outside || search_.layer_of[x.node] == reader) return;
-      std::vector<Operand>& results = copies_[search_.layer_of[x.node]].results;
+    const auto note = [&](NodeOutput x, int reader) {
+      if (!x || search_.layer_of[x.node] == LayerSearch::outside || search_.layer_of[x.node] == reader)
+        return;
+      std::vector<NodeOutput>& results = copies_[search_.layer_of[x.node]].results;
       result_numbers_.try_emplace({x.node, x.output}, place_in(results, x));
     };
     for (size_t i = 0; i < whole_.nodes.size(); ++i) {
-      for (const Operand x : whole_.nodes[i].inputs) note(x, search_.layer_of[i]);
+      for (const NodeOutput x : whole_.nodes[i].inputs) note(x, search_.layer_of[i]);
     }
-    for (const Operand result : whole_.results) note(result, outside);
+    for (const NodeOutput result : whole_.results) note(result, LayerSearch::outside);
   }
 
   // A guard is in a layer if the last that it measures is there, and is none of its results. So it is checked
@@ -215,7 +216,7 @@ class LayerCutter {
     for (int index = 0; index < std::ssize(last); ++index) {
       const Term& term = whole_.terms[index];
       if (term.reads_node()) {
-        last[index] = {place_of(term.first), search_.layer_of[term.first] != outside &&
+        last[index] = {place_of(term.first), search_.layer_of[term.first] != LayerSearch::outside &&
                                                  !result_numbers_.contains({term.first, term.second})};
       }
       for (const int64_t operand : operands_of(term)) last[index] = std::max(last[index], last[operand]);
@@ -229,7 +230,7 @@ class LayerCutter {
     int64_t room = most_growth * (std::ssize(whole_.nodes) + std::ssize(whole_.terms));
     std::vector<std::vector<int>> members(copies_.size());
     for (int i = 0; i < std::ssize(whole_.nodes); ++i) {
-      if (search_.layer_of[i] != outside) members[search_.layer_of[i]].push_back(i);
+      if (search_.layer_of[i] != LayerSearch::outside) members[search_.layer_of[i]].push_back(i);
     }
     for (size_t layer = 0; layer < copies_.size() && room >= 0; ++layer) {
       LayerCopy& copy = copies_[layer];
@@ -241,9 +242,9 @@ class LayerCutter {
     return room >= 0;
   }
 
-  Operand outer_operand(Operand x) const {
+  NodeOutput outer_operand(NodeOutput x) const {
     if (!x) return x;
-    const bool is_outer = search_.layer_of[x.node] == outside;
+    const bool is_outer = search_.layer_of[x.node] == LayerSearch::outside;
     return {outer_nodes_.at(place_of(x.node)), is_outer ? x.output : result_numbers_.at({x.node, x.output})};
   }
 
@@ -252,7 +253,8 @@ class LayerCutter {
       const Term& term = whole_.terms[index];
       if (!term.reads_node()) return term;
       const int node = static_cast<int>(term.first), layer = search_.layer_of[node];
-      if (layer == outside) return {term.operation, add_outer_node(node), term.second, term.third};
+      if (layer == LayerSearch::outside)
+        return {term.operation, add_outer_node(node), term.second, term.third};
       const int place = outer_nodes_.at(place_of(node));
       if (const auto result = result_numbers_.find({node, term.second}); result != result_numbers_.end())
         return {term.operation, place, result->second, term.third};
@@ -274,7 +276,7 @@ class LayerCutter {
   }
 
   void add_outer(int index, Node node) {
-    for (Operand& x : node.inputs) x = outer_operand(x);
+    for (NodeOutput& x : node.inputs) x = outer_operand(x);
     for (SizedNumber& number : node.sized) number.term = add_outer_term(number.term);
     outer_nodes_[index] = static_cast<int>(result_.variant.nodes.size());
     result_.variant.nodes.push_back(std::move(node));
@@ -283,8 +285,8 @@ class LayerCutter {
   void copy_outer_variant() {
     for (int i = 0; i < std::ssize(whole_.nodes); ++i) {
       const int layer = search_.layer_of[i];
-      if (layer == outside && !search_.is_fixed[i]) add_outer_node(i);
-      if (layer == outside || search_.ends[layer] != i) continue;
+      if (layer == LayerSearch::outside && !search_.is_fixed[i]) add_outer_node(i);
+      if (layer == LayerSearch::outside || search_.ends[layer] != i) continue;
       const LayerCopy& copy = copies_[layer];
       Node node{&layer_op, {IntList(std::ssize(copy.outer_terms), 0)}, copy.inputs};
       for (int k = 0; k < std::ssize(copy.outer_terms); ++k)
@@ -293,7 +295,7 @@ class LayerCutter {
     }
     for (const int guard : outer_guards_) add_outer_term(guard);
     Variant& outer = result_.variant;
-    for (const Operand result : whole_.results) {
+    for (const NodeOutput result : whole_.results) {
       if (search_.is_fixed[result.node]) add_outer_node(result.node);
       outer.results.push_back(outer_operand(result));
     }

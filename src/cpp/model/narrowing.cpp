@@ -115,7 +115,7 @@ void note_weight(ArrayUse& use, const Shape& array, const Layout& view, const We
 void note_uses(const ModelGraph& graph, const Variant& variant, std::vector<ArrayUse>& uses) {
   const std::vector<std::optional<WeightView>> views = weight_views(variant);
   const auto index_of = [&](int node) { return std::get<int64_t>(variant.nodes[node].arguments[0]); };
-  const auto use_of = [&](Operand x) -> ArrayUse* {
+  const auto use_of = [&](NodeOutput x) -> ArrayUse* {
     const bool is_array = x && views[x.node] && variant.nodes[views[x.node]->source].op == &array_op;
     return is_array ? &uses[index_of(views[x.node]->source)] : nullptr;
   };
@@ -138,7 +138,7 @@ void note_uses(const ModelGraph& graph, const Variant& variant, std::vector<Arra
         use->has_other_uses = true;
     }
   }
-  for (const Operand result : variant.results) {
+  for (const NodeOutput result : variant.results) {
     if (ArrayUse* const use = use_of(result)) use->has_other_uses = true;
   }
 }

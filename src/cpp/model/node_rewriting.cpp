@@ -5,13 +5,13 @@ namespace {
 
 std::vector<bool> needed_nodes(const Variant& variant) {
   std::vector<bool> is_needed(variant.nodes.size());
-  for (const Operand result : variant.results) is_needed[result.node] = true;
+  for (const NodeOutput result : variant.results) is_needed[result.node] = true;
   for (const Term& term : variant.terms) {
     if (term.reads_node()) is_needed[term.first] = true;
   }
   for (size_t i = variant.nodes.size(); i-- > 0;) {
     if (variant.nodes[i].op == &input_op) is_needed[i] = true;
-    for (const Operand input : variant.nodes[i].inputs) {
+    for (const NodeOutput input : variant.nodes[i].inputs) {
       if (input && is_needed[i]) is_needed[input.node] = true;
     }
   }
@@ -25,12 +25,12 @@ void rewrite_nodes(const ModelGraph& graph, Variant& variant,
   std::vector<Node> nodes;
   std::vector<int> moved;  // the new number of each old node
   for (Node& node : variant.nodes) {
-    for (Operand& input : node.inputs) input.node = input ? moved[input.node] : input.node;
+    for (NodeOutput& input : node.inputs) input.node = input ? moved[input.node] : input.node;
     append(std::move(node), nodes);
     moved.push_back(static_cast<int>(nodes.size()) - 1);
   }
   variant.nodes = std::move(nodes);
-  for (Operand& result : variant.results) result.node = moved[result.node];
+  for (NodeOutput& result : variant.results) result.node = moved[result.node];
   for (Term& term : variant.terms) {
     if (term.reads_node()) term.first = moved[term.first];
   }

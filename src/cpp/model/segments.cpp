@@ -28,9 +28,9 @@ std::vector<bool> find_value_shaped(const Variant& variant) {
 }
 
 // The segment of each node and term: the first in which all that it reads is known.
-class Placement {
+class SegmentPlacement {
  public:
-  explicit Placement(const Variant& variant)
+  explicit SegmentPlacement(const Variant& variant)
       : is_value_shaped(find_value_shaped(variant)),
         of_term(variant.terms.size()),
         variant_(variant),
@@ -71,7 +71,7 @@ class Placement {
 
   void place_node(const Node& node) {
     int segment = earliest_;
-    for (const Operand input : node.inputs) {
+    for (const NodeOutput input : node.inputs) {
       if (input) segment = std::max(segment, of_node[input.node] + is_value_shaped[input.node]);
     }
     for (const SizedNumber& number : node.sized) segment = std::max(segment, first_to_know(number.term));
@@ -101,7 +101,7 @@ class SegmentLinker {
     segments_.resize(placement_.segment_count);
     list_nodes();
     list_terms();
-    for (const Operand result : variant_.results) add_slot(result);
+    for (const NodeOutput result : variant_.results) add_slot(result);
     for (int index = 0; index < std::ssize(segments_); ++index) link(index);
     for (int slot = static_cast<int>(variant_.results.size()); slot < std::ssize(slots_); ++slot)
       segments_[slots_[slot].last_reader].released_slots.push_back(slot);
@@ -123,7 +123,7 @@ class SegmentLinker {
       else
         segment.nodes.push_back(i);
       varies.push_back(node.op == &input_op || node.op == &key_op || placement_.is_value_shaped[i] ||
-                       std::ranges::any_of(node.inputs, [&](Operand x) { return x && varies[x.node]; }));
+                       std::ranges::any_of(node.inputs, [&](NodeOutput x) { return x && varies[x.node]; }));
       is_repeatable_.push_back(!varies[i] || is_source(*node.op));
     }
   }
@@ -140,7 +140,7 @@ class SegmentLinker {
     }
   }
 
-  int add_slot(Operand operand) {
+  int add_slot(NodeOutput operand) {
     const CarriedValue carried{operand, static_cast<int>(slots_.size())};
     slots_.emplace_back();
     slot_of_.try_emplace({operand.node, operand.output}, carried.slot);
@@ -154,7 +154,7 @@ class SegmentLinker {
     return carried.slot;
   }
 
-  int read_slot(Operand operand, int reader) {
+  int read_slot(NodeOutput operand, int reader) {
     const auto found = slot_of_.find({operand.node, operand.output});
     const int slot = found == slot_of_.end() ? add_slot(operand) : found->second;
     slots_[slot].last_reader = reader;
@@ -178,7 +178,7 @@ class SegmentLinker {
       segments_[reader].entering_terms.push_back(static_cast<int>(term));
   }
 
-  void read_operand(Operand operand, int reader) {
+  void read_operand(NodeOutput operand, int reader) {
     if (!operand || last_listed_in_[operand.node] == reader) return;
     if (is_repeatable_[operand.node]) {
       if (++repeated_nodes_ > most_repeated_nodes)
@@ -196,7 +196,7 @@ class SegmentLinker {
     for (const int node : segment.nodes) last_listed_in_[node] = index;
     for (size_t i = 0; i < segment.nodes.size(); ++i) {  // It grows by the repeated nodes.
       const Node& node = variant_.nodes[segment.nodes[i]];
-      for (const Operand input : node.inputs) read_operand(input, index);
+      for (const NodeOutput input : node.inputs) read_operand(input, index);
       for (const SizedNumber& number : node.sized) read_term(number.term, index);
       if (node.op == &input_op)
         segment.inputs.push_back(static_cast<int>(std::get<int64_t>(node.arguments[0])));
@@ -209,7 +209,7 @@ class SegmentLinker {
     }
     for (ValueShapedNode& shaped : segment.value_shaped) {
       const Node& node = variant_.nodes[shaped.node];
-      for (const Operand input : node.inputs)
+      for (const NodeOutput input : node.inputs)
         shaped.input_slots.push_back(input ? read_slot(input, index) : ValueShapedNode::absent);
       for (const SizedNumber& number : node.sized) keep_term(number.term);
     }
@@ -220,7 +220,7 @@ class SegmentLinker {
   }
 
   const Variant& variant_;
-  const Placement placement_;
+  const SegmentPlacement placement_;
   std::vector<Segment>& segments_;
   std::vector<bool> is_repeatable_;     // of each node
   std::vector<int> last_listed_in_;     // a segment for each node

@@ -9,7 +9,7 @@ namespace nbla::model {
 
 // A value that outlives its segment. A run keeps it in a numbered slot.
 struct CarriedValue {
-  Operand operand;
+  NodeOutput operand;
   int slot;
 };
 

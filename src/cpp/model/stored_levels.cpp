@@ -30,21 +30,21 @@ bool is_uniform(const Tensor& dense) {
 }
 
 template <class Args>
-Operand append(std::vector<Node>& nodes, const Args& args, std::vector<Operand> inputs = {}) {
+NodeOutput append_node(std::vector<Node>& nodes, const Args& args, std::vector<NodeOutput> inputs = {}) {
   nodes.push_back({&Args::schema_info, args.make()->arguments(), std::move(inputs)});
   return {static_cast<int>(nodes.size()) - 1};
 }
 
 // QuantizeLinear to bytes, and then DequantizeLinear with the same constants.
 struct RoundTrip {
-  Operand whole_within(std::vector<Node>& nodes, Operand value, double shift) const {
-    value = append(nodes, schema::Rint{}, {value});
-    value = append(nodes, schema::MaximumScalar{.val = low - shift}, {value});
-    return append(nodes, schema::MinimumScalar{.val = high - shift}, {value});
+  NodeOutput whole_within(std::vector<Node>& nodes, NodeOutput value, double shift) const {
+    value = append_node(nodes, schema::Rint{}, {value});
+    value = append_node(nodes, schema::MaximumScalar{.val = low - shift}, {value});
+    return append_node(nodes, schema::MinimumScalar{.val = high - shift}, {value});
   }
 
   OpPtr quantize;
-  Operand x, scale, zero;
+  NodeOutput x, scale, zero;
   Tensor scales, zeros;
   DType dtype;
   double low, high;
@@ -118,14 +118,15 @@ class LevelStorer {
 
     nodes.push_back(
         {&array_op, {store(levels.as(trip.dtype)), IntList(levels.shape), static_cast<int64_t>(trip.dtype)}});
-    const Operand bytes{static_cast<int>(nodes.size()) - 1};
-    Operand value = append(nodes, schema::Cast{.dtype = static_cast<int64_t>(DType::float32)}, {bytes});
+    const NodeOutput bytes{static_cast<int>(nodes.size()) - 1};
+    NodeOutput value =
+        append_node(nodes, schema::Cast{.dtype = static_cast<int64_t>(DType::float32)}, {bytes});
     if (is_uniform(trip.zeros)) {
-      value = append(nodes, schema::AddScalar{.val = -*trip.zeros.data()}, {value});
+      value = append_node(nodes, schema::AddScalar{.val = -*trip.zeros.data()}, {value});
     } else {
-      value = append(nodes, schema::Sub2{}, {value, trip.whole_within(nodes, trip.zero, 0)});
+      value = append_node(nodes, schema::Sub2{}, {value, trip.whole_within(nodes, trip.zero, 0)});
     }
-    append(nodes, schema::Mul2{}, {value, trip.scale});
+    append_node(nodes, schema::Mul2{}, {value, trip.scale});
     return true;
   }
 
@@ -135,10 +136,10 @@ class LevelStorer {
         trip.scales.shape.count() != 1 || trip.zeros.shape.count() != 1)
       return false;
     const double scale = *trip.scales.data();
-    const Operand quotient =
-        append(nodes, schema::Div2{}, {trip.x, append(nodes, schema::Scalar{.val = scale})});
-    const Operand centred = trip.whole_within(nodes, quotient, *trip.zeros.data());
-    append(nodes, schema::MulScalar{.val = scale}, {centred});
+    const NodeOutput quotient =
+        append_node(nodes, schema::Div2{}, {trip.x, append_node(nodes, schema::Scalar{.val = scale})});
+    const NodeOutput centred = trip.whole_within(nodes, quotient, *trip.zeros.data());
+    append_node(nodes, schema::MulScalar{.val = scale}, {centred});
     return true;
   }
 

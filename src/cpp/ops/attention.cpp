@@ -9,7 +9,7 @@
 namespace nbla::ops {
 namespace {
 
-enum Input { q, keys, v, mask, dy, log_sums };
+enum AttentionInput { q, keys, v, mask, dy, log_sums };
 
 // The kernels want the features adjacent: the last axis, but for `keys` the one before.
 int feature_axis(int input, int ndim) { return ndim - (input == keys ? 2 : 1); }
@@ -52,13 +52,13 @@ Shape scores_shape(const Shape& queries, const Shape& all_keys) {
 Shape check_operands(const Values& in) {
   const Shape& queries = in[q].shape();
   check_number("the rank of q", queries.ndim(), 2, 4);
-  for (const Input input : {q, keys, v}) {
+  for (const AttentionInput input : {q, keys, v}) {
     NBLA_REQUIRE(in[input].ndim() == queries.ndim() && in[input].shape().count() > 0,
                  "q, keys and v must have one rank and not be empty, got {}, {} and {}", queries,
                  in[keys].shape(), in[v].shape());
   }
   const Shape scores = scores_shape(queries, in[keys].shape());
-  const auto leading_axes = [&](Input input) {
+  const auto leading_axes = [&](AttentionInput input) {
     const Shape batch = queries.slice(0, queries.ndim() - 2);
     const int64_t count = head_count(in[input].shape());
     return batch.empty() || batch.dim(-1) % count != 0 ? batch : batch.with_dim(-1, count);
@@ -76,13 +76,13 @@ Shape check_operands(const Values& in) {
 }
 
 template <class T>
-kernels::Heads<T> shared_heads(const Call& call, Input input) {
+kernels::Heads<T> shared_heads(const Call& call, AttentionInput input) {
   kernels::Heads<T> array = heads<T>(call.in[input], input == keys);
   array.shared_by = head_count(call.in[q].shape) / head_count(call.in[input].shape);
   return array;
 }
 
-kernels::Attention describe(const Call& call, double scale, bool causal) {
+kernels::Attention describe_attention(const Call& call, double scale, bool causal) {
   const Shape scores = scores_shape(call.in[q].shape, call.in[keys].shape);
   const Shape full = Shape(4 - scores.ndim(), 1) + scores;
   kernels::Heads<const float> added{};
@@ -121,7 +121,7 @@ struct Attention : Kernel<schema::Attention> {
     arrange_mask(a);
   }
   void run(const Call& call) const override {
-    kernels::Attention attention = describe(call, scale, causal);
+    kernels::Attention attention = describe_attention(call, scale, causal);
     attention.zeroes_nan = zeroes_nan;
     kernels::attention_forward(attention, heads<float>(call.out[0]), call.out[1].data());
   }
@@ -134,22 +134,22 @@ struct AttentionGradient : Kernel<schema::AttentionGradient> {
     const Shape y = check_operands(in);
     check_shape("dy", in[dy], y);
     check_shape("log_sums", in[log_sums], y.with_dim(-1, 1));
-    const auto for_each_head = [&](Input input) {
+    const auto for_each_head = [&](AttentionInput input) {
       const Shape& shape = in[input].shape();
       return TensorType{y.slice(0, y.ndim() - 2) + IntList{shape.dim(-2), shape.dim(-1)}};
     };
     return {in[q].type(), for_each_head(keys), for_each_head(v)};
   }
   void arrange(Arrangement& a) const override {
-    for (const Input input : {q, keys, v}) a.produce(input, arrange_input(a, input));
+    for (const AttentionInput input : {q, keys, v}) a.produce(input, arrange_input(a, input));
     arrange_input(a, dy);
     arrange_mask(a);
   }
   void run(const Call& call) const override {
-    const auto saved = [&](Input input) { return shared_heads<const uint16_t>(call, input); };
+    const auto saved = [&](AttentionInput input) { return shared_heads<const uint16_t>(call, input); };
     kernels::attention_backward(
-        describe(call, scale, causal), {saved(q), saved(keys), saved(v)}, heads<const float>(call.in[dy]),
-        call.in[log_sums].data(),
+        describe_attention(call, scale, causal), {saved(q), saved(keys), saved(v)},
+        heads<const float>(call.in[dy]), call.in[log_sums].data(),
         {heads<float>(call.out[q]), heads<float>(call.out[keys], true), heads<float>(call.out[v])});
   }
   double flops(const Call& call) const override { return product_flops(call, 3, 2); }

@@ -28,7 +28,7 @@ Labels joined(Labels first, const Labels& second) {
   return first;
 }
 
-int position_of(int64_t label, const Labels& labels) {
+int label_position(int64_t label, const Labels& labels) {
   return static_cast<int>(std::ranges::find(labels, label) - labels.begin());
 }
 
@@ -69,7 +69,7 @@ struct LabelledValue {
     IntList axes;
     Shape shape;
     for (const int64_t label : wanted) {
-      if (labels.contains(label)) axes.push_back(position_of(label, labels));
+      if (labels.contains(label)) axes.push_back(label_position(label, labels));
       shape.push_back(labels.contains(label) ? value.dim(axes.back()) : 1);
     }
     return reshape(transpose(value, axes), shape);
@@ -78,7 +78,7 @@ struct LabelledValue {
   // Flattened, a square has its diagonal at every (n + 1)th place.
   void take_diagonals() {
     for (int second = 1; second < labels.size(); ++second) {
-      const int first = position_of(labels[second], labels);
+      const int first = label_position(labels[second], labels);
       if (first == second) continue;
       const int64_t n = value.dim(first);
       const Value square = move_axis(move_axis(value, second, -1), first, -1);
@@ -129,7 +129,7 @@ class Contraction {
     const Labels labels = subscripts.labels(unnamed);
     for (int axis = 0; axis < x.ndim(); ++axis) {
       int64_t& size = sizes_[labels[axis]];
-      const bool square = x.dim(axis) == x.dim(position_of(labels[axis], labels));
+      const bool square = x.dim(axis) == x.dim(label_position(labels[axis], labels));
       NBLA_REQUIRE(square && (x.dim(axis) == size || x.dim(axis) == 1 || size == 1),
                    "axis {} of x[{}] {}, with subscripts '{}', must have size {} like the others of its name",
                    axis, operands_.size(), x.shape(), text, size);
@@ -169,7 +169,7 @@ class Contraction {
   void simplify(LabelledValue& x) const {
     x.take_diagonals();
     x.labels =
-        those_of(x.labels, [&](int64_t label) { return x.value.dim(position_of(label, x.labels)) != 1; });
+        those_of(x.labels, [&](int64_t label) { return x.value.dim(label_position(label, x.labels)) != 1; });
     x.value = reshape(x.value, shape_of(x.labels));
   }
 

@@ -74,7 +74,7 @@ void check_signals(const Shape& x) {
 }
 
 template <class Args, bool inverse>
-struct Transform : Composite<Args> {
+struct FourierTransform : Composite<Args> {
   int first_axis(const Shape& x) const { return x.ndim() - 1 - static_cast<int>(this->signal_ndim); }
 
   Value apply(const Value& x, bool conjugated) const {
@@ -118,10 +118,10 @@ struct Transform : Composite<Args> {
 
 }  // namespace
 
-using FFT = Transform<schema::FFT, false>;
+using FFT = FourierTransform<schema::FFT, false>;
 NBLA_DEFINE_OP(FFT)
 
-using IFFT = Transform<schema::IFFT, true>;
+using IFFT = FourierTransform<schema::IFFT, true>;
 NBLA_DEFINE_OP(IFFT)
 
 struct ShortTransform : Kernel<schema::ShortTransform> {

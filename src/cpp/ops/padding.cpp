@@ -15,13 +15,13 @@ namespace {
 constexpr int64_t endless = std::numeric_limits<int64_t>::max();
 constexpr int64_t largest_offset = int64_t{1} << 48;
 
-struct Run {
+struct PaddingRun {
   int64_t source, step, length;
   bool outside = false;  // it holds the constant
 };
 
 // The run that starts at `position`, which may lie anywhere, on an axis of `size`.
-Run run_at(int64_t position, int64_t size, std::string_view border) {
+PaddingRun run_at(int64_t position, int64_t size, std::string_view border) {
   if (position >= 0 && position < size) return {position, 1, size - position};
   if (border == "constant" || border == "repeat" || size == 1) {
     return {position < 0 ? 0 : size - 1, 0, position < 0 ? -position : endless, border == "constant"};
@@ -32,23 +32,23 @@ Run run_at(int64_t position, int64_t size, std::string_view border) {
   return {period - edge - phase, -1, period - phase};
 }
 
-struct Box {
+struct PaddingBox {
   Layout source, extended;
   bool outside = false;
   bool middle = true;  // it is the source itself, not a continuation
 };
 
 // `box` has been cut along the axes before `axis`.
-void for_each_box(const Box& box, const IntList& offsets, std::string_view border,
-                  FunctionRef<void(const Box&)> visit, int axis = 0) {
+void for_each_box(const PaddingBox& box, const IntList& offsets, std::string_view border,
+                  FunctionRef<void(const PaddingBox&)> visit, int axis = 0) {
   if (box.outside || axis == offsets.size()) return visit(box);
   const int64_t size = box.extended.shape[axis];
   for (int64_t start = 0; start < size;) {
     const int64_t position = start - offsets[axis];
-    const Run run = run_at(position, box.source.shape[axis], border);
+    const PaddingRun run = run_at(position, box.source.shape[axis], border);
     const int64_t length = std::min(run.length, size - start);
-    Box part{box.source, box.extended.sliced(axis, start, length), run.outside,
-             box.middle && !run.outside && run.source == position};
+    PaddingBox part{box.source, box.extended.sliced(axis, start, length), run.outside,
+                    box.middle && !run.outside && run.source == position};
     part.source.offset += run.source * part.source.strides[axis];
     part.source.strides[axis] *= run.step;
     part.source.shape[axis] = length;
@@ -108,10 +108,10 @@ void unextend(const schema::Unextend& args, const View& x, const View& y,
               FunctionRef<void(const View&, const View&)> add_box) {
   if (!holds_source(y.shape, x.shape, args.offsets)) fill(y, 0);
   // The middle is most of the work, and can be a plain copy if it comes first.
-  for_each_box({y, x}, args.offsets, "constant", [&](const Box& box) {
+  for_each_box({y, x}, args.offsets, "constant", [&](const PaddingBox& box) {
     if (box.middle) copy(x.with(box.extended), y.with(box.source));
   });
-  for_each_box({y, x}, args.offsets, args.border, [&](const Box& box) {
+  for_each_box({y, x}, args.offsets, args.border, [&](const PaddingBox& box) {
     if (!box.outside && !box.middle) add_box(x.with(box.extended), y.with(box.source));
   });
 }
@@ -124,7 +124,7 @@ struct Extend : Kernel<schema::Extend> {
   void arrange(Arrangement& a) const override { keep_layout(a); }
   void run(const Call& call) const override {
     const View &x = call.in[0], &y = call.out[0];
-    for_each_box({x, y}, offsets, border, [&](const Box& box) {
+    for_each_box({x, y}, offsets, border, [&](const PaddingBox& box) {
       box.outside ? fill(y.with(box.extended), value) : copy(x.with(box.source), y.with(box.extended));
     });
   }

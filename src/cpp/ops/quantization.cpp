@@ -15,7 +15,7 @@
 namespace nbla::ops {
 namespace {
 
-Value round(const Value& x) { return emit(schema::Round{}, x); }
+Value round_half_away(const Value& x) { return emit(schema::Round{}, x); }
 Value clamp(const Value& x, const Value& low, const Value& high) { return min(max(x, low), high); }
 
 Value fused(FunctionRef<Value()> body) {
@@ -57,7 +57,7 @@ struct FixedPointQuantize : Composite<schema::FixedPointQuantize> {
     check_bits(n, 1 + sign);
     NBLA_REQUIRE(static_cast<float>(delta) > 0 && std::isfinite(delta), "delta must be positive, got {}",
                  delta);
-    return {fused([&] { return round(clamp(in[0], low(), high()) / delta) * delta; })};
+    return {fused([&] { return round_half_away(clamp(in[0], low(), high()) / delta) * delta; })};
   }
   Reads grad_reads(const GradQuery&) const override { return ste_fine_grained ? Reads::input(0) : Reads{}; }
   void grad(Grad& g) const override {
@@ -119,10 +119,10 @@ struct MinMaxQuantize : Composite<schema::MinMaxQuantize> {
     const Value start = bound(in, qr_min), wanted_end = bound(in, qr_max);
     const Value end = select(wanted_end - start < eps, start + eps, wanted_end);
     const Value step = (end - start) / (in[ql_max] - in[ql_min]);
-    const Value zero = round(clamp(in[ql_min] - start / step, in[ql_min], in[ql_max]));
+    const Value zero = round_half_away(clamp(in[ql_min] - start / step, in[ql_min], in[ql_max]));
     const Value low = (in[ql_min] - zero) * step, high = (in[ql_max] - zero) * step;
-    return {fused([&] { return round((clamp(in[x], low, high) - low) / step) * step + low; }), start, end,
-            low, high};
+    return {fused([&] { return round_half_away((clamp(in[x], low, high) - low) / step) * step + low; }),
+            start, end, low, high};
   }
   Updates updates() const override {
     Updates result{{.input = qr_max, .output = new_max}};
@@ -186,7 +186,8 @@ struct QuantizeLinear : Composite<schema::QuantizeLinear> {
                  "dtype must be an integer type of 8 to 32 bits, got NumPy's number {}", dtype);
     const double levels = std::exp2(8 << (dtype - 1) / 2), least = dtype % 2 ? -levels / 2 : 0;
     return {fused([&] {
-      const Value scaled = in[0] / in[1], whole = round_mode == "HALF_TO_EVEN" ? rint(scaled) : round(scaled);
+      const Value scaled = in[0] / in[1],
+                  whole = round_mode == "HALF_TO_EVEN" ? rint(scaled) : round_half_away(scaled);
       return clamp(whole + in[2], least + narrow_range, least + levels - 1);
     })};
   }

@@ -19,10 +19,10 @@ using kernels::gate_count;
 Values split(const Value& x, int axis = 0) { return emit_all(schema::Split{.axis = axis}, {x}); }
 Value stack(const Values& parts) { return emit_all(schema::Stack{.axis = 0}, parts)[0]; }
 
-Value product(const Value& a, const Value& b, const Value& bias = {}) {
+Value dense(const Value& a, const Value& b, const Value& bias = {}) {
   return emit(schema::MatMul{}, a, b, bias);
 }
-Value transposed(const Value& matrix) { return transpose(matrix, {1, 0}); }
+Value transposed_matrix(const Value& matrix) { return transpose(matrix, {1, 0}); }
 
 // One row for each step and sample.
 Value rows(const Value& sequence) {
@@ -30,8 +30,8 @@ Value rows(const Value& sequence) {
 }
 
 template <class Args>
-kernels::CellLoop describe(const Args& args, const Shape& y, const View& weight, const View& h,
-                           const View& c) {
+kernels::CellLoop describe_cell_loop(const Args& args, const Shape& y, const View& weight, const View& h,
+                                     const View& c) {
   // A call that is only asked for its workspace has no memory yet.
   const auto start = [](const View& view) { return view.base ? view.data() : nullptr; };
   return {static_cast<Cell>(args.cell),
@@ -152,11 +152,11 @@ Values expand_network(const Args& args, Cell cell, const Network& in) {
 }  // namespace
 
 kernels::CellLoop describe_layer(const schema::CellLoop& args, const Call& call) {
-  return describe(args, call.out[0].shape, call.in[3], call.in[1], call.in[2]);
+  return describe_cell_loop(args, call.out[0].shape, call.in[3], call.in[1], call.in[2]);
 }
 
 kernels::CellLoop describe_layer(const schema::CellLoopGradient& args, const Call& call) {
-  return describe(args, call.in[0].shape, call.in[3], call.in[4], call.in[5]);
+  return describe_cell_loop(args, call.in[0].shape, call.in[3], call.in[4], call.in[5]);
 }
 
 struct CellLoop : Kernel<schema::CellLoop> {
@@ -209,7 +209,7 @@ struct RecurrentLayer : Composite<schema::RecurrentLayer> {
   static Value input_weight(const Values& in) { return slice(in[weight], 1, 0, in[x].dim(2)); }
   static Value state_weight(const Values& in) { return slice(in[weight], 1, in[x].dim(2), in[h].dim(1)); }
   static Value input_share(const Values& in) {
-    const Value share = product(rows(in[x]), transposed(input_weight(in)), in[bias]);
+    const Value share = dense(rows(in[x]), transposed_matrix(input_weight(in)), in[bias]);
     return reshape(share, in[x].shape().with_dim(2, share.dim(1)));
   }
 
@@ -223,7 +223,7 @@ struct RecurrentLayer : Composite<schema::RecurrentLayer> {
   // The same layer as a few ops for each step, which can be differentiated to any order.
   Values unrolled(const Values& in) const {
     const Cell kind = static_cast<Cell>(cell);
-    const Value recurrent = transposed(state_weight(in));
+    const Value recurrent = transposed_matrix(state_weight(in));
     const auto gates_of = [&](const Value& share) {
       return split(reshape(share, {in[h].dim(0), gate_count(kind), in[h].dim(1)}), 1);
     };
@@ -231,7 +231,7 @@ struct RecurrentLayer : Composite<schema::RecurrentLayer> {
     Value state = in[h], memory = in[c];
     for (int count = 0; count < steps.size(); ++count) {
       Value& step = steps[reverse ? steps.size() - 1 - count : count];
-      const Value share = product(state, recurrent);
+      const Value share = dense(state, recurrent);
       if (kind == Cell::lstm) {
         const Values gates = gates_of(step + share);
         const auto next = formulas::lstm_step(gates[0], gates[1], gates[2], gates[3], memory);
@@ -274,11 +274,11 @@ struct RecurrentLayer : Composite<schema::RecurrentLayer> {
     if (g.wants(state_bias)) g.add(state_bias, slice(d_state_gates, 1, 2 * in[h].dim(1), in[h].dim(1)));
     if (g.wants(weight)) {
       const Value states = rows(previous_states(in[h], g.output(0)));
-      const Values blocks{product(transposed(d_gates), rows(in[x])),
-                          product(transposed(d_state_gates), states)};
+      const Values blocks{dense(transposed_matrix(d_gates), rows(in[x])),
+                          dense(transposed_matrix(d_state_gates), states)};
       g.add(weight, concatenate(blocks, 1));
     }
-    if (g.wants(x)) g.add(x, reshape(product(d_gates, input_weight(in)), in[x].shape()));
+    if (g.wants(x)) g.add(x, reshape(dense(d_gates, input_weight(in)), in[x].shape()));
   }
 };
 NBLA_DEFINE_OP(RecurrentLayer)

@@ -98,8 +98,8 @@ struct Framing {
 };
 
 template <class Args>
-kernels::Frames describe(const Args& args, const Shape& x, const Shape& y, const View& window,
-                         void* workspace) {
+kernels::Frames describe_frames(const Args& args, const Shape& x, const Shape& y, const View& window,
+                                void* workspace) {
   return describe_frames(args, x, y, window, UnitRoots(window.shape[0]).tabulate(workspace));
 }
 
@@ -148,8 +148,9 @@ struct FrameSpectra : Kernel<schema::FrameSpectra> {
   }
   int64_t workspace(const Call& call) const override { return bytes_of_roots(call.in[1]); }
   void run(const Call& call) const override {
-    kernels::frame_spectra(describe(*this, call.in[0].shape, call.out[0].shape, call.in[1], call.workspace),
-                           call.in[0].data(), call.out[0].data(), call.out[1].data());
+    kernels::frame_spectra(
+        describe_frames(*this, call.in[0].shape, call.out[0].shape, call.in[1], call.workspace),
+        call.in[0].data(), call.out[0].data(), call.out[1].data());
   }
   Reads grad_reads(const GradQuery&) const override { return Reads::input(1); }
   void grad(Grad& g) const override {
@@ -172,8 +173,9 @@ struct OverlapAdd : Kernel<schema::OverlapAdd> {
   int64_t workspace(const Call& call) const override { return bytes_of_roots(call.in[2]); }
   void run(const Call& call) const override {
     fill(call.out[0], 0);
-    kernels::overlap_add(describe(*this, call.out[0].shape, call.in[0].shape, call.in[2], call.workspace),
-                         call.in[0].data(), call.in[1].data(), call.out[0].data());
+    kernels::overlap_add(
+        describe_frames(*this, call.out[0].shape, call.in[0].shape, call.in[2], call.workspace),
+        call.in[0].data(), call.in[1].data(), call.out[0].data());
   }
   Reads grad_reads(const GradQuery&) const override { return Reads::input(2); }
   void grad(Grad& g) const override {

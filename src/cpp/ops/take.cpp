@@ -116,7 +116,7 @@ void put(const Lookup& lookup, const float* x, Sum* y, bool add) {
   });
 }
 
-Shape as_table(const Shape& shape, int axes) {
+Shape table_shape(const Shape& shape, int axes) {
   return {1, shape.count(0, axes), shape.count(axes, shape.ndim())};
 }
 
@@ -221,14 +221,14 @@ struct KeepLast : Kernel<schema::KeepLast> {
 NBLA_DEFINE_OP(KeepLast)
 
 Value take_rows(const Value& x, int axes, const Value& positions) {
-  const Value rows = emit(schema::Take{.strict = false}, reshape(x, as_table(x.shape(), axes)),
+  const Value rows = emit(schema::Take{.strict = false}, reshape(x, table_shape(x.shape(), axes)),
                           reshape(positions, as_index(positions.shape())));
   return reshape(rows, positions.shape() + x.shape().slice(axes, x.ndim()));
 }
 
 Value put_rows(const Value& x, const Value& positions, const Value& base, const Shape& shape, int axes,
                bool add) {
-  const Shape table = as_table(shape, axes), index = as_index(positions.shape());
+  const Shape table = table_shape(shape, axes), index = as_index(positions.shape());
   const Value y = emit(schema::Put{table[1], add, false}, reshape(x, table.with_dim(1, index[1])),
                        reshape(positions, index), base ? reshape(base, table) : base);
   return reshape(y, shape);
@@ -239,7 +239,7 @@ Tensor take_rows(const Tensor& x, int axes, const Tensor& positions) {
   shape.validate();
   const Tensor y = Tensor::empty(Layout::dense(shape), x.dtype);
   if (shape.count() > 0)
-    take(Lookup(as_table(x.shape, axes), positions.reshaped(as_index(positions.shape)), false), x, y);
+    take(Lookup(table_shape(x.shape, axes), positions.reshaped(as_index(positions.shape)), false), x, y);
   return y;
 }
 

@@ -17,7 +17,7 @@
 namespace nbla::ops {
 namespace {
 
-DType widened(DType dtype) {
+DType widened_dtype(DType dtype) {
   return is_floating(dtype) ? DType::float64 : dtype == DType::uint64 ? dtype : DType::int64;
 }
 
@@ -109,7 +109,7 @@ class Staging {
   const T* read(View x, DType dtype, const Shape& shape) {
     if (x.dtype != dtype) x = converted(x, dtype);
     if (x.shape != shape) x = x.with(x.broadcast_to(shape));
-    if (dtype != widened(dtype) || !x.is_contiguous()) x = converted(x, widened(dtype));
+    if (dtype != widened_dtype(dtype) || !x.is_contiguous()) x = converted(x, widened_dtype(dtype));
     return x.data<T>();
   }
   template <class T>
@@ -120,7 +120,7 @@ class Staging {
   // Calls fill(T* y), for the wide type T of `dtype`, and converts y to the dtype of `result`.
   template <class Fill>
   void write(const View& result, DType dtype, Fill fill) {
-    const DType wide = widened(dtype);
+    const DType wide = widened_dtype(dtype);
     const View y = result.dtype == wide ? result : take(result.shape, wide);
     visit_wide(wide, [&]<class T>(T) { fill(y.data<T>()); });
     if (result.dtype != wide) copy(y, result);
@@ -210,7 +210,7 @@ NBLA_DEFINE_OP(TypedUnary)
 struct TypedBinary : Twinned<schema::TypedBinary, true> {
   Types infer(const Values& in) const override {
     const DType operands = dtype_named(dtype);
-    visit_wide(widened(operands), [&]<class T>(T) { combiner<T>(function); });
+    visit_wide(widened_dtype(operands), [&]<class T>(T) { combiner<T>(function); });
     const bool compares = function == "Equal" || function.starts_with("Less");
     return {{common_shape(in), compares ? DType::boolean : operands}};
   }
@@ -305,7 +305,7 @@ struct TypedArgSort : Staged<schema::TypedArgSort> {
   void run(const Call& call) const override {
     const Shape& shape = call.out[0].shape;
     const int64_t size = shape.dim(-1);
-    visit_wide(widened(dtype_named(dtype)), [&]<class T>(T) {
+    visit_wide(widened_dtype(dtype_named(dtype)), [&]<class T>(T) {
       const T* x = Staging(call).read<T>(call.in[0], dtype_named(dtype));
       const auto below = [](T a, T b) { return a < b || (a == a && b != b); };
       parallel_for(shape.count() / size, 64 * size, [&](int64_t begin, int64_t end) {

@@ -53,7 +53,7 @@ Storage hold(StateBlock& block, int64_t bytes) {
   return held;
 }
 
-const Node& before_identities(const Variant& variant, Operand operand) {
+const Node& before_identities(const Variant& variant, NodeOutput operand) {
   const Node* node = &variant.nodes[operand.node];
   while (node->op == &schema::Identity::schema_info && node->inputs.size() == 1 && node->inputs[0])
     node = &variant.nodes[node->inputs[0].node];

@@ -95,13 +95,13 @@ struct Nnp::Content {
 Nnp::Nnp(const Context& context) : content_(std::make_shared<Content>(context)) {}
 
 bool Nnp::add(const std::string& filename) {
-  Model model = Model::from_file(filename);
+  ModelContent model = ModelContent::from_file(filename);
   content_->locked([&](Project& project) { project.add(std::move(model), filename); });
   return true;
 }
 
 bool Nnp::add(const void* buffer, size_t size) {
-  Model model = Model::from_memory(buffer, size);
+  ModelContent model = ModelContent::from_memory(buffer, size);
   content_->locked([&](Project& project) { project.add(std::move(model)); });
   return true;
 }
@@ -166,7 +166,7 @@ std::vector<std::pair<std::string, VariablePtr>> Nnp::get_parameters() {
 }
 
 bool Nnp::save_parameters(const std::string& filename) {
-  Model model = content_->locked([](Project& project) { return project.snapshot(); });
+  ModelContent model = content_->locked([](Project& project) { return project.snapshot(); });
   if (suffix_of(filename) != ".nnp") model.message.Clear();
   model.save(filename);
   return true;

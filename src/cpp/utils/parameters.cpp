@@ -13,7 +13,7 @@ bool declares_parameters(const proto::Network& network) {
   return std::ranges::count(network.variable(), std::string("Parameter"), &proto::Variable::type) > 0;
 }
 
-bool load(ParameterDirectory& directory, const Model& model, const std::string& source) {
+bool load(ParameterDirectory& directory, const ModelContent& model, const std::string& source) {
   const StoredParameters& stored = model.parameters;
   if (stored.empty()) {
     const bool expects_some =
@@ -36,8 +36,8 @@ bool load(ParameterDirectory& directory, const Model& model, const std::string& 
   return true;
 }
 
-Model model_of(const ParameterDirectory& directory) {
-  Model model;
+ModelContent model_of(const ParameterDirectory& directory) {
+  ModelContent model;
   for (const auto& [name, variable] : directory.variables())
     model.parameters[name] = {variable->variable()->data()->read(), variable->need_grad()};
   return model;
@@ -55,11 +55,11 @@ bool copy_out(const std::string& bytes, void* buffer, unsigned int& size) {
 }  // namespace
 
 bool load_parameters(ParameterDirectory parameters, const std::string& filename) {
-  return load(parameters, Model::from_file(filename), "'" + filename + "'");
+  return load(parameters, ModelContent::from_file(filename), "'" + filename + "'");
 }
 
 bool load_parameters_h5(ParameterDirectory parameters, const void* buffer, size_t size) {
-  return load(parameters, Model::from_memory(buffer, size), "the buffer");
+  return load(parameters, ModelContent::from_memory(buffer, size), "the buffer");
 }
 
 bool load_parameters_pb(ParameterDirectory parameters, const void* buffer, size_t size) {

@@ -92,6 +92,7 @@ add_executable(nbla-native ${native_sources})
 target_link_libraries(nbla-native PRIVATE nbla_utils)
 
 foreach(target nbla_utils nbla-native)
+  nbla_compile_in_batches(${target})
   # The core does the arithmetic. This code compiles in two thirds of the time at the lower level.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   # Libraries that were found outside the system's folders are found there at run time too.

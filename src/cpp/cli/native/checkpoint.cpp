@@ -180,8 +180,9 @@ void set_aside(const fs::path& folder, const Names& keep) {
   std::cout << "The results of an earlier run are kept in " << aside().string() << '\n';
 }
 
-void require_same_run(const fs::path& path, const Model& checkpoint, const proto::NNablaProtoBuf& message,
-                      std::optional<uint32_t> seed, std::optional<uint32_t> param, const RunState& state) {
+void require_same_run(const fs::path& path, const ModelContent& checkpoint,
+                      const proto::NNablaProtoBuf& message, std::optional<uint32_t> seed,
+                      std::optional<uint32_t> param, const RunState& state) {
   if (!checkpoint.attachments.find(member)) return;  // nnabla wrote it, and may have reworded the model.
   const auto require = [&](bool is_same, const char* part) {
     NBLA_REQUIRE(
@@ -201,7 +202,7 @@ void require_same_run(const fs::path& path, const Model& checkpoint, const proto
 }
 
 // A checkpoint is an ordinary .nnp with one more member, so that one rename commits all of it.
-void save_checkpoint(const fs::path& folder, Model model, const RunState& state, const Names& keep) {
+void save_checkpoint(const fs::path& folder, ModelContent model, const RunState& state, const Names& keep) {
   const fs::path path = folder / core::format("{}{}.nnp", name_start, state.epoch);
   model.attachments[member] = as_json(state);
   model.save(path);
@@ -210,7 +211,7 @@ void save_checkpoint(const fs::path& folder, Model model, const RunState& state,
   }
 }
 
-RunState state_of(const fs::path& path, const Model& checkpoint, uint32_t seed,
+RunState state_of(const fs::path& path, const ModelContent& checkpoint, uint32_t seed,
                   int64_t iterations_per_epoch) {
   RunState state{seed, *epoch_of(path)};
   if (const std::string* json = checkpoint.attachments.find(member)) {

@@ -35,16 +35,16 @@ std::vector<fs::path> checkpoints(const fs::path& folder);
 void set_aside(const fs::path& folder, const utils::Names& keep);
 
 // Raises unless the checkpoint at `path` was written for `message`, and for `seed` and `param` if given.
-void require_same_run(const fs::path& path, const utils::Model& checkpoint,
+void require_same_run(const fs::path& path, const utils::ModelContent& checkpoint,
                       const proto::NNablaProtoBuf& message, std::optional<uint32_t> seed,
                       std::optional<uint32_t> param, const RunState& state);
 
 // Writes a checkpoint and only then removes the others, except those in `keep`.
-void save_checkpoint(const fs::path& folder, utils::Model model, const RunState& state,
+void save_checkpoint(const fs::path& folder, utils::ModelContent model, const RunState& state,
                      const utils::Names& keep);
 
 // One that nnabla or several processes wrote has only a part of a state, and the last two arguments stand in.
-RunState state_of(const fs::path& path, const utils::Model& checkpoint, uint32_t seed,
+RunState state_of(const fs::path& path, const utils::ModelContent& checkpoint, uint32_t seed,
                   int64_t iterations_per_epoch);
 
 void write_report(const fs::path& folder, const RunState& state);

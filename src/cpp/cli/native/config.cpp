@@ -40,12 +40,12 @@ Context context_of(const proto::Context& saved, const std::optional<std::string>
 
 }  // namespace
 
-Model read_config(const Flags& flags) {
+ModelContent read_config(const Flags& flags) {
   const std::string config = flags.required("config");
-  Model model = Model::from_file(config);
+  ModelContent model = ModelContent::from_file(config);
   expand_loops(model.message);
   if (const auto param = flags.text("param")) {
-    const Model extra = Model::from_file(*param);
+    const ModelContent extra = ModelContent::from_file(*param);
     NBLA_REQUIRE(declares_any(model.message, extra.parameters), "'{}' holds none of the parameters of '{}'",
                  *param, config);
     model.parameters.update(extra.parameters);
@@ -54,7 +54,7 @@ Model read_config(const Flags& flags) {
   return model;
 }
 
-Project activate(Model model, const Flags& flags, uint32_t seed) {
+Project activate(ModelContent model, const Flags& flags, uint32_t seed) {
   Project project(context_of(model.message.global_config().default_context(), flags.text("context")), seed);
   project.add(std::move(model), flags.required("config"));
   project.weights();

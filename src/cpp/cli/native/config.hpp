@@ -10,9 +10,9 @@ constexpr Flag config_flag{'c', "config", "FILE", "the model: an .nntxt, .nnp or
 constexpr Flag param_flag{'p', "param", "FILE", "a file of parameters, which replace the model's own"};
 
 // With its loops unrolled.
-utils::Model read_config(const Flags& flags);
+utils::ModelContent read_config(const Flags& flags);
 
 // Seeds the random functions, and initialises the parameters that have no values.
-utils::Project activate(utils::Model model, const Flags& flags, uint32_t seed);
+utils::Project activate(utils::ModelContent model, const Flags& flags, uint32_t seed);
 
 }  // namespace nbla::native

@@ -11,7 +11,7 @@ namespace {
 
 using namespace utils;
 
-constexpr Flag flag_table[] = {
+constexpr Flag dump_flags[] = {
     {'v', "dump-verbose", nullptr, "print the whole model as text, without values"},
     {'F', "dump-functions", nullptr, "list each network's functions"},
     {'V', "dump-variables", nullptr, "list each network's variables"},
@@ -58,7 +58,7 @@ class Shapes {
 
 class Summary {
  public:
-  Summary(const Model& model, const Flags& flags) : message_(model.message), flags_(flags) {
+  Summary(const ModelContent& model, const Flags& flags) : message_(model.message), flags_(flags) {
     add_sections("Optimizer", message_.optimizer());
     add_sections("Monitor", message_.monitor());
     add_sections("Executor", message_.executor());
@@ -143,10 +143,10 @@ class Summary {
 };
 
 // A model with one executor, and only the functions and parameters that it needs.
-Model for_executor(const Model& model, int64_t index) {
+ModelContent for_executor(const ModelContent& model, int64_t index) {
   NBLA_REQUIRE(index >= 0 && index < model.message.executor_size(),
                "there is no executor {}: the model has {}, from 0", index, model.message.executor_size());
-  Model result;
+  ModelContent result;
   if (model.message.has_global_config())
     *result.message.mutable_global_config() = model.message.global_config();
   proto::Executor& executor = *result.message.add_executor() = model.message.executor(index);
@@ -193,8 +193,8 @@ void dump(const Flags& flags) {
                "--nnp-exclude-preprocess: nbla does not remove preprocessing");
   NBLA_REQUIRE(flags.text("import-format").value_or("NNP") == "NNP" && !flags.has("size"),
                "it reads only the NNP formats; for ONNX, use nbla dump");
-  Model model;
-  for (const std::string& path : flags.operands()) model.merge(Model::from_file(path));
+  ModelContent model;
+  for (const std::string& path : flags.operands()) model.merge(ModelContent::from_file(path));
   if (!flags.has("nnp-no-expand-network")) expand_loops(model.message);
   if (const auto index = flags.integer("nnp-import-executor-index")) model = for_executor(model, *index);
   std::string text = flags.has("dump-verbose") ? as_text(model.message) + "\n" : Summary(model, flags).text();
@@ -204,6 +204,6 @@ void dump(const Flags& flags) {
 
 }  // namespace
 
-const Command dump_command{"dump", "List what a model file holds.", "FILE", flag_table, dump};
+const Command dump_command{"dump", "List what a model file holds.", "FILE", dump_flags, dump};
 
 }  // namespace nbla::native

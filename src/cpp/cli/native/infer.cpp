@@ -16,7 +16,7 @@ namespace {
 using namespace core;
 using namespace utils;
 
-constexpr Flag flag_table[] = {
+constexpr Flag infer_flags[] = {
     config_flag,
     param_flag,
     {'o', "output", "PREFIX", "write PREFIX_0.bin and so on, as float32, instead of printing"},
@@ -96,7 +96,7 @@ std::vector<Prediction> read_executors(const Flags& flags) {
   const int64_t batch_size = flags.integer("batch_size").value_or(1);
   if (batch_size < 1 && batch_size != -1)
     throw UsageError(core::format("--batch_size must be at least 1, or -1, got {}", batch_size));
-  Model model = read_config(flags);
+  ModelContent model = read_config(flags);
   NBLA_REQUIRE(!model.message.executor().empty(), "'{}' has no executor", flags.required("config"));
   const Names stored = model.parameters.names();
   Project project = activate(std::move(model), flags, 0);
@@ -150,7 +150,7 @@ void infer(const Flags& flags) {
 
 }  // namespace
 
-const Command infer_command{"infer", "Run a model's executors on raw binary inputs.", "INPUT", flag_table,
+const Command infer_command{"infer", "Run a model's executors on raw binary inputs.", "INPUT", infer_flags,
                             infer};
 
 }  // namespace nbla::native

@@ -17,7 +17,7 @@ namespace {
 
 using namespace utils;
 
-constexpr Flag flag_table[] = {
+constexpr Flag train_flags[] = {
     config_flag,
     param_flag,
     {'o', "outdir", "FOLDER", "the folder for the results; made if missing"},
@@ -40,9 +40,9 @@ double seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-class Run {
+class TrainingRun {
  public:
-  Run(Project& project, RunState state, const fs::path& folder, Names inputs)
+  TrainingRun(Project& project, RunState state, const fs::path& folder, Names inputs)
       : project_(project),
         config_(project.message().training_config()),
         state_(std::move(state)),
@@ -143,7 +143,7 @@ class Run {
   void save_progress() {
     state_.draws = core::shared_random_stream().upcoming().draw;
     state_.iterators = datasets_.state();
-    Model model = project_.snapshot();
+    ModelContent model = project_.snapshot();
     for (const Optimization& optimizer : optimizers_)
       model.states[optimizer.name()] = stored_states(optimizer.solver());
     save_checkpoint(folder_, std::move(model), state_, inputs_);
@@ -178,7 +178,7 @@ class Run {
 };
 
 // As in nnabla, a run starts from the initializers. What has none keeps its values, rather than zeros.
-void forget_stored_weights(Model& model, const std::string& config) {
+void forget_stored_weights(ModelContent& model, const std::string& config) {
   std::set<std::string> fresh;
   for (const proto::Network& network : model.message.network()) {
     for (const proto::Variable& variable : network.variable()) {
@@ -202,7 +202,7 @@ Names input_files(const Flags& flags) {
 }
 
 // Decides what the run starts from, and puts those parameters and solver states into `model`.
-RunState starting_point(Model& model, const Flags& flags, const fs::path& folder, uint32_t seed) {
+RunState starting_point(ModelContent& model, const Flags& flags, const fs::path& folder, uint32_t seed) {
   const std::vector<fs::path> found = flags.has("resume") ? checkpoints(folder) : std::vector<fs::path>();
   const std::optional<uint32_t> param = param_checksum(flags.text("param"), folder);
   if (found.empty()) {
@@ -213,7 +213,7 @@ RunState starting_point(Model& model, const Flags& flags, const fs::path& folder
     set_aside(folder, input_files(flags));
     return {.seed = seed, .param = param.value_or(0)};
   }
-  const Model saved = Model::from_file(found.back());
+  const ModelContent saved = ModelContent::from_file(found.back());
   const RunState state =
       state_of(found.back(), saved, seed, model.message.training_config().iter_per_epoch());
   require_same_run(found.back(), saved, model.message, flags.has("seed") ? std::optional(seed) : std::nullopt,
@@ -238,7 +238,7 @@ void train(const Flags& flags) {
   // The interpreter's last bits differ from a plan's, so a resumed run must not begin with it.
   exec::plan::Mode& mode = exec::plan::settings().mode;
   if (mode == exec::plan::Mode::automatic) mode = exec::plan::Mode::always;
-  Model model = read_config(flags);
+  ModelContent model = read_config(flags);
   NBLA_REQUIRE(!model.message.optimizer().empty(), "'{}' has no optimizer", path);
   const proto::TrainingConfig& config = model.message.training_config();
   NBLA_REQUIRE(std::min({config.max_epoch(), config.iter_per_epoch(), config.monitor_interval()}) >= 0,
@@ -251,11 +251,11 @@ void train(const Flags& flags) {
     std::cout << "The training_config has no max_epoch or no iter_per_epoch, so the weights are saved as "
                  "they are\n";
   Project project = activate(std::move(model), flags, state.seed);
-  Run(project, state, folder, input_files(flags)).train();
+  TrainingRun(project, state, folder, input_files(flags)).train();
 }
 
 }  // namespace
 
-const Command train_command{"train", "Train the optimizers of a model file.", nullptr, flag_table, train};
+const Command train_command{"train", "Train the optimizers of a model file.", nullptr, train_flags, train};
 
 }  // namespace nbla::native

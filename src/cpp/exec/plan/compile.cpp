@@ -10,40 +10,40 @@
 namespace nbla::exec::plan {
 namespace {
 
-struct Pass {
+struct CompilerPass {
   const char* name;
   void (*rewrite)(Program&);  // null for those that are part of making the calls
   bool host_only = false;     // it makes steps that are shaped for the CPU's kernels and caches
 };
 
 constexpr bool host_only = true;
-constexpr Pass passes[] = {{"constants", fold_constants},
-                           {"simplify", simplify},
-                           {"levels", multiply_levels, host_only},
-                           {"activations", recognize_activations},
-                           {"layer_normalization", recognize_layer_normalization},
-                           {"rotary", recognize_rotary_embedding, host_only},
-                           {"attention", fuse_attention, host_only},
-                           {"weight_gradients", merge_weight_gradients},
-                           {"slice_gradients", merge_slice_gradients, host_only},
-                           {"sparse_gradients", keep_gradients_sparse, host_only},
-                           {"sink_views", sink_views},
-                           {"fold_normalization", fold_normalization, host_only},
-                           {"epilogues", fuse_epilogues, host_only},
-                           {"narrow_weights", read_narrow_weights, host_only},
-                           {"bfloat16_products", multiply_in_bfloat16, host_only},
-                           {"pack_weights", pack_weights, host_only},
-                           {"moments", recognize_moments, host_only},
-                           {"recompute", recompute_values},
-                           {"half_casts", fuse_half_casts},
-                           {bfloat16_pass, save_in_bfloat16, host_only},
-                           {"chains", fuse_chains},
-                           {"layouts", nullptr},
-                           {"tiles", nullptr},
-                           {"in_place", nullptr}};
+constexpr CompilerPass passes[] = {{"constants", fold_constants},
+                                   {"simplify", simplify},
+                                   {"levels", multiply_levels, host_only},
+                                   {"activations", recognize_activations},
+                                   {"layer_normalization", recognize_layer_normalization},
+                                   {"rotary", recognize_rotary_embedding, host_only},
+                                   {"attention", fuse_attention, host_only},
+                                   {"weight_gradients", merge_weight_gradients},
+                                   {"slice_gradients", merge_slice_gradients, host_only},
+                                   {"sparse_gradients", keep_gradients_sparse, host_only},
+                                   {"sink_views", sink_views},
+                                   {"fold_normalization", fold_normalization, host_only},
+                                   {"epilogues", fuse_epilogues, host_only},
+                                   {"narrow_weights", read_narrow_weights, host_only},
+                                   {"bfloat16_products", multiply_in_bfloat16, host_only},
+                                   {"pack_weights", pack_weights, host_only},
+                                   {"moments", recognize_moments, host_only},
+                                   {"recompute", recompute_values},
+                                   {"half_casts", fuse_half_casts},
+                                   {bfloat16_pass, save_in_bfloat16, host_only},
+                                   {"chains", fuse_chains},
+                                   {"layouts", nullptr},
+                                   {"tiles", nullptr},
+                                   {"in_place", nullptr}};
 
 bool is_enabled(std::string_view name, const Options& options) {
-  return !(options.disabled_passes >> (std::ranges::find(passes, name, &Pass::name) - passes) & 1);
+  return !(options.disabled_passes >> (std::ranges::find(passes, name, &CompilerPass::name) - passes) & 1);
 }
 
 // Taken before any pass has run, so that a replay does just what the interpreter would have.
@@ -70,13 +70,13 @@ void prepare_replay(const Trace& traced, Plan& plan) {
 
 std::vector<std::string> pass_names() {
   std::vector<std::string> names;
-  for (const Pass& pass : passes) names.emplace_back(pass.name);
+  for (const CompilerPass& pass : passes) names.emplace_back(pass.name);
   return names;
 }
 
 void compile_program(Program& program, Plan& plan) {
   remove_dead_code(program);
-  for (const Pass& pass : passes) {
+  for (const CompilerPass& pass : passes) {
     if (!pass.rewrite || !is_enabled(pass.name, plan.options) || (pass.host_only && program.device)) continue;
     pass.rewrite(program);
     remove_dead_code(program);

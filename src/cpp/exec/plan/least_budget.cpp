@@ -7,7 +7,7 @@ bool fits(const Plan* plan) {
   return !plan || plan->options.budget == 0 || plan->arena_bytes <= plan->options.budget;
 }
 
-[[noreturn]] void refuse(const Plan& plan, int64_t least) {
+[[noreturn]] void refuse_budget(const Plan& plan, int64_t least) {
   fail(Exception::Kind::memory,
        "the memory budget of {} bytes is too small for this graph, which needs at least {} bytes{}",
        plan.options.budget, least,
@@ -58,11 +58,11 @@ void check_forward_budget(const Plan* plan, const Variables& roots, Clearing cle
         least = std::max(least, backward_need(root, forward, results_of(*alone, forward), plan->options));
     }
   }
-  refuse(*plan, least);
+  refuse_budget(*plan, least);
 }
 
 void check_backward_budget(const Plan* plan) {
-  if (!fits(plan)) refuse(*plan, plan->arena_bytes);
+  if (!fits(plan)) refuse_budget(*plan, plan->arena_bytes);
 }
 
 }  // namespace nbla::exec::plan

@@ -37,7 +37,7 @@ Pass plan_head(const Variables& roots, Clearing clearing, const Schedule& whole)
   // A deferred or kept value would belong to a backward pass that the head does not see, and a budget is for
   // the whole pass.
   const Pattern& pattern = whole.pattern();
-  if (!pattern.saved.empty() || std::ranges::any_of(pattern.operands, &Pattern::Operand::is_kept) ||
+  if (!pattern.saved.empty() || std::ranges::any_of(pattern.operands, &Pattern::SlotUse::is_kept) ||
       memory_budget() > 0) {
     return {};
   }

@@ -254,8 +254,8 @@ Clearing likely_clearing(const CgVariable& root) {
   return root.need_grad() ? Clearing::all_but_saved : Clearing::all;
 }
 
-Draft draft_plan(const CgVariablePtr& root, Clearing clearing) {
-  Draft draft{Schedule::forward({root}, clearing), std::nullopt, nullptr};
+PlanDraft draft_plan(const CgVariablePtr& root, Clearing clearing) {
+  PlanDraft draft{Schedule::forward({root}, clearing), std::nullopt, nullptr};
   const bool saves = !draft.forward.pattern().saved.empty();
   if (saves) draft.backward = usual_backward(root);
   const Precision precision = precision_for(draft.forward, clearing);

@@ -34,12 +34,12 @@ int64_t plans_made();
 void count_plan();
 
 // The plan that `root` gets with these flags, made afresh, with the schedules that it was made for.
-struct Draft {
+struct PlanDraft {
   Schedule forward;
   std::optional<Schedule> backward;
   std::shared_ptr<Plan> plan;
 };
-Draft draft_plan(const CgVariablePtr& root, Clearing clearing);
+PlanDraft draft_plan(const CgVariablePtr& root, Clearing clearing);
 // The flags of the last forward pass from `root`; before any, the usual ones for training or for inference.
 Clearing likely_clearing(const CgVariable& root);
 

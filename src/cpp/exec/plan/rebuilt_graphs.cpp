@@ -84,7 +84,7 @@ std::optional<GraphForm> form_of(const Schedule* forward, const Schedule* backwa
 int64_t bytes_of(const GraphForm& form, const Plan* plan) {
   size_t bytes = form.functions.size();
   for (const Pattern& pattern : form.patterns)
-    bytes += 2 * pattern.operands.size() * sizeof(Pattern::Operand);
+    bytes += 2 * pattern.operands.size() * sizeof(Pattern::SlotUse);
   if (!plan) return static_cast<int64_t>(bytes);
   constexpr size_t bytes_of_op = 512;  // that of a joined chain, with its parts
   bytes += plan->calls.size() * (sizeof(KernelCall) + bytes_of_op) + plan->buffers.size() * sizeof(Buffer) +

@@ -67,13 +67,13 @@ std::vector<CallRecordings> record_calls(const Plan& plan, const std::vector<int
   return calls;
 }
 
-CgFunctionPtr node_of(const KernelCall& call, const Draft& draft) {
+CgFunctionPtr node_of(const KernelCall& call, const PlanDraft& draft) {
   CgFunction* node = owning_node(call.owner, draft.forward);
   if (!node && draft.backward) node = owning_node(call.owner, *draft.backward);
   return node ? node->shared_from_this() : nullptr;
 }
 
-[[noreturn]] void refuse(const Draft& draft) {
+[[noreturn]] void refuse_unplanned(const PlanDraft& draft) {
   const auto obstacle = find_obstacle(&draft.forward, draft.backward ? &*draft.backward : nullptr);
   NBLA_REQUIRE(obstacle, "this graph is always interpreted");
   Exception error(Exception::Kind::runtime,
@@ -87,8 +87,8 @@ CgFunctionPtr node_of(const KernelCall& call, const Draft& draft) {
 
 Report report(const CgVariablePtr& root, Clearing clearing, bool timed,
               const std::vector<int>& recorded_threads) {
-  const Draft draft = draft_plan(root, clearing);
-  if (!draft.plan) refuse(draft);
+  const PlanDraft draft = draft_plan(root, clearing);
+  if (!draft.plan) refuse_unplanned(draft);
   const Plan& plan = *draft.plan;
   const auto measure = [&] {
     return Run(draft.plan).measure(&draft.forward, draft.backward ? &*draft.backward : nullptr);

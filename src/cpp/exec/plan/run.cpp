@@ -17,7 +17,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // A host's op may have changed anything since the schedule was made.
-Tensor read(const Load& load, const Schedule& schedule, Device* device) {
+Tensor read_loaded(const Load& load, const Schedule& schedule, Device* device) {
   const NdArrayPtr array = schedule.array(load.place);
   NBLA_REQUIRE(array->shape() == load.type.shape,
                "a variable's shape changed from {} to {} while its graph ran", load.type.shape,
@@ -161,7 +161,7 @@ void Run::load(int stage, const Schedule& schedule) {
   }
   if (plan_->deferred.empty() || measuring_) return;
   for (const Load& load : plan_->replay_loads[stage])
-    replay_inputs_.emplace_back(load.value, read(load, schedule, plan_->device).stable());
+    replay_inputs_.emplace_back(load.value, read_loaded(load, schedule, plan_->device).stable());
 }
 
 Tensor Run::fetch(const Load& load, const Schedule& schedule) {
@@ -170,7 +170,7 @@ Tensor Run::fetch(const Load& load, const Schedule& schedule) {
   const SyncedArray& buffer = *schedule.array(load.place)->buffer();
   if (measuring_ && (buffer.cleared() || buffer.recipe()))
     return Tensor::filled(load.type.shape, load.type.dtype, 0).on(plan_->device);
-  return read(load, schedule, plan_->device);
+  return read_loaded(load, schedule, plan_->device);
 }
 
 Tensor Run::derive(const Load& load, const Schedule& schedule) {
@@ -188,7 +188,8 @@ Tensor Run::derive(const Load& load, const Schedule& schedule) {
   kept.result = nullptr;
   const auto compute = [&] {
     std::unordered_map<int, Tensor> known = derivation.constants;
-    for (const Load& source : derivation.sources) known[source.value] = read(source, schedule, nullptr);
+    for (const Load& source : derivation.sources)
+      known[source.value] = read_loaded(source, schedule, nullptr);
     return evaluate(derivation.steps, std::move(known), {&derivation.result, 1})[0].contiguous();
   };
   kept.result = trusted ? shared_result(derivation, kept.written_at, compute)

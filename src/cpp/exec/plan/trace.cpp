@@ -171,7 +171,7 @@ class Tracer final : public Machine {
     std::unordered_map<const SyncedArray*, int> slots;
     for (int task = 0; task < backward.size(); ++task) {
       for (int i = 0; i < backward.node(task).input_count(); ++i) {
-        const Pattern::Operand& input = backward.input(task, i);
+        const Pattern::SlotUse& input = backward.input(task, i);
         if (input.slot != none && input.grad_slot == none)
           slots[backward.array({input.slot})->buffer().get()] = input.slot;
       }
@@ -205,7 +205,7 @@ class Tracer final : public Machine {
 
   static void for_each_operand(const Schedule& schedule, int task, FunctionRef<void(const NdArray&)> visit) {
     for (int i = 0; i < schedule.node(task).input_count() + schedule.node(task).output_count(); ++i) {
-      const Pattern::Operand& operand = schedule.input(task, i);
+      const Pattern::SlotUse& operand = schedule.input(task, i);
       if (operand.slot != none) visit(*schedule.array({operand.slot}));
       if (operand.grad_slot != none) visit(*schedule.array({operand.grad_slot, true}));
     }

@@ -184,7 +184,7 @@ auto band_loop(bool shuffles, int64_t source_step) {
   return shuffles ? convolve_band<true, 0> : convolve_band<false, 0>;
 }
 
-Cost cost(const Mapping& m) {
+Cost depthwise_cost(const Mapping& m) {
   constexpr int64_t longest_stride = 8;
   for (const WindowAxis& axis : m.conv.axes) {
     if (axis.stride > longest_stride) return unsuitable;
@@ -207,8 +207,8 @@ Outputs rectangles(const Sets& sets, int64_t count, int64_t rows, int64_t pixels
           .extra_rows = 0};
 }
 
-void run(const Mapping& m, const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
-         float* workspace) {
+void run_depthwise(const Mapping& m, const float* source, ConvWeights weights, float* target,
+                   const Epilogue& epilogue, float* workspace) {
   if (!weights.packed) pack(m, weights.data, workspace);
   const float* packed = weights.packed ? weights.data : workspace;
   if (suits_depthwise_rows(m)) return convolve_depthwise_rows(m, source, packed, target, epilogue);
@@ -275,12 +275,12 @@ void correlate_band(const Band& band, int64_t taps, const float* dy, int64_t cha
   }
 }
 
-int64_t gradient_parts(const Mapping& m) {
+int64_t depthwise_gradient_parts(const Mapping& m) {
   return lesser(Bands(m).count, PartialWeights::parts_for(m, m.conv.batch * m.target_pixels));
 }
 
 void run_gradient(const Mapping& m, const float* x, const float* dy, float* dw, float* workspace) {
-  const PartialWeights partials(m, gradient_parts(m), dw, workspace);
+  const PartialWeights partials(m, depthwise_gradient_parts(m), dw, workspace);
   const Sets sets(m);
   const Bands bands(m);
   const Phase phase = m.phase(0);
@@ -331,13 +331,15 @@ int64_t weight_floats(const Mapping& m) {
 }  // namespace
 
 constinit const ConvAlgorithm depthwise{.name = "conv_depthwise",
-                                        .cost = cost,
+                                        .cost = depthwise_cost,
                                         .workspace_floats = weight_floats,
                                         .packed_floats = weight_floats,
                                         .pack = pack,
-                                        .run = run};
+                                        .run = run_depthwise};
 
-constinit const WeightGradientAlgorithm depthwise_gradient{
-    .name = "conv_weight_depthwise", .cost = cost, .parts = gradient_parts, .run = run_gradient};
+constinit const WeightGradientAlgorithm depthwise_gradient{.name = "conv_weight_depthwise",
+                                                           .cost = depthwise_cost,
+                                                           .parts = depthwise_gradient_parts,
+                                                           .run = run_gradient};
 
 }  // namespace nbla::kernels::NBLA_ISA

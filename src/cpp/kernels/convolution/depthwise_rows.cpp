@@ -5,11 +5,11 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-constexpr int pixels_at_once = 8, widest_window = 7, longest_stride = 2;
-constexpr int64_t longest_run = 32 * pixels_at_once;
+constexpr int row_pixels_at_once = 8, widest_window = 7, longest_stride = 2;
+constexpr int64_t longest_pixel_run = 32 * row_pixels_at_once;
 
 // Adjacent positions of one phase, with some of their channels.
-struct Run {
+struct DepthwiseRun {
   int64_t pixels, channels;
   int64_t window_rows;
   const float* const* sources;  // pixel i under row r of the window is at sources[r * sources_row + i]
@@ -23,9 +23,9 @@ struct Run {
 
 // One vector of channels of a few pixels. Each source is loaded once for all the taps of a row that weigh it.
 template <int width, int stride>
-NBLA_INLINE void convolve_pixels(const Run& run, const Epilogue& epilogue, int64_t pixel, int64_t channel,
-                                 int64_t count, const float* weights) {
-  Vec sums[pixels_at_once] = {};
+NBLA_INLINE void convolve_pixels(const DepthwiseRun& run, const Epilogue& epilogue, int64_t pixel,
+                                 int64_t channel, int64_t count, const float* weights) {
+  Vec sums[row_pixels_at_once] = {};
   const float* const* sources = run.sources + pixel * stride;
   const int64_t* taps = run.tap_offsets;
   for (int64_t left = run.window_rows; left > 0; --left, sources += run.sources_row, taps += width) {
@@ -33,10 +33,10 @@ NBLA_INLINE void convolve_pixels(const Run& run, const Epilogue& epilogue, int64
 #pragma GCC unroll 8
     for (int tap = 0; tap < width; ++tap) row[tap] = Vec::load(weights + taps[tap]);
 #pragma GCC unroll 32
-    for (int column = 0; column < (pixels_at_once - 1) * stride + width; ++column) {
+    for (int column = 0; column < (row_pixels_at_once - 1) * stride + width; ++column) {
       const Vec value = Vec::load(sources[column] + channel, count);
 #pragma GCC unroll 8
-      for (int i = 0; i < pixels_at_once; ++i) {
+      for (int i = 0; i < row_pixels_at_once; ++i) {
         const int tap = column - i * stride;
         if (tap >= 0 && tap < width) sums[i] = fma(value, row[tap], sums[i]);
       }
@@ -46,14 +46,14 @@ NBLA_INLINE void convolve_pixels(const Run& run, const Epilogue& epilogue, int64
   const int64_t left = run.pixels - pixel;
   int64_t offset = pixel * run.target_step + channel;
 #pragma GCC unroll 8
-  for (int i = 0; i < pixels_at_once; ++i, offset += run.target_step) {
+  for (int i = 0; i < row_pixels_at_once; ++i, offset += run.target_step) {
     if (i < left) finisher.store(sums[i], run.target, offset);
   }
 }
 
 template <int width, int stride>
-void convolve_run(const Run& __restrict run, const Epilogue& __restrict epilogue) {
-  for (int64_t pixel = 0; pixel < run.pixels; pixel += pixels_at_once) {
+void convolve_run(const DepthwiseRun& __restrict run, const Epilogue& __restrict epilogue) {
+  for (int64_t pixel = 0; pixel < run.pixels; pixel += row_pixels_at_once) {
     const float* weights = run.weights;
     for_each_vector(run.channels, [&](int64_t channel, int64_t count) NBLA_INLINE_LAMBDA {
       convolve_pixels<width, stride>(run, epilogue, pixel, channel, count, weights);
@@ -64,7 +64,7 @@ void convolve_run(const Run& __restrict run, const Epilogue& __restrict epilogue
 }
 
 template <int width = widest_window>
-auto kernel_for(const PhaseAxis& x) -> void (*)(const Run&, const Epilogue&) {
+auto kernel_for(const PhaseAxis& x) -> void (*)(const DepthwiseRun&, const Epilogue&) {
   if constexpr (width > 1) {
     if (x.taps < width) return kernel_for<width - 1>(x);
   }
@@ -73,7 +73,7 @@ auto kernel_for(const PhaseAxis& x) -> void (*)(const Run&, const Epilogue&) {
 
 // How many source pixels along the width a run reads, once it is filled up to whole steps.
 int64_t reach(const PhaseAxis& x, int64_t pixels) {
-  return (round_up(pixels, pixels_at_once) - 1) * x.stride + x.taps;
+  return (round_up(pixels, row_pixels_at_once) - 1) * x.stride + x.taps;
 }
 
 // Points at `count` pixels of a line from `first` on, or at zeros where they are padding.
@@ -99,7 +99,7 @@ DepthwiseRows::DepthwiseRows(const Mapping& m, const Phase& phase, int64_t chann
       x_(phase.axes[2]),
       channels_(channels),
       window_rows_(phase.axes[0].taps * phase.axes[1].taps),
-      table_row_(reach(x_, lesser(x_.count, longest_run))),
+      table_row_(reach(x_, lesser(x_.count, longest_pixel_run))),
       weights_(weights),
       scratch_(4 * round_up(channels, lanes) + 8 * window_rows_ * (x_.taps + 1 + table_row_)),
       zeros_(scratch_.as<float>()),
@@ -112,8 +112,8 @@ DepthwiseRows::DepthwiseRows(const Mapping& m, const Phase& phase, int64_t chann
 
 void DepthwiseRows::convolve(Range positions, float* target, const Epilogue& epilogue) const {
   const int64_t step = x_.step * m_.target_channels;
-  for (int64_t first = positions.begin; first < positions.end; first += longest_run) {
-    const int64_t pixels = lesser(longest_run, positions.end - first),
+  for (int64_t first = positions.begin; first < positions.end; first += longest_pixel_run) {
+    const int64_t pixels = lesser(longest_pixel_run, positions.end - first),
                   offset = (first - positions.begin) * step;
     for (int64_t row = 0; row < window_rows_; ++row) {
       point_at_line(lines_[row], x_.sources, m_.source_channels, x_.origin + first * x_.stride,
@@ -138,7 +138,8 @@ void convolve_depthwise_rows(const Mapping& m, const float* source, const float*
   // Tasks count runs of the first phase, which is the largest. The others are cut in proportion.
   const Phase first = m.phase(0);
   const int64_t width = first.axes[2].count, phases = m.phase_count();
-  const int64_t across = ceil_div(width, longest_run), runs = m.conv.batch * first.pixels() / width * across;
+  const int64_t across = ceil_div(width, longest_pixel_run),
+                runs = m.conv.batch * first.pixels() / width * across;
   const Outputs outputs{
       .count = 1,
       .rows = runs,

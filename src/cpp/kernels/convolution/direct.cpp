@@ -7,16 +7,17 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-WeightBlocks weight_blocks(const Mapping& m) {
+WeightBlocks direct_weight_blocks(const Mapping& m) {
   const bool by_dots = suits_dots(m.outputs, m.inputs, ceil_div(m.taps, m.phase_count()));
   return cache_sized_blocks(m, by_dots ? 1 : panel_width(m.outputs));
 }
 
-Cost cost(const Mapping& m) {
+Cost direct_cost(const Mapping& m) {
   const double pixel_taps = static_cast<double>(m.conv.batch) * volume(m.conv, &WindowAxis::out) * m.taps;
   const double vectors = ceil_div(m.outputs, lanes);
   const double for_table = m.inputs >= 3 && vectors >= 4 ? 0.3 : 1.5;  // long taps hide it
-  if (weight_blocks(m).width > 1) return pixel_taps * m.conv.groups * (0.53 * m.inputs * vectors + for_table);
+  if (direct_weight_blocks(m).width > 1)
+    return pixel_taps * m.conv.groups * (0.53 * m.inputs * vectors + for_table);
   return pixel_taps * m.conv.groups * (m.outputs * (0.7 * ceil_div(m.inputs, lanes) + 4.0 / m.taps) + 2);
 }
 
@@ -137,9 +138,9 @@ struct Task {
   }
 };
 
-void run(const Mapping& m, const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
-         float*) {
-  convolve_directly(weight_blocks(m), source, weights, target, epilogue);
+void run_direct(const Mapping& m, const float* source, ConvWeights weights, float* target,
+                const Epilogue& epilogue, float*) {
+  convolve_directly(direct_weight_blocks(m), source, weights, target, epilogue);
 }
 
 }  // namespace
@@ -157,6 +158,7 @@ void convolve_directly(const WeightBlocks& blocks, const float* source, ConvWeig
                      Task{blocks, source, weights, target, epilogue, skipped});
 }
 
-constinit const ConvAlgorithm direct = with_weight_blocks<weight_blocks>("conv_direct", cost, run);
+constinit const ConvAlgorithm direct =
+    with_weight_blocks<direct_weight_blocks>("conv_direct", direct_cost, run_direct);
 
 }  // namespace nbla::kernels::NBLA_ISA

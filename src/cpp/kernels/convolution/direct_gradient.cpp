@@ -7,7 +7,7 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-Cost cost(const Mapping& m) {
+Cost direct_gradient_cost(const Mapping& m) {
   const double vectors =
       static_cast<double>(m.conv.batch) * m.target_pixels * ceil_div(m.taps * m.inputs, lanes);
   const double copies = static_cast<double>(m.conv.batch) * m.target_pixels * patch_copies(m);
@@ -16,7 +16,7 @@ Cost cost(const Mapping& m) {
 
 int64_t parts(const Mapping& m) { return PartialWeights::parts_for(m, m.conv.batch * m.target_pixels); }
 
-void run(const Mapping& m, const float* x, const float* dy, float* dw, float* workspace) {
+void run_direct_gradient(const Mapping& m, const float* x, const float* dy, float* dw, float* workspace) {
   sum_weight_gradient_directly(m, parts(m), x, dy, dw, workspace);
 }
 
@@ -78,6 +78,6 @@ void sum_weight_gradient_directly(const Mapping& m, int64_t part_count, const fl
 }
 
 constinit const WeightGradientAlgorithm direct_gradient{
-    .name = "conv_weight_direct", .cost = cost, .parts = parts, .run = run};
+    .name = "conv_weight_direct", .cost = direct_gradient_cost, .parts = parts, .run = run_direct_gradient};
 
 }  // namespace nbla::kernels::NBLA_ISA

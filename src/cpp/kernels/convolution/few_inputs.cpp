@@ -7,7 +7,7 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-Cost cost(const Mapping& m) {
+Cost few_inputs_cost(const Mapping& m) {
   if (m.inputs >= lanes || m.inputs * m.taps > 1024) return unsuitable;
   for (const WindowAxis& axis : m.conv.axes) {
     if (m.transposed && axis.stride > 1) return unsuitable;
@@ -17,7 +17,7 @@ Cost cost(const Mapping& m) {
          (0.53 * m.taps * m.inputs * ceil_div(m.outputs, lanes) + 1.5 * patch_copies(m));
 }
 
-WeightBlocks weight_blocks(const Mapping& m) { return {m, m.inputs, panel_width(m.outputs)}; }
+WeightBlocks few_inputs_weight_blocks(const Mapping& m) { return {m, m.inputs, panel_width(m.outputs)}; }
 
 // The patches of a data gradient meet the window back to front.
 Panels with_taps_reversed(const Mapping& m, Panels panels, int64_t outputs, float* buffer) {
@@ -32,9 +32,9 @@ Panels with_taps_reversed(const Mapping& m, Panels panels, int64_t outputs, floa
   return panels;
 }
 
-void run(const Mapping& m, const float* source, ConvWeights weights, float* target, const Epilogue& epilogue,
-         float*) {
-  const WeightBlocks blocks = weight_blocks(m);
+void run_few_inputs(const Mapping& m, const float* source, ConvWeights weights, float* target,
+                    const Epilogue& epilogue, float*) {
+  const WeightBlocks blocks = few_inputs_weight_blocks(m);
   const Phase phase = m.phase(0);
   const int64_t depth = m.taps * m.inputs, stride = spread_stride(depth);
   const int64_t chunk = bounded(cache_sizes().l1 / 4 / stride / row_unit, 2, 8) * row_unit;
@@ -79,6 +79,7 @@ void run(const Mapping& m, const float* source, ConvWeights weights, float* targ
 
 }  // namespace
 
-constinit const ConvAlgorithm few_inputs = with_weight_blocks<weight_blocks>("conv_few_inputs", cost, run);
+constinit const ConvAlgorithm few_inputs =
+    with_weight_blocks<few_inputs_weight_blocks>("conv_few_inputs", few_inputs_cost, run_few_inputs);
 
 }  // namespace nbla::kernels::NBLA_ISA

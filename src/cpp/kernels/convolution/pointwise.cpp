@@ -6,7 +6,7 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-Cost cost(const Mapping& m) {
+Cost pointwise_cost(const Mapping& m) {
   for (const WindowAxis& axis : m.conv.axes) {
     if (axis.taps != 1 || axis.stride != 1 || axis.pad != 0 || axis.in != axis.out) return unsuitable;
   }
@@ -27,7 +27,7 @@ Gemm gradient_product(const Mapping& m) {
 
 constinit const ConvAlgorithm pointwise{
     .name = "conv_pointwise",
-    .cost = cost,
+    .cost = pointwise_cost,
     .workspace_floats = [](const Mapping& m) { return gemm_workspace(product(m)) / 4; },
     .packed_floats = [](const Mapping& m) { return gemm_packed_floats(product(m)); },
     .pack = [](const Mapping& m, const float* weights,
@@ -41,7 +41,7 @@ constinit const ConvAlgorithm pointwise{
 
 constinit const WeightGradientAlgorithm pointwise_gradient{
     .name = "conv_weight_pointwise",
-    .cost = cost,
+    .cost = pointwise_cost,
     .parts = [](const Mapping& m) { return partial_sum_count(m.weight_floats(), gradient_product(m).k); },
     .run = [](const Mapping& m, const float* x, const float* dy, float* dw,
               float* workspace) { run_product(gradient_product(m), dy, x, false, dw, {}, workspace); },

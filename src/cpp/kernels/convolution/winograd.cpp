@@ -337,7 +337,7 @@ struct Entries {
 };
 
 template <const TileKind& kind, class Of = Entries<kind>>
-constexpr ConvAlgorithm algorithm(const char* name) {
+constexpr ConvAlgorithm winograd_algorithm(const char* name) {
   ConvAlgorithm result = with_weight_blocks<stored_blocks>(name, Of::cost, Of::run);
   result.workspace_floats = Of::workspace_floats;
   return result;
@@ -345,12 +345,16 @@ constexpr ConvAlgorithm algorithm(const char* name) {
 
 }  // namespace
 
-constinit const ConvAlgorithm winograd_4x4 = algorithm<tiles_4x4>("conv_winograd_4x4");
-constinit const ConvAlgorithm winograd_2x2 = algorithm<tiles_2x2>("conv_winograd_2x2");
-constinit const ConvAlgorithm winograd_1x4 = algorithm<tiles_1x4>("conv_winograd_1x4");
-constinit const ConvAlgorithm winograd_4x4_by_2 = algorithm<tiles_4x4_by_2>("conv_winograd_4x4_by_2");
-constinit const ConvAlgorithm winograd_1x4_by_2 = algorithm<tiles_1x4_by_2>("conv_winograd_1x4_by_2");
-constinit const ConvAlgorithm winograd_1x4_by_4 = algorithm<tiles_1x4_by_4>("conv_winograd_1x4_by_4");
-constinit const ConvAlgorithm winograd_1x4_by_5 = algorithm<tiles_1x4_by_5>("conv_winograd_1x4_by_5");
+constinit const ConvAlgorithm winograd_4x4 = winograd_algorithm<tiles_4x4>("conv_winograd_4x4");
+constinit const ConvAlgorithm winograd_2x2 = winograd_algorithm<tiles_2x2>("conv_winograd_2x2");
+constinit const ConvAlgorithm winograd_1x4 = winograd_algorithm<tiles_1x4>("conv_winograd_1x4");
+constinit const ConvAlgorithm winograd_4x4_by_2 =
+    winograd_algorithm<tiles_4x4_by_2>("conv_winograd_4x4_by_2");
+constinit const ConvAlgorithm winograd_1x4_by_2 =
+    winograd_algorithm<tiles_1x4_by_2>("conv_winograd_1x4_by_2");
+constinit const ConvAlgorithm winograd_1x4_by_4 =
+    winograd_algorithm<tiles_1x4_by_4>("conv_winograd_1x4_by_4");
+constinit const ConvAlgorithm winograd_1x4_by_5 =
+    winograd_algorithm<tiles_1x4_by_5>("conv_winograd_1x4_by_5");
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -6,7 +6,7 @@ namespace nbla::kernels::NBLA_ISA {
 namespace {
 
 // Scans that may stop early look at their result after this many floats.
-constexpr int64_t stretch = 1024;
+constexpr int64_t checked_at_once = 1024;
 
 float peak_of(const float* values, int64_t count) {
   constexpr int64_t most_parts = 64, least_part = 1 << 14;
@@ -32,9 +32,9 @@ bool is_outlier(float peak, const float* values, int64_t count) {
   constexpr int64_t rarity = 8;  // at most one value in so many is an outlier
   if (!(peak < largest_transformed)) return true;
   int64_t large = 0, nonzero = 0;
-  for (int64_t first = 0; first < count && large * rarity < count; first += stretch) {
+  for (int64_t first = 0; first < count && large * rarity < count; first += checked_at_once) {
     Vec large_here = 0, nonzero_here = 0;
-    for_each_vector(lesser(stretch, count - first), [&](int64_t i, int64_t n) {
+    for_each_vector(lesser(checked_at_once, count - first), [&](int64_t i, int64_t n) {
       const Vec size = abs(Vec::load(values + first + i, n));
       large_here += select(size > peak * dwarfed, 1, 0);
       nonzero_here += select(size > 0, 1, 0);

@@ -140,7 +140,7 @@ class WinogradGradient {
 };
 
 template <const TileKind& kind>
-constexpr WeightGradientAlgorithm algorithm(const char* name) {
+constexpr WeightGradientAlgorithm winograd_gradient_algorithm(const char* name) {
   return {
       .name = name,
       .cost =
@@ -156,14 +156,14 @@ constexpr WeightGradientAlgorithm algorithm(const char* name) {
 }  // namespace
 
 constinit const WeightGradientAlgorithm winograd_4x4_gradient =
-    algorithm<tiles_4x4>("conv_weight_winograd_4x4");
+    winograd_gradient_algorithm<tiles_4x4>("conv_weight_winograd_4x4");
 constinit const WeightGradientAlgorithm winograd_2x2_gradient =
-    algorithm<tiles_2x2>("conv_weight_winograd_2x2");
+    winograd_gradient_algorithm<tiles_2x2>("conv_weight_winograd_2x2");
 constinit const WeightGradientAlgorithm winograd_1x4_gradient =
-    algorithm<tiles_1x4>("conv_weight_winograd_1x4");
+    winograd_gradient_algorithm<tiles_1x4>("conv_weight_winograd_1x4");
 constinit const WeightGradientAlgorithm winograd_4x4_by_2_gradient =
-    algorithm<tiles_4x4_by_2>("conv_weight_winograd_4x4_by_2");
+    winograd_gradient_algorithm<tiles_4x4_by_2>("conv_weight_winograd_4x4_by_2");
 constinit const WeightGradientAlgorithm winograd_1x4_by_2_gradient =
-    algorithm<tiles_1x4_by_2>("conv_weight_winograd_1x4_by_2");
+    winograd_gradient_algorithm<tiles_1x4_by_2>("conv_weight_winograd_1x4_by_2");
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -9,7 +9,7 @@ constexpr int tile_rows(int vectors) { return vectors == tile_vectors ? 6 : 8; }
 // With narrow vectors, counting the steps would take a noticeable share of the instructions.
 constexpr int depth_unrolling = vector_registers == 16 ? 4 : 1;
 
-struct Tile {
+struct RegisterTile {
   int64_t row, column;
   int64_t last_lanes;  // the columns in the last vector
   const float* b;
@@ -17,8 +17,8 @@ struct Tile {
 };
 
 template <int rows, int vectors>
-NBLA_INLINE void accumulate(Vec (&sums)[rows][vectors], const float* const (&a)[rows], const float* b,
-                            const Block& block, Prefetcher* prefetcher) {
+NBLA_INLINE void accumulate_products(Vec (&sums)[rows][vectors], const float* const (&a)[rows],
+                                     const float* b, const Block& block, Prefetcher* prefetcher) {
   const int64_t a_step = block.a_step, b_step = block.b.step, burst = prefetcher ? 32 : block.depth;
   for (int64_t rest = block.depth, at = 0; rest > 0; rest -= burst) {
     int64_t left = lesser(rest, burst);
@@ -51,7 +51,7 @@ NBLA_INLINE void for_each_sum(Visit visit) {
 }
 
 template <int rows, int vectors>
-NBLA_INLINE void multiply_tile(const Block& block, const Epilogue& epilogue, const Tile& tile) {
+NBLA_INLINE void multiply_tile(const Block& block, const Epilogue& epilogue, const RegisterTile& tile) {
   const auto each = [](auto visit) NBLA_INLINE_LAMBDA { for_each_sum<rows, vectors>(visit); };
   Vec sums[rows][vectors];
   each([&](int r, int v) NBLA_INLINE_LAMBDA { sums[r][v] = 0; });
@@ -69,7 +69,7 @@ NBLA_INLINE void multiply_tile(const Block& block, const Epilogue& epilogue, con
 #pragma GCC unroll 8
       for (int r = 0; r < rows; ++r) a[r] = block.a + (tile.row + r) * block.a_row;
     }
-    accumulate(sums, a, b, block, tile.prefetcher);
+    accumulate_products(sums, a, b, block, tile.prefetcher);
   }
 
   int64_t offsets[rows];
@@ -101,38 +101,38 @@ NBLA_INLINE void multiply_tile(const Block& block, const Epilogue& epilogue, con
 
 // `count` tiles, one below the other.
 template <int rows, int vectors>
-void multiply_tiles(const Block& __restrict block, const Epilogue& __restrict epilogue, const Tile& first,
-                    int64_t count) {
-  for (Tile tile{first.row, first.column, first.last_lanes, first.b, first.prefetcher}; count > 0;
+void multiply_tiles(const Block& __restrict block, const Epilogue& __restrict epilogue,
+                    const RegisterTile& first, int64_t count) {
+  for (RegisterTile tile{first.row, first.column, first.last_lanes, first.b, first.prefetcher}; count > 0;
        --count, tile.row += rows)
     multiply_tile<rows, vectors>(block, epilogue, tile);
 }
 
-using TileKernel = void (*)(const Block&, const Epilogue&, const Tile&, int64_t);
+using TileKernel = void (*)(const Block&, const Epilogue&, const RegisterTile&, int64_t);
 
 // Indexed by vectors - 1 and rows - 1.
-struct TileKernels {
+struct RegisterTileKernels {
   TileKernel of[tile_vectors][8];
 };
 
 template <int vectors = tile_vectors, int rows = tile_rows(vectors)>
-constexpr TileKernels list_kernels(TileKernels kernels = {}) {
+constexpr RegisterTileKernels list_register_tile_kernels(RegisterTileKernels kernels = {}) {
   kernels.of[vectors - 1][rows - 1] = multiply_tiles<rows, vectors>;
   if constexpr (rows > 1)
-    return list_kernels<vectors, rows - 1>(kernels);
+    return list_register_tile_kernels<vectors, rows - 1>(kernels);
   else if constexpr (vectors > 1)
-    return list_kernels<vectors - 1>(kernels);
+    return list_register_tile_kernels<vectors - 1>(kernels);
   else
     return kernels;
 }
-constexpr TileKernels tile_kernels = list_kernels();
+constexpr RegisterTileKernels tile_kernels = list_register_tile_kernels();
 
 NBLA_INLINE void multiply_panel(const Block& block, const Epilogue& epilogue, Range rows, int64_t column,
                                 const float* b, Prefetcher* prefetcher) {
   const int64_t columns = lesser(block.b.width, block.columns - column);
   const int vectors = static_cast<int>(ceil_div(columns, lanes));
   const int64_t most = tile_rows(vectors);
-  Tile tile{rows.begin, column, columns - (vectors - 1) * lanes, b, prefetcher};
+  RegisterTile tile{rows.begin, column, columns - (vectors - 1) * lanes, b, prefetcher};
   const auto run = [&](int64_t height, int64_t count) NBLA_INLINE_LAMBDA {
     if (height * count > 0) tile_kernels.of[vectors - 1][height - 1](block, epilogue, tile, count);
     tile.row += height * count;

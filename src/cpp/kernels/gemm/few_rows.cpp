@@ -4,10 +4,10 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-constexpr int most_tile_rows = 6;
+constexpr int most_weight_tile_rows = 6;
 constexpr int burst = 8;  // steps of the depth between prefetches
 
-constexpr int most_streams(int rows) { return most_tile_rows / rows; }
+constexpr int most_weight_streams(int rows) { return most_weight_tile_rows / rows; }
 
 // Some rows, and one block of the depth of one or more panels.
 struct WeightTile {
@@ -22,9 +22,9 @@ struct WeightTile {
 
 // The scale is a rounding of its own, as in a tile of many rows.
 template <int rows>
-[[gnu::noinline]] void finish_panel(const FewRows& __restrict product, int64_t row, int64_t column,
-                                    const Vec (&sums)[tile_vectors][rows],
-                                    const Epilogue& __restrict epilogue) {
+[[gnu::noinline]] void finish_weight_panel(const FewRows& __restrict product, int64_t row, int64_t column,
+                                           const Vec (&sums)[tile_vectors][rows],
+                                           const Epilogue& __restrict epilogue) {
   const Vec scale = epilogue.scale;
   Epilogue unscaled = epilogue;
   unscaled.scale = 1;
@@ -72,7 +72,8 @@ void multiply_weight_tile(const FewRows& __restrict product, const WeightTile& _
     Vec results[tile_vectors][rows];  // a copy, so that the sums stay in registers until here
 #pragma GCC unroll 24
     for (int i = 0; i < tile_vectors * rows; ++i) results[i / rows][i % rows] = sums[p][i / rows][i % rows];
-    finish_panel(product, tile.row, tile.column + p * tile.panel_step * widest_panel, results, epilogue);
+    finish_weight_panel(product, tile.row, tile.column + p * tile.panel_step * widest_panel, results,
+                        epilogue);
   }
 }
 
@@ -80,33 +81,33 @@ using WeightTileKernel = void (*)(const FewRows&, const WeightTile&, const Epilo
 
 // Indexed by rows - 1 and panels - 1.
 struct WeightTileKernels {
-  WeightTileKernel of[most_tile_rows][most_tile_rows];
+  WeightTileKernel of[most_weight_tile_rows][most_weight_tile_rows];
 };
 
-template <WeightFormat format, int rows = most_tile_rows, int panels = most_streams(rows)>
-constexpr WeightTileKernels list_kernels(WeightTileKernels kernels = {}) {
+template <WeightFormat format, int rows = most_weight_tile_rows, int panels = most_weight_streams(rows)>
+constexpr WeightTileKernels list_weight_tile_kernels(WeightTileKernels kernels = {}) {
   kernels.of[rows - 1][panels - 1] = multiply_weight_tile<format, rows, panels>;
   if constexpr (panels > 1)
-    return list_kernels<format, rows, panels - 1>(kernels);
+    return list_weight_tile_kernels<format, rows, panels - 1>(kernels);
   else if constexpr (rows > 1)
-    return list_kernels<format, rows - 1>(kernels);
+    return list_weight_tile_kernels<format, rows - 1>(kernels);
   else
     return kernels;
 }
 
 // In the order of WeightFormat.
 constexpr WeightTileKernels weight_tile_kernels[] = {
-    list_kernels<WeightFormat::float32>(), list_kernels<WeightFormat::bfloat16>(),
-    list_kernels<widens_float16 ? WeightFormat::float16 : WeightFormat::float32>()};
+    list_weight_tile_kernels<WeightFormat::float32>(), list_weight_tile_kernels<WeightFormat::bfloat16>(),
+    list_weight_tile_kernels<widens_float16 ? WeightFormat::float16 : WeightFormat::float32>()};
 
 }  // namespace
 
 void multiply_few_rows(const FewRows& product, const Epilogue& epilogue) {
   const WeightTileKernels& kernels = weight_tile_kernels[static_cast<int>(product.b.format)];
   const int64_t row_bytes = panel_row_bytes(product.b.format);
-  const int64_t tiles = ceil_div(product.rows, most_tile_rows);
+  const int64_t tiles = ceil_div(product.rows, most_weight_tile_rows);
   const int64_t height = product.rows / tiles, higher_tiles = product.rows % tiles;
-  const int64_t most = tiles == 1 ? most_streams(static_cast<int>(height)) : 1;
+  const int64_t most = tiles == 1 ? most_weight_streams(static_cast<int>(height)) : 1;
   const PanelStreams streams(ceil_div(product.columns, widest_panel), most);
   const int64_t ahead_step = ceil_div(burst * row_bytes, tiles);
   const int64_t ahead_lines = most > 1 ? 0 : ceil_div(ahead_step, line_bytes);

@@ -9,7 +9,7 @@ namespace nbla::kernels::NBLA_ISA {
 namespace {
 
 // One entry of the batch.
-struct Operands {
+struct GemmOperands {
   const float* a;
   const float* b;
   float* c;
@@ -18,7 +18,7 @@ struct Operands {
 };
 
 // One block of the depth.
-struct Step {
+struct GemmStep {
   Range depth;
   int64_t start;       // of the first block
   int64_t next_depth;  // 0 after the last
@@ -101,9 +101,9 @@ class Product {
                           .extra_rows = method_ == Method::packing ? 12 : 6};
     for_each_rectangle(outputs, [&](int64_t output, Range rows, Range columns) {
       const BatchAxis at = batch_offsets(p_, output / parts_);
-      const Operands operands =
-          parts_ == 1 ? Operands{a + at.a, b + at.b, c + at.c, p_.c_row, moved(epilogue, at.c, 0)}
-                      : Operands{a + at.a, b + at.b, partials + output * size, p_.n, {}};
+      const GemmOperands operands =
+          parts_ == 1 ? GemmOperands{a + at.a, b + at.b, c + at.c, p_.c_row, moved(epilogue, at.c, 0)}
+                      : GemmOperands{a + at.a, b + at.b, partials + output * size, p_.n, {}};
       run_rectangle(operands, rows, columns, piece(p_.k, parts_, output % parts_, lanes));
     });
     for (int64_t entry = 0; parts_ > 1 && entry < entries_; ++entry) {
@@ -167,7 +167,7 @@ class Product {
     return l2_floats() * 3 / 8 / depth_block(p_.k / parts_);
   }
 
-  void run_rectangle(const Operands& operands, Range rows, Range columns, Range depth) const {
+  void run_rectangle(const GemmOperands& operands, Range rows, Range columns, Range depth) const {
     const int64_t step = depth_block(depth.size()), unit = lesser(width_, lanes);
     if (has_few_rows()) {
       const int64_t offset = rows.begin * operands.c_row + columns.begin;
@@ -187,7 +187,7 @@ class Product {
     int64_t k = depth.begin;
     do {
       const int64_t count = lesser(step, depth.end - k);
-      const Step at{{k, k + count}, depth.begin, lesser(step, depth.end - k - count)};
+      const GemmStep at{{k, k + count}, depth.begin, lesser(step, depth.end - k - count)};
       if (prepacked) {
         const float* b = operands.b + columns.begin * p_.k + k * width_;
         run_step(operands, rows, columns, at, {b, width_, width_, p_.k * width_});
@@ -208,7 +208,7 @@ class Product {
     } while ((k += step) < depth.end);
   }
 
-  void run_step(const Operands& operands, Range rows, Range columns, Step step, Panels b) const {
+  void run_step(const GemmOperands& operands, Range rows, Range columns, GemmStep step, Panels b) const {
     const int64_t offset = rows.begin * operands.c_row + columns.begin, depth = step.depth.size();
     Block block{.rows = rows.size(),
                 .columns = columns.size(),

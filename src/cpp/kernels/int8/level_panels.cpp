@@ -98,7 +98,7 @@ class PanelReader {
     return wide;
   }
 
-  // Gives the number of words of excess. It fills `columns`, the words behind it and `excess`, unless null.
+  // Gives the number of words of excess. It fills `columns`, the words after it and `excess`, unless null.
   int64_t split(int run, LevelColumns* columns = nullptr, ExcessWord* excess = nullptr) const {
     auto* words = columns ? reinterpret_cast<IntsPair*>(columns + 1) : nullptr;
     const bool keeps_all = has_vnni();

@@ -12,14 +12,14 @@ constexpr int64_t least_band_rows = row_unit, most_band_rows = 4 * row_unit;
 constexpr int most_stream_blocks = 3;
 
 // Rows of the result that cross all the blocks of a task before the next ones start.
-struct Band {
+struct LevelBand {
   Range rows;
   LevelSources sources;
   float scales[most_band_rows];  // NaN for a row that reads one
 };
 
 // What a band needs of one block of columns.
-struct Block {
+struct LevelBlock {
   const LevelColumns& columns(int p) const { return *reinterpret_cast<const LevelColumns*>(panels[p]); }
 
   int64_t column, width;
@@ -50,10 +50,10 @@ int32_t sum_of_levels(const LevelSources& sources, int64_t row, int64_t first_wo
 // Fills the table of a band's sources.
 using PointAtLevels = FunctionRef<void(Range rows, const LevelSources& sources)>;
 
-class LevelProduct {
+class LevelMultiplication {
  public:
-  LevelProduct(const LevelShape& shape, int64_t rows, const LevelRows& a, const float* packed, float* c,
-               const LevelResults& results, const Epilogue& epilogue)
+  LevelMultiplication(const LevelShape& shape, int64_t rows, const LevelRows& a, const float* packed,
+                      float* c, const LevelResults& results, const Epilogue& epilogue)
       : shape_(shape),
         rows_(rows),
         panels_(shape),
@@ -103,7 +103,7 @@ class LevelProduct {
     const int64_t height = even_block(rows.size(), band_rows(), byte_tile_rows), tap_stride = height + lanes;
     const Scratch padding(4 * panels_.row_words), table(sizeof(float*) * shape_.taps * tap_stride);
     __builtin_memset(padding.as<char>(), a_.scale.zero, 4 * panels_.row_words);
-    Band band;
+    LevelBand band;
     band.sources = {table.as<const float*>(), shape_.taps, tap_stride, padding.as<float>()};
     for (int64_t first = rows.begin; first < rows.end; first += height) {
       band.rows = {first, lesser(first + height, rows.end)};
@@ -115,7 +115,7 @@ class LevelProduct {
     }
   }
 
-  void find_scales(Band& band) const {
+  void find_scales(LevelBand& band) const {
     for (float& scale : band.scales) scale = a_.scale.scale;
     if (!a_.nan_marks && !addend_.nan_marks) return;
     for (int64_t r = 0, row = band.rows.begin; row < band.rows.end; ++r, ++row) {
@@ -126,7 +126,7 @@ class LevelProduct {
     }
   }
 
-  LevelTile first_tile(const Band& band) const {
+  LevelTile first_tile(const LevelBand& band) const {
     LevelTile tile{};
     tile.sources = band.sources;
     tile.tap_words = panels_.tap_words;
@@ -136,13 +136,13 @@ class LevelProduct {
   }
 
   // The first band finds the weights in memory, so its tiles fetch the next block between them.
-  void run_band(const Band& band, Range columns, bool is_first) const {
+  void run_band(const LevelBand& band, Range columns, bool is_first) const {
     const int64_t tiles = ceil_div(band.rows.size(), byte_tile_rows);
     const int64_t height = band.rows.size() / tiles, higher_tiles = band.rows.size() % tiles;
     const int64_t runs = shape_.taps * panels_.tap_words / kernels_.run;
     LevelTile tile = first_tile(band);
     tile.ahead_step = is_first ? ceil_div(panels_.bytes, tiles * runs) : 0;
-    Block block;
+    LevelBlock block;
     for (int64_t column = columns.begin; column < columns.end; column += block_width) {
       enter_block(band, column, block);
       const bool at_once = kernels_.of_block[0] && block.panel_count == block_panels &&
@@ -164,10 +164,10 @@ class LevelProduct {
     }
   }
 
-  void run_row(const Band& band, Range columns) const {
+  void run_row(const LevelBand& band, Range columns) const {
     const PanelStreams streams(ceil_div(columns.size(), block_width), most_stream_blocks);
     const LevelTile tile = first_tile(band);
-    Block blocks[most_stream_blocks];
+    LevelBlock blocks[most_stream_blocks];
     for (int64_t step = 0; step < streams.length; ++step) {
       BlockSums sums[most_stream_blocks];
       const char* panels[most_stream_blocks * block_panels];
@@ -183,7 +183,7 @@ class LevelProduct {
     }
   }
 
-  void enter_block(const Band& band, int64_t column, Block& block) const {
+  void enter_block(const LevelBand& band, int64_t column, LevelBlock& block) const {
     block.column = column;
     block.width = lesser(block_width, shape_.columns - column);
     block.panel_count = block.width > int8_panel_width ? block_panels : 1;
@@ -207,7 +207,7 @@ class LevelProduct {
     if (gives_levels_) prepare_rounding(band, block);
   }
 
-  void sum_rows(const Band& band, int p, Block& block) const {
+  void sum_rows(const LevelBand& band, int p, LevelBlock& block) const {
     block.summed_from[p] = block.columns(p).first_word;
     for (int64_t r = 0; r < band.rows.size(); ++r) {
       block.row_sums[p][r] = sum_of_levels(band.sources, r, block.summed_from[p], panels_.tap_words) -
@@ -216,7 +216,7 @@ class LevelProduct {
   }
 
   // The scales and biases come to count steps of the first grid that there is.
-  void prepare_rounding(const Band& band, Block& block) const {
+  void prepare_rounding(const LevelBand& band, LevelBlock& block) const {
     const float step = (results_.first_grid.step != 0 ? results_.first_grid : results_.last_grid).step;
     bool has_nan = false;
     for (int v = 0; v < block_vectors; ++v) {
@@ -227,7 +227,7 @@ class LevelProduct {
     for (int64_t row = band.rows.begin; has_nan && row < band.rows.end; ++row) writer_.mark_nan(row);
   }
 
-  NBLA_INLINE void fetch_results(const Band& band, Range rows, const Block& block) const {
+  NBLA_INLINE void fetch_results(const LevelBand& band, Range rows, const LevelBlock& block) const {
     const int64_t stride = gives_levels_ ? level_words(shape_.columns) : shape_.columns;
     if (stride <= 3 * line_floats) return;  // The processor follows such short rows by itself.
     const int64_t start = gives_levels_ ? LevelBufferLayout::header_floats + block.column / 4 : block.column;
@@ -241,7 +241,7 @@ class LevelProduct {
   }
 
   // `rows` count from the band's first.
-  NBLA_INLINE void finish(const Band& band, Range rows, const Block& block, BlockSums* sums) const {
+  NBLA_INLINE void finish(const LevelBand& band, Range rows, const LevelBlock& block, BlockSums* sums) const {
     if (block.has_zeros) subtract_zeros(rows, block, sums);
     if (!gives_levels_) {
       return block.width == block_width ? write_numbers<true>(band, rows, block, sums)
@@ -258,7 +258,7 @@ class LevelProduct {
 
   // The sum of (a - a0) (w - w0) is that of a w, less a0 times that of w, less w0 times that of a - a0. The
   // sums have started from the second term.
-  static void subtract_zeros(Range rows, const Block& block, BlockSums* sums) {
+  static void subtract_zeros(Range rows, const LevelBlock& block, BlockSums* sums) {
     for (int p = 0; p < block.panel_count; ++p) {
       const LevelColumns& columns = block.columns(p);
       if (block.summed_from[p] != columns.first_word) continue;
@@ -272,7 +272,7 @@ class LevelProduct {
   }
 
   template <bool is_whole>
-  [[gnu::noinline]] void write_numbers(const Band& band, Range rows, const Block& block,
+  [[gnu::noinline]] void write_numbers(const LevelBand& band, Range rows, const LevelBlock& block,
                                        const BlockSums* sums) const {
     const Epilogue epilogue = epilogue_;  // copies, which no store can change
     const bool are_integers = results_.are_integers;
@@ -298,7 +298,7 @@ class LevelProduct {
   }
 
   template <bool has_stages, int panels>
-  [[gnu::noinline]] void write_levels(Range rows, const Block& block, const BlockSums* sums) const {
+  [[gnu::noinline]] void write_levels(Range rows, const LevelBlock& block, const BlockSums* sums) const {
     const LevelRounding rounding = rounding_;
     const LevelGrid& first = results_.first_grid;
     const bool rounds_first = first.step != 0;
@@ -354,9 +354,10 @@ class LevelProduct {
 void level_gemm(const LevelShape& shape, int64_t rows, const LevelRows& a, const float* packed, float* c,
                 const LevelResults& results, const Epilogue& epilogue) {
   const int64_t words = level_words(shape.groups * shape.depth);
-  LevelProduct(shape, rows, a, packed, c, results, epilogue).run([&](Range band, const LevelSources& to) {
-    for (int64_t r = 0; r < band.size(); ++r) to.rows[r] = a.words + (band.begin + r) * words;
-  });
+  LevelMultiplication(shape, rows, a, packed, c, results, epilogue)
+      .run([&](Range band, const LevelSources& to) {
+        for (int64_t r = 0; r < band.size(); ++r) to.rows[r] = a.words + (band.begin + r) * words;
+      });
 }
 
 void level_convolution(const Conv& conv, const LevelRows& x, const float* packed, float* y,
@@ -369,9 +370,11 @@ void level_convolution(const Conv& conv, const LevelRows& x, const float* packed
   for (const WindowAxis& axis : conv.axes)
     is_pointwise &= axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.in == axis.out;
   if (is_pointwise) return level_gemm(shape, rows, x, packed, y, results, epilogue);
-  LevelProduct(shape, rows, x, packed, y, results, epilogue).run([&](Range band, const LevelSources& to) {
-    point_at_sources(phase, band, x.words, level_words(conv.in_channels), to.padding, to.rows, to.tap_stride);
-  });
+  LevelMultiplication(shape, rows, x, packed, y, results, epilogue)
+      .run([&](Range band, const LevelSources& to) {
+        point_at_sources(phase, band, x.words, level_words(conv.in_channels), to.padding, to.rows,
+                         to.tap_stride);
+      });
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

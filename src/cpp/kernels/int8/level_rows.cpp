@@ -46,8 +46,8 @@ class Quantizer {
 };
 
 // Rows whose words follow each other without a gap, or one row.
-void quantize_span(const float* x, Range rows, int64_t depth, const Quantizer quantizer,
-                   const LevelWriter& writer) {
+void quantize_row_range(const float* x, Range rows, int64_t depth, const Quantizer quantizer,
+                        const LevelWriter& writer) {
   const float* const from = x + rows.begin * depth;
   float* const to = writer.row(rows.begin);
   const auto quantize_block = [&](int64_t first, int64_t count) NBLA_INLINE_LAMBDA {
@@ -105,7 +105,7 @@ void quantize_to_levels(const float* x, const LevelBufferLayout& layout, int64_t
         quantize_planes(x, rows, depth, plane, quantizer, writer);
       } else {
         rows = {rows.end, depth % 4 == 0 ? end : rows.end + 1};
-        quantize_span(x, rows, depth, quantizer, writer);
+        quantize_row_range(x, rows, depth, quantizer, writer);
       }
     }
   });

@@ -20,9 +20,9 @@ NBLA_INLINE Bytes shuffle_bytes(Bytes entries, Bytes i) {
 
 // Each half of the table has 8 lines of 16 entries. A line is held as its XOR with the one before, so an
 // entry is the XOR over all lines up to its own. Those are the lines k for which i - 16 k is not negative.
-class Lookup {
+class TableLookup {
  public:
-  explicit Lookup(const LevelTable& table) {
+  explicit TableLookup(const LevelTable& table) {
     for (int line = 0; line < 2 * half_lines; ++line) {
       const uint8_t* const entries = table.levels + 16 * line;
       uint8_t changes[16];
@@ -49,7 +49,7 @@ class Lookup {
   Bytes lines_[2 * half_lines];
 };
 #else
-struct Lookup {
+struct TableLookup {
   NBLA_INLINE Vec operator()(Vec words) const {
     Bits found{};
     for (int lane = 0; lane < lanes; ++lane) {
@@ -76,7 +76,7 @@ void look_up_levels(const float* x, const LevelBufferLayout& layout, const Level
   }
   const int64_t words = layout.rows * level_words(layout.depth);
   parallel_for(ceil_div(words, lanes), 8 * lanes, [&](int64_t begin, int64_t end) {
-    const Lookup look_up{table};
+    const TableLookup look_up{table};
     const float* const from = source.words + begin * lanes;
     float* const to = writer.row(0) + begin * lanes;
     for_each_vector(lesser(end * lanes, words) - begin * lanes,

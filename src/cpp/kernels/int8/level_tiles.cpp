@@ -135,15 +135,15 @@ constexpr LevelKernels list_level_kernels(std::integer_sequence<int, i...>) {
 }
 
 template <int run>
-constexpr LevelKernels kernels_of =
+constexpr LevelKernels level_kernels_of =
     list_level_kernels<run>(std::make_integer_sequence<int, byte_tile_rows - 1>());
 
 }  // namespace
 
 const LevelKernels& level_kernels_for(const float* packed) {
-  if (has_vnni()) return kernels_of<by_vnni>;
+  if (has_vnni()) return level_kernels_of<by_vnni>;
   const int run = reinterpret_cast<const LevelHeader*>(packed)->run;
-  return run == 1 ? kernels_of<1> : run == 2 ? kernels_of<2> : kernels_of<longest_run>;
+  return run == 1 ? level_kernels_of<1> : run == 2 ? level_kernels_of<2> : level_kernels_of<longest_run>;
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -18,7 +18,7 @@ struct LevelTile {
   int64_t panel_bytes;
   const IntsPair* starts;  // of the sums, for each panel
   const ExcessWord* excess;
-  int64_t ahead, ahead_step;  // for each run it fetches a line so far behind each panel's start, and moves on
+  int64_t ahead, ahead_step;  // for each run it fetches a line so far past each panel's start, and moves on
 };
 
 // Gives each row's sums of a w, with `block_panels` from one row's to the next.

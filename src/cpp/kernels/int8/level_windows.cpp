@@ -12,7 +12,7 @@ namespace nbla::kernels::NBLA_ISA {
 namespace {
 
 constexpr int64_t band_pixels = 32;
-constexpr int pixels_at_once = vector_registers / 8;
+constexpr int window_pixels_at_once = vector_registers / 8;
 
 // The packed weights are blocks: this, and a BlockLevels for each tap.
 struct DepthwiseBlock {
@@ -40,7 +40,7 @@ void for_each_band(const Conv& conv, const LevelRows& x, int padding_level, cons
     for (int64_t first = begin; first < end; first += band_pixels) {
       const Range band{first, lesser(first + band_pixels, end)};
       point_at_sources(phase, band, x.words, words, sources.padding, sources.rows, tap_stride);
-      for (int64_t i = band.size(); i % pixels_at_once != 0; ++i) {
+      for (int64_t i = band.size(); i % window_pixels_at_once != 0; ++i) {
         for (int64_t tap = 0; tap < taps; ++tap) sources.rows[tap * tap_stride + i] = sources.padding;
       }
       for (int64_t i = 0; x.nan_marks && i < band.size(); ++i) {
@@ -99,15 +99,15 @@ DepthwiseColumn column_of(const DepthwiseBlock& block, Range channels, int64_t t
 template <bool has_bytes>
 void convolve_column(const DepthwiseColumn& __restrict column, Range pixels, const LevelSources sources,
                      const LevelRounding rounding, const LevelWriter writer) {
-  for (int64_t first = 0; first < pixels.size(); first += pixels_at_once) {
-    BlockLevels sums[pixels_at_once];
+  for (int64_t first = 0; first < pixels.size(); first += window_pixels_at_once) {
+    BlockLevels sums[window_pixels_at_once];
 #pragma GCC unroll 16
-    for (int i = 0; i < pixels_at_once * block_vectors; ++i) sums[i / 4][i % 4] = column.starts[i % 4];
+    for (int i = 0; i < window_pixels_at_once * block_vectors; ++i) sums[i / 4][i % 4] = column.starts[i % 4];
     int64_t tap = 0;
     do {
       const BlockLevels& w = column.weights[tap];
-#pragma GCC unroll pixels_at_once
-      for (int p = 0; p < pixels_at_once; ++p) {
+#pragma GCC unroll window_pixels_at_once
+      for (int p = 0; p < window_pixels_at_once; ++p) {
         const Ints a =
             to_bits(Vec::load(sources.rows[tap * sources.tap_stride + first + p] + column.first_word));
         const BytePairs halves = BytePairs::of_unsigned(a);
@@ -121,8 +121,8 @@ void convolve_column(const DepthwiseColumn& __restrict column, Range pixels, con
         }
       }
     } while (++tap < sources.taps);
-#pragma GCC unroll pixels_at_once
-    for (int p = 0; p < pixels_at_once; ++p) {
+#pragma GCC unroll window_pixels_at_once
+    for (int p = 0; p < window_pixels_at_once; ++p) {
       BlockLevels levels;
 #pragma GCC unroll block_vectors
       for (int v = 0; v < block_vectors; ++v)

@@ -126,9 +126,9 @@ const Int8Kernels& kernels_for(const float* packed) {
 using PointAtRows =
     FunctionRef<void(Range rows, const float* zeros, const float** table, int64_t tap_stride)>;
 
-class Int8Product {
+class Int8Multiplication {
  public:
-  Int8Product(const Int8Shape& shape, const float* packed, float* c, const Epilogue& epilogue)
+  Int8Multiplication(const Int8Shape& shape, const float* packed, float* c, const Epilogue& epilogue)
       : shape_(shape),
         panels_(shape),
         kernels_(kernels_for(packed)),
@@ -221,7 +221,7 @@ class Int8Product {
 void int8_gemm(const Int8Shape& shape, int64_t rows, const ActivationGroup* a, const float* packed, float* c,
                const Epilogue& epilogue) {
   const int64_t row_groups = activation_terms(shape) * ceil_div(shape.depth, group_size);
-  Int8Product(shape, packed, c, epilogue)
+  Int8Multiplication(shape, packed, c, epilogue)
       .run(rows, [&](Range band, const float*, const float** table, int64_t) {
         for (int64_t row = band.begin; row < band.end; ++row)
           *table++ = reinterpret_cast<const float*>(a + row * row_groups);
@@ -235,7 +235,7 @@ void int8_convolution(const Conv& conv, const ActivationGroup* x, const float* p
   const Int8Shape shape{conv.out_channels, mapping.taps, conv.in_channels};
   const int64_t pixel_floats =
       activation_terms(shape) * ceil_div(conv.in_channels, group_size) * activation_group_floats;
-  Int8Product(shape, packed, y, epilogue)
+  Int8Multiplication(shape, packed, y, epilogue)
       .run(conv.batch * phase.pixels(),
            [&](Range band, const float* zeros, const float** table, int64_t tap_stride) {
              point_at_sources(phase, band, reinterpret_cast<const float*>(x), pixel_floats, zeros, table,

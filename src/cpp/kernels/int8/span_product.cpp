@@ -10,7 +10,7 @@ namespace {
 
 // A band of rows crosses all the panels before the next one starts. It is high enough to hide the time that
 // weights take to come from memory.
-constexpr int64_t most_band_rows = 17 * byte_tile_rows, tap_stride = most_band_rows + lanes;
+constexpr int64_t most_span_band_rows = 17 * byte_tile_rows, tap_stride = most_span_band_rows + lanes;
 // A band's tiles all take one stretch of a panel before the next, so that it stays in the first cache.
 constexpr int64_t most_stretch_words = 144;
 constexpr int64_t cache_line = 64;
@@ -196,7 +196,7 @@ class SpanProduct {
   };
 
   void run_rectangle(Range rows, Range columns, bool makes_rows, PointAtSpanRows point_at_rows) const {
-    const int64_t height = even_block(rows.size(), most_band_rows, byte_tile_rows);
+    const int64_t height = even_block(rows.size(), most_span_band_rows, byte_tile_rows);
     const int64_t width = result_row_.length;
     const Scratch zeros(4 * panels_.row.floats), table(sizeof(float*) * shape_.taps * tap_stride),
         totals(sizeof(RowTotals) * height), unquantized(c_.floats ? 0 : 4 * height * width),

@@ -103,7 +103,7 @@ std::vector<int> Topology::order(const Names& ends, const Names& given) const {
   return sorted(last, is_given);
 }
 
-Names Topology::behind(const Names& ends, const Names& given) const {
+Names Topology::ancestors(const Names& ends, const Names& given) const {
   Marks found = marked(ends);
   for (const int function : order(ends, given)) {
     for (const int input : functions_[function].inputs) found[input] = true;
@@ -112,7 +112,7 @@ Names Topology::behind(const Names& ends, const Names& given) const {
 }
 
 Names Topology::touched(const Names& ends, const Names& given) const {
-  Marks found = marked(behind(ends, given));
+  Marks found = marked(ancestors(ends, given));
   for (const int function : order(ends, given)) {
     for (const int output : functions_[function].outputs) found[output] = true;
   }
@@ -121,7 +121,7 @@ Names Topology::touched(const Names& ends, const Names& given) const {
 
 Names Topology::needed_by_section(const Names& results, const Names& sources) const {
   require_valid(!results.empty(), "it names no variable to compute");
-  const Names needed = behind(results);
+  const Names needed = ancestors(results);
   const Marks is_needed = marked(needed);
   for (const std::string& name : sources) {
     if (is_needed[find(name)] && parent(name) != none) {

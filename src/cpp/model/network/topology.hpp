@@ -21,7 +21,7 @@ class Topology {
   // Where the network ends: at each of `stops`, and at the unread results that come after no stop.
   Names ends(const Names& stops = {}) const;
   // `ends` and all that they are computed from, as far back as the variables in `given`.
-  Names behind(const Names& ends, const Names& given = {}) const;
+  Names ancestors(const Names& ends, const Names& given = {}) const;
   // The functions among those, each after its sources.
   std::vector<int> order(const Names& ends, const Names& given = {}) const;
   // The variables that those functions read or write, with `ends`. A network can be cut down to them.

@@ -20,8 +20,8 @@ bool is_narrow(const View& array) { return array.dtype == DType::float16 || arra
 // How the shape is cut. A tile is `height` rows of `width` columns from two inner loops. The other loops and
 // the grid of tiles are sorted into those that the reduced outputs keep and those that they sum over.
 // Arrays are numbered inputs first, then outputs; two more "arrays" count rows and columns.
-struct Tiling {
-  Tiling(const Chain& chain, const Call& call) : arrays(call.in.size() + call.out.size()) {
+struct ChainTiling {
+  ChainTiling(const Chain& chain, const Call& call) : arrays(call.in.size() + call.out.size()) {
     SmallVector<const Layout*, 16> layouts;
     for (const View& input : call.in) {
       layouts.push_back(&input);
@@ -101,7 +101,7 @@ struct Tiling {
 struct Registers {
   static constexpr int in_array = -1;
 
-  Registers(const Chain& chain, const Call& call, const Tiling& tiling)
+  Registers(const Chain& chain, const Call& call, const ChainTiling& tiling)
       : of_value(chain.inputs + chain.instructions.size(), in_array) {
     SmallVector<int, 64> last_use(of_value.size(), 0);
     for (int i = 0; i < chain.instructions.size(); ++i) {
@@ -143,7 +143,7 @@ struct Registers {
 // One thread's share of a run.
 class Worker {
  public:
-  Worker(const Chain& chain, const Call& call, const Tiling& tiling, const Registers& registers)
+  Worker(const Chain& chain, const Call& call, const ChainTiling& tiling, const Registers& registers)
       : chain_(chain),
         call_(call),
         tiling_(tiling),
@@ -285,7 +285,7 @@ class Worker {
 
   const Chain& chain_;
   const Call& call_;
-  const Tiling& tiling_;
+  const ChainTiling& tiling_;
   const Registers& registers_;
   const kernels::TileKernels tiles_ = kernels::tile_kernels();
   Scratch scratch_;
@@ -331,7 +331,7 @@ bool run_flat(const Chain& chain, const Call& call) {
 }  // namespace
 
 int64_t chain_workspace(const Chain& chain, const Call& call) {
-  const Tiling tiling(chain, call);
+  const ChainTiling tiling(chain, call);
   int64_t floats = 0;
   for (int i = 0; i < chain.outputs.size() && tiling.parts > 1; ++i) {
     if (chain.outputs[i].reduction != Reduction::none) floats += tiling.parts * call.out[i].shape.count();
@@ -341,7 +341,7 @@ int64_t chain_workspace(const Chain& chain, const Call& call) {
 
 void run_chain(const Chain& chain, const Call& call) {
   if (run_flat(chain, call)) return;
-  const Tiling tiling(chain, call);
+  const ChainTiling tiling(chain, call);
   if (tiling.shape.count() == 0) {
     for (int i = 0; i < call.out.size(); ++i)
       fill(call.out[i], kernels::identity_of(chain.outputs[i].reduction));

@@ -26,7 +26,7 @@ void check_choice(const ArgumentInfo& field, const std::string& text) {
 }
 
 template <class T>
-Argument read(const void* field) {
+Argument read_field(const void* field) {
   return *static_cast<const T*>(field);
 }
 
@@ -46,8 +46,9 @@ void write_arguments(std::span<const ArgumentInfo> fields, const Arguments& argu
 }
 
 Arguments read_arguments(std::span<const ArgumentInfo> fields, const void* source) {
-  constexpr Argument (*readers[])(const void*) = {read<bool>,    read<int64_t>,   read<double>,
-                                                  read<IntList>, read<FloatList>, read<std::string>};
+  constexpr Argument (*readers[])(const void*) = {read_field<bool>,      read_field<int64_t>,
+                                                  read_field<double>,    read_field<IntList>,
+                                                  read_field<FloatList>, read_field<std::string>};
   Arguments arguments;
   for (const ArgumentInfo& field : fields) {
     arguments.push_back(

@@ -28,7 +28,7 @@ using namespace core;
 using namespace std::string_view_literals;
 
 // Both libraries report an error by a long jump, which must pass over no destructor.
-class Guard {
+class DecoderGuard {
  public:
   template <class Calls>
   void run(const Calls& calls) {
@@ -98,7 +98,7 @@ class PngReader {
  public:
   explicit PngReader(std::string_view bytes) : unread_(bytes) {
     const auto fail = [](png_structp png, const char* cause) {
-      static_cast<Guard*>(png_get_error_ptr(png))->fail(cause);
+      static_cast<DecoderGuard*>(png_get_error_ptr(png))->fail(cause);
     };
     png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, &guard_, fail, [](png_structp, const char*) {});
     info_ = png_create_info_struct(png_);
@@ -149,7 +149,7 @@ class PngReader {
   }
 
   std::string_view unread_;
-  Guard guard_;
+  DecoderGuard guard_;
   png_structp png_;
   png_infop info_;
 };
@@ -164,7 +164,7 @@ class JpegReader {
     errors_.error_exit = [](j_common_ptr jpeg) {
       char cause[JMSG_LENGTH_MAX];
       jpeg->err->format_message(jpeg, cause);
-      static_cast<Guard*>(jpeg->client_data)->fail(cause);
+      static_cast<DecoderGuard*>(jpeg->client_data)->fail(cause);
     };
     // A file that is cut short is only a warning to the library, which would make up the rest.
     errors_.emit_message = [](j_common_ptr jpeg, int) {
@@ -201,7 +201,7 @@ class JpegReader {
   }
 
   std::string_view bytes_;
-  Guard guard_;
+  DecoderGuard guard_;
   jpeg_error_mgr errors_{};
   jpeg_decompress_struct jpeg_{};
 };

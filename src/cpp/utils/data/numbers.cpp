@@ -38,7 +38,8 @@ int take_sign(std::string_view& text) {
   return is_negative ? -1 : 1;
 }
 
-std::optional<double> read(std::string_view text, std::string_view mark, std::string_view group_marks) {
+std::optional<double> read_number(std::string_view text, std::string_view mark,
+                                  std::string_view group_marks) {
   const int sign = take_sign(text);
   if (text == "nan") return NAN;
   if (text == "inf" || text == "infinity") return sign * INFINITY;
@@ -77,8 +78,8 @@ std::optional<int64_t> whole_number(std::string_view text) {
 
 Readings::Readings(std::string_view cell) {
   const std::string text = simplified(cell);
-  with_point = read(text, ".", ", '");
-  with_comma = read(text, ",", ". '");
+  with_point = read_number(text, ".", ", '");
+  with_comma = read_number(text, ",", ". '");
 }
 
 void DecimalMark::observe(std::string_view cell) {

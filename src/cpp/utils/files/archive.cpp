@@ -21,7 +21,7 @@ Source source_of(std::string_view bytes) {
   return source;
 }
 
-zip_t* open(const Source& source, int flags) {
+zip_t* open_zip(const Source& source, int flags) {
   zip_error_t error;
   zip_error_init(&error);
   zip_t* const archive = zip_open_from_source(source.get(), flags, &error);
@@ -35,14 +35,14 @@ zip_t* open(const Source& source, int flags) {
 }  // namespace
 
 Archive Archive::in_memory(std::string_view bytes) {
-  return {open(source_of(bytes), ZIP_RDONLY), bytes.size()};
+  return {open_zip(source_of(bytes), ZIP_RDONLY), bytes.size()};
 }
 
 Archive Archive::in_file(const std::string& path, uint64_t size) {
   NBLA_REQUIRE(size > 0, "the file is empty");
   const Source source(zip_source_file_create(path.c_str(), 0, size, nullptr), zip_source_free);
   NBLA_REQUIRE(source, "it cannot be opened");
-  return {open(source, ZIP_RDONLY), size};
+  return {open_zip(source, ZIP_RDONLY), size};
 }
 
 Archive::Archive(zip* archive, uint64_t file_size) : zip_(archive, zip_discard) {
@@ -81,7 +81,7 @@ std::string Archive::unpack(const Member& member) const {
 
 std::string Archive::pack(const Named<std::string>& members) {
   const Source target = source_of({});
-  std::unique_ptr<zip_t, decltype(&zip_discard)> archive(open(target, ZIP_TRUNCATE), zip_discard);
+  std::unique_ptr<zip_t, decltype(&zip_discard)> archive(open_zip(target, ZIP_TRUNCATE), zip_discard);
   const auto require = [&](bool done) {
     NBLA_REQUIRE(done, "cannot make the archive: {}", zip_strerror(archive.get()));
   };

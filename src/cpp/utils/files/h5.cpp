@@ -13,7 +13,7 @@ namespace {
 using namespace core;
 
 // A header can declare any size at all. Deflate cannot shrink data by more than about 1030 to 1.
-constexpr int64_t max_expansion = 1100;
+constexpr int64_t max_h5_expansion = 1100;
 // HDF5 walks groups by recursion.
 constexpr int max_depth = 1000;
 // A file in memory needs a name, at which there must be nothing on the disk.
@@ -99,7 +99,7 @@ std::optional<DType> dtype_of(hid_t stored) {
 bool is_swapped(hid_t stored) { return H5Tget_order(stored) != H5Tget_order(H5T_NATIVE_INT); }
 
 // Takes `bytes` from the start of `source`.
-std::string_view take(std::string_view& source, uint64_t bytes) {
+std::string_view take_bytes(std::string_view& source, uint64_t bytes) {
   NBLA_REQUIRE(bytes <= source.size(), "it is cut short or damaged");
   const std::string_view taken = source.substr(0, bytes);
   source.remove_prefix(bytes);
@@ -107,7 +107,7 @@ std::string_view take(std::string_view& source, uint64_t bytes) {
 }
 
 Tensor take_values(std::string_view& source, const TensorType& type, bool swapped) {
-  const std::string_view bytes = take(source, type.bytes());
+  const std::string_view bytes = take_bytes(source, type.bytes());
   const Tensor values = Tensor::empty(Layout::dense(type.shape), type.dtype);
   char *const first = values.bytes(), *const end = std::ranges::copy(bytes, first).out;
   if (type.dtype == DType::boolean) std::transform(first, end, first, [](char byte) { return byte != 0; });
@@ -118,7 +118,7 @@ Tensor take_values(std::string_view& source, const TensorType& type, bool swappe
 }
 
 // Reads from `bytes` without a copy: asked for memory of its own, HDF5 is given the same again.
-Handle open(std::string_view bytes) {
+Handle open_h5(std::string_view bytes) {
   H5FD_file_image_callbacks_t callbacks{
       [](size_t, H5FD_file_image_op_t, void* image) { return image; },
       [](void* target, const void*, size_t, H5FD_file_image_op_t, void*) { return target; },
@@ -204,7 +204,7 @@ void append_record(std::string& records, hid_t dataset, const std::string& path,
 }
 
 std::string list_datasets(std::string_view bytes) {
-  const Handle file = open(bytes);
+  const Handle file = open_h5(bytes);
   std::string records;
   int64_t total = 0;
   for (const std::string& path : paths_in(file)) {
@@ -212,7 +212,7 @@ std::string list_datasets(std::string_view bytes) {
     if (H5Iget_type(object) != H5I_DATASET) continue;
     const TensorType type = type_of(object, path);
     total += type.bytes();
-    NBLA_REQUIRE(total <= max_expansion * std::ssize(bytes),
+    NBLA_REQUIRE(total <= max_h5_expansion * std::ssize(bytes),
                  "it declares {} bytes of values, but is only {} bytes long", total, bytes.size());
     append_record(records, object, path, type);
   }
@@ -239,11 +239,11 @@ std::vector<Dataset> read_datasets(std::string_view bytes) {
   std::vector<Dataset> datasets;
   for (std::string_view rest = records; !rest.empty();) {
     Record record;
-    std::memcpy(&record, take(rest, sizeof record).data(), sizeof record);
-    const std::string path(take(rest, record.path_length));
+    std::memcpy(&record, take_bytes(rest, sizeof record).data(), sizeof record);
+    const std::string path(take_bytes(rest, record.path_length));
     TensorType type{{}, record.dtype};
     for (uint64_t axis = 0; axis < record.rank; ++axis)
-      std::memcpy(&type.shape.emplace_back(), take(rest, sizeof(int64_t)).data(), sizeof(int64_t));
+      std::memcpy(&type.shape.emplace_back(), take_bytes(rest, sizeof(int64_t)).data(), sizeof(int64_t));
     std::string_view in_file = bytes.substr(std::min<uint64_t>(record.offset, bytes.size()));
     const Tensor values = take_values(record.offset == HADDR_UNDEF ? rest : in_file, type, record.is_swapped);
     datasets.push_back({path, values, record.need_grad, record.index});

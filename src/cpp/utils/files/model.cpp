@@ -54,8 +54,8 @@ void keep_last_namesakes(proto::NNablaProtoBuf& message) {
 }
 
 // In any format but .nnp.
-Model read_part(std::string_view bytes, const std::string& suffix) {
-  Model model;
+ModelContent read_part(std::string_view bytes, const std::string& suffix) {
+  ModelContent model;
   if (suffix == ".h5") {
     model.parameters = h5::read_parameters(bytes);
     return model;
@@ -76,7 +76,7 @@ Model read_part(std::string_view bytes, const std::string& suffix) {
   return model;
 }
 
-void read_states(const std::string& member, std::string_view bytes, Model& model) {
+void read_states(const std::string& member, std::string_view bytes, ModelContent& model) {
   if (member.ends_with(".protobuf.optimizer"))
     return model.states.update(read_part(bytes, ".protobuf").states);
   for (const proto::Optimizer& optimizer : model.message.optimizer()) {
@@ -85,8 +85,8 @@ void read_states(const std::string& member, std::string_view bytes, Model& model
   }
 }
 
-Model read_nnp(const Archive& archive) {
-  Model model;
+ModelContent read_nnp(const Archive& archive) {
+  ModelContent model;
   bool has_parts = false;
   for (const Archive::Member& member : archive.members()) {
     about("in " + member.name, [&] {
@@ -113,7 +113,7 @@ std::string encode_message(proto::NNablaProtoBuf message, const StoredParameters
   return binary ? as_binary(message) : as_text(message);
 }
 
-std::string encode_nnp(const Model& model) {
+std::string encode_nnp(const ModelContent& model) {
   Named<std::string> members;
   members["nnp_version.txt"] = std::string(version) + "\n";
   members["network.nntxt"] = encode_message(model.message, {}, false);
@@ -128,7 +128,7 @@ std::string encode_nnp(const Model& model) {
 
 }  // namespace
 
-Model Model::from_file(const std::string& path) {
+ModelContent ModelContent::from_file(const std::string& path) {
   const std::string culprit = "cannot load '" + path + "'";
   const std::string suffix = about(culprit, [&] { return format_of(path); });
   // An archive is unpacked from the disk, which saves holding the weights a third time.
@@ -138,7 +138,7 @@ Model Model::from_file(const std::string& path) {
   return about(culprit, [&] { return read_part(bytes, suffix); });
 }
 
-Model Model::from_memory(const void* buffer, size_t size) {
+ModelContent ModelContent::from_memory(const void* buffer, size_t size) {
   NBLA_REQUIRE(buffer || size == 0, "the buffer is null");
   const std::string_view bytes(static_cast<const char*>(buffer), size);
   return about("cannot load the buffer", [&] {
@@ -147,7 +147,7 @@ Model Model::from_memory(const void* buffer, size_t size) {
   });
 }
 
-void Model::merge(const Model& later) {
+void ModelContent::merge(const ModelContent& later) {
   message.MergeFrom(later.message);
   keep_last_namesakes(message);
   parameters.update(later.parameters);
@@ -155,13 +155,13 @@ void Model::merge(const Model& later) {
   attachments.update(later.attachments);
 }
 
-std::string Model::encoded(const std::string& suffix) const {
+std::string ModelContent::encoded(const std::string& suffix) const {
   if (suffix == ".nnp") return encode_nnp(*this);
   if (suffix == ".h5") return h5::write_parameters(parameters);
   return encode_message(message, parameters, suffix == ".protobuf");
 }
 
-void Model::save(const std::string& path) const {
+void ModelContent::save(const std::string& path) const {
   io::write_file(path, {about("cannot save '" + path + "'", [&] { return encoded(format_of(path)); })});
 }
 

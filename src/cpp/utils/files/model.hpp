@@ -6,13 +6,13 @@
 namespace nbla::utils {
 
 // Arrays are kept beside the message, whichever format they came in.
-struct Model {
+struct ModelContent {
   // The suffix of a name, or the start of the bytes, tells the format.
-  static Model from_file(const std::string& path);
-  static Model from_memory(const void* buffer, size_t size);
+  static ModelContent from_file(const std::string& path);
+  static ModelContent from_memory(const void* buffer, size_t size);
 
   // Where names meet, `later` wins.
-  void merge(const Model& later);
+  void merge(const ModelContent& later);
 
   // As much as the format of `suffix` holds. Only an .nnp gets the states and the attachments.
   std::string encoded(const std::string& suffix) const;

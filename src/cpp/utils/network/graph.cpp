@@ -4,7 +4,8 @@
 
 namespace nbla::utils {
 
-Graph::Graph(std::shared_ptr<const CheckedNetwork> network, Weights& weights, ContextPtr context)
+NetworkGraph::NetworkGraph(std::shared_ptr<const CheckedNetwork> network, Weights& weights,
+                           ContextPtr context)
     : network_(std::move(network)) {
   const int64_t saved = std::max<int64_t>(network_->message.batch_size(), 1);
   settings_ = {std::move(context), saved, saved};
@@ -16,7 +17,7 @@ Graph::Graph(std::shared_ptr<const CheckedNetwork> network, Weights& weights, Co
   }
 }
 
-int64_t Graph::batch_size() const {
+int64_t NetworkGraph::batch_size() const {
   for (const auto& [name, replacement] : replacements_) {
     const core::Shape declared = shape_of(network_->variable(name).shape()), &given = replacement->shape();
     for (int axis = 0; axis < std::min(declared.ndim(), given.ndim()); ++axis) {
@@ -26,20 +27,20 @@ int64_t Graph::batch_size() const {
   return settings_.batch_size;
 }
 
-void Graph::set_batch_size(int64_t size) {
+void NetworkGraph::set_batch_size(int64_t size) {
   NBLA_REQUIRE(size > 0 || size == -1, "the batch size must be positive, or -1 for the network's own, got {}",
                size);
   if (size == -1) size = settings_.saved_batch_size;
   if (std::exchange(settings_.batch_size, size) != size) built_ = {};
 }
 
-void Graph::replace(const std::string& name, CgVariablePtr variable) {
+void NetworkGraph::replace(const std::string& name, CgVariablePtr variable) {
   NBLA_REQUIRE(variable, "the variable to put in place of '{}' is null", name);
   replacements_[network_->variable(name).name()] = std::move(variable);
   built_ = {};
 }
 
-void Graph::train_only(const Names& parameters) {
+void NetworkGraph::train_only(const Names& parameters) {
   std::unordered_set<std::string> trained;
   for (const std::string& name : parameters) trained.insert(Weights::canonical(name));
   for (const auto& [name, variable] : leaves_) {
@@ -49,12 +50,12 @@ void Graph::train_only(const Names& parameters) {
   built_ = {};
 }
 
-void Graph::set_epoch(int64_t epoch) {
+void NetworkGraph::set_epoch(int64_t epoch) {
   if (std::exchange(settings_.epoch, epoch) == epoch) return;
   if (std::ranges::any_of(network_->message.function(), has_own_seed)) built_ = {};
 }
 
-const CgVariablePtr& Graph::variable(const std::string& name) {
+const CgVariablePtr& NetworkGraph::variable(const std::string& name) {
   return about("network '" + network_->message.name() + "'", [&]() -> const CgVariablePtr& {
     const proto::Variable& declared = network_->variable(name);
     if (built_.empty()) build();
@@ -64,7 +65,7 @@ const CgVariablePtr& Graph::variable(const std::string& name) {
   });
 }
 
-const CgVariablePtr& Graph::leaf(const proto::Variable& declared, int64_t batch_size) {
+const CgVariablePtr& NetworkGraph::leaf(const proto::Variable& declared, int64_t batch_size) {
   const std::string& name = declared.name();
   const core::Shape shape = resolve_shape(shape_of(declared.shape()), batch_size);
   const CgVariablePtr* const existing = leaves_.find(name);
@@ -76,7 +77,7 @@ const CgVariablePtr& Graph::leaf(const proto::Variable& declared, int64_t batch_
   return leaves_[name];
 }
 
-void Graph::build() {
+void NetworkGraph::build() {
   const model::Topology& topology = network_->topology;
   BuildSettings settings = settings_;
   settings.batch_size = batch_size();

@@ -8,9 +8,9 @@
 namespace nbla::utils {
 
 // Graphs share the values of the parameters and nothing else.
-class Graph {
+class NetworkGraph {
  public:
-  Graph(std::shared_ptr<const CheckedNetwork> network, Weights& weights, ContextPtr context);
+  NetworkGraph(std::shared_ptr<const CheckedNetwork> network, Weights& weights, ContextPtr context);
 
   const CheckedNetwork& network() const { return *network_; }
   const ContextPtr& context() const { return settings_.context; }

@@ -11,7 +11,7 @@ namespace fs = std::filesystem;
 Project::Project(const Context& context, uint32_t seed)
     : context_(std::make_shared<Context>(context)), seed_(seed), weights_(seed) {}
 
-void Project::add(Model model, const std::string& path) {
+void Project::add(ModelContent model, const std::string& path) {
   Named<std::shared_ptr<const CheckedNetwork>> networks;
   for (const proto::Network& network : model.message.network()) {
     const std::string culprit = "network '" + network.name() + (path.empty() ? "'" : "' of '" + path + "'");
@@ -35,8 +35,8 @@ std::string Project::locate(const std::string& name) const {
   return usual;
 }
 
-std::shared_ptr<Graph> Project::graph(const std::string& network) {
-  return std::make_shared<Graph>(networks_.at(network, "network"), weights_, context_);
+std::shared_ptr<NetworkGraph> Project::graph(const std::string& network) {
+  return std::make_shared<NetworkGraph>(networks_.at(network, "network"), weights_, context_);
 }
 
 const Weights& Project::weights() {

@@ -12,7 +12,7 @@ class Project {
   explicit Project(const Context& context, uint32_t seed = 0);
 
   // If it raises, nothing has changed. Data sets are also looked for beside `path`, unless that is empty.
-  void add(Model model, const std::string& path = "");
+  void add(ModelContent model, const std::string& path = "");
 
   const proto::NNablaProtoBuf& message() const { return model_.message; }
   const Named<StoredStates>& states() const { return model_.states; }
@@ -20,16 +20,16 @@ class Project {
   // A relative name is tried in the working folder, and then beside the model files.
   std::string locate(const std::string& name) const;
 
-  std::shared_ptr<Graph> graph(const std::string& network);
+  std::shared_ptr<NetworkGraph> graph(const std::string& network);
   // Those of all networks, so any that have no values yet are initialised.
   const Weights& weights();
   // The sections, with the parameters as they are now.
-  Model snapshot() { return {message(), weights().stored(), {}, {}}; }
+  ModelContent snapshot() { return {message(), weights().stored(), {}, {}}; }
 
  private:
   ContextPtr context_;
   uint32_t seed_;
-  Model model_;  // its parameters have gone to weights_
+  ModelContent model_;  // its parameters have gone to weights_
   Weights weights_;
   Named<std::shared_ptr<const CheckedNetwork>> networks_;
   Names folders_;

@@ -26,7 +26,7 @@ class Section {
 
   const std::string& name() const { return name_; }
   const std::string& title() const { return title_; }
-  const std::shared_ptr<Graph>& graph() const { return graph_; }
+  const std::shared_ptr<NetworkGraph>& graph() const { return graph_; }
 
   // The variables that its results depend on.
   const Names& needed() const { return needed_; }
@@ -55,7 +55,7 @@ class Section {
   std::string name_, title_;
   Names results_;
   RandomPtr random_;
-  std::shared_ptr<Graph> graph_;
+  std::shared_ptr<NetworkGraph> graph_;
   Names needed_, sources_;
   std::vector<proto::DataVariable> fed_;
   std::vector<Generator> generators_;

@@ -14,7 +14,7 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr int most_degree = 3, most_depth = 8;
+constexpr int most_degree = 3, most_nesting = 8;
 using Polynomial = std::array<double, most_degree + 1>;  // the lowest power first
 
 // Constants come rounded to float32.
@@ -45,7 +45,7 @@ struct Activation {
   int x;
 };
 
-class Matcher : SpelledOut {
+class ActivationMatcher : SpelledOut {
  public:
   using SpelledOut::SpelledOut;
 
@@ -79,7 +79,7 @@ class Matcher : SpelledOut {
   }
 
   void add_factor(int value, Factors& factors, int depth) const {
-    const Step* step = depth < most_depth && uses.only_reader(value) ? uses.producer(value) : nullptr;
+    const Step* step = depth < most_nesting && uses.only_reader(value) ? uses.producer(value) : nullptr;
     if (!step || !add_factors_of(*step, factors, depth + 1)) factors.values.push_back(value);
   }
 
@@ -111,7 +111,7 @@ class Matcher : SpelledOut {
   std::optional<Polynomial> in_terms_of(int x, int value, int depth) const {
     if (value == x) return Polynomial{0, 1};
     const Step* step = uses.producer(value);
-    if (!step || !uses.only_reader(value) || depth == most_depth) return std::nullopt;
+    if (!step || !uses.only_reader(value) || depth == most_nesting) return std::nullopt;
     const auto operand = [&](int i) { return in_terms_of(x, step->inputs[i], depth + 1); };
     if (const std::optional<double> factor = scaling(*step)) return times(operand(0), Polynomial{*factor});
     if (const auto* sum = match<schema::AddScalar>(step)) return plus(operand(0), Polynomial{sum->val});
@@ -131,7 +131,7 @@ void recognize_activations(Program& program) {
     return match<schema::Erf>(&step) || match<schema::Tanh>(&step) || match<schema::Sigmoid>(&step);
   };
   if (std::ranges::none_of(program.steps, is_gate)) return;
-  const Matcher matcher(program);
+  const ActivationMatcher matcher(program);
   Rewriter rewriter(program);
   for (const Step& step : program.steps) {
     if (const std::optional<Activation> found = matcher.ending_in(step)) {

@@ -12,7 +12,7 @@
 namespace nbla::exec::plan {
 namespace {
 
-struct Attention {
+struct AttentionMatch {
   Masking masking;
   int q = none, keys = none, v = none;  // `keys` is k^T
   double scale = 1;
@@ -27,11 +27,11 @@ struct Attention {
   int log_sums = none;
 };
 
-class Matcher : public SpelledOut {
+class AttentionMatcher : public SpelledOut {
  public:
   using SpelledOut::SpelledOut;
 
-  std::optional<Attention> around(const Step& softmax) const {
+  std::optional<AttentionMatch> around(const Step& softmax) const {
     const int p = softmax.outputs[0];
     const Shape& scores = program.shape(p);
     if (scores.ndim() < 2 || scores.ndim() > 4 || scores.count() == 0 || uses.escapes(p) ||
@@ -40,7 +40,7 @@ class Matcher : public SpelledOut {
     }
     const std::optional<Masking> masking = Masking::before(*this, softmax.inputs[0]);
     if (!masking) return std::nullopt;
-    Attention found{*masking};
+    AttentionMatch found{*masking};
     int value = masking->scores;
     if (const Step* scaling = private_step<schema::MulScalar>(value)) {
       found.scale = match<schema::MulScalar>(scaling)->val;
@@ -85,7 +85,7 @@ class Matcher : public SpelledOut {
     return guards && uses.only_reader(choice->outputs[0]) ? choice : nullptr;
   }
 
-  // ONNX's Attention finds those rows in the mask: where(is_masked_whole, 0, p).
+  // ONNX's AttentionMatch finds those rows in the mask: where(is_masked_whole, 0, p).
   const Step* row_choice_after(const Step& softmax) const {
     const int p = softmax.outputs[0];
     const Step* choice = next<schema::Select>(&softmax);
@@ -97,7 +97,7 @@ class Matcher : public SpelledOut {
   }
 
   // Exporters also scale the queries and the keys, each by the root.
-  void take_scaling(int& operand, Attention& found) const {
+  void take_scaling(int& operand, AttentionMatch& found) const {
     if (const Step* scaling = private_step<schema::MulScalar>(operand)) {
       operand = scaling->inputs[0];
       found.scale *= match<schema::MulScalar>(scaling)->val;
@@ -130,7 +130,7 @@ class Matcher : public SpelledOut {
   }
 
   // With dp = dy v^T and ds = scale p (dp - sum(dp p)):  dv = p^T dy,  dq = ds k,  dk^T = q^T ds.
-  bool match_gradient(int p, Attention& found) const {
+  bool match_gradient(int p, AttentionMatch& found) const {
     const auto readers = uses.readers(p);
     if (readers.size() != 4) return false;
     const Step *turned = readers[1], *weighted = readers[2], *gradient = readers[3];
@@ -167,13 +167,14 @@ class Matcher : public SpelledOut {
 
 void fuse_attention(Program& program) {
   if (!has_step<schema::Softmax>(program)) return;
-  const Matcher matcher(program);
-  std::unordered_map<const Step*, std::shared_ptr<Attention>> ends;  // by the steps that give their results
+  const AttentionMatcher matcher(program);
+  std::unordered_map<const Step*, std::shared_ptr<AttentionMatch>>
+      ends;  // by the steps that give their results
   for (const Step& step : program.steps) {
-    const std::optional<Attention> found =
+    const std::optional<AttentionMatch> found =
         match<schema::Softmax>(&step) ? matcher.around(step) : std::nullopt;
     if (!found) continue;
-    const auto attention = ends[found->output] = std::make_shared<Attention>(*found);
+    const auto attention = ends[found->output] = std::make_shared<AttentionMatch>(*found);
     if (found->dv) ends[found->dv] = ends[found->dq] = ends[found->dkeys] = attention;
   }
   Rewriter rewriter(program);
@@ -183,7 +184,7 @@ void fuse_attention(Program& program) {
       rewriter.keep(step);
       continue;
     }
-    Attention& found = *end->second;
+    AttentionMatch& found = *end->second;
     const bool causal = found.masking.causal;
     rewriter.stand_in_for(step);
     if (&step == found.output) {

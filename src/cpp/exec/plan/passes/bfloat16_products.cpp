@@ -17,8 +17,6 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr int weights_input = ProductOp::weights_input, bias_input = ProductOp::bias_input;
-
 // Below these, rounding the operands or storing the result takes most of what the products save. The rows
 // count only where the weights are rounded at each call.
 constexpr int64_t least_pair_columns = 128, least_pair_depth = 128, least_pair_rows = 128;
@@ -203,7 +201,7 @@ class Bfloat16Products {
   const Uses uses_{program_};
   const std::vector<bool> steady_ = steady_values(program_);
   Rewriter rewriter_{program_};
-  std::unordered_set<int> gradient_operands_;  // behind their views
+  std::unordered_set<int> gradient_operands_;  // the bases, where they are views
 };
 
 }  // namespace

@@ -13,22 +13,24 @@ namespace {
 
 using kernels::ActivationGroup, kernels::group_size;
 
-constexpr InputInfo packing_inputs[] = {{.name = "levels", .role = Role::any},
-                                        {.name = "scales", .role = Role::any},
-                                        {.name = "factors", .optional = true}};
-constexpr OpInfo packing_info{
-    .class_name = "PackInt8", .function_name = "pack_int8", .inputs = packing_inputs, .internal = true};
+constexpr InputInfo int8_packing_inputs[] = {{.name = "levels", .role = Role::any},
+                                             {.name = "scales", .role = Role::any},
+                                             {.name = "factors", .optional = true}};
+constexpr OpInfo int8_packing_info{
+    .class_name = "PackInt8", .function_name = "pack_int8", .inputs = int8_packing_inputs, .internal = true};
 
-constexpr InputInfo product_inputs[] = {{.name = "x"},
-                                        {.name = "weight"},
-                                        {.name = "bias", .optional = true},
-                                        {.name = "addend", .optional = true}};
+constexpr InputInfo int8_product_inputs[] = {{.name = "x"},
+                                             {.name = "weight"},
+                                             {.name = "bias", .optional = true},
+                                             {.name = "addend", .optional = true}};
 constexpr OpInfo quantizing_info{.class_name = "QuantizeRows",
                                  .function_name = "quantize_rows",
-                                 .inputs = {product_inputs, 1},
+                                 .inputs = {int8_product_inputs, 1},
                                  .internal = true};
-constexpr OpInfo product_info{
-    .class_name = "Int8Product", .function_name = "int8_product", .inputs = product_inputs, .internal = true};
+constexpr OpInfo int8_product_info{.class_name = "Int8Product",
+                                   .function_name = "int8_product",
+                                   .inputs = int8_product_inputs,
+                                   .internal = true};
 
 class PackInt8 final : public PackingOp {
  public:
@@ -43,7 +45,7 @@ class PackInt8 final : public PackingOp {
                               static_cast<int64_t>(form_), static_cast<int64_t>(active_isa())});
   }
 
-  const OpInfo& info() const override { return packing_info; }
+  const OpInfo& info() const override { return int8_packing_info; }
   Types infer(const Values&) const override {
     const auto& floats = form_ == Int8Form::spans ? kernels::span_packed_floats : kernels::int8_packed_floats;
     return {{{floats(axes_.sizes(weights_.view.shape))}}};
@@ -139,7 +141,7 @@ class Int8Product final : public KernelOp {
     return copy;
   }
 
-  const OpInfo& info() const override { return product_info; }
+  const OpInfo& info() const override { return int8_product_info; }
   std::string label() const override {
     return finished_.label() + (results_ == Results::floats ? "" : " + QuantizeRows");
   }
@@ -328,7 +330,7 @@ void fuse_quantizing(Program& program) {
   }
 }
 
-bool is_int8_product(const Op& op) { return &op.info() == &product_info; }
+bool is_int8_product(const Op& op) { return &op.info() == &int8_product_info; }
 
 Precision precision_of(const Op& op) {
   if (is_int8_product(op) || &op.info() == &quantizing_info || works_on_levels(op)) return Precision::int8;

@@ -20,7 +20,7 @@ struct LayerNormalization {
   int gamma = none, beta = none;
 };
 
-class Matcher : SpelledOut {
+class LayerNormMatcher : SpelledOut {
  public:
   using SpelledOut::SpelledOut;
 
@@ -88,7 +88,7 @@ class Matcher : SpelledOut {
 
 void recognize_layer_normalization(Program& program) {
   if (!has_step<schema::SumOver>(program)) return;
-  const Matcher matcher(program);
+  const LayerNormMatcher matcher(program);
   std::unordered_map<const Step*, LayerNormalization> ends;
   for (const Step& step : program.steps) {
     if (const std::optional<LayerNormalization> found = matcher.around(step))

@@ -9,18 +9,18 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr int weights_input = ProductOp::weights_input, bias_input = ProductOp::bias_input;
-
-constexpr InputInfo packing_inputs[] = {
+constexpr InputInfo block_packing_inputs[] = {
     {.name = "bytes", .role = Role::any}, {.name = "scales"}, {.name = "zeros", .optional = true}};
-constexpr OpInfo packing_info{
-    .class_name = "PackBlocks", .function_name = "pack_blocks", .inputs = packing_inputs, .internal = true};
-constexpr InputInfo product_inputs[] = {
+constexpr OpInfo block_packing_info{.class_name = "PackBlocks",
+                                    .function_name = "pack_blocks",
+                                    .inputs = block_packing_inputs,
+                                    .internal = true};
+constexpr InputInfo block_product_inputs[] = {
     {.name = "x"}, {.name = "weight"}, {.name = "bias", .optional = true}};
-constexpr OpInfo product_info{.class_name = "BlockProduct",
-                              .function_name = "block_product",
-                              .inputs = product_inputs,
-                              .internal = true};
+constexpr OpInfo block_product_info{.class_name = "BlockProduct",
+                                    .function_name = "block_product",
+                                    .inputs = block_product_inputs,
+                                    .internal = true};
 
 struct PackBlocks final : PackingOp {
   explicit PackBlocks(const kernels::BlockShape& shape) : shape(shape) {}
@@ -29,7 +29,7 @@ struct PackBlocks final : PackingOp {
     fingerprint.add(*this);
     fingerprint.add(static_cast<int64_t>(active_isa()));
   }
-  const OpInfo& info() const override { return packing_info; }
+  const OpInfo& info() const override { return block_packing_info; }
   Types infer(const Values&) const override { return {{{kernels::block_packed_floats(shape)}}}; }
   void run(const Call& call) const override {
     kernels::pack_blocks(shape, block_weights(call), call.out[0].data());
@@ -41,7 +41,7 @@ struct PackBlocks final : PackingOp {
 struct BlockProduct final : ProductOp {
   explicit BlockProduct(const kernels::BlockShape& shape) : shape(shape) {}
 
-  const OpInfo& info() const override { return product_info; }
+  const OpInfo& info() const override { return block_product_info; }
   Types infer(const Values& in) const override {
     return {{in[0].shape().with_dim(in[0].ndim() - 1, shape.columns)}};
   }

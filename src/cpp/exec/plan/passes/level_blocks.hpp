@@ -5,7 +5,7 @@
 
 namespace nbla::exec::plan {
 
-// Matrix products read the bytes behind DequantizeBlocks, which are never widened as a whole.
+// Matrix products read the input bytes of DequantizeBlocks, which are never widened as a whole.
 void multiply_blocks(Program& program);
 
 }  // namespace nbla::exec::plan

@@ -5,10 +5,10 @@ namespace {
 
 constexpr InputInfo quantizing_inputs[] = {
     {.name = "x"}, {.name = "divisor"}, {.name = "zero"}, {.name = "scale"}};
-constexpr OpInfo quantizing_info{.class_name = "QuantizeToLevels",
-                                 .function_name = "quantize_to_levels",
-                                 .inputs = quantizing_inputs,
-                                 .internal = true};
+constexpr OpInfo level_quantizing_info{.class_name = "QuantizeToLevels",
+                                       .function_name = "quantize_to_levels",
+                                       .inputs = quantizing_inputs,
+                                       .internal = true};
 constexpr OpInfo rounding_info{.class_name = "RoundToGrid",
                                .function_name = "round_to_grid",
                                .inputs = {quantizing_inputs, 1},
@@ -48,7 +48,7 @@ class QuantizeToLevels final : public KernelOp {
  public:
   QuantizeToLevels(int axis, float highest) : axis_(axis), highest_(highest) {}
 
-  const OpInfo& info() const override { return quantizing_info; }
+  const OpInfo& info() const override { return level_quantizing_info; }
   Types infer(const Values& in) const override { return {{{level_layout(in[0].shape(), axis_).floats()}}}; }
   void arrange(Arrangement& arrangement) const override {
     const Layout& x = arrangement.input(0);
@@ -153,8 +153,8 @@ Value look_up_levels(const Value& buffer, const kernels::LevelBufferLayout& layo
 }
 
 bool uses_level_buffer(const Op& op) {
-  return &op.info() == &quantizing_info || &op.info() == &dequantizing_info || &op.info() == &pooling_info ||
-         &op.info() == &lookup_info;
+  return &op.info() == &level_quantizing_info || &op.info() == &dequantizing_info ||
+         &op.info() == &pooling_info || &op.info() == &lookup_info;
 }
 
 }  // namespace nbla::exec::plan

@@ -13,7 +13,6 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr int weights_input = ProductOp::weights_input, bias_input = ProductOp::bias_input;
 // A panel multiplies all the channels of its groups. With fewer on a side than a word has, that wastes more
 // than integers gain.
 constexpr int64_t least_group_channels = 4;

@@ -5,16 +5,18 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr InputInfo packing_inputs[] = {
+constexpr InputInfo level_packing_inputs[] = {
     {.name = "levels", .role = Role::any}, {.name = "zeros"}, {.name = "scales"}};
-constexpr OpInfo packing_info{
-    .class_name = "PackLevels", .function_name = "pack_levels", .inputs = packing_inputs, .internal = true};
-constexpr InputInfo product_inputs[] = {
+constexpr OpInfo level_packing_info{.class_name = "PackLevels",
+                                    .function_name = "pack_levels",
+                                    .inputs = level_packing_inputs,
+                                    .internal = true};
+constexpr InputInfo level_product_inputs[] = {
     {.name = "x"}, {.name = "weight"}, {.name = "bias", .optional = true}};
-constexpr OpInfo product_info{.class_name = "LevelProduct",
-                              .function_name = "level_product",
-                              .inputs = product_inputs,
-                              .internal = true};
+constexpr OpInfo level_product_info{.class_name = "LevelProduct",
+                                    .function_name = "level_product",
+                                    .inputs = level_product_inputs,
+                                    .internal = true};
 
 kernels::LevelWeights weights_in(const LevelSource& source, const View& levels, const View& zeros,
                                  const View& scales) {
@@ -47,7 +49,7 @@ struct PackLevels final : PackingOp {
                               IntList{view.offset, axes.columns, axes.depth, groups},
                               static_cast<int64_t>(active_isa())});
   }
-  const OpInfo& info() const override { return packing_info; }
+  const OpInfo& info() const override { return level_packing_info; }
   Types infer(const Values&) const override {
     const kernels::LevelShape sizes = source.sizes();
     return {{{is_depthwise(sizes) ? kernels::level_depthwise_floats(sizes)
@@ -64,7 +66,7 @@ struct PackLevels final : PackingOp {
 struct PackLevelsCompactly final : ValueShapedOp {
   explicit PackLevelsCompactly(const LevelSource& source) : source(source) {}
 
-  const OpInfo& info() const override { return packing_info; }
+  const OpInfo& info() const override { return level_packing_info; }
   Tensors compute(const Tensors& in) const override {
     const Tensor levels = in[0].contiguous(), zeros = in[1].contiguous(), scales = in[2].contiguous();
     const KernelScope scope(levels.shape.count(), KernelScope::may_stop_it);
@@ -96,10 +98,10 @@ OpPtr compact_level_packing(const OpPtr& op) {
 }
 
 const LevelProduct* LevelProduct::of(const Op& op) {
-  return &op.info() == &product_info ? static_cast<const LevelProduct*>(&op) : nullptr;
+  return &op.info() == &level_product_info ? static_cast<const LevelProduct*>(&op) : nullptr;
 }
 
-const OpInfo& LevelProduct::info() const { return product_info; }
+const OpInfo& LevelProduct::info() const { return level_product_info; }
 
 Types LevelProduct::infer(const Values&) const {
   if (results.last_grid.step == 0) return {{result_, results.are_integers ? DType::int32 : DType::float32}};

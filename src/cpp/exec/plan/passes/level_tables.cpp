@@ -9,7 +9,7 @@ namespace {
 
 constexpr int level_count = kernels::highest_byte + 1;
 
-bool is_elementwise(const Step& step) {
+bool can_be_tabulated(const Step& step) {
   const auto* op = dynamic_cast<const ChainOp*>(step.op.get());
   return grid_of(&step) || (op && !op->chain().reduces() && !op->info().random);
 }
@@ -55,7 +55,7 @@ std::optional<LevelTables::Tabulated> LevelTables::tabulated(int value) const {
 
 // For a step whose inputs are functions of one buffer, or single numbers.
 std::optional<LevelTables::Tabulated> LevelTables::apply(const Step& step) const {
-  if (in_buffers_.empty() || step.stage != 0 || step.outputs.size() != 1 || !is_elementwise(step))
+  if (in_buffers_.empty() || step.stage != 0 || step.outputs.size() != 1 || !can_be_tabulated(step))
     return std::nullopt;
   std::optional<ValueInBuffer> source;
   std::unordered_map<int, Tensor> operands;

@@ -17,9 +17,9 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr int weights_input = ProductOp::weights_input, addend_input = FinishedProduct::addend_input;
+constexpr int addend_input = FinishedProduct::addend_input;
 
-// The value behind any views, and how they show it.
+// The base of a chain of views, and the layout that they give it.
 struct ViewedValue {
   int value;
   const Step* producer;
@@ -173,7 +173,7 @@ class NarrowReaders {
   Rewriter rewriter_{program_};
   std::map<std::pair<int, int>, Value> packed_;
   std::map<Quantizing, Value> quantized_;
-  std::map<int, std::vector<std::pair<Layout, int>>> views_;  // by the value behind them
+  std::map<int, std::vector<std::pair<Layout, int>>> views_;  // by their base
   std::set<int> convolved_in_spans_;
 };
 

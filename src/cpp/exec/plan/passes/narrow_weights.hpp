@@ -9,7 +9,7 @@ namespace nbla::exec::plan {
 // Puts such steps between the steady weights and the products that would gain by them.
 void round_weights(Program& program, Precision precision);
 
-// A pass. Products and lookups read what lies behind those steps, and multiply in integers where that pays.
+// A pass. Products and lookups read the inputs of those steps, and multiply in integers where that pays.
 void read_narrow_weights(Program& program);
 
 }  // namespace nbla::exec::plan

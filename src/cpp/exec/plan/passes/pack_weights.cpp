@@ -16,8 +16,6 @@
 namespace nbla::exec::plan {
 namespace {
 
-constexpr int weights_input = ProductOp::weights_input, bias_input = ProductOp::bias_input;
-
 constexpr InputInfo packing_inputs[] = {{.name = "weight"}};
 constexpr OpInfo packing_info{
     .class_name = "PackWeights", .function_name = "pack_weights", .inputs = packing_inputs, .internal = true};

@@ -7,6 +7,8 @@
 
 namespace nbla::exec::plan {
 
+constexpr int weights_input = ProductOp::weights_input, bias_input = ProductOp::bias_input;
+
 inline const ProductOp* as_product(const Step* step) {
   // Every pass asks this of every step, and counting the inputs spares most of them the slow cast.
   const bool may_be_one = step && step->inputs.size() == ProductOp::bias_input + 1;
@@ -65,7 +67,7 @@ class FinishedProduct final : public KernelOp {
 };
 
 const FinishedProduct* as_finished_product(const Step* step);
-// The product behind a step, with whatever epilogue it has.
+// The product that a step computes, with whatever epilogue it has.
 std::optional<FinishedProduct> finished_product(const Step& step);
 // Any of these, or a product in integers.
 bool multiplies_by_weights(const Step& step);

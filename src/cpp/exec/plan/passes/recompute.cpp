@@ -10,7 +10,7 @@ constexpr int64_t least_elements = 1 << 15;
 // Computing a value again is cheap while it is bound by memory, and reads no more than this many large
 // arrays.
 constexpr int most_sources = 2;
-constexpr int most_steps = 12;
+constexpr int most_recomputed_steps = 12;
 
 bool is_bound_by_memory(const Step& step) {
   const auto* op = dynamic_cast<const ChainOp*>(step.op.get());
@@ -62,7 +62,7 @@ class Recomputation {
     if (is_view(step) && recipes_[step.inputs[0]].exists) {
       recipe = recipes_[step.inputs[0]];
     } else if (step.recompute) {
-      recipe.steps = most_steps;
+      recipe.steps = most_recomputed_steps;
     } else if (!is_bound_by_memory(step) || size < least_elements || !add_inputs(step, size, recipe)) {
       return;
     }
@@ -92,7 +92,7 @@ class Recomputation {
       if (!at_hand) return false;
       add_source(input);
     }
-    return recipe.steps <= most_steps && recipe.sources.size() <= most_sources;
+    return recipe.steps <= most_recomputed_steps && recipe.sources.size() <= most_sources;
   }
 
   bool has_recipe(int value) const {
@@ -105,7 +105,7 @@ class Recomputation {
     const bool fuses = dynamic_cast<const ChainOp*>(step.op.get());
     for (int& input : step.inputs) {
       if (!has_recipe(input)) continue;
-      const bool costly = recipes_[input].steps >= most_steps ||
+      const bool costly = recipes_[input].steps >= most_recomputed_steps ||
                           (recipes_[input].sources.size() > 1 && in_memory_.contains(input));
       input = fuses && !costly ? repeat(input, step, fused_) : repeat_in_memory(input, step);
     }
@@ -121,7 +121,7 @@ class Recomputation {
     if (!repeated_.empty()) repeated_.pop_back();
     for (const Step* step : repeated_) {
       const Recipe& recipe = recipes_[step->outputs[0]];
-      if (recipe.sources.size() > 1 || recipe.steps >= most_steps) continue;
+      if (recipe.sources.size() > 1 || recipe.steps >= most_recomputed_steps) continue;
       for (const int output : step->outputs) in_memory_.erase(output);
     }
     return copy;

@@ -14,7 +14,7 @@ struct Rotation {
   bool interleaved = false;
 };
 
-class Matcher : SpelledOut {
+class RotaryMatcher : SpelledOut {
  public:
   using SpelledOut::SpelledOut;
 
@@ -78,7 +78,7 @@ class Matcher : SpelledOut {
 
 void recognize_rotary_embedding(Program& program) {
   if (!has_step<schema::Concatenate>(program) || !has_step<schema::Slice>(program)) return;
-  const Matcher matcher(program);
+  const RotaryMatcher matcher(program);
   Rewriter rewriter(program);
   for (const Step& step : program.steps) {
     if (const std::optional<Rotation> found = matcher.ending_in(step)) {

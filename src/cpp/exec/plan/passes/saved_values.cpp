@@ -22,7 +22,7 @@ namespace {
 constexpr int64_t most_exact_integer = 256;
 
 template <class... Args>
-bool is_any_of(const OpInfo* info) {
+bool is_one_of_ops(const OpInfo* info) {
   return ((info == &Args::schema_info) || ...);
 }
 
@@ -77,12 +77,12 @@ class RoundingAnalysis {
     }
   }
 
-  // A view keeps all that it shows in memory, so the value behind it is the one to round.
+  // A view keeps its whole base in memory, so the base is the value to round.
   void note_forward_view(const Step& view) {
-    const int shown = view.inputs[0], result = view.outputs[0];
-    if (is_saved_[result]) is_saved_[shown] = true;
-    if (!bears_rounding(result) || (is_saved_[result] && count(result) > count(shown)))
-      is_sensitive_[shown] = true;
+    const int base = view.inputs[0], result = view.outputs[0];
+    if (is_saved_[result]) is_saved_[base] = true;
+    if (!bears_rounding(result) || (is_saved_[result] && count(result) > count(base)))
+      is_sensitive_[base] = true;
   }
 
   void note_backward_step(const Step& step) {
@@ -101,15 +101,15 @@ class RoundingAnalysis {
     const OpInfo* const info = &step.op->info();
     if (is_view(step)) return count(step.outputs[0]) <= count(step.inputs[0]);
     if (const auto* op = dynamic_cast<const ChainOp*>(step.op.get()))
-      return is_any_of<SumOver>(info) || formula_keeps_error_small(step, op->chain(), operand);
-    if (multiplies_by_weights(step) || is_any_of<ConvWeightGradient>(info))
+      return is_one_of_ops<SumOver>(info) || formula_keeps_error_small(step, op->chain(), operand);
+    if (multiplies_by_weights(step) || is_one_of_ops<ConvWeightGradient>(info))
       return is_gradient_[step.outputs[0]];
-    if (is_any_of<Concatenate>(info) || dynamic_cast<const PackingOp*>(step.op.get())) return true;
+    if (is_one_of_ops<Concatenate>(info) || dynamic_cast<const PackingOp*>(step.op.get())) return true;
     if (const auto* pooling = match<LinearPooling>(&step))
       return operand == 0 || Shape(pooling->kernel).count() <= most_exact_integer;  // the taps of a maximum
-    if (is_any_of<AttentionGradient>(info)) return operand < 3;  // queries, keys and values
-    if (is_any_of<StandardizeRowsGradient>(info)) return operand == 1;
-    return is_any_of<StandardizeRows, Dropout>(info) && operand == 0;
+    if (is_one_of_ops<AttentionGradient>(info)) return operand < 3;  // queries, keys and values
+    if (is_one_of_ops<StandardizeRowsGradient>(info)) return operand == 1;
+    return is_one_of_ops<StandardizeRows, Dropout>(info) && operand == 0;
   }
 
   // This covers a formula and its gradient.
@@ -119,10 +119,10 @@ class RoundingAnalysis {
     // What is broadcast, as statistics are, is small and affects many elements.
     if (chain.instructions.size() != 1 || count(input) < count(step.outputs[0])) return false;
     const OpInfo* const formula = chain.instructions[0].info;
-    if (is_any_of<Sub2>(formula)) return count(step.inputs[1 - operand]) < count(input);  // x - mean
-    if (is_any_of<Sigmoid, Tanh>(formula)) return formula == &step.op->info() || is_only_a_factor(input);
-    return is_any_of<Add2, Mul2, MulScalar, Normalize, NormalizeGradient, ReLU, ReLU6, LeakyReLU, ELU, SELU,
-                     Swish, GELU, Mish, SoftPlus, LogSigmoid>(formula);
+    if (is_one_of_ops<Sub2>(formula)) return count(step.inputs[1 - operand]) < count(input);  // x - mean
+    if (is_one_of_ops<Sigmoid, Tanh>(formula)) return formula == &step.op->info() || is_only_a_factor(input);
+    return is_one_of_ops<Add2, Mul2, MulScalar, Normalize, NormalizeGradient, ReLU, ReLU6, LeakyReLU, ELU,
+                         SELU, Swish, GELU, Mish, SoftPlus, LogSigmoid>(formula);
   }
 
   // The slope y (1 - y) loses its digits where y is near 1. That is harmless for a gate, but log(1 - y) would

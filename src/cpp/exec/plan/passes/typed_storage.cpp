@@ -40,9 +40,9 @@ class TwinReader {
     const int twin = twins_[step.inputs[0]];
     const Shape shape = program_.shape(step.outputs[0]);
     if (shape.count() > program_.shape(twin).count()) return;
-    const int shown = add(step, step.op, twin, {shape, program_.types[twin].dtype});
-    set_twin(step.outputs[0], shown);
-    if (in_memory_.contains(twin)) in_memory_[shown] = add(step, step.op, in_memory_[twin], {shape});
+    const int view = add(step, step.op, twin, {shape, program_.types[twin].dtype});
+    set_twin(step.outputs[0], view);
+    if (in_memory_.contains(twin)) in_memory_[view] = add(step, step.op, in_memory_[twin], {shape});
   }
 
   // An elementwise step gets conversions of its own, which fuse into it. Most kernels need their operand in

@@ -13,15 +13,15 @@ namespace {
 using Kind = RowOperand::Kind;
 using Addresses = SmallVector<char*, 64>;
 
-constexpr int64_t line_bytes = 64;
-constexpr int most_members = 16;  // that need no allocation
+constexpr int64_t tile_alignment = 64;
+constexpr int inline_members = 16;  // that need no allocation
 
 // The memory of one run.
 struct TileRun {
   const TileGroup& group;
   TileGrid grid;
-  Addresses arrays;                                  // null for internal ones
-  SmallVector<const float*, most_members> prepared;  // of each member
+  Addresses arrays;                                    // null for internal ones
+  SmallVector<const float*, inline_members> prepared;  // of each member
   Addresses sums;
 
   OperandMemory whole_operands(const TileMember& member) const {
@@ -49,7 +49,7 @@ class TileRows {
 
   void move_to(int64_t tile) {
     const TileGroup& group = run_.group;
-    SmallVector<Range, most_members> asked(rows_.size(), Range{INT64_MAX, 0});
+    SmallVector<Range, inline_members> asked(rows_.size(), Range{INT64_MAX, 0});
     for (int number = rows_.size() - 1; number >= 0; --number) {
       const TileMember& member = group.members[number];
       const RowKernel& kernel = *member.kernel;
@@ -79,7 +79,7 @@ class TileRows {
 
  private:
   const TileRun& run_;
-  SmallVector<OfMember, most_members> rows_;
+  SmallVector<OfMember, inline_members> rows_;
 };
 
 // Some adjacent tiles.
@@ -105,7 +105,7 @@ class TileTask {
   // Gives the bytes that they need.
   int64_t place_internal_arrays() {
     TileRows rows(run_);
-    SmallVector<int64_t, most_members> most(std::ssize(group_.members), 0);
+    SmallVector<int64_t, inline_members> most(std::ssize(group_.members), 0);
     for (int64_t tile = tiles_.begin; tile < tiles_.end; ++tile) {
       rows.move_to(tile);
       for (int member = 0; member < most.size(); ++member)
@@ -113,10 +113,11 @@ class TileTask {
     }
     int64_t bytes = 0;
     for (const TileArray& array : group_.arrays) {
-      if (array.is_internal) bytes += line_bytes;  // so that equal rows of two arrays fall in different sets
+      if (array.is_internal)
+        bytes += tile_alignment;  // so that equal rows of two arrays fall in different sets
       const int64_t size = array.is_internal ? most[array.writer] * rows.row_bytes_of(places_.size()) : 0;
       places_.push_back(bytes);
-      bytes += round_up(size, line_bytes);
+      bytes += round_up(size, tile_alignment);
     }
     return bytes;
   }
@@ -179,7 +180,7 @@ class TileTask {
     Range wanted{static_cast<int64_t>(bytes * before / all),
                  static_cast<int64_t>(bytes * (before + own) / all)};
     for (const auto& [start, size] : entries) {
-      const int64_t first = std::max<int64_t>(wanted.begin, 0) / line_bytes * line_bytes,
+      const int64_t first = std::max<int64_t>(wanted.begin, 0) / tile_alignment * tile_alignment,
                     end = std::min(wanted.end, size);
       if (first < end && list.count < list.capacity)
         list.entries[list.count++] = {start + first, end - first};
@@ -273,10 +274,10 @@ class TiledCalls final : public KernelOp {
   }
 
   static int64_t prepared_bytes(const TileMember& member) {
-    return round_up(member.kernel->prepared_bytes, line_bytes);
+    return round_up(member.kernel->prepared_bytes, tile_alignment);
   }
   int64_t sum_bytes(const TileMember& member) const {
-    return round_up(member.kernel->sum_bytes * group_.grid.tasks, line_bytes);
+    return round_up(member.kernel->sum_bytes * group_.grid.tasks, tile_alignment);
   }
 
   // Gives each thread as many tiles, and returns the number of tasks. Each task pays for one halo, so there
@@ -307,7 +308,7 @@ std::span<const OpPtr> tiled_ops(const Op& op) {
 }
 
 KernelCall tiled_call(TileGroup group, std::span<const KernelCall* const> calls, Plan& plan) {
-  // An array is shown as the first member to touch it sees it.
+  // An array has the layout that its first user gives it.
   std::vector<const View*> views(group.arrays.size());
   for (size_t number = 0; number < calls.size(); ++number) {
     const TileMember& member = group.members[number];
