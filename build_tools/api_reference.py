@@ -1,9 +1,13 @@
-"""Write the API reference as HTML, with pdoc, from the docstrings of the modules that docs/api.md lists.
+"""Write the API reference as HTML, with pdoc, from docstrings and from the help of each command.
+
+It covers the modules that docs/api.md lists.
 
 Usage: api_reference.py OUTPUT_FOLDER
 """
 
+import contextlib
 import importlib
+import io
 import re
 import sys
 from pathlib import Path
@@ -35,18 +39,32 @@ def as_listed(name: str) -> ModuleType:
     return module
 
 
+def commands() -> ModuleType:
+    """A page with what ``nbla COMMAND --help`` prints, for each command."""
+    from nbla import cli
+
+    sections = []
+    for name in cli.COMMANDS:
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            if cli.main([name, "--help"]):
+                raise RuntimeError(f"nbla {name} --help failed")
+        sections.append(f"## {name}\n\n```text\n{printed.getvalue()}```")
+    return ModuleType("commands", "\n\n".join(sections))
+
+
 def write(folder: Path) -> None:
     from pdoc import doc, render
 
     names = re.findall(r"^\| `(nbla[\w.]*)` \|", INDEX.read_text("utf-8"), re.MULTILINE)
     pages = {name: doc.Module(as_listed(name)) for name in names}
+    pages["commands"] = doc.Module(commands())
     render.configure(docformat="google", show_source=False)
     files = {f"{name.replace('.', '/')}.html": render.html_module(pages[name], pages) for name in pages}
     files |= {"index.html": render.html_index(pages), "search.js": render.search_index(pages)}
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
-    print(f"Wrote {len(pages)} modules; open {folder / 'index.html'}")
+    print(f"Wrote {len(pages)} pages; open {folder / 'index.html'}")
 
 
 if __name__ == "__main__":

@@ -36,6 +36,8 @@ def save(
 ) -> PrecisionReport | None:
     """Write a .nbla file; or, if ``path`` has another suffix or none, an executable.
 
+    A parameter whose name includes a size becomes a guard on that size. Printing a size is harmless.
+
     Args:
         build: Called as ``inputs, outputs = build(...)``, once or a few times. Each of its parameters
             that has no default is a free size of that name. The results are dictionaries of Variables by

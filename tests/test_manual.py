@@ -47,7 +47,6 @@ nbla.deploy.save("lenet.nbla", lambda n: ({{"x": (x := nn.Variable((n, 1, 28, 28
 """,
     "files.md": f"{USUAL}\nimage = images[:1]\ndef model(x): return PF.affine(x, 3, name='c')",
     "gpu.md": USUAL,
-    "monitors.md": USUAL,
     "onnx.md": f"""{USUAL}
 import nbla.onnx, onnx.parser, onnx.numpy_helper
 images = np.ones((1, 3, 224, 224), np.float32)

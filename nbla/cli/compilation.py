@@ -88,6 +88,11 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         "--network", metavar="NAME", help="compile all of this network instead of an executor"
     )
     _c_source.add_arguments(parser)
+    parser.epilog = """\
+--runner takes the wheel, or nbla/bin/nbla-runner from it. One that is damaged, or reads another
+version of the format, is refused. An executable for Windows gets .exe if its name lacks that.
+
+A .npy or .npz of --samples has them along axis 0. --ram takes bytes, or such as 20kB or 32KiB."""
 
 
 def _chosen(entries: Message, name: str | None, kind: str) -> Message:

@@ -202,6 +202,16 @@ def convert_arguments(parser: argparse.ArgumentParser) -> None:
     for kind, flags in _FOREIGN_FLAGS.items():
         for spellings in flags:
             _options.add_refused(parser, REFUSALS[kind], *spellings.split())
+    parser.epilog = """\
+To ONNX, -d takes opsets from 7 on; opset_tensorrt is 11, and opset_snpe is 7. From ONNX, the
+batch size is 1 or the model's own unless -b is given.
+
+NNB and CSRC hold the first executor. The batch size is 1 by default, and -b -1 takes the
+network's own. --api goes up to 44; the default is 1, or 4 for average pooling that leaves out
+its padding. nnb_3 counts buffers in bytes; buffers shrink with fixed point in both versions.
+
+CSRC writes NAME_inference.c and .h, NAME_parameters.c and .h, NAME_example.c and a GNUmakefile,
+where NAME is the letters and digits of the network's name."""
 
 
 def _check_nnb_flags(args: argparse.Namespace, to_nnb: bool) -> None:

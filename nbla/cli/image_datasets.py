@@ -163,6 +163,7 @@ def _write_parts(outdir: str, parts: dict[str, list[int]], header: list[str], ro
 
 def create_image_classification_dataset_arguments(parser: argparse.ArgumentParser) -> None:
     _add_shared_arguments(parser, "a folder that holds a folder of images for each class")
+    parser.epilog = "Classes are numbered in the order of their names, which classes.csv lists."
 
 
 def create_image_classification_dataset(args: argparse.Namespace) -> None:
@@ -188,6 +189,11 @@ def create_object_detection_dataset_arguments(parser: argparse.ArgumentParser) -
     add("-n", "--num_class", required=True, type=_options.positive, help="the number of classes")
     add("-a", "--num_anchor", required=True, type=_options.positive, help="the boxes that a cell can hold")
     add("-d", "--grid_size", required=True, type=_options.positive, help="the side of a cell, in pixels")
+    parser.epilog = """\
+The lines give fractions of the image. A box goes to the grid cell of its centre, under the free
+anchor that fits it best; anchors.csv has the anchors' sizes. y is (anchors x rows, columns),
+and holds the class or -1. r is (anchors x rows, columns x 4), and holds the centre within the
+cell and the logarithms of the width and height in cells."""
 
 
 def create_object_detection_dataset(args: argparse.Namespace) -> None:

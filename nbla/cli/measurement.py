@@ -82,6 +82,9 @@ def _profile(optimizer: Optimizer) -> dict[str, float]:
 def profile_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_config(parser)
     _options.add_outdir(parser)
+    parser.epilog = """\
+profile.csv has the milliseconds of each part of a step, then of each function run alone,
+unfused."""
 
 
 def profile(args: argparse.Namespace) -> None:
@@ -134,6 +137,9 @@ def compare_with_cpu_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_config(parser)
     parser.add_argument("-c2", "--config2", required=True, help="the same model with a CPU context")
     _options.add_outdir(parser)
+    parser.epilog = """\
+Both run a step on the same weights and batch. Each value's difference goes to
+compare_with_cpu.csv."""
 
 
 def compare_with_cpu(args: argparse.Namespace) -> None:

@@ -141,6 +141,16 @@ def nnb_template_arguments(parser: argparse.ArgumentParser) -> None:
         "-b", "--batch-size", type=_options.batch_size_or_own, help="1 by default; -1 for the network's"
     )
     _options.add_nnb_types(parser)
+    parser.epilog = """\
+The type SIGN stores a parameter of 1 and -1 as bits.
+
+- Batch normalisation is folded into the layer before it, unless the settings name a variable or
+  -T has fraction bits.
+- Values inside a function that is written as several, such as an LSTM's gates, stay float32.
+  With -T and no fraction bits, so do constants other than weights and biases, and variables too
+  large for the type.
+- The bias of a fixed-point layer gets its output's type. A convolution of mixed types works in
+  float32, with conversions around it."""
 
 
 def nnb_template(args: argparse.Namespace) -> None:

@@ -77,6 +77,9 @@ def _fold(
 def optimize_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input_file", help="a model with at least one executor")
     parser.add_argument("output_file", help="the model file to write")
+    parser.epilog = """\
+It keeps only what the executors need, and folds batch normalisation into the convolution or
+affine layer before it."""
 
 
 def optimize(args: argparse.Namespace) -> None:

@@ -27,6 +27,7 @@ def _file_name(name: str) -> str:
 def decode_param_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-p", "--param", required=True, help="a parameter or model file")
     _options.add_outdir(parser)
+    parser.epilog = "A file has the shape, and then one value a line."
 
 
 def decode_param(args: argparse.Namespace) -> None:

@@ -166,6 +166,29 @@ def forward_arguments(parser: argparse.ArgumentParser) -> None:
     add("--replace_path", action="store_true", help="write the data set's file names as absolute paths")
     add("--result_outdir", default="", help="a folder within the output folder, for images and matrices")
     add("-b", "--batch_size", type=_options.batch_size, help="by default the network's own")
+    parser.epilog = """\
+Each row and its results go to output_result.csv. Parameters that have no trained values are
+refused, and so is a VATNoise with need_back_propagation, since only the forward pass is run. A
+graph in training mode, as with dropout or batch statistics, runs as it is written, and the
+command says so.
+
+A sample's output is written by its shape:
+
+- a matrix: the name of a .csv file.
+- (1 or 3, height, width): the name of a .png file, with 0 to 1 as black to white (0 to 255 with
+  no_image_normalization).
+- (channels, height, width): the name of a .png file for each channel.
+- anything else: a column of numbers for each element: y, or y__0, y__1 and so on.
+
+Where the data set has labels, forward prints the accuracy, and each class's precision, recall
+and F1. It writes those to output_result_scores.csv, and the confusion matrix to
+output_result_confusion.csv and, with matplotlib, .png. The labels are the variable with the
+output's name (y for y' too), or else the only one that no executor reads. They are class
+numbers or one-hot rows. An output of one number is the probability of class 1.
+
+Copied text that a spreadsheet would run as a formula, such as =1+1, gains a leading apostrophe;
+a file's name gains ./ instead. The file is UTF-8 with commas and decimal points, whatever the
+data set's own form."""
 
 
 def forward(args: argparse.Namespace) -> None:

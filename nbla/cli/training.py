@@ -188,6 +188,38 @@ def train_arguments(parser: argparse.ArgumentParser) -> None:
     add("-O", "--enable-ooc", action="store_true", help="ignored; NBLA_MEMORY_BUDGET caps memory")
     add("-m", "--ooc-gpu-memory-size", metavar="SIZE", help="ignored")
     add("-w", "--ooc-window-length", metavar="SIZE", help="ignored")
+    parser.epilog = """\
+The output folder gets:
+
+- results.nnp: The trained model. With save_best, the latest weights for which the monitor
+  valid_error was lowest.
+- results_current_EPOCH.nnp: The latest checkpoint, which is also an ordinary model file.
+- monitoring_report.yml: The cost and the monitors' values, by epoch from 0.
+- progress.txt: How far the run is; empty once it has ended.
+
+The model file's settings mean:
+
+- initializer: Training starts from it, even if the file holds weights; pass those with -p. A
+  parameter without one starts from its stored values.
+- loss_variable: The optimizer minimises the sum of their means. A cost of NaN stops the run.
+- learning_rate_multiplier: Multiplies each of the parameter's steps. At 0, the parameter is not
+  trained.
+- update_interval: The gradients of so many batches are added up for one update.
+- start_iter, end_iter: The optimizer's first and last iteration, counted from 1.
+- several optimizers: They run by order, then as listed. Those that share a data set see the
+  same batch.
+- monitor: Runs after each of the first five epochs, every monitor_interval (10) epochs and the
+  last, over whole batches.
+- uri: Relative to the working folder, or else to the model file. A cache_dir is read if it
+  holds a cache, and never written.
+
+A checkpoint holds the parameters, the solvers' states, and the positions in each data set and
+in the random stream. It replaces the one before only once it is whole on the disk. One is
+written after every epoch, except where that would take more than a tenth of the time, or where
+gradients wait for an update_interval to end. A run without -r first moves an earlier run's
+checkpoint to earlier_run_N/ in its folder, with a copy of that run's results. -r refuses a
+checkpoint of other networks, optimizers or data sets, or of another iter_per_epoch, --seed or
+-p; to go on from its weights, pass it with -p."""
 
 
 def _resume(

@@ -86,6 +86,11 @@ class BatchNormalizationFoldingOppositeModifierInner(_Folding):
 class BatchNormalizationFoldingModifier(list[FunctionModifier]):
     """Folds each batch normalisation, with its running statistics, into the linear function before it.
 
+    It leaves a normalisation in place where the result would differ or a layer would run twice: when the
+    graph computes the weight, when the normalised axis is not the channel axis, or when something else reads
+    the value between the two. With ``opposite``, the function after it must be an affine or an unpadded
+    convolution.
+
     Args:
         opposite: Fold into the function after it instead.
         channel_last: Has no effect, because each function tells its own layout.

@@ -13,6 +13,8 @@ class ChannelLastModifier(LayoutModifier):
 
     Outputs with as many axes as an input have their channels last too.
 
+    A function that does not know that layout gets its inputs transposed back.
+
     Args:
         inputs: The images that the old graph reads.
         inputs_cl: Those for the new graph. By default they are made, and left in ``inputs_cl``.

@@ -65,7 +65,15 @@ class _Copy:
 
 
 class FunctionModifier:
-    """The base of a rewriting rule. A subclass defines `modify`."""
+    """The base of a rewriting rule. A subclass defines `modify`.
+
+    It returns a replacement, or None to keep the function::
+
+        class ReluToSwish(GC.FunctionModifier):
+            def modify(self, f, inputs):
+                if f.info.type_name == "ReLU":
+                    return F.swish(inputs[0])
+    """
 
     keep_parameters = False
     """Whether a derived parameter that is already registered keeps its values, as when training resumes."""
@@ -195,7 +203,15 @@ def _flatten(modifiers: Any) -> Iterator[FunctionModifier]:
 
 
 class GraphConverter:
-    """Applies modifiers, or lists of them, one after another."""
+    """Applies modifiers, or lists of them, one after another.
+
+    Parameters that do not change are shared with the old graph. The others are computed once, at conversion,
+    and registered beside their sources (``conv/w-folded``, ``conv/W_cl``), so convert again after more
+    training. Those of a ``Module`` are registered under ``converted/`` in the current scope.
+
+    The new graph keeps names, ``persistent``, ``recompute`` and stopped gradients. It does not write into the
+    arrays that the old one was given with ``outputs=``.
+    """
 
     def __init__(self, modifiers: FunctionModifier | Sequence[Any] = ()) -> None:
         self._modifiers = list(_flatten(modifiers))

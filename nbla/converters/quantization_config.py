@@ -20,7 +20,12 @@ class PrecisionMode(Enum):
 
 
 class QATConfig:
-    """What to quantise, how and when. Set attributes on an instance, or in a subclass."""
+    """What to quantise, how and when. Set attributes on an instance, or in a subclass.
+
+    By default each tensor has one scale, and its integers lie evenly about zero. Scales are rounded to the
+    nearest power of two, which can clip the top 29% of a range; a ``pow2`` of ``RoundingMethod.CEIL`` or
+    ``NOTROUND`` clips nothing. A tensor that was zero throughout the recording stays exact.
+    """
 
     class RoundingMethod(Enum):
         CEIL = "CEIL"

@@ -9,7 +9,11 @@ from nbla.formats import atomic_write
 
 
 class CreateCache:
-    """The setting ``data_source_file_cache_num_of_threads`` takes the place of ``num_of_threads``."""
+    """The setting ``data_source_file_cache_num_of_threads`` takes the place of ``num_of_threads``.
+
+    The cache folder also gets a copy of the table in ``original.csv``, and the order of its rows in
+    ``order.csv``.
+    """
 
     def __init__(
         self,

@@ -106,6 +106,10 @@ def _order_checksum(source: DataSource) -> int:
 class DataIterator:
     """Gives tuples with one array for each variable, epoch after epoch. A batch may span two epochs.
 
+    If loading raises, a later ``next`` tries the same sample again. An endless iterator over no samples can
+    be made, but its ``next`` raises ``ValueError``. Epoch callbacks run in the caller's thread. An iterator
+    needs no ``close``.
+
     Args:
         rng: Unused: the source shuffles.
         use_thread: Load the next batch in the background. What that raises, `next` raises.
@@ -262,6 +266,9 @@ class DataIterator:
         """Skip forward to where `get_state` was called, on an iterator made the same way, seed included.
 
         The shuffles of the skipped epochs are repeated; their batches are not loaded, and no callback runs.
+
+        The generator must serve for shuffling only: draws that a loader makes for augmentation are not
+        repeated. Another size or batch size raises, and for the built-in sources so does another order.
         """
         self._check_state(state)
         self._join_slices()
@@ -288,6 +295,10 @@ class DataIterator:
 
         A slice keeps its samples in every epoch. Only an equal part that is the data's sole reader gets
         new ones, as the processes of a job share them out anew.
+
+        Several slices of one iterator, and the iterator itself, can be read in turn or at once. Each then
+        keeps its samples and shuffles them itself, and the source's ``reset()`` is no longer called. Nor is
+        it for a range of a shuffled source.
 
         Args:
             num_of_slices: With ``slice_pos``, one of so many equal parts. The last ones overlap if the

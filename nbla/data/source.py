@@ -1,6 +1,19 @@
 """The base class of data sets, and the sources that wrap another: caches and slices.
 
 The moments at which these draw from their generators are nnabla's, so that a seed gives the same batches.
+
+These settings are in the section ``[DATA_ITERATOR]`` of ``./nnabla.conf`` or ``~/.nnabla``, or of
+``nnabla.config.nnabla_config``:
+
+- ``data_source_buffer_max_size``: bytes that a memory cache may hold; by default 1073741824.
+- ``data_source_file_cache_size``: samples in each file; by default 100.
+- ``data_source_file_cache_location``: where temporary caches go; by default the system's.
+- ``data_source_file_cache_num_of_threads``: the most threads that decode a CSV's files into a cache; by
+  default 10.
+- ``cache_file_format``: ``.npy``, the default, or ``.h5``.
+
+In a file cache, arrays keep their type, and plain numbers become float32 only if that holds them exactly. As
+in nnabla, the first two epochs behind a memory cache have the same order.
 """
 
 from __future__ import annotations

@@ -49,6 +49,24 @@ class Communicator(Ranks, TakesArgumentsInNew):
     Every rank of a group must call the same collectives in the same order, with arrays of the same shapes;
     otherwise they all raise RuntimeError. Results replace the arrays' values. ``inplace`` changes nothing:
     small arrays travel packed, and large ones in their own memory.
+
+    Results replace the arrays' values. ``src`` and ``dst`` are values of ``rank``, in any group.
+
+    Arrays below 262,144 elements are packed together. ``all_reduce``, ``reduce``, ``bcast`` and the callback
+    send larger ones from their own memory. ``inplace`` changes nothing. An array that is listed twice is
+    summed once.
+
+    Dtypes and layouts may differ between ranks. A sum has a dtype that holds every rank's values: at least
+    float32, or int64 for integers without ``division``. The callback sums in float32.
+
+    A gradient that no rank has written stays ``zeroing``, so all solvers skip it, even if one rank reads
+    ``.g`` before the update. If any rank has written it, the others contribute zeros.
+
+    With ``all_reduce_callback``, a bucket leaves once it has ``pack_size`` elements and all its gradients are
+    final, whether the pass is planned or interpreted. Buckets leave from the end of the list, so list
+    gradients in the order of the forward pass, as ``get_parameters`` does. Of several callbacks, the first
+    overlaps. A hook or ``PythonFunction`` must leave alone the gradients of the layers that the pass has
+    finished.
     """
 
     def __init__(self, ctx: Context | None = None) -> None:

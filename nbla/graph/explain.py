@@ -208,6 +208,38 @@ def explain(
 
     With ``threads``, timed or not, the plan also runs a few times on one core, and is then replayed on so
     many simulated ones. Their memory delivers ``bandwidth`` bytes a second, or any amount if that is None.
+
+    Each row of the table is one kernel call, with these columns:
+
+    - pass: ``forward``, ``backward``, or ``repeat`` for a call that the budget makes run again.
+    - function: the function that the step came from; of several fused ones, the last.
+    - ops: what was fused. A prime marks a gradient; ``Cast`` is a change of dtype or layout.
+    - kernel: the algorithm of a product or convolution.
+    - shape: of its largest result.
+    - ms, GFLOP/s: measured once. Winograd is credited with the operations of a direct convolution.
+    - live MB: of the arena, while the step runs.
+    - precision: shown if any step rounds.
+
+    The picture has a bar for each value: its place in the arena, against the steps for which it lives.
+
+    The figures for ``threads`` are simulated. Each step is cut as so many threads would cut it, every task is
+    timed three times on one core, and the tasks are replayed by the pool's rules. The ten steps that lose the
+    most time are listed, with what limits each:
+
+    - ``serial``: work outside any job.
+    - ``few tasks``: fewer tasks than cores.
+    - ``uneven tasks``: cores wait for the last task.
+    - ``finer cut``: the tasks together take longer than the step did whole, as when each packs the same
+      weights.
+    - ``pool``: handing out jobs and waiting for their end.
+    - ``memory``: moving the step's operands and results once takes longer, at ``bandwidth``.
+
+    The pool's cost is the round trip of an empty job between two cores, measured at the time. It counts once
+    for up to 4 threads, twice for 16 and three times for 64.
+
+    The simulated cores are all alike and keep the speed of one. The simulation knows nothing of lower clock
+    rates under load, of SMT, or of data that moves between cores' caches, so expect a real machine to be
+    slower. It covers the plan, and not the solver's update.
     """
     if threads is not None:
         check_simulated_machine(threads, bandwidth)

@@ -22,7 +22,16 @@ def get_plan_mode() -> str:
 
 
 def set_plan_mode(mode: str) -> None:
-    """Plan graphs that are worth it (``"auto"``), all (``"always"``) or none (``"off"``): ``NBLA_PLAN``."""
+    """Plan graphs that are worth it (``"auto"``), all (``"always"``) or none (``"off"``): ``NBLA_PLAN``.
+
+    ``"auto"`` plans a graph on its second run. It does so on the first if there is a memory budget, if a
+    variable has ``recompute``, or if the graph has 100,000 elements for each function on average, or 16
+    million in all.
+
+    Where a program builds a new graph for each batch, ``"auto"`` waits for 16 graphs over the same trained
+    parameters. It then plans each form of graph (its functions, arguments, shapes and flags) when that comes
+    for the second time. The plans that were used last are kept, up to 64 MB for each of four models.
+    """
     _core.set_plan_mode(mode)
 
 
@@ -65,7 +74,49 @@ def _bytes_in(size: float | str) -> int:
 
 
 def disable_passes(names: Iterable[str]) -> None:
-    """Switch these passes of the planner off, and all others on: ``NBLA_DISABLE_PASSES``, with commas."""
+    """Switch these passes of the planner off, and all others on: ``NBLA_DISABLE_PASSES``, with commas.
+
+    The passes are:
+
+    - ``constants``: works out small values that depend on no variable.
+    - ``simplify``: merges equal steps, and views of views; converts float64 and integers before moving them,
+      where only float32 is read.
+    - ``levels``: multiplies a quantised model's own levels in integers, and keeps them bytes from layer to
+      layer.
+    - ``activations``: makes one formula of a GELU or swish that is spelled out in small steps, as exporters
+      do.
+    - ``layer_normalization``: does the same for LayerNorm and RMSNorm.
+    - ``rotary``: does the same for a rotary embedding, by halves or interleaved.
+    - ``attention``: makes one kernel of ``softmax(scale q kᵀ + mask) v``, and one of its gradient. Heads that
+      are repeated for grouped-query attention are not copied, and a triangle of ``-inf`` becomes a causal
+      flag.
+    - ``weight_gradients``: makes one deep product of the thin ones that a weight gets from many time steps.
+    - ``slice_gradients``: adds the gradients of ``x[:, t]`` and other slices in place, so that many slices
+      cost linear time.
+    - ``sparse_gradients``: keeps the gradient of a large embedding as the rows that were looked up.
+    - ``sink_views``: moves a reshape or transposition out from between a product and what follows it.
+    - ``fold_normalization``: folds fixed statistics into the weights and bias before them.
+    - ``epilogues``: lets a product or convolution apply the scale, bias, sum and activation after it.
+    - ``narrow_weights``: lets products and embeddings read rounded weights as they are, and multiply in
+      integers.
+    - ``bfloat16_products``: lets large products round both operands, on processors where that is faster.
+    - ``pack_weights``: packs a shared weight once, and in inference keeps packed weights until they are
+      written to.
+    - ``moments``: makes one kernel of the batch statistics of a product's result, which can be gathered tile
+      by tile.
+    - ``recompute``: computes cheap values, such as a normalisation's activation, again rather than keep them.
+    - ``half_casts``: lets the casts of ``type_config="half"`` join the chains that write and read the values.
+    - ``saved_bfloat16``: under the precision ``"bfloat16"``, saves activations in 16 bits.
+    - ``chains``: runs elementwise steps and their trailing sums in one pass; this fuses normalisation, sum
+      and activation, both ways.
+    - ``layouts``: lets channels-last spread from convolutions, so that a network converts once.
+    - ``tiles``: runs adjacent steps in turns on one cache-sized tile, so that the values between them stay in
+      the cache or are never stored.
+    - ``in_place``: lets a result overwrite an input that is not needed again.
+
+    ``activations``, ``layer_normalization`` and ``rotary`` apply where no backward pass reads the steps in
+    between.
+    """
     _core.disable_passes([names] if isinstance(names, str) else names)
 
 

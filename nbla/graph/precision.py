@@ -42,9 +42,29 @@ def get_precision() -> str:
 def set_precision(precision: str) -> None:
     """Let inference round to ``"bfloat16"`` or ``"int8"``, or keep it in ``"float32"``: ``NBLA_PRECISION``.
 
-    It holds for a forward pass on the CPU with ``clear_buffer=True``, or in which nothing needs a gradient.
-    In training, ``"bfloat16"`` rounds the activations that are saved for the backward pass. The parameters
-    stay in float32.
+    Inference is rounded in a planned forward pass on the CPU that has ``clear_buffer=True``, or in which
+    nothing needs a gradient. A pass that updates statistics or weights, or computes the gradient of a product
+    with ``nn.grad``, rounds no weight. The parameters keep their values, so only the products that get faster
+    by it are rounded. This is also the default of ``nbla.onnx.load``, and an ONNX model that runs as a graph
+    of variables follows it whatever its own precision. The interpreter never rounds.
+
+    In training, ``"bfloat16"`` rounds the activations that are saved for the backward pass. Unless the
+    processor multiplies in bfloat16, the forward pass gives float32's results. These stay float32:
+
+    - A value that anything but products, convolutions, attention, normalisations, sums, multiplications and
+      the common activations read, such as an index, a comparison, a logarithm, an exponential, a quotient or
+      a loss.
+    - The result of a sigmoid or tanh, unless it is only a factor, as a gate is.
+    - The positions of a max pooling whose window has more than 256 elements.
+    - A value of fewer than 32,768 elements, or one that the program can read, such as an input or a
+      ``persistent`` variable.
+
+    Large saved values that need no gradient themselves, such as masks, targets and frozen features, are
+    treated alike, and the backward pass drops them. In float32 they happen to stay. As with any dropped
+    value, reading one computes it again, or raises if its sources have changed; ``persistent`` keeps it.
+
+    A saved value has 8 significant bits. One that lies within that rounding of a kink, as of a ReLU after a
+    normalisation, may get the slope of the other side.
     """
     _core.set_precision(PRECISIONS.index(checked_precision(precision, "the precision (NBLA_PRECISION)")))
 

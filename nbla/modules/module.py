@@ -57,6 +57,14 @@ class Module:
     that are unique beyond it. A module assigned to an attribute becomes a submodule, whose parameters are
     listed as ``@attribute/name``. Those of a module in a list, tuple or dictionary are listed as
     ``@attribute.key/name``.
+
+    Containers count at any depth, and so does a ``SimpleNamespace``. A module that is also an attribute is
+    named after that, and one that only a set holds raises. Other objects are not searched, so a class that
+    holds modules must be a ``Module`` itself.
+
+    ``load_parameters`` works before or after the first call, and a load that fails changes nothing. Modules,
+    solvers and variables can be pickled and deep-copied. Copy a model and its solver in one call, so that the
+    copies share their parameters. A variable's copy has its values and no graph.
     """
 
     _name: str | None = None

@@ -1,4 +1,8 @@
-"""Record values, times and images while training, and plot the records."""
+"""Record values, times and images while training, and plot the records.
+
+The files have nnabla 1.39's formats. Each monitor also logs a line, unless ``verbose=False``. Spaces in its
+name become hyphens. A new monitor empties the text file of an earlier one with the same name.
+"""
 
 from __future__ import annotations
 

@@ -123,11 +123,57 @@ def save(
         executor = {"name": "runtime", "network": "net", "data": ["x"], "output": ["y"]}
         save("model.nnp", {"networks": [network], "executors": [executor]})
 
+    The sections have these keys, of which those in bold are required:
+
+    - ``networks``: **name**, **outputs** (or build), names, batch_size.
+    - ``executors``: **name**, **network**, data, output, remp (column names, by variable), generator_variables,
+      num_evaluations, repeat_evaluation_type, need_back_propagation, no_image_normalization.
+    - ``datasets``: **name**, uri, variables, batch_size, shuffle, cache_dir, no_image_normalization.
+    - ``optimizers``: **name**, **network**, **dataset**, **solver**, data_variables (column names, by variable),
+      loss_variables, generator_variables, weight_decay, lr_decay, lr_decay_interval, update_interval, order,
+      start_iter, end_iter.
+    - ``monitors``: **name**, **network**, **dataset**, data_variables, monitor_variables, generator_variables.
+    - ``training_config``: max_epoch, iter_per_epoch, save_best, monitor_interval.
+    - ``global_config``: **default_context**.
+
+    The file keeps its one batch size, and a warning says why, if the graph has any of these:
+
+    - Two axes that may hold the batch: a reshape to ``(steps, N, 2)`` with as many steps as samples; to
+      ``(1, N, 4)`` for one sample; to ``(1, -1)`` for one sample in a graph without parameters.
+    - A number that may be the batch size, where samples are mixed: ``F.sum(loss) / 8``; ``F.mean(loss)`` is
+      free.
+    - A number that is the batch size, its reciprocal or its root: ``loss / 8``, ``x + 8`` and ``x / x.size``,
+      for 8 samples. For one or two, only a division counts: ``x / 2``, but not ``x * 0.5``.
+    - A slice of the batch with a written bound: ``x[:8]``, ``x[-1:]``; ``x[:, 1:]`` is free.
+    - A constant of the batch's size that never meets the batch: ``F.sum(F.constant(1, (8,)))``.
+    - As many repetitions as samples, unless a layer's weights fix that size: ``F.tile(x, (1, 8))``.
+    - An array that may have a row for each sample: ``np.arange(N)``, ``np.eye(N)`` or ``table[:N]``, also for
+      one sample.
+
+    Any other number is a constant of the network, even if the program worked it out as ``0.3 / N``. For one
+    sample, so are a row such as ``np.eye(10)[:N]`` and a size or count such as ``2 * N``, which no graph can
+    tell from 2. In a network for one sample, ``(1, -1)`` flattens each sample. A size that was fixed stays so
+    when the file is compiled or converted. nnabla 1.39 cannot resize a network that reshapes to a multiple of
+    the batch size.
+
+    An input of a ``build`` function keeps the dtype of its data, and any other input does if it holds
+    integers of 32 or 64 bits. nnabla 1.39 ignores that, and ``compile`` and ``convert`` follow it.
+
+    A variable from ``from_numpy_array`` is saved as a constant, and so are those that nbla makes itself.
+    Values that were fed, as by ``x.d = ...``, never go into a file: ``save`` raises, as does that of
+    ``graph_def``, unless the variable is listed or is registered with ``nn.parameter.set_parameter``. So it
+    does for a constant whose first size is a batch size above 1. Such a variable is an input if it holds only
+    zeros, if it has a batch and an optimizer or monitor feeds the network, or if no input is listed at all.
+
+    A ``PythonFunction`` raises ValueError, and so do some graphs from ``nn.grad``. Input gradients of affine,
+    convolution, softmax, slice and elementwise functions are saved as plain functions; those of pooling,
+    normalisation by batch statistics, gathers and convolution weights are not.
+
     Args:
         contents: Lists of dictionaries under ``networks``, ``executors``, ``datasets``, ``optimizers`` and
-            ``monitors``, and dictionaries under ``global_config`` and ``training_config``. docs/files.md
-            has their keys. In place of ``names`` and ``outputs``, a network may have a ``build`` function of
-            the batch size, as `nbla.deploy.save` takes it.
+            ``monitors``, and dictionaries under ``global_config`` and ``training_config``. In place of
+            ``names`` and ``outputs``, a network may have a ``build`` function of the batch size,
+            as `nbla.deploy.save` takes it.
         include_params: Put the parameters into an ``.nntxt`` or ``.protobuf``. An ``.nnp`` always has them.
         variable_batch_size: Let the networks be loaded for any batch size, where their functions allow it.
         extension: The format of a file object whose name does not tell it.

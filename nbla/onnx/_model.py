@@ -73,6 +73,17 @@ def _set_aside(x: Array) -> Array:
 class Model:
     """An ONNX model, from `load`. Call it on NumPy arrays to run it, or on Variables to build its graph.
 
+    Floats in initializers and ``Constant`` nodes become parameters under their own names; where a graph has
+    weights in initializers, a ``Constant`` must be part of a layer. Running statistics are frozen. Scales of
+    quantization and resizing are constants, and so are single numbers unless they are a layer's weight or
+    bias. Dropout and batch normalisation do what the model says, which is inference in most.
+
+    A call on arrays captures the model again for sizes or values that take another path through it, and after
+    a parameter has changed. It builds an ordinary graph instead under a GPU or half-precision context, with
+    function hooks, with planning off, while the program holds a parameter's ``.d``, on the first call after a
+    parameter has changed, and once 16 captures have not been enough. The model keeps such a graph for each of
+    the last 16 sets of shapes, and threads take turns on them.
+
     Attributes:
         inputs, outputs: The `Signature` of each, by name and in order.
         name: That of its graph.
@@ -370,6 +381,10 @@ def load(
     max_error: float | None = None,
 ) -> Model:
     """Import a model from a path, a binary file object, its bytes or an ``onnx.ModelProto``.
+
+    Without ``max_error``, the samples are only checked and copied, and the first read of ``precision_report``
+    runs them. So a server that never reads it holds no float32 model. With it, ranking the weights takes a
+    run on up to four samples for each.
 
     Args:
         precision: ``"float32"``, ``"bfloat16"`` or ``"int8"``, for runs on arrays. By default it is that of

@@ -62,6 +62,8 @@ def freeze(*patterns: str) -> None:
 
     `get_parameters` then leaves them out.
 
+    Freezing does not stop batch normalisation's running statistics; ``Module.eval`` does.
+
     Args:
         patterns: Names of parameters or of scopes, with the wildcards ``*``, ``?`` and ``[...]``. By default,
             all. One that matches nothing raises ValueError.
@@ -155,6 +157,10 @@ def add_adapters(*patterns: str, rank: int = 8, alpha: float | None = None) -> N
 
     In the graphs that are built from now on, each chosen weight acts as ``W + alpha / rank down up``. ``up``
     starts at zero. The new parameters are ``W.adapter/down``, ``up`` and ``scale``, beside the weight.
+
+    Adapters fit ``PF.affine``, ``PF.multi_head_attention``, and the weights of ONNX's ``MatMul`` and
+    ``Gemm``. They are saved and exported with the other parameters. A file does not say what is frozen. To go
+    on training adapters, call the model once, then ``add_adapters``, and then ``load_parameters``.
 
     Args:
         patterns: As for `freeze`; by default, all such layers.

@@ -198,6 +198,11 @@ def save_checkpoint(path: Target, /, **things: Any) -> None:
     The file also holds the parameters of the current scope, and the global random state of nbla, NumPy and
     Python. It has no pickle. An earlier file of that name stays whole until the new one is complete.
 
+    The file is an ``.npz``. It records which graphs were planned, since a plan's last bits can differ from
+    the interpreter's. If the results of an inference graph feed the training, as in reinforcement learning,
+    also call ``nn.set_plan_mode("always")``. A random function with a ``seed=`` of its own starts its stream
+    again on resuming; use ``nn.seed`` instead.
+
     Args:
         things: By any names: modules and ONNX models, variables and dictionaries of them, solvers, data
             iterators, random generators, and plain values such as ``step=100``.

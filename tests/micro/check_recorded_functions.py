@@ -73,10 +73,9 @@ def faults_of(corpus, name, cases, outputs):
 
 
 def table(groups):
-    rows = [
-        f"| {title} | {len(names)} | {', '.join(f'`{name}`' for name in names)} |"
-        for title, names in groups.items()
-    ]
+    listed = {title: ", ".join(f"`{name}`" for name in names) for title, names in groups.items()}
+    listed["Yes"] = "all others"
+    rows = [f"| {title} | {len(names)} | {listed[title]} |" for title, names in groups.items()]
     return "\n".join(["| In C | Count | Functions |", "|---|--:|---|", *rows]) + "\n"
 
 

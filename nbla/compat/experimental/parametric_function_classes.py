@@ -1,4 +1,8 @@
-"""Every layer class under one name."""
+"""Every layer class under one name.
+
+These layers make their parameters when they are constructed. They belong in this module's own ``Module``,
+which finds parameters among its attributes.
+"""
 
 from nbla.compat.experimental.parametric_function_class.affine import Affine, Linear
 from nbla.compat.experimental.parametric_function_class.batch_normalization import (

@@ -2,6 +2,17 @@
 
 An op on constants is run. Any other goes to its rule, or else is expanded by the core into ops that are
 written in turn.
+
+These are written in other functions:
+
+- ``channel_last``: transpositions, which cancel between such layers.
+- global pooling, ``mean``, ``max``, ``min``: pooling.
+- RNN, GRU, LSTM: their steps, unrolled.
+- ``batch_matmul``: an affine layer for each matrix, since the runtime's own never clears its output.
+- other activations and normalisations, losses on floats, comparisons, ``where``: arithmetic; ``erf`` by an
+  approximation.
+- padding, resizing, negative steps, indexing by constants: slices, flips, concatenation, unpooling and affine
+  layers.
 """
 
 from __future__ import annotations

@@ -56,6 +56,32 @@ def export(
     Parameters and constants are stored with the values that they have now. A variable that the program has
     fed, as by ``x.d = ...``, must be among the inputs or the parameters.
 
+    The model passes ``onnx.checker`` with ``full_check``. Opsets start at 7.
+
+    - An input is float32, or int32 if it serves only as an index. One that holds integers or booleans keeps
+      their dtype, and one of an imported model its declared type. Positions come out as int64, and
+      comparisons as float32.
+    - The model computes what the graph's next forward pass would. So ``dropout`` drops, and
+      ``batch_stat=True`` uses the batch's statistics, but no state lasts from one run to the next. A warning
+      names such functions.
+    - Random functions keep their distributions, and draw other numbers. ONNX leaves open where a NaN goes in
+      a maximum, a sort or a warp, and what the mean of no elements is.
+    - A result whose size depends on values, such as that of ``bool_gather``, can feed any function that takes
+      a free size there.
+
+    With free sizes:
+
+    - The model is right for sizes from 0 to 2^31 - 1, or fails when it runs. Where the program compares
+      sizes, the model branches with ``If``. A size that takes a path which was not captured fails at a node
+      whose name gives the line of the program.
+    - If the program uses a size as a plain number, or a function needs one, ``nbla.deploy.BatchSizeError``
+      names it, and ``sizes`` can fix it. These need one: the axis of ``cumprod``, ``searchsorted`` and
+      ``split``, the length of a Fourier transform, the rows of a matrix that is inverted or factorised, the
+      sizes of most weights, the image of a nearest warp or of a deformable convolution, and all sizes under
+      ``nn.grad``.
+    - A compiled model whose shapes depend on values is refused. The weights of a compiled model have no
+      names.
+
     Args:
         path: A file name or a binary file object.
         inputs: The model's inputs, by name. Or, without ``outputs``, one of these, whose free sizes all stay
