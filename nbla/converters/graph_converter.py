@@ -67,12 +67,7 @@ class _Copy:
 class FunctionModifier:
     """The base of a rewriting rule. A subclass defines `modify`.
 
-    It returns a replacement, or None to keep the function::
-
-        class ReluToSwish(GC.FunctionModifier):
-            def modify(self, f, inputs):
-                if f.info.type_name == "ReLU":
-                    return F.swish(inputs[0])
+    It returns a replacement, or None to keep the function.
     """
 
     keep_parameters = False

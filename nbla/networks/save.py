@@ -126,13 +126,15 @@ def save(
     The sections have these keys, of which those in bold are required:
 
     - ``networks``: **name**, **outputs** (or build), names, batch_size.
-    - ``executors``: **name**, **network**, data, output, remp (column names, by variable), generator_variables,
-      num_evaluations, repeat_evaluation_type, need_back_propagation, no_image_normalization.
+    - ``executors``: **name**, **network**, data, output, remp (column names, by variable),
+      generator_variables, num_evaluations, repeat_evaluation_type, need_back_propagation,
+      no_image_normalization.
     - ``datasets``: **name**, uri, variables, batch_size, shuffle, cache_dir, no_image_normalization.
-    - ``optimizers``: **name**, **network**, **dataset**, **solver**, data_variables (column names, by variable),
-      loss_variables, generator_variables, weight_decay, lr_decay, lr_decay_interval, update_interval, order,
-      start_iter, end_iter.
-    - ``monitors``: **name**, **network**, **dataset**, data_variables, monitor_variables, generator_variables.
+    - ``optimizers``: **name**, **network**, **dataset**, **solver**, data_variables (column names, by
+      variable), loss_variables, generator_variables, weight_decay, lr_decay, lr_decay_interval,
+      update_interval, order, start_iter, end_iter.
+    - ``monitors``: **name**, **network**, **dataset**, data_variables, monitor_variables,
+      generator_variables.
     - ``training_config``: max_epoch, iter_per_epoch, save_best, monitor_interval.
     - ``global_config``: **default_context**.
 
