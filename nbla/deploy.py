@@ -32,6 +32,7 @@ def save(
     precision: str = "float32",
     samples: Sequence[Sample] | None = None,
     max_error: float | None = None,
+    kv_cache: str | None = None,
     runner: str | os.PathLike[str] | None = None,
 ) -> PrecisionReport | None:
     """Write a .nbla file; or, if ``path`` has another suffix or none, an executable.
@@ -47,6 +48,8 @@ def save(
         precision: ``"float32"``, ``"bfloat16"`` or ``"int8"``.
         samples: Inputs by name, on which the error of that precision is measured.
         max_error: The weights that matter most keep a higher precision, until that error is at most this.
+        kv_cache: With ``"float16"``, each output that extends an input is float16, and so is that input. Such a
+            cache takes half the memory, and attention reads it faster. Values beyond 65,504 become infinite.
         runner: For an executable that runs on another platform: nbla's wheel for it, or the runner in that.
 
     Returns:
@@ -56,7 +59,7 @@ def save(
         BatchSizeError: The program uses a free size as a plain number, or works for none that was tried.
         ValueError: A variable with the shape of a batch was fed, but is not among the inputs.
     """
-    request, report = PrecisionRequest(precision, samples, max_error), None
+    request, report = PrecisionRequest(precision, samples, max_error, kv_cache), None
     program = runner_for(path, runner)
 
     def rounded(capture: _core.ModelCapture) -> _core.ModelCapture:
@@ -72,7 +75,7 @@ def save(
     # Running a model needs none of these imports.
     from nbla.networks.training_mode import warn_of_training_mode
 
-    rewrite = rounded if precision != "float32" or samples else None
+    rewrite = rounded if request.rounds or samples else None
     pieces, outputs = capture_model(
         build, names, listed, lambda: get_parameters(grad_only=False).values(), rewrite
     )

@@ -115,7 +115,8 @@ std::string module(const std::vector<Family>& families, bool solvers, const std:
     for (const Entry& entry : family.entries) {
       if (entry.flags.contains("internal") || (entry.kind == "solver") != solvers) continue;
       // A type checker keeps the first of two star imports, so a function that is replaced is left out.
-      if (define != function || !entry.flags.contains("wrapped")) names.push_back('"' + entry.*name + '"');
+      if (define != python_function || !entry.flags.contains("wrapped"))
+        names.push_back('"' + entry.*name + '"');
       definitions += define(entry);
     }
   }

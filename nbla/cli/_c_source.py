@@ -50,6 +50,8 @@ def is_wanted(args: argparse.Namespace) -> bool:
         return False
     if args.max_error is not None:
         raise ValueError("--max-error is not for C source")
+    if args.kv_cache is not None:
+        raise ValueError("--kv-cache is not for C source")
     if args.runner is not None:
         raise ValueError("--runner is not for C source")
     if args.precision not in (None, "float32", "int8"):

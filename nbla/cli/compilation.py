@@ -21,7 +21,7 @@ from nbla.cli._samples import as_requests, read_samples
 from nbla.formats import Message, messages
 from nbla.formats.compiled import compiled_name, runner_for, write_compiled
 from nbla.formats.model import Model
-from nbla.graph.precision import PRECISIONS, PrecisionRequest
+from nbla.graph.precision import KV_CACHES, PRECISIONS, PrecisionRequest
 from nbla.graph.variants import REMEDY
 from nbla.networks.resolved import ResolvedNetwork
 from nbla.networks.sections import generated, named
@@ -33,6 +33,7 @@ class _Source(NamedTuple):
     sizes: Sequence[str] = ("N",)
     """The names of those that `build` takes. The first is the batch size."""
     executor: Message | None = None
+    kv_cache: str | None = None
 
 
 def _shape(text: str) -> tuple[str, list[int | str]]:
@@ -80,6 +81,11 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="ERROR",
         help="round only as far as keeps the error on the samples within this",
+    )
+    add(
+        "--kv-cache",
+        choices=KV_CACHES,
+        help="the dtype of each output that extends an input, and of that input",
     )
     add("--runner", metavar="FILE", help="for another platform: nbla's wheel for it, or the runner in that")
     choice = parser.add_mutually_exclusive_group()
@@ -166,6 +172,7 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
 def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
     from nbla import onnx
     from nbla.onnx import _free_sizes
+    from nbla.onnx._model import own_kv_cache
 
     if args.executor or args.network:
         raise ValueError("--executor and --network are not for ONNX models")
@@ -180,7 +187,7 @@ def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
     names = _free_sizes.symbols([leading[:1], *shapes.values()]) or ["N"]
 
     with _free_sizes.blaming_values():
-        yield _Source(_free_sizes.builder(model, shapes, names), 1, names)
+        yield _Source(_free_sizes.builder(model, shapes, names), 1, names, kv_cache=own_kv_cache(model))
 
 
 def _suffix(path: str) -> str:
@@ -188,7 +195,7 @@ def _suffix(path: str) -> str:
 
 
 def _join(args: argparse.Namespace) -> None:
-    rounds = args.precision or args.samples or args.max_error is not None
+    rounds = args.precision or args.kv_cache or args.samples or args.max_error is not None
     if rounds or args.param or args.batch_size or args.size or args.shape or args.executor or args.network:
         raise ValueError("a .nbla model is compiled already, so it takes no flag but --output and --runner")
     deploy.load(args.model)
@@ -217,6 +224,7 @@ def _convert(
             precision=request.precision,
             samples=request.samples,
             max_error=request.max_error,
+            kv_cache=request.kv_cache,
             runner=runner,
         )
         if report:
@@ -261,7 +269,9 @@ def _precision_request(source: _Source, args: argparse.Namespace) -> PrecisionRe
             inputs = list(deploy.load(path).inputs)
         arrays = read_samples(args.samples, inputs, source.executor)
         samples = as_requests(arrays, inputs, min(args.batch_size or [1]))
-    return PrecisionRequest(args.precision or "float32", samples, args.max_error)
+    return PrecisionRequest(
+        args.precision or "float32", samples, args.max_error, args.kv_cache or source.kv_cache
+    )
 
 
 def _write_c(args: argparse.Namespace) -> None:

@@ -90,6 +90,7 @@ def disable_passes(names: Iterable[str]) -> None:
     - ``attention``: makes one kernel of ``softmax(scale q kᵀ + mask) v``, and one of its gradient. Heads that
       are repeated for grouped-query attention are not copied, and a triangle of ``-inf`` becomes a causal
       flag.
+    - ``float16_caches``: lets a step of decoding read float16 keys and values as they are.
     - ``weight_gradients``: makes one deep product of the thin ones that a weight gets from many time steps.
     - ``slice_gradients``: adds the gradients of ``x[:, t]`` and other slices in place, so that many slices
       cost linear time.

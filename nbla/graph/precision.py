@@ -20,6 +20,8 @@ from nbla._core import ModelCapture
 PRECISIONS = ("float32", "bfloat16", "int8")
 """In the order of the core's enumeration."""
 
+KV_CACHES = ("float16",)
+
 Sample: TypeAlias = Mapping[str, ArrayLike]
 _Outputs: TypeAlias = Sequence[NDArray[Any]]
 _Result = TypeVar("_Result")
@@ -94,6 +96,8 @@ class Rounding:
     """By the weights' keys."""
     keeps_groups: bool = False
     """Products in int8 use no spans, so an error that was measured holds on other processors too."""
+    narrows_caches: bool = False
+    """Each output that extends an input is float16, and so is that input."""
 
     def of(self, key: int) -> str:
         return self.exceptions.get(key, self.precision)
@@ -113,19 +117,22 @@ class RoundableModel:
     def rounded(self, rounding: Rounding, stores: bool = False) -> ModelCapture:
         """A copy. With ``stores`` its arrays are narrow, as for a file; the results are the same."""
         chosen = [(*weight, PRECISIONS.index(rounding.of(weight[-1]))) for weight in self._weights]
-        return self._capture.rounded(chosen, stores, rounding.keeps_groups)
+        return self._capture.rounded(chosen, stores, rounding.keeps_groups, rounding.narrows_caches)
 
 
 @dataclass(frozen=True)
 class PrecisionRequest:
-    """The three arguments with which a caller asks for a precision."""
+    """The arguments with which a caller asks for a precision."""
 
     precision: str
     samples: Sequence[Sample] | None = None
     max_error: float | None = None
+    kv_cache: str | None = None
 
     def __post_init__(self) -> None:
         checked_precision(self.precision)
+        if self.kv_cache not in (None, *KV_CACHES):
+            raise ValueError(f"kv_cache must be 'float16' or None, got {self.kv_cache!r}")
         samples, limit = self.samples, self.max_error
         if samples is not None:
             if not isinstance(samples, Sequence) or not all(isinstance(x, Mapping) for x in samples):
@@ -138,13 +145,24 @@ class PrecisionRequest:
             if samples is None:
                 raise ValueError("max_error needs samples to measure the error on")
 
+    @property
+    def rounds(self) -> bool:
+        return self.precision != "float32" or self.kv_cache is not None
+
+    @property
+    def lowest(self) -> Rounding:
+        """With every weight in the precision that is asked for."""
+        return Rounding(
+            self.precision, keeps_groups=self.max_error is not None, narrows_caches=self.kv_cache is not None
+        )
+
     def choose(
         self,
         runner_for: Callable[[Rounding], Callable[[Sample], _Outputs]],
         weight_sizes: Callable[[], Mapping[int, int]],
     ) -> tuple[Rounding, PrecisionReport | None]:
         """The rounding that meets the request. ``weight_sizes`` is asked once every sample has run."""
-        rounding = Rounding(self.precision, keeps_groups=self.max_error is not None)
+        rounding = self.lowest
         if self.samples is None:
             return rounding, None
         samples = self.samples
@@ -154,7 +172,7 @@ class PrecisionRequest:
         sizes = weight_sizes()
 
         def error_of(trial: Rounding, count: int = len(samples)) -> float:
-            if all(trial.of(key) == "float32" for key in sizes):
+            if not trial.narrows_caches and all(trial.of(key) == "float32" for key in sizes):
                 return 0.0
             return _error(list(map(runner_for(trial), samples[:count])), expected[:count])
 
@@ -200,14 +218,20 @@ def _within(
 ) -> tuple[Rounding, float]:
     """Raise the weights that add most error for their size: to bfloat16, and if need be on to float32."""
 
+    least_error = error_of(replace(lowest, precision="float32"))
+    if least_error > max_error:
+        raise ValueError(
+            f"the float16 cache alone gives an error of {least_error:.2g}, which is over max_error"
+        )
+
     def harm(key: int) -> float:
-        alone = replace(lowest, precision="float32", exceptions={key: lowest.precision})
+        alone = replace(lowest, precision="float32", exceptions={key: lowest.precision}, narrows_caches=False)
         return error_of(alone, _RANKING_SAMPLES) ** 2 / sizes[key]
 
     ranked = sorted(sizes, key=harm, reverse=True)
     higher = PRECISIONS[: PRECISIONS.index(lowest.precision)][::-1]
     raises = [(key, level) for level in higher for key in ranked]
-    errors = {len(raises): 0.0}
+    errors = {len(raises): least_error}
 
     def holds(count: int) -> bool:
         errors[count] = error_of(replace(lowest, exceptions=dict(raises[:count])))

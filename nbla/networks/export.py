@@ -97,6 +97,8 @@ class _Exporter:
             return False
         if self.inputs is not None:
             return leaf not in self.inputs
+        if leaf._is_parameter:  # as of a Module, which no scope holds
+            return True
         size = self.network.batch_size
         is_fed, has_batch = holds_fed_values(leaf, size), leaf.shape[:1] == (size,)
         if leaf.info is CONSTANT or not (is_fed or has_batch):

@@ -13,7 +13,7 @@ from nbla._core import ModelCapture, ModelSession, Variable, ancestors, capturin
 from nbla.graph.capture import Capture
 from nbla.graph.context import get_current_context
 from nbla.graph.precision import RoundableModel, Rounding
-from nbla.onnx._import.dtypes import FLOAT32, DType
+from nbla.onnx._import.dtypes import FLOAT16, FLOAT32, DType
 from nbla.onnx._import.program import Array, Signature
 from nbla.onnx._import.tensor import Tensor, storable
 from nbla.onnx._import.tracing import Trace
@@ -27,22 +27,13 @@ Build: TypeAlias = Callable[[Trace, dict[str, Tensor], Sequence[str]], list[tupl
 """Builds the named outputs on the inputs, and gives each with its dtype."""
 
 
-class _Source(NamedTuple):
-    """What a session is made from, if it rounds."""
-
-    model: RoundableModel
-    input_dtypes: list[DType]
-
-    def session(self, rounding: Rounding) -> ModelSession:
-        return self.model.rounded(rounding).session(self.input_dtypes)
-
-
 class _Variant(NamedTuple):
     key: object
     session: ModelSession
     dtypes: list[DType]
     reads_values: bool
-    source: _Source | None
+    source: RoundableModel | None
+    """What the session is made from, if it rounds."""
 
     def run(self, arrays: Arrays) -> Arrays | None:
         try:
@@ -53,7 +44,15 @@ class _Variant(NamedTuple):
             return None  # The values fail a guard, or a function on a path that they do not take.
         if results is None:
             return None
-        return [y.astype(dtype, copy=False) for y, dtype in zip(results, self.dtypes, strict=True)]
+        return [
+            y if _is_narrowed(y, dtype) else y.astype(dtype, copy=False)
+            for y, dtype in zip(results, self.dtypes, strict=True)
+        ]
+
+
+def _is_narrowed(x: Array, declared: DType | None) -> bool:
+    """As a cache is under ``kv_cache="float16"``."""
+    return bool(x.dtype == FLOAT16 and declared is not None and declared == FLOAT32)
 
 
 def _is_plain_inference() -> bool:
@@ -99,7 +98,7 @@ class CapturedRuns:
     def set_rounding(self, rounding: Rounding | None) -> None:
         self._rounding, self._has_run = rounding, False
         self._variants = [
-            variant._replace(session=variant.source.session(rounding))
+            variant._replace(session=variant.source.rounded(rounding).session())
             for variant in self._variants
             if variant.source and rounding
         ]
@@ -107,10 +106,14 @@ class CapturedRuns:
     def weight_sizes(self) -> dict[int, int]:
         """Of the weights that may be rounded, in the captures made since there is a rounding."""
         sources = [variant.source for variant in self._variants if variant.source]
-        return {key: size for source in sources for key, size in source.model.weight_sizes.items()}
+        return {key: size for source in sources for key, size in source.weight_sizes.items()}
 
     def run(
-        self, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build, as_graph: Callable[[], Arrays]
+        self,
+        feeds: Mapping[str, Array],
+        outputs: Sequence[str],
+        build: Build,
+        as_graph: Callable[[Mapping[str, Array]], Arrays],
     ) -> Arrays:
         """The outputs. Where no capture can give them, ``as_graph`` does."""
         versions = _core.versions_of(self._parameters.values())
@@ -121,10 +124,10 @@ class CapturedRuns:
         if has_changed:
             self._variants = []
         self._has_run, self._versions = True, versions
-        key = tuple(outputs), tuple([(name, x.ndim, x.dtype) for name, x in feeds.items()])
+        key = tuple(outputs), tuple([(name, x.ndim, self._dtype_of(name, x)) for name, x in feeds.items()])
         if versions is None or may_be_training or key in self._inexpressible or not _is_plain_inference():
-            return as_graph()
-        arrays = [_aligned(storable(x)) for x in feeds.values()]
+            return as_graph(self._widened(feeds))
+        arrays = [_aligned(x if x.dtype == FLOAT16 else storable(x)) for x in feeds.values()]
         # The versions are compared again, since a slow thread may have put an outdated variant back.
         wanted = key, versions
         candidates = [variant for variant in self._variants if variant.key == wanted]
@@ -138,10 +141,16 @@ class CapturedRuns:
                 others = [other for other in self._variants if other is not variant]
                 self._variants = [variant, *others[: MAX_VARIANTS - 1]]
                 return results
-        results = as_graph()  # If the inputs are at fault, this says so.
+        results = as_graph(self._widened(feeds))  # If the inputs are at fault, this says so.
         self._inexpressible.add(key)
         self._variants = [variant for variant in self._variants if variant.key != wanted]
         return results
+
+    def _dtype_of(self, name: str, feed: Array) -> DType:
+        return FLOAT32 if _is_narrowed(feed, self._signatures[name].dtype) else feed.dtype
+
+    def _widened(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: x.astype(self._dtype_of(name, x), copy=False) for name, x in feeds.items()}
 
     def _new_variant(
         self, key: object, feeds: Mapping[str, Array], outputs: Sequence[str], build: Build
@@ -151,7 +160,9 @@ class CapturedRuns:
         for shortens_empties in (False, True):
             capture = Capture(reads_values=True)
             try:
-                session, dtypes, source = self._capture(capture, feeds, outputs, build, shortens_empties)
+                session, dtypes, source = self._capture(
+                    capture, self._widened(feeds), outputs, build, shortens_empties
+                )
             except (ValueError, RuntimeError):
                 if not capture.has_read_values:
                     return
@@ -168,7 +179,7 @@ class CapturedRuns:
         outputs: Sequence[str],
         build: Build,
         shortens_empties: bool,
-    ) -> tuple[ModelSession, list[DType], _Source | None]:
+    ) -> tuple[ModelSession, list[DType], RoundableModel | None]:
         shapes, examples = _free_shapes(feeds, self._signatures)
         stored_dtypes = [storable(np.empty(0, x.dtype)).dtype for x in feeds.values()]
         inputs = {}
@@ -195,11 +206,12 @@ class CapturedRuns:
             {str(place): y for place, (y, _) in enumerate(results)},
         )
         model.declare_inputs(shapes)
+        model.declare_input_dtypes(stored_dtypes)
         dtypes = [dtype for _, dtype in results]
         if self._rounding is None:
-            return model.session(stored_dtypes), dtypes, None
-        source = _Source(RoundableModel(model), stored_dtypes)
-        return source.session(self._rounding), dtypes, source
+            return model.session(), dtypes, None
+        source = RoundableModel(model)
+        return source.rounded(self._rounding).session(), dtypes, source
 
 
 def _aligned(x: Array) -> Array:

@@ -179,13 +179,13 @@ class Model:
         return report
 
     def _round(self, request: PrecisionRequest) -> None:
-        rounding = Rounding(request.precision)
+        rounding = request.lowest
         if request.max_error is not None:
             rounding, self._report = self._measure(request)
             logger.info("%s", self._report)
         elif request.samples is not None:
             self._report = replace(request, samples=for_each_sample(self._checked_copy, request.samples))
-        self._captured.set_rounding(None if request.precision == "float32" else rounding)
+        self._captured.set_rounding(rounding if request.rounds else None)
 
     def _checked_copy(self, sample: Sample) -> Sample:
         needed = {
@@ -244,6 +244,13 @@ class Model:
             if dtype in dtypes.FLOATS or np.array_equal(converted, given):
                 return converted
         raise TypeError(f"the input {name!r} must be {dtype}, which cannot hold these {given.dtype} values")
+
+    def _as_feed(self, name: str, values: ArrayLike) -> Array:
+        """float16 for a float32 input may be a cache, which must stay where it is to grow."""
+        is_float16 = isinstance(values, np.ndarray) and values.dtype == dtypes.FLOAT16
+        if is_float16 and self._signature(name, np.shape(values)).dtype == dtypes.FLOAT32:
+            return np.asarray(values)
+        return self._as_array(name, values)
 
     def _trace(self, trace: Trace, inputs: dict[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         self._refuse_stray_weights()
@@ -346,9 +353,12 @@ class Model:
         return dict(zip(names, self._run(self._captured, inputs, names), strict=True))
 
     def _run(self, captured: CapturedRuns, inputs: Mapping[str, ArrayLike], names: list[str]) -> list[Array]:
-        feeds = {name: self._as_array(name, inputs[name]) for name in sorted(inputs)}
+        feeds = {name: self._as_feed(name, inputs[name]) for name in sorted(inputs)}
         return captured.run(
-            feeds, names, self._build_for_capture, lambda: self._graphs.run(feeds, names, self._build_outputs)
+            feeds,
+            names,
+            self._build_for_capture,
+            lambda arrays: self._graphs.run(arrays, names, self._build_outputs),
         )
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
@@ -379,6 +389,7 @@ def load(
     precision: str | None = None,
     samples: Sequence[Sample] | None = None,
     max_error: float | None = None,
+    kv_cache: str | None = None,
 ) -> Model:
     """Import a model from a path, a binary file object, its bytes or an ``onnx.ModelProto``.
 
@@ -391,15 +402,25 @@ def load(
             `nbla.set_precision`. The parameters stay as they are.
         samples: Inputs by name, on which ``precision_report`` measures the error.
         max_error: The weights that matter most keep a higher precision, until that error is at most this.
+        kv_cache: With ``"float16"``, each output that extends an input is float16, and so is that input. Such a
+            cache takes half the memory, and attention reads it faster. Values beyond 65,504 become infinite.
 
     Raises:
         UnsupportedError: It lists every op, attribute and type of the model that nbla lacks.
         ValueError: The file is damaged, or a sample does not fit the inputs.
     """
-    request = PrecisionRequest(get_precision() if precision is None else precision, samples, max_error)
+    request = PrecisionRequest(
+        get_precision() if precision is None else precision, samples, max_error, kv_cache
+    )
     model = _open(source)
-    model._round(request)
+    model._round(replace(request, kv_cache=kv_cache or own_kv_cache(model)))
     return model
+
+
+def own_kv_cache(model: Model) -> str | None:
+    """In a model that takes float16 and no float32, any cache is float16 by the file's own word."""
+    taken = {signature.dtype for signature in model.inputs.values()}
+    return "float16" if dtypes.FLOAT16 in taken and dtypes.FLOAT32 not in taken else None
 
 
 def _open(source: Target | bytes | ModelProto) -> Model:

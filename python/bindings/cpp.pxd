@@ -495,6 +495,10 @@ cdef extern from "model/narrowing.hpp" namespace "nbla::model":
     void round_weights(ModelGraph&, vector[Tensor]&, vector[RoundableWeight]&, bool, bool) except +translate
 
 
+cdef extern from "model/caches.hpp" namespace "nbla::model":
+    void narrow_caches(ModelGraph&) except +translate
+
+
 cdef extern from "model/stored_levels.hpp" namespace "nbla::model":
     void store_levels(ModelGraph&, vector[Tensor]&) except +translate
 

@@ -91,6 +91,10 @@ cdef class ModelCapture:
         for i in range(self.capture.graph.inputs.size()):
             self.capture.graph.inputs[i].shape = self.to_port_shape(shapes[i])
 
+    def declare_input_dtypes(self, dtypes):
+        for i in range(self.capture.graph.inputs.size()):
+            self.capture.graph.inputs[i].dtype = to_dtype(dtypes[i])
+
     def declare_examples(self, sizes):
         for i in range(self.capture.graph.free_sizes.size()):
             self.capture.graph.free_sizes[i].example = sizes[i]
@@ -108,7 +112,7 @@ cdef class ModelCapture:
         found = cpp.roundable_weights(self.capture.graph, self.capture.arrays)
         return [(weight.array, weight.elements, weight.axis, weight.key) for weight in found]
 
-    def rounded(self, weights, bint stores, bint keeps_groups):
+    def rounded(self, weights, bint stores, bint keeps_groups, bint narrows_caches):
         """A copy. Each weight is one of `roundable_weights`, followed by the number of its precision."""
         cdef vector[cpp.RoundableWeight] chosen
         for array, elements, axis, key, precision in weights:
@@ -118,12 +122,12 @@ cdef class ModelCapture:
         result.capture.graph = self.capture.graph
         result.capture.arrays = self.capture.arrays
         cpp.round_weights(result.capture.graph, result.capture.arrays, chosen, stores, keeps_groups)
+        if narrows_caches:
+            cpp.narrow_caches(result.capture.graph)
         return result
 
-    def session(self, input_dtypes=None):
+    def session(self):
         """Runs the model from the arrays that were captured, with no file between."""
-        for i, dtype in enumerate(input_dtypes or ()):
-            self.capture.graph.inputs[i].dtype = to_dtype(dtype)
         for i in range(self.capture.graph.outputs.size()):
             rank = self.capture.graph.outputs[i].shape.size()
             self.capture.graph.outputs[i].shape = self.to_port_shape([None] * rank)

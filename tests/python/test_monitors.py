@@ -20,7 +20,9 @@ from nbla.experimental.viewers import SimpleGraph
 from nbla.utils.function_profile import profile
 from nbla.utils.image_utils import imread
 from nbla.utils.inspection import NanInfTracer, TimeProfiler, pprint
+from nbla.utils.nnp_graph import NnpLoader
 from nbla.utils.profiler import GraphProfiler, GraphProfilerCsvWriter
+from nbla.utils.save import save
 
 INDICES = (0, 1, 2, 3, 4, 5, 10, 11, 13)
 BATCH = np.arange(24, dtype=np.float32).reshape(3, 2, 2, 2) - 5
@@ -142,6 +144,25 @@ def test_the_graph_profiler_reports_each_function_and_changes_no_weight():
     assert min(map(float, rows[7][4:6])) > 0
     assert rows[7][6:] == ["3", "3"]
     assert rows[-1] == ["training_n_run", "3"]
+
+
+def test_a_module_can_be_saved_after_its_weights_were_put_back(tmp_path):
+    class Layer(nn.Module):
+        def call(self, x):
+            return PF.affine(x, 3)
+
+    x = nn.Variable.from_numpy_array(np.ones((4, 5), np.float32))
+    y = Layer()(x)
+    GraphProfiler(y, 0, "cpu", n_run=1).run()
+    y.forward()
+    save(
+        tmp_path / "layer.nnp",
+        {"networks": [{"name": "net", "batch_size": 4, "names": {"x": x}, "outputs": {"y": y}}]},
+    )
+    network = NnpLoader(str(tmp_path / "layer.nnp")).get_network("net")
+    network.inputs["x"].d = 1
+    network.outputs["y"].forward()
+    np.testing.assert_allclose(network.outputs["y"].d, y.d, rtol=1e-6)
 
 
 def test_a_subclass_of_the_graph_profiler_measures_in_its_own_way():

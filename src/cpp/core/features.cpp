@@ -18,8 +18,8 @@ namespace nbla::core {
 namespace {
 
 // In the order of Feature.
-constexpr const char* feature_names[feature_count] = {"f16c",    "avx_vnni", "avx512_vnni", "avx512_bf16",
-                                                      "asimddp", "i8mm",     "bf16"};
+constexpr const char* feature_names[feature_count] = {"avx_vnni", "avx512_vnni", "avx512_bf16",
+                                                      "asimddp",  "i8mm",        "bf16"};
 
 #if defined(__x86_64__)
 
@@ -34,7 +34,6 @@ bool cpuid_bit(unsigned leaf, unsigned subleaf, CpuidOutput output, int bit) {
 // The first condition of each says that the system saves the registers that it needs.
 bool detect(Feature feature) {
   switch (feature) {
-    case Feature::f16c: return cpu_has_avx2() && cpuid_bit(1, 0, ecx, 29);
     case Feature::avx_vnni: return cpu_has_avx2() && cpuid_bit(7, 1, eax, 4);
     case Feature::avx512_vnni: return cpu_has_avx512() && cpuid_bit(7, 0, ecx, 11);
     case Feature::avx512_bf16: return cpu_has_avx512() && cpuid_bit(7, 1, eax, 5);

@@ -6,7 +6,7 @@
 namespace nbla::core {
 
 // Those of x86-64, and then those of AArch64. `asimddp` is NEON's dot product.
-enum class Feature { f16c, avx_vnni, avx512_vnni, avx512_bf16, asimddp, i8mm, bf16 };
+enum class Feature { avx_vnni, avx512_vnni, avx512_bf16, asimddp, i8mm, bf16 };
 constexpr int feature_count = static_cast<int>(Feature::bf16) + 1;
 
 bool cpu_has(Feature feature);

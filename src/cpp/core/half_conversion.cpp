@@ -1,6 +1,5 @@
 #include "core/half_conversion.hpp"
 
-#include "core/features.hpp"
 #include "core/isa.hpp"
 
 #if defined(__x86_64__)
@@ -15,7 +14,7 @@ namespace {
 // Each converts as many whole vectors as there are, and says how many elements that was.
 #if defined(__x86_64__)
 
-bool has_instructions() { return active_isa() != Isa::baseline && cpu_has(Feature::f16c); }
+bool has_instructions() { return active_isa() != Isa::baseline; }
 
 [[gnu::target("avx,f16c")]] int64_t convert_vectors(const Half* from, float* to, int64_t count) {
   int64_t i = 0;

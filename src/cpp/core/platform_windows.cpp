@@ -111,7 +111,7 @@ const VectorSets& vector_sets() {
     __get_cpuid(1, &unused, &unused, &basic, &unused);
     __get_cpuid_count(7, 0, &unused, &extended, &unused, &unused);
     const auto has_all = [](uint64_t bits, uint64_t wanted) { return (bits & wanted) == wanted; };
-    if (!has_all(basic, bit_OSXSAVE | bit_AVX | bit_FMA)) return VectorSets{};
+    if (!has_all(basic, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return VectorSets{};
     unsigned saved;  // the registers that the system keeps for each thread
     asm("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
     constexpr unsigned avx_registers = 0x06, avx512_registers = 0xe0;

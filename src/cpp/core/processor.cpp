@@ -3,6 +3,7 @@
 #include "core/system_calls.hpp"
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <xmmintrin.h>
 #endif
 
@@ -19,7 +20,13 @@ const CacheSizes& cache_sizes() {
 #if defined(__x86_64__)
 
 #if !defined(_WIN32)  // platform_windows.cpp has its own
-bool cpu_has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+bool cpu_has_avx2() {
+  static const bool has_f16c = [] {  // Older compilers have no name for it in their builtin.
+    unsigned basic = 0, unused;
+    return __get_cpuid(1, &unused, &unused, &basic, &unused) && (basic & bit_F16C);
+  }();
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c;
+}
 bool cpu_has_avx512() {
   return cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");

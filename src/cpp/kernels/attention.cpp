@@ -10,8 +10,6 @@
 namespace nbla::kernels::NBLA_ISA {
 namespace {
 
-// Packing a head's keys and values takes about as long as multiplying so many rows by them.
-constexpr int64_t most_unpacked_queries = 8;
 // Under a mask, each aligned run of so many queries skips the keys that none of them needs.
 constexpr int64_t masked_run = 2 * row_unit;
 

@@ -16,6 +16,9 @@ struct Heads {
 // A mask entry this low replaces its score, which a sum would round away. Exporters write -inf or -3.4e38.
 constexpr float excluding_mask = -1e30f;
 
+// Packing a head's keys and values takes about as long as multiplying so many rows by them.
+constexpr int64_t most_unpacked_queries = 8;
+
 // q is (queries, depth), k (keys, depth), v (keys, value_depth) and y (queries, value_depth). No size is
 // zero.
 struct Attention {
@@ -29,6 +32,11 @@ struct Attention {
 
 // `log_sums` is dense (batch, heads, queries): the log of each softmax's denominator.
 NBLA_KERNEL(attention_forward, void(const Attention& attention, Heads<float> y, float* log_sums));
+
+// For up to `most_unpacked_queries`, with the bits of float16 in place of the attention's k and v. The
+// results are those of the widened arrays.
+NBLA_KERNEL(attend_over_float16, void(const Attention& attention, Heads<const uint16_t> k,
+                                      Heads<const uint16_t> v, Heads<float> y, float* log_sums));
 
 // dk and dv have a head for each query head, even where k and v are shared.
 struct AttentionGradients {

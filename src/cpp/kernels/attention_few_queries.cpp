@@ -4,6 +4,7 @@
 #include "core/algorithm_note.hpp"
 #include "core/thread_pool.hpp"
 #include "kernels/attention_rows.hpp"
+#include "kernels/float16.hpp"
 #include "kernels/transpose.hpp"
 
 namespace nbla::kernels::NBLA_ISA {
@@ -15,38 +16,43 @@ constexpr int64_t block_keys = 64;
 // What one block gives one query: `value_depth` weighted values, then these two numbers.
 enum Statistic { top_of_block, sum_of_weights, statistic_count };
 
+NBLA_INLINE Vec load_cached(const float* from, int64_t count) { return Vec::load(from, count); }
+NBLA_INLINE Vec load_cached(const uint16_t* from, int64_t count) { return load_float16(from, count); }
+
 // scores[j] = scale q . k[j]. The last vector is filled up with the last key's score.
-void score_keys(const Attention& a, const float* q, HeadRows<const float> k, int64_t count, float* scores) {
+template <class T>
+void score_keys(const Attention& a, const float* q, HeadRows<const T> k, int64_t count, float* scores) {
   for (int64_t first = 0; first < count; first += lanes) {
-    const float* keys[lanes];
+    const T* keys[lanes];
     Vec sums[lanes] = {};
 #pragma GCC unroll 16
     for (int j = 0; j < lanes; ++j) keys[j] = k[lesser(first + j, count - 1)];
     for_each_vector(a.depth, [&](int64_t i, int64_t used) NBLA_INLINE_LAMBDA {
       const Vec query = Vec::load(q + i, used);
 #pragma GCC unroll 16
-      for (int j = 0; j < lanes; ++j) sums[j] = fma(query, Vec::load(keys[j] + i, used), sums[j]);
+      for (int j = 0; j < lanes; ++j) sums[j] = fma(query, load_cached(keys[j] + i, used), sums[j]);
     });
     (sums_of_lanes(sums) * a.scale).store(scores + first);
   }
 }
 
 // Some columns of y = weights v: whole vectors, but for `last_used` lanes in the last.
-template <int vectors>
-NBLA_INLINE void weigh_columns(const float* weights, const float* v, int64_t stride, int64_t count,
+template <int vectors, class T>
+NBLA_INLINE void weigh_columns(const float* weights, const T* v, int64_t stride, int64_t count,
                                int64_t last_used, float* y) {
   Vec sums[vectors] = {};
   for (int64_t j = 0; j < count; ++j, v += stride) {
     const Vec weight = weights[j];
 #pragma GCC unroll 8
     for (int i = 0; i < vectors; ++i)
-      sums[i] = fma(weight, Vec::load(v + i * lanes, i + 1 < vectors ? lanes : last_used), sums[i]);
+      sums[i] = fma(weight, load_cached(v + i * lanes, i + 1 < vectors ? lanes : last_used), sums[i]);
   }
 #pragma GCC unroll 8
   for (int i = 0; i < vectors; ++i) sums[i].store(y + i * lanes, i + 1 < vectors ? lanes : last_used);
 }
 
-void weigh_rows(const float* weights, HeadRows<const float> v, int64_t count, int64_t columns, float* y) {
+template <class T>
+void weigh_rows(const float* weights, HeadRows<const T> v, int64_t count, int64_t columns, float* y) {
   for (int64_t i = 0; i < columns;) {
     const int64_t left = columns - i;
     if (left >= 8 * lanes) {
@@ -65,11 +71,14 @@ void weigh_rows(const float* weights, HeadRows<const float> v, int64_t count, in
 // Weights are taken relative to the top score, unless all are zero.
 NBLA_INLINE float shift_for(float top) { return top == -__builtin_inff() ? 0 : top; }
 
+template <class T>
 class FewQueries {
  public:
-  explicit FewQueries(const Attention& attention)
+  FewQueries(const Attention& attention, Heads<const T> k, Heads<const T> v)
       : a_(attention),
-        group_(a_.k.shared_by == a_.v.shared_by ? a_.k.shared_by : 1),
+        k_(k),
+        v_(v),
+        group_(k.shared_by == v.shared_by ? k.shared_by : 1),
         groups_(a_.heads / group_),
         blocks_(ceil_div(a_.keys, block_keys)),
         partial_floats_(a_.value_depth + statistic_count),
@@ -104,8 +113,8 @@ class FewQueries {
             lesser(block_keys, a_.keys - number * block_keys)};
   }
 
-  HeadRows<const float> rows_in(const KeyBlock& block, Heads<const float> array) const {
-    const HeadRows<const float> all = rows_of(a_, array, block.first_head);
+  HeadRows<const T> rows_in(const KeyBlock& block, Heads<const T> array) const {
+    const HeadRows<const T> all = rows_of(a_, array, block.first_head);
     return {all[block.first_key], all.stride};
   }
 
@@ -115,7 +124,7 @@ class FewQueries {
   }
 
   void attend(const KeyBlock& block) const {
-    const HeadRows<const float> k = rows_in(block, a_.k), v = rows_in(block, a_.v);
+    const HeadRows<const T> k = rows_in(block, k_), v = rows_in(block, v_);
     float scores[block_keys + lanes];
     for (int64_t head = block.first_head; head < block.first_head + group_; ++head) {
       const HeadRows<const float> q = rows_of(a_, a_.q, head), mask = rows_of(a_, a_.mask, head);
@@ -144,11 +153,12 @@ class FewQueries {
       return top;
     }
     for (int64_t i = 0; i < blocks_; ++i) weights[i] = static_cast<float>(weights[i] / sum);
-    weigh_rows(weights, {partials.data, partials.stride}, blocks_, a_.value_depth, y);
+    weigh_rows<float>(weights, {partials.data, partials.stride}, blocks_, a_.value_depth, y);
     return top + log(Vec(sum)).raw[0];
   }
 
   const Attention& a_;
+  const Heads<const T> k_, v_;
   const int64_t group_, groups_;  // query heads that share keys and values, and such groups in a sample
   const int64_t blocks_, partial_floats_;
   const Scratch partials_;
@@ -158,7 +168,13 @@ class FewQueries {
 
 void attend_with_few_queries(const Attention& attention, Heads<float> y, float* log_sums) {
   note_algorithm("attention_few_queries");
-  FewQueries(attention).run(y, log_sums);
+  FewQueries(attention, attention.k, attention.v).run(y, log_sums);
+}
+
+void attend_over_float16(const Attention& attention, Heads<const uint16_t> k, Heads<const uint16_t> v,
+                         Heads<float> y, float* log_sums) {
+  note_algorithm("attention_float16_cache");
+  FewQueries(attention, k, v).run(y, log_sums);
 }
 
 }  // namespace nbla::kernels::NBLA_ISA

@@ -1,7 +1,6 @@
 // Attention as one kernel, which the planner puts in place of its products and softmax.
 #include "kernels/attention.hpp"
 
-#include "ops/base/chain_storage.hpp"
 #include "ops/base/checks.hpp"
 #include "ops/base/op.hpp"
 #include "schema/attention.hpp"
@@ -32,10 +31,11 @@ void arrange_mask(Arrangement& a) {
   if (a.has_input(mask) && a.input(mask).strides.back() == 1) a.accept_any(mask);
 }
 
-// Null unless the view holds that type. A plan may hand the gradient what it has saved in bfloat16.
+// Null unless the view's elements have that size. A plan may hand the gradient what it has saved in bfloat16,
+// and the forward kernel a cache in float16.
 template <class T>
 kernels::Heads<T> heads(const View& view, bool transposed = false) {
-  if ((view.dtype == bfloat16_bits) != std::is_integral_v<T>) return {};
+  if (size_of(view.dtype) != sizeof(T)) return {};
   IntList strides = view.strides;
   while (strides.size() < 4) strides.insert(0, 0);
   return {view.data<T>(), strides[0], strides[1], strides[transposed ? 3 : 2]};
@@ -123,7 +123,11 @@ struct Attention : Kernel<schema::Attention> {
   void run(const Call& call) const override {
     kernels::Attention attention = describe_attention(call, scale, causal);
     attention.zeroes_nan = zeroes_nan;
-    kernels::attention_forward(attention, heads<float>(call.out[0]), call.out[1].data());
+    const kernels::Heads<float> y = heads<float>(call.out[0]);
+    if (call.in[keys].dtype != DType::float16)
+      return kernels::attention_forward(attention, y, call.out[1].data());
+    kernels::attend_over_float16(attention, shared_heads<const uint16_t>(call, keys),
+                                 shared_heads<const uint16_t>(call, v), y, call.out[1].data());
   }
   double flops(const Call& call) const override { return product_flops(call, 1, 1); }
 };

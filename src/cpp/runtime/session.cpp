@@ -294,8 +294,8 @@ void Session::run_plan(Instance& instance) {
     for (const State& state : states) {
       const Shape& shape = instance.plan.result_shape(state.result);
       Tensor& result = memory_.results[state.result];
-      result = {Layout::dense(shape), DType::float32,
-                state.extend(pasts_[state.input], TensorType{shape}.bytes())};
+      result = {Layout::dense(shape), state.dtype,
+                state.extend(pasts_[state.input], TensorType{shape, state.dtype}.bytes())};
       instance.plan.set_input(state.input, result.base);
     }
     instance.plan.run(memory_);

@@ -6,7 +6,7 @@
 
 #include "core/copy.hpp"
 #include "core/platform.hpp"
-#include "schema/shape.hpp"
+#include "model/caches.hpp"
 
 namespace nbla::model {
 namespace {
@@ -53,33 +53,6 @@ Storage hold(StateBlock& block, int64_t bytes) {
   return held;
 }
 
-const Node& before_identities(const Variant& variant, NodeOutput operand) {
-  const Node* node = &variant.nodes[operand.node];
-  while (node->op == &schema::Identity::schema_info && node->inputs.size() == 1 && node->inputs[0])
-    node = &variant.nodes[node->inputs[0].node];
-  return *node;
-}
-
-// The input that an output extends, and the axis.
-std::optional<State> state_in(const ModelGraph& graph, const Variant& variant, int output) {
-  const Node& joining = before_identities(variant, variant.results[output]);
-  if (joining.op != &schema::Concatenate::schema_info || !joining.sized.empty() || joining.inputs.empty() ||
-      !joining.inputs[0]) {
-    return std::nullopt;
-  }
-  const Node& first = before_identities(variant, joining.inputs[0]);
-  if (first.op != &input_op || !first.sized.empty()) return std::nullopt;
-  const int input = static_cast<int>(std::get<int64_t>(first.arguments[0]));
-  const Port& port = graph.inputs[input];
-  const int64_t written = std::get<int64_t>(joining.arguments[0]);
-  const int64_t axis = written < 0 ? written + port.shape.ndim() : written;
-  if (axis < 0 || axis >= port.shape.ndim() || !Port::is_free(port.shape[axis]) ||
-      port.dtype != DType::float32 || graph.outputs[output].dtype != DType::float32) {
-    return std::nullopt;
-  }
-  return State{input, static_cast<int>(axis), output};
-}
-
 }  // namespace
 
 AxisOrder State::order(int ndim) const {
@@ -92,18 +65,19 @@ AxisOrder State::order(int ndim) const {
 Storage State::extend(const View& past, int64_t bytes) const {
   const AxisOrder axes = order(past.shape.ndim());
   bool is_handed_back = false;
-  if (past.dtype == DType::float32 && past.is_dense_in(axes)) {
+  if (past.dtype == dtype && past.is_dense_in(axes)) {
     const std::lock_guard lock(state_blocks().mutex);
     const auto found = state_blocks().by_address.find(past.bytes());
     is_handed_back = found != state_blocks().by_address.end();
-    if (is_handed_back && found->second.grows && found->second.used == TensorType{past.shape}.bytes() &&
+    if (is_handed_back && found->second.grows &&
+        found->second.used == TensorType{past.shape, dtype}.bytes() &&
         std::cmp_less_equal(bytes, found->second.storage.bytes())) {
       return hold(found->second, bytes);
     }
   }
   // Half as much again makes the copies cost twice what is appended, in the long run.
   const Storage storage(is_handed_back ? bytes + bytes / 2 : bytes);
-  copy(past, View(Layout::dense(past.shape, axes), DType::float32, storage.memory()));
+  copy(past, View(Layout::dense(past.shape, axes), dtype, storage.memory()));
   if (bytes < least_growing_state) return storage;
   const std::lock_guard lock(state_blocks().mutex);
   return hold(state_blocks().by_address[storage.memory()] = {storage, bytes, is_handed_back}, bytes);
@@ -114,15 +88,15 @@ Tensor State::output_from(const Tensor& result) const {
   axes.erase(0);
   axes.insert(axis, 0);
   const Tensor output = result.with(result.transposed(axes));
-  return TensorType{output.shape}.bytes() < least_growing_state ? output.contiguous() : output;
+  return TensorType{output.shape, dtype}.bytes() < least_growing_state ? output.contiguous() : output;
 }
 
 std::vector<bool> extended_inputs(const ModelGraph& graph) {
   std::vector<bool> is_extended(graph.inputs.size());
   for (const Variant& variant : graph.variants) {
     for (int output = 0; output < std::ssize(variant.results); ++output) {
-      if (const std::optional<State> state = state_in(graph, variant, output))
-        is_extended[state->input] = true;
+      if (const std::optional<Cache> cache = cache_in(graph, variant, output))
+        is_extended[cache->input] = true;
     }
   }
   return is_extended;
@@ -147,10 +121,10 @@ std::vector<std::vector<State>> states_of(const ModelGraph& graph, const Variant
     for (int result = 0; result < std::ssize(segment.leaving); ++result) {
       const int slot = segment.leaving[result].slot;
       if (slot >= std::ssize(graph.outputs) || is_read[slot]) continue;
-      const std::optional<State> state = state_in(graph, variant, slot);
-      if (state && std::ranges::count(segment.inputs, state->input) > 0 &&
-          std::ranges::count(own, state->input, &State::input) == 0) {
-        own.push_back({state->input, state->axis, result});
+      const std::optional<Cache> cache = cache_in(graph, variant, slot);
+      if (cache && std::ranges::count(segment.inputs, cache->input) > 0 &&
+          std::ranges::count(own, cache->input, &State::input) == 0) {
+        own.push_back({cache->input, cache->axis, result, graph.inputs[cache->input].dtype});
       }
     }
   }

@@ -13,6 +13,7 @@ constexpr int64_t least_growing_state = 64 << 10;
 struct State {
   int input, axis;
   int result;  // among the values that leave its segment
+  DType dtype;
 
   // The order of the axes in memory. The plan reads the input so, and gives the result transposed to it.
   AxisOrder order(int ndim) const;

@@ -21,6 +21,8 @@ void recognize_layer_normalization(Program& program);
 void recognize_rotary_embedding(Program& program);
 // softmax(scale q k^T + mask) v, and its gradient, as one kernel each.
 void fuse_attention(Program& program);
+// A step of decoding reads float16 keys and values as they are, rather than widened beforehand.
+void read_float16_caches(Program& program);
 // A sum of thin products, as from a weight that is used at many time steps, becomes one deep product.
 void merge_weight_gradients(Program& program);
 // The gradients of slices of one array are added where they belong, rather than each padded with zeros first.
