@@ -43,14 +43,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
-# A unity build. Most of a small file's compile time goes into headers and their templates, so neighbouring files
-# are compiled as one. Names that are local to a file must therefore differ within a namespace.
-function(nbla_compile_in_batches target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${NBLA_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 16)
-  # GCC takes a file that another includes for a header, whose classes must not use local ones.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-endfunction()
-
+include(build_tools/batches.cmake)
 include(build_tools/generate.cmake)
 if(NBLA_SANITIZE)
   include(build_tools/sanitize.cmake)

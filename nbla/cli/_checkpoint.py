@@ -18,7 +18,7 @@ import numpy as np
 
 from nbla.cli._output import write_text
 from nbla.formats import FormatError, Message, reading
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.model_files import read_model, write_model
 
 _MEMBER = "training_state.json"
@@ -80,7 +80,7 @@ def set_aside(folder: Path, keep: set[Path]) -> None:
 
 
 def require_same_run(
-    path: Path, saved: Model, state: RunState, proto: Message, seed: int | None, param: int | None
+    path: Path, saved: ModelContent, state: RunState, proto: Message, seed: int | None, param: int | None
 ) -> None:
     """Refuse a checkpoint that was not written for ``proto``, and for ``seed`` and ``param`` if given."""
     if _MEMBER not in saved.attachments:  # nnabla wrote it, and may have reworded the model.
@@ -101,7 +101,7 @@ def require_same_run(
             )
 
 
-def save(folder: Path, model: Model, state: RunState, keep: set[Path]) -> None:
+def save(folder: Path, model: ModelContent, state: RunState, keep: set[Path]) -> None:
     """Write a checkpoint and only then remove the others, except those in ``keep``."""
     path = folder / f"results_current_{state.epoch}.nnp"
     model.attachments[_MEMBER] = json.dumps(asdict(state)).encode()
@@ -111,7 +111,7 @@ def save(folder: Path, model: Model, state: RunState, keep: set[Path]) -> None:
             other.unlink()
 
 
-def load(path: Path, seed: int, iterations_per_epoch: int, ranks: int) -> tuple[Model, RunState]:
+def load(path: Path, seed: int, iterations_per_epoch: int, ranks: int) -> tuple[ModelContent, RunState]:
     model = read_model([path])
     if _MEMBER not in model.attachments:
         print(f"{path.name} holds no position in the data, so the data sets start afresh")

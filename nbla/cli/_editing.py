@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from nbla.cli import _options
 from nbla.formats import Message
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.suffixes import ARRAY_SUFFIXES
 from nbla.loading.files import read_any_model
 from nbla.networks.repeats import expand_loops
@@ -48,7 +48,7 @@ def is_onnx(path: str, declared: str | None) -> bool:
     return declared == "ONNX" or path.lower().endswith(".onnx")
 
 
-def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None) -> Model:
+def _read(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None) -> ModelContent:
     if not any(is_onnx(path, args.import_format) for path in paths):
         if args.size:
             raise ValueError("--size applies only when an ONNX model is read")
@@ -72,7 +72,9 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_refused(parser, "nbla does not remove preprocessing", "--nnp-exclude-preprocess")
 
 
-def import_model(paths: Sequence[str], args: argparse.Namespace, batch_size: int | None = None) -> Model:
+def import_model(
+    paths: Sequence[str], args: argparse.Namespace, batch_size: int | None = None
+) -> ModelContent:
     refuse_foreign(paths, args.import_format)
     model, index = _read(paths, args, batch_size), args.nnp_import_executor_index
     if not args.nnp_no_expand_network:
@@ -90,9 +92,9 @@ def retain(entries: Message, kept: Sequence[Message]) -> None:
     entries.extend(kept)
 
 
-def for_executors(model: Model, executors: Sequence[Message]) -> Model:
+def for_executors(model: ModelContent, executors: Sequence[Message]) -> ModelContent:
     """A model with these executors, and only the functions and parameters that they need."""
-    result = Model()
+    result = ModelContent()
     result.proto.executor.extend(executors)
     if model.proto.HasField("global_config"):
         result.proto.global_config.CopyFrom(model.proto.global_config)

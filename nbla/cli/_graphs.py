@@ -15,7 +15,7 @@ import nbla.functions as F
 from nbla._core import Variable, require_batch_fits
 from nbla.devices.choice import get_extension_context
 from nbla.formats import Message, blaming, find
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.stored import StoredParameter
 from nbla.graph import random
 from nbla.graph.auto_forward import auto_forward
@@ -41,7 +41,7 @@ Batch: TypeAlias = Mapping[str, NDArray[Any]]
 SEED = 0
 
 
-def read_config(config: str, param: str | None, section: str) -> Model:
+def read_config(config: str, param: str | None, section: str) -> ModelContent:
     """A model without loops that has at least one entry in ``section``."""
     if param is not None and config.lower().endswith(".onnx"):
         from nbla.onnx import _conversion
@@ -64,7 +64,7 @@ def read_config(config: str, param: str | None, section: str) -> Model:
 
 
 @contextmanager
-def activated(model: Model, seed: int = SEED, device: str | None = None) -> Iterator[None]:
+def activated(model: ModelContent, seed: int = SEED, device: str | None = None) -> Iterator[None]:
     """Enter the model's context and a registry of its parameters; those without values are initialised."""
     name, _, device_id = (device or "").partition(":")
     context = (
@@ -99,7 +99,7 @@ def _reseed(functions: Iterable[Message], stream: int) -> bool:
     return bool(seeded)
 
 
-class Graph:
+class SectionGraph:
     """A section's network, built for that section alone. Only the parameters are shared.
 
     Args:
@@ -110,7 +110,7 @@ class Graph:
 
     def __init__(
         self,
-        model: Model,
+        model: ModelContent,
         section: Message,
         results: Iterable[Message],
         batch_size: int | None,
@@ -145,7 +145,7 @@ class Graph:
                 if entry.variable_name in self.needed
             ]
 
-    def check_for_prediction(self, model: Model, executor: Message) -> None:
+    def check_for_prediction(self, model: ModelContent, executor: Message) -> None:
         require_trained(self.needed.values(), model.parameters, "pass them with --param")
         settings = executor.repeat_evaluation_type, executor.need_back_propagation
         self.network.topology.check_executor(executor.name, *settings)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from nbla.cli import _ranks
 from nbla.cli._datasets import Datasets
-from nbla.cli._graphs import Batch, Graph, sum_of_means
+from nbla.cli._graphs import Batch, SectionGraph, sum_of_means
 from nbla.formats import FormatError, Message, blaming, find
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.parameters.registry import get_parameters
 from nbla.training import project
 
@@ -14,7 +14,7 @@ from nbla.training import project
 class Optimizer:
     """The file counts iterations in batches. A step takes one on each rank, and counts as that many."""
 
-    def __init__(self, model: Model, section: Message, datasets: Datasets) -> None:
+    def __init__(self, model: ModelContent, section: Message, datasets: Datasets) -> None:
         self.model, self.section = model, section
         self.name: str = section.name
         self.accumulating = False
@@ -46,7 +46,7 @@ class Optimizer:
     def _build(self, epoch: int) -> None:
         batch_size = self.iterators[0].batch_size if self.iterators else None
         stream = epoch * _ranks.count() + _ranks.rank()
-        self.graph = Graph(
+        self.graph = SectionGraph(
             self.model, self.section, self.section.loss_variable, batch_size, self._trained, stream
         )
         self.cost = sum_of_means(self.graph.outputs)

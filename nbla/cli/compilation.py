@@ -16,11 +16,11 @@ from nbla._core import Variable
 from nbla.base.logger import logger
 from nbla.cli import _c_source, _options
 from nbla.cli._editing import refuse_foreign
-from nbla.cli._graphs import Graph, activated, read_config
+from nbla.cli._graphs import SectionGraph, activated, read_config
 from nbla.cli._samples import as_requests, read_samples
 from nbla.formats import Message, messages
 from nbla.formats.compiled import compiled_name, runner_for, write_compiled
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.graph.precision import KV_CACHES, PRECISIONS, PrecisionRequest
 from nbla.graph.variants import REMEDY
 from nbla.networks.resolved import ResolvedNetwork
@@ -109,7 +109,7 @@ def _chosen(entries: Message, name: str | None, kind: str) -> Message:
     return entries[0] if name is None else named(entries, name, kind)
 
 
-def _executor(model: Model, args: argparse.Namespace) -> Message:
+def _executor(model: ModelContent, args: argparse.Namespace) -> Message:
     if args.executor is not None or (model.proto.executor and args.network is None):
         return _chosen(model.proto.executor, args.executor, "executor")
     network = _chosen(model.proto.network, args.network, "network")
@@ -145,8 +145,10 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
     network = named(model.proto.network, executor.network_name, "network")
     is_free = any(size < 0 for variable in network.variable for size in variable.shape.dim)
 
-    def evaluation(size: int, number: int) -> Graph:
-        graph = Graph(model, executor, executor.output_variable, size if is_free else None, stream=number)
+    def evaluation(size: int, number: int) -> SectionGraph:
+        graph = SectionGraph(
+            model, executor, executor.output_variable, size if is_free else None, stream=number
+        )
         for generator in executor.generator_variable:
             if generator.variable_name in graph.needed:
                 variable = graph.variables[generator.variable_name]
@@ -163,7 +165,7 @@ def _nnp(args: argparse.Namespace) -> Iterator[_Source]:
         return {x.name: x for _, x in first.inputs}, dict(zip(names, outputs, strict=True))
 
     with activated(model):
-        own = Graph(model, executor, executor.output_variable, None)
+        own = SectionGraph(model, executor, executor.output_variable, None)
         own.check_for_prediction(model, executor)
         yield _Source(build, own.batch_size, executor=executor)
 

@@ -21,7 +21,7 @@ from nbla.cli._editing import (
 )
 from nbla.cli.inspection import read_function_list, used_functions
 from nbla.formats import Message
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.model_files import write_model
 from nbla.formats.protobuf import MAX_MESSAGE_BYTES
 from nbla.formats.suffixes import ARRAY_SUFFIXES
@@ -78,7 +78,7 @@ def _executor_for(whole: Message, network: Message, positions: range) -> Message
     return part
 
 
-def _split(model: Model, text: str, path: Path) -> dict[Path, Model]:
+def _split(model: ModelContent, text: str, path: Path) -> dict[Path, ModelContent]:
     if len(model.proto.executor) != 1:
         raise ValueError("--split works on one executor; choose it with -E")
     model = for_executors(model, model.proto.executor)
@@ -113,7 +113,7 @@ def _check_flags(args: argparse.Namespace, to_onnx: bool) -> None:
             )
 
 
-def _write(path: Path, model: Model, args: argparse.Namespace) -> None:
+def _write(path: Path, model: ModelContent, args: argparse.Namespace) -> None:
     if is_onnx(str(path), args.export_format):
         from nbla.onnx._export.networks import export_model
 
@@ -122,7 +122,7 @@ def _write(path: Path, model: Model, args: argparse.Namespace) -> None:
     for network in model.proto.network:
         network.batch_size = args.batch_size or network.batch_size
     if args.nnp_parameter_nntxt and path.suffix.lower() == ".nnp":
-        model.proto, model.parameters = Model(model.proto, model.parameters).to_message(), {}
+        model.proto, model.parameters = ModelContent(model.proto, model.parameters).to_message(), {}
     is_large = 4 * sum(parameter.values.size for parameter in model.parameters.values()) > MAX_MESSAGE_BYTES
     write_model(path, None, model, ".h5" if args.nnp_parameter_h5 or is_large else ".protobuf")
 

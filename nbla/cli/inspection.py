@@ -16,7 +16,7 @@ from nbla.cli import _options
 from nbla.cli._editing import add_import_arguments, import_model, is_nnb, refuse_foreign
 from nbla.cli._output import write_text
 from nbla.formats import Message
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.text import decode
 from nbla.functions import bases
 from nbla.loading.files import read_any_model
@@ -50,7 +50,7 @@ def _shapes(network: Message) -> dict[str, list[int]]:
     return {variable.name: list(variable.shape.dim) for variable in network.variable}
 
 
-def _summary(model: Model, args: argparse.Namespace) -> Iterator[str]:
+def _summary(model: ModelContent, args: argparse.Namespace) -> Iterator[str]:
     proto, used = model.proto, set()
     for title, sections in (
         ("Optimizer", proto.optimizer),
@@ -105,7 +105,7 @@ def dump(args: argparse.Namespace) -> None:
     print("\n".join(lines))
 
 
-def used_functions(model: Model) -> set[str]:
+def used_functions(model: ModelContent) -> set[str]:
     """The types of function in the executors' networks, or in all if there is no executor."""
     run = {executor.network_name for executor in model.proto.executor}
     return {

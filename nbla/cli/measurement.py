@@ -16,7 +16,7 @@ from nbla.cli._datasets import Datasets, next_batch
 from nbla.cli._graphs import SEED, Batch, activated, current_parameters, read_config
 from nbla.cli._optimizer import Optimizer
 from nbla.cli._output import made_folder, write_csv
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 
 _WARM_UP_STEPS = 3
 _MAX_STEPS = 100
@@ -119,7 +119,7 @@ def _one_step(optimizer: Optimizer, batch: Batch) -> Iterator[tuple[str, NDArray
 
 
 def _trace(
-    model: Model, config: str, batches: dict[str, Batch]
+    model: ModelContent, config: str, batches: dict[str, Batch]
 ) -> dict[tuple[str, str], NDArray[np.float64]]:
     """Every value of a step of each optimizer. The first call leaves its parameters and batches behind."""
     with activated(model), Datasets(model.proto, config, SEED) as datasets:

@@ -15,7 +15,7 @@ from nbla import deploy
 from nbla.base.extras import import_extra
 from nbla.cli import _options
 from nbla.cli._editing import add_import_arguments, import_model
-from nbla.cli._graphs import Graph, activated
+from nbla.cli._graphs import SectionGraph, activated
 from nbla.cli._output import made_folder, write_text
 from nbla.cli._samples import as_requests, read_samples
 from nbla.formats import Message, atomic_write, blaming, reading
@@ -69,7 +69,7 @@ def _lowered(sources: Sequence[str], args: argparse.Namespace) -> _LoweredModel:
     declared = named(model.proto.network, executor.network_name, "network")
     is_free = any(length < 0 for variable in declared.variable for length in variable.shape.dim)
     with activated(model):
-        graph = Graph(model, executor, executor.output_variable, size if is_free else None)
+        graph = SectionGraph(model, executor, executor.output_variable, size if is_free else None)
         graph.check_for_prediction(model, executor)
         if size and args.batch_size and not is_free and not any(size in x.shape for _, x in graph.inputs):
             raise ValueError(f"the model's batch size is fixed, so it cannot be {size}")

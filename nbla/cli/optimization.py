@@ -11,7 +11,7 @@ import numpy as np
 from nbla.cli._editing import for_executors, refuse_foreign, retain
 from nbla.cli._graphs import read_config
 from nbla.formats import Message
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.model_files import write_model
 from nbla.formats.stored import StoredParameter
 from nbla.networks import PARAMETER
@@ -20,7 +20,7 @@ from nbla.networks.functions import Arguments
 from nbla.networks.resolved import ResolvedNetwork
 
 
-def _output_channels(layer: Message, rank: int, model: Model) -> tuple[int, int] | None:
+def _output_channels(layer: Message, rank: int, model: ModelContent) -> tuple[int, int] | None:
     """Their axis in the layer's output and in its weight, if the layer is one that can take a scale."""
     arguments = Arguments(layer)
     if layer.type == "Convolution":
@@ -31,7 +31,7 @@ def _output_channels(layer: Message, rank: int, model: Model) -> tuple[int, int]
 
 
 def _fold(
-    norm: Message, resolved: ResolvedNetwork, model: Model, network: Message, shared: Collection[str]
+    norm: Message, resolved: ResolvedNetwork, model: ModelContent, network: Message, shared: Collection[str]
 ) -> bool:
     """Give the layer before ``norm`` new parameters and the output of ``norm``, if that changes nothing.
 

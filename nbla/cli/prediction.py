@@ -17,7 +17,7 @@ from nbla.cli import _options
 from nbla.cli._datasets import open_source
 from nbla.cli._editing import is_nnb
 from nbla.cli._evaluation import Evaluation, label_column, remove_report
-from nbla.cli._graphs import Batch, Graph, activated, read_config
+from nbla.cli._graphs import Batch, SectionGraph, activated, read_config
 from nbla.cli._output import inert_path, made_folder, progress, write_csv
 from nbla.cli._tables import clean_rows
 from nbla.data.cache import ORDER, ORIGINAL
@@ -25,7 +25,7 @@ from nbla.data.datasets import CsvDataSource
 from nbla.data.file_loaders import FileReader
 from nbla.data.source import DataSource, Sample, read_at, stack
 from nbla.formats import Message, atomic_write, blaming, reading
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.table import decode_table, read_matrix
 from nbla.networks.training_mode import warn_of_training_mode
 
@@ -41,9 +41,9 @@ _SUMMARIES: dict[str, Any] = {
 
 
 class _Executor:
-    def __init__(self, model: Model, section: Message, batch_size: int | None) -> None:
+    def __init__(self, model: ModelContent, section: Message, batch_size: int | None) -> None:
         self.section = section
-        self.graph = Graph(model, section, section.output_variable, batch_size)
+        self.graph = SectionGraph(model, section, section.output_variable, batch_size)
         self.graph.check_for_prediction(model, section)
         warn_of_training_mode(f"The {self.graph.title}", self.graph.outputs)
 

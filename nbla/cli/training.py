@@ -16,12 +16,20 @@ from nbla import _core
 from nbla.cli import _checkpoint, _options, _ranks
 from nbla.cli._checkpoint import RunState
 from nbla.cli._datasets import Datasets, next_batch
-from nbla.cli._graphs import SEED, Batch, Graph, activated, current_parameters, read_config, sum_of_means
+from nbla.cli._graphs import (
+    SEED,
+    Batch,
+    SectionGraph,
+    activated,
+    current_parameters,
+    read_config,
+    sum_of_means,
+)
 from nbla.cli._optimizer import Optimizer
 from nbla.cli._output import made_folder, progress, say
 from nbla.data.iterator import DataIterator
 from nbla.formats import Message
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.model_files import write_model
 from nbla.formats.states import StoredStates
 from nbla.formats.stored import StoredParameter
@@ -40,10 +48,10 @@ _Saved: TypeAlias = tuple[dict[str, StoredParameter], dict[str, StoredStates], R
 
 
 class _Monitor:
-    def __init__(self, model: Model, section: Message, datasets: Datasets) -> None:
+    def __init__(self, model: ModelContent, section: Message, datasets: Datasets) -> None:
         self.iterators = datasets.open(f"monitor {section.name}", section)
         batch_size = self.iterators[0].batch_size if self.iterators else None
-        self.graph = Graph(model, section, section.monitor_variable, batch_size)
+        self.graph = SectionGraph(model, section, section.monitor_variable, batch_size)
         self.value = sum_of_means(self.graph.outputs)
 
     def measure(self) -> float:
@@ -67,7 +75,9 @@ def _input_files(args: argparse.Namespace) -> set[Path]:
 
 
 class _Run:
-    def __init__(self, model: Model, state: RunState, datasets: Datasets, args: argparse.Namespace) -> None:
+    def __init__(
+        self, model: ModelContent, state: RunState, datasets: Datasets, args: argparse.Namespace
+    ) -> None:
         self.model, self.state, self.datasets = model, state, datasets
         self.config = model.proto.training_config
         self.folder, self.writes = Path(args.outdir), _ranks.rank() == 0
@@ -114,13 +124,13 @@ class _Run:
         return values
 
     def save_result(self) -> None:
-        write_model(self.folder / "results.nnp", None, Model(self.model.proto, current_parameters()))
+        write_model(self.folder / "results.nnp", None, ModelContent(self.model.proto, current_parameters()))
 
     def save_checkpoint(self) -> None:
         self.state.draws = _core.get_function_seed()[1]
         self.state.iterators = self.datasets.get_state()
         states = {optimizer.name: optimizer.solver.stored_states() for optimizer in self.optimizers}
-        model = Model(self.model.proto, current_parameters(), states)
+        model = ModelContent(self.model.proto, current_parameters(), states)
         _checkpoint.save(self.folder, model, self.state, self.inputs)
 
     def keep_if_best(self, error: float) -> None:
@@ -166,7 +176,7 @@ class _Run:
             self.save_result()
 
 
-def _forget_stored_weights(model: Model, config: str) -> None:
+def _forget_stored_weights(model: ModelContent, config: str) -> None:
     """As in nnabla, a run starts from the initializers. What has none keeps its values, rather than zeros."""
     fresh = {v.name for network in model.proto.network for v in network.variable if v.initializer.type}
     if not fresh.isdisjoint(model.parameters):

@@ -20,7 +20,7 @@ VERSION = "0.1"
 
 
 @dataclass
-class Model:
+class ModelContent:
     """The content of model files. Arrays are kept beside the message, whichever format they came in."""
 
     proto: Message = field(default_factory=messages.NNablaProtoBuf)
@@ -48,7 +48,7 @@ class Model:
                 optimizer.solver.ClearField("states")
         self.proto.MergeFrom(message)
 
-    def add_model(self, other: Model) -> None:
+    def add_model(self, other: ModelContent) -> None:
         self.proto.MergeFrom(other.proto)
         self.parameters.update(other.parameters)
 

@@ -1,9 +1,9 @@
-"""A `Model` to and from a file, in the format that its suffix names."""
+"""A `ModelContent` to and from a file, in the format that its suffix names."""
 
 from collections.abc import Callable, Iterable, Mapping
 
 from nbla.formats import Message, Target, atomic_write, choose_suffix, nnp, reading
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.suffixes import SUFFIXES, TEXT_SUFFIXES
 
 
@@ -18,14 +18,14 @@ def _keep_last_namesakes(proto: Message) -> None:
 def read_model(
     targets: Iterable[Target],
     extension: str | None = None,
-    other_formats: Mapping[str, Callable[[Target], Model]] = {},
-) -> Model:
+    other_formats: Mapping[str, Callable[[Target], ModelContent]] = {},
+) -> ModelContent:
     """What several files hold together. Where names meet, the later file wins.
 
     Args:
         other_formats: By suffix, the readers of formats that have to be translated.
     """
-    model = Model()
+    model = ModelContent()
     for target in targets:
         suffix = choose_suffix(target, extension, (*SUFFIXES, *other_formats))
         if suffix in other_formats:
@@ -43,7 +43,7 @@ def read_model(
 def write_model(
     target: Target,
     extension: str | None,
-    model: Model,
+    model: ModelContent,
     parameter_format: str = ".h5",
     state_format: str = ".h5",
 ) -> None:

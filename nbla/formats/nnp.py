@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from nbla.formats import FormatError, Message, messages, states
-from nbla.formats.model import VERSION, Model
+from nbla.formats.model import VERSION, ModelContent
 from nbla.formats.suffixes import SUFFIXES
 
 MAX_MEMBERS = 10_000
@@ -67,20 +67,20 @@ def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[
             raise FormatError(f"in {member.filename}: {error}") from error.__cause__
 
 
-def _read_states(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], model: Model) -> None:
+def _read_states(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], model: ModelContent) -> None:
     owners = {_h5_states_name(optimizer): optimizer.name for optimizer in model.proto.optimizer}
     for member in members:
         name = member.filename if member.filename in owners else posixpath.basename(member.filename)
         with _unpacked(archive, member) as stream:
             if name.endswith(".protobuf.optimizer"):
-                content = Model()
+                content = ModelContent()
                 content.read(stream, ".protobuf")
                 model.states.update(content.states)
             elif name in owners:
                 model.states[owners[name]] = states.read_states(stream, ".h5")
 
 
-def read(stream: IO[bytes], model: Model) -> None:
+def read(stream: IO[bytes], model: ModelContent) -> None:
     """Add the content of an archive to ``model``."""
     file_size = stream.seek(0, os.SEEK_END)
     if file_size == 0:
@@ -110,28 +110,28 @@ def _new_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
             archive.writestr(name, view)
 
 
-def _write_states(archive: zipfile.ZipFile, model: Model, state_format: str) -> None:
+def _write_states(archive: zipfile.ZipFile, model: ModelContent, state_format: str) -> None:
     optimizers = [optimizer for optimizer in model.proto.optimizer if optimizer.name in model.states]
     if state_format == ".h5":
         for optimizer in optimizers:
             with _new_member(archive, _h5_states_name(optimizer)) as member:
                 states.write_states(member, ".h5", model.states[optimizer.name])
     elif optimizers:
-        content = Model(messages.NNablaProtoBuf(optimizer=optimizers), states=model.states)
+        content = ModelContent(messages.NNablaProtoBuf(optimizer=optimizers), states=model.states)
         with _new_member(archive, _PROTOBUF_STATES) as member:
             content.write(member, ".protobuf")
 
 
-def write(stream: IO[bytes], model: Model, parameter_format: str, state_format: str) -> None:
+def write(stream: IO[bytes], model: ModelContent, parameter_format: str, state_format: str) -> None:
     for content, suffix in (("parameters", parameter_format), ("solver states", state_format)):
         if suffix not in (".h5", ".protobuf"):
             raise ValueError(f"an .nnp holds {content} as '.h5' or '.protobuf', got {suffix!r}")
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(_VERSION_MEMBER, f"{VERSION}\n")
         with _new_member(archive, "network.nntxt") as member:
-            Model(model.proto).write(member, ".nntxt")
+            ModelContent(model.proto).write(member, ".nntxt")
         with _new_member(archive, f"parameter{parameter_format}") as member:
-            Model(parameters=model.parameters).write(member, parameter_format)
+            ModelContent(parameters=model.parameters).write(member, parameter_format)
         _write_states(archive, model, state_format)
         for name, attachment in model.attachments.items():
             archive.writestr(name, attachment)

@@ -23,10 +23,12 @@ def read_parameters(target: Target, extension: str | None) -> list[StoredParamet
 def write_parameters(target: Target, extension: str | None, parameters: Sequence[StoredParameter]) -> None:
     suffix = choose_suffix(target, extension, SUFFIXES)
     if suffix in MODEL_SUFFIXES:
-        from nbla.formats.model import Model
+        from nbla.formats.model import ModelContent
         from nbla.formats.model_files import write_model
 
-        write_model(target, suffix, Model(parameters={parameter.name: parameter for parameter in parameters}))
+        write_model(
+            target, suffix, ModelContent(parameters={parameter.name: parameter for parameter in parameters})
+        )
         return
     with atomic_write(target) as stream:
         array_format(suffix).write_parameters(stream, parameters)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbla._core import Context, Function, Variable
 from nbla.formats import Message, Target, blaming, choose_suffix, messages
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.model_files import write_model
 from nbla.formats.suffixes import SUFFIXES
 from nbla.graph.context import context_scope, get_current_context
@@ -278,7 +278,7 @@ class ProtoGraph:
             param_scope: The dictionary that holds the parameters; by default, a new one. Those that neither
                 it nor the message has are drawn from ``rng``.
         """
-        model, message = Model(), messages.NNablaProtoBuf()
+        model, message = ModelContent(), messages.NNablaProtoBuf()
         message.CopyFrom(proto)
         model.add_message(message)
         with loading(model, "", param_scope) as graph:
@@ -397,7 +397,7 @@ class ProtoGraph:
 
 
 @contextmanager
-def loading(model: Model, source: str, scope: Scope | None = None) -> Iterator[ProtoGraph]:
+def loading(model: ModelContent, source: str, scope: Scope | None = None) -> Iterator[ProtoGraph]:
     """The graph of ``model``. Its parameters, and any new ones, reach ``scope`` if the block succeeds.
 
     Until then the graph has a copy of the scope, in which existing parameters still hold their old values.
@@ -428,8 +428,8 @@ def _as_model(
     with_parameters: bool,
     variable_batch_size: bool,
     executors: Iterable[Description] | None,
-) -> Model:
-    model = Model()
+) -> ModelContent:
+    model = ModelContent()
     parameters: dict[str, Variable] = {}
     described = list(executors or ())
     for network in networks:

@@ -12,7 +12,7 @@ import numpy as np
 from nbla._core import Variable
 from nbla.base.logger import logger
 from nbla.formats import Target, choose_suffix, describe
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.model_files import write_model
 from nbla.formats.suffixes import MODEL_SUFFIXES
 from nbla.graph.variants import Ends, checked_ends
@@ -82,12 +82,12 @@ def _or_all(parameters: Mapping[str, Variable] | None) -> Mapping[str, Variable]
 
 def _describe(
     contents: Mapping[str, Any], parameters: Mapping[str, Variable] | None, variable_batch: bool
-) -> Model:
+) -> ModelContent:
     """The messages for ``contents``, and the constants of its networks."""
     known = ["global_config", "training_config", "networks", *_SECTIONS]
     if unknown := [key for key in contents if key not in known]:
         raise ValueError(f"save: {unknown[0]!r} is not a section of a model file; the choice is {known}")
-    model = Model()
+    model = ModelContent()
     with _required_keys("global_config"):
         sections.add_configuration(model.proto, contents)
     fed = {use.get("network") for key in ("optimizers", "monitors") for use in contents.get(key, ())}

@@ -89,14 +89,14 @@ class CapturedRuns:
 
     def __init__(self, signatures: Mapping[str, Signature], parameters: Mapping[str, Variable]) -> None:
         self._signatures, self._parameters = signatures, parameters
-        self._rounding: Rounding | None = None
+        self.rounding: Rounding | None = None
         self._has_run = False
         self._versions: list[int] | None = None
         self._variants: list[_Variant] = []  # The last used comes first. Threads replace the list whole.
         self._inexpressible: set[Hashable] = set()  # The kinds of call that only a graph can answer.
 
     def set_rounding(self, rounding: Rounding | None) -> None:
-        self._rounding, self._has_run = rounding, False
+        self.rounding, self._has_run = rounding, False
         self._variants = [
             variant._replace(session=variant.source.rounded(rounding).session())
             for variant in self._variants
@@ -120,7 +120,7 @@ class CapturedRuns:
         # A capture costs more than a graph, so it waits for a second call if each may follow a training step.
         # But only a capture rounds.
         has_changed = self._has_run and versions != self._versions
-        may_be_training = has_changed and self._rounding is None
+        may_be_training = has_changed and self.rounding is None
         if has_changed:
             self._variants = []
         self._has_run, self._versions = True, versions
@@ -208,10 +208,10 @@ class CapturedRuns:
         model.declare_inputs(shapes)
         model.declare_input_dtypes(stored_dtypes)
         dtypes = [dtype for _, dtype in results]
-        if self._rounding is None:
+        if self.rounding is None:
             return model.session(), dtypes, None
         source = RoundableModel(model)
-        return source.rounded(self._rounding).session(), dtypes, source
+        return source.rounded(self.rounding).session(), dtypes, source
 
 
 def _aligned(x: Array) -> Array:

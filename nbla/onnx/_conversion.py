@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from nbla.base.logger import logger
 from nbla.formats import Target
-from nbla.formats.model import Model as Content
+from nbla.formats.model import ModelContent
 from nbla.graph.auto_forward import auto_forward
 from nbla.networks import PARAMETER
 from nbla.networks.captured import Built, captured_network
@@ -95,7 +95,7 @@ def read(
     batch_size: int | None = None,
     sizes: Mapping[str, int] | None = None,
     parameters: Target | None = None,
-) -> Content:
+) -> ModelContent:
     """One network, an executor for it, and its parameters.
 
     Args:
@@ -108,7 +108,7 @@ def read(
     # The registry has no say in what a file holds.
     with auto_forward(False), parameter_scope("", {}):
         exported = _network(model, _input_shapes(model, sizes or {}), batch_size)
-    network, content = for_saving(exported.network, None), Content()
+    network, content = for_saving(exported.network, None), ModelContent()
     content.proto.network.append(network)
     content.proto.executor.add(
         name=EXECUTOR,

@@ -117,13 +117,27 @@ class Model:
         self.name: str = proto.graph.name
         self._report: PrecisionReport | PrecisionRequest | None = None  # A request is yet to be measured.
         self._parameters = reader.parameters
-        self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
         self._is_settled = False  # Whether it is known which weights the program means.
-        self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
         self._adapters = NodeAdapters()
-        self._captured = CapturedRuns(block.signatures, self._parameters)
+        self._prepare_runs(None)
+
+    def _prepare_runs(self, rounding: Rounding | None) -> None:
+        """All that a copy of the model makes anew."""
+        self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
+        self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
+        self._captured = CapturedRuns(self._block.signatures, self._parameters)
+        self._captured.set_rounding(rounding)
         self._graphs = GraphRuns()
         self._lock = threading.Lock()
+
+    def __getstate__(self) -> tuple[dict[str, Any], Rounding | None]:
+        made_anew = ("_imported", "_folded", "_captured", "_graphs", "_lock")
+        return {name: x for name, x in vars(self).items() if name not in made_anew}, self._captured.rounding
+
+    def __setstate__(self, state: tuple[dict[str, Any], Rounding | None]) -> None:
+        attributes, rounding = state
+        vars(self).update(attributes)
+        self._prepare_runs(rounding)
 
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
         """The weights by name, for a solver. With ``grad_only`` off, also statistics and frozen ones."""

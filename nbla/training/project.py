@@ -17,7 +17,7 @@ from nbla._core import Context, Variable, generator_distribution
 from nbla.base.logger import logger
 from nbla.devices.choice import get_extension_context
 from nbla.formats import FormatError, Message, Target, blaming, find
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.states import StoredStates
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.context import context_scope, get_current_context, set_default_context
@@ -151,7 +151,7 @@ class ModelInfo:
     """The ``.json`` members of an ``.nnp``."""
 
 
-def make_context(model: Model, wanted: Context | str | None) -> Context:
+def make_context(model: ModelContent, wanted: Context | str | None) -> Context:
     """``wanted``, or else the file's context if this machine has its device, or else the current one."""
     if isinstance(wanted, Context):
         return wanted
@@ -372,7 +372,7 @@ def _each(section: Iterable[Message], source: str, make: Callable[[Message], _T]
 
 
 def _assemble(
-    model: Model, graph: ProtoGraph, datasets: dict[str, Dataset], batch_size: int | None, build: bool
+    model: ModelContent, graph: ProtoGraph, datasets: dict[str, Dataset], batch_size: int | None, build: bool
 ) -> ModelInfo:
     proto, config = model.proto, model.proto.training_config
     networks = {name: network.expand_loop_control() for name, network in graph.networks.items()}

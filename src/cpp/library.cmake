@@ -8,7 +8,11 @@ foreach(folder core ops graph exec solvers io model formats runtime)
 endforeach()
 add_library(nbla SHARED ${core_sources} ${generated_sources})
 add_dependencies(nbla generate)
-nbla_compile_in_batches(nbla)
+# GCC inlines less in a large unit, which the code that eager mode runs for every op would feel.
+set(eager_path exec/eager exec/interpreter exec/machine exec/schedule graph/cg_function graph/cg_variable
+               ops/base/value ops/base/formula_op ops/base/expressions core/layout core/tensor)
+list(TRANSFORM eager_path REPLACE "(.+)" "${core_dir}/\\1.cpp")
+nbla_compile_in_batches(nbla ${eager_path})
 target_include_directories(nbla PUBLIC ${core_dir} ${generated_dir})
 set_source_files_properties(${core_dir}/runtime/c_api.cpp PROPERTIES INCLUDE_DIRECTORIES
                                                                     ${PROJECT_SOURCE_DIR}/include)

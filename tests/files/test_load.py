@@ -9,7 +9,7 @@ import pytest
 import nbla as nn
 from model_files import call, declare, network_text, parameter_values, run_file, step, training_contents
 from nbla.formats import nnp
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.formats.model_files import write_model
 from nbla.parameter import get_parameter_or_create
 from nbla.utils.load import _create_dataset, base_load, load
@@ -74,7 +74,7 @@ def test_a_later_file_replaces_the_namesakes_in_an_earlier_one():
 
 
 def test_attachments_stay_with_an_nnp():
-    write_model("m.nnp", None, Model(attachments={"progress.json": b"{}"}))
+    write_model("m.nnp", None, ModelContent(attachments={"progress.json": b"{}"}))
     assert load("m.nnp").attachments == {"progress.json": b"{}"}
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from nbla._core import Variable
 from nbla.base.logger import logger
 from nbla.formats import Message, Target, blaming, find
-from nbla.formats.model import Model
+from nbla.formats.model import ModelContent
 from nbla.graph.auto_forward import auto_forward
 from nbla.graph.variants import Ends
 from nbla.networks.batch import resolve_shape
@@ -103,7 +103,7 @@ def _require_regular(network: Message, executor: Message, parameters: Mapping[st
 
 
 def export_model(
-    model: Model,
+    model: ModelContent,
     target: Target,
     batch_size: int | None = None,
     opset: int | None = None,
@@ -149,7 +149,7 @@ def export_model(
 
 def _loadable(exported: Exported, ends: Ends) -> tuple[Message, Message, Mapping[str, Variable]]:
     """The first arguments of `_build`."""
-    executor = Model().proto.executor.add(
+    executor = ModelContent().proto.executor.add(
         data_variable=[{"variable_name": name} for name in ends[0]],
         output_variable=[{"variable_name": name} for name in ends[1]],
     )
