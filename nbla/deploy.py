@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nbla import _core
+from nbla.base.logger import logger
 from nbla.formats import Target, reading
 from nbla.formats.compiled import runner_for, write_compiled
 from nbla.graph.precision import PrecisionReport, PrecisionRequest, RoundableModel, Rounding, Sample
@@ -48,8 +49,8 @@ def save(
         precision: ``"float32"``, ``"bfloat16"`` or ``"int8"``.
         samples: Inputs by name, on which the error of that precision is measured.
         max_error: The weights that matter most keep a higher precision, until that error is at most this.
-        kv_cache: With ``"float16"``, each output that extends an input is float16, and so is that input. Such a
-            cache takes half the memory, and attention reads it faster. Values beyond 65,504 become infinite.
+        kv_cache: With ``"float16"``, an output that extends an input is float16, and so is that input, if
+            only matrix products read it. Such a cache takes half the memory, and attention reads it faster.
         runner: For an executable that runs on another platform: nbla's wheel for it, or the runner in that.
 
     Returns:
@@ -80,6 +81,8 @@ def save(
         build, names, listed, lambda: get_parameters(grad_only=False).values(), rewrite
     )
     write_compiled(path, program, pieces)
+    if kv_cache and all(x.dtype != kv_cache for x in load(path).inputs):
+        logger.warning("The model has no KV cache that grows along a free size, so kv_cache changed nothing")
     warn_of_training_mode("The compiled model", outputs)
     return report
 

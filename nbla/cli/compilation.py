@@ -85,7 +85,7 @@ def compile_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--kv-cache",
         choices=KV_CACHES,
-        help="the dtype of each output that extends an input, and of that input",
+        help="store a decoder's keys and values in 16 bits",
     )
     add("--runner", metavar="FILE", help="for another platform: nbla's wheel for it, or the runner in that")
     choice = parser.add_mutually_exclusive_group()

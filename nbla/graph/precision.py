@@ -97,7 +97,7 @@ class Rounding:
     keeps_groups: bool = False
     """Products in int8 use no spans, so an error that was measured holds on other processors too."""
     narrows_caches: bool = False
-    """Each output that extends an input is float16, and so is that input."""
+    """The KV cache is float16, as an input and as an output."""
 
     def of(self, key: int) -> str:
         return self.exceptions.get(key, self.precision)

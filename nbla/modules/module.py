@@ -19,6 +19,7 @@ from nbla.modules.summary import Summary, summarize
 from nbla.modules.tracing import note_call
 from nbla.modules.tree import TreeRow, tree_html, tree_rows, tree_text
 from nbla.parameters import registry as parameter
+from nbla.parameters.imported import ImportedModel
 from nbla.parameters.loading import overwrite, read_variables
 from nbla.parameters.tuning import adapt_layers, freeze_among, unfreeze_among
 
@@ -50,13 +51,22 @@ def insert_parent_name(name: str, params: Mapping[str, Variable]) -> OrderedDict
     return OrderedDict((f"@{name}/{key}", value) for key, value in params.items())
 
 
+def _imported_parameters(module: Module, grad_only: bool = False) -> dict[str, Variable]:
+    """Of the ONNX models that it holds, named as a submodule's."""
+    models = {name: x for name, x in vars(module).items() if isinstance(x, ImportedModel)}
+    found: dict[str, Variable] = {}
+    for name, model in (models | contained(vars(module), ImportedModel)).items():
+        found |= insert_parent_name(name, model.get_parameters(grad_only))
+    return found
+
+
 class Module:
     """The base of a model. A subclass defines `call`, and need not call this constructor.
 
     Every method that a subclass defines runs in the module's own parameter scope, so layers need no names
     that are unique beyond it. A module assigned to an attribute becomes a submodule, whose parameters are
     listed as ``@attribute/name``. Those of a module in a list, tuple or dictionary are listed as
-    ``@attribute.key/name``.
+    ``@attribute.key/name``. An ONNX model's parameters are listed in the same way.
 
     Containers count at any depth, and so does a ``SimpleNamespace``. A module that is also an attribute is
     named after that, and one that only a set holds raises. Other objects are not searched, so a class that
@@ -187,8 +197,15 @@ class Module:
         unfreeze_among(Module.get_parameters(self), patterns)
 
     def add_adapters(self, *patterns: str, rank: int = 8, alpha: float | None = None) -> None:
-        """As `nbla.add_adapters`: low-rank adapters for the chosen layers, with all else frozen."""
-        Module.set_parameters(self, adapt_layers(Module.get_parameters(self), patterns, rank, alpha))
+        """As `nbla.add_adapters`: low-rank adapters for the chosen layers, with all else frozen.
+
+        An ONNX model that the module holds is frozen too. Its own ``add_adapters`` adapts it afterwards.
+        """
+        imported = self._all_imported_parameters()
+        own = {name: x for name, x in Module.get_parameters(self).items() if name not in imported}
+        Module.set_parameters(self, adapt_layers(own, patterns, rank, alpha))
+        if imported:
+            freeze_among(imported, ["*"])
 
     def is_root(self) -> bool:
         """Whether no other module holds this one."""
@@ -233,11 +250,20 @@ class Module:
         for prefix, module in self._walk() if recursive else [("", self)]:
             with _inside(module):
                 own = parameter.get_parameters(grad_only=grad_only)
+            if recursive:
+                own = OrderedDict(_imported_parameters(module, grad_only) | own)
             for name, variable in own.items():
                 if variable not in seen:
                     seen.add(variable)
                     found[prefix + name] = variable
         return found
+
+    def _all_imported_parameters(self) -> dict[str, Variable]:
+        return {
+            prefix + name: variable
+            for prefix, module in self._walk()
+            for name, variable in _imported_parameters(module).items()
+        }
 
     def _owners(self, keys: Iterable[str], raise_if_missing: bool) -> dict[str, tuple[Module, str]]:
         """For each key, the module that its ``@`` parts lead to, and the rest of the key."""
@@ -297,9 +323,11 @@ class Module:
             raise_if_missing: Raise if the file has a parameter of a submodule that this module lacks.
         """
         stored = read_variables(path, extension)
-        existing = {}
+        imported = self._all_imported_parameters()
+        existing = {key: imported[key] for key in stored if key in imported}
+        own_keys = [key for key in stored if key not in imported]
         try:
-            for key, (module, name) in self._owners(stored, raise_if_missing).items():
+            for key, (module, name) in self._owners(own_keys, raise_if_missing).items():
                 with _inside(module):
                     if (variable := parameter.get_parameter(name)) is not None:
                         existing[key] = variable

@@ -45,7 +45,7 @@ from nbla.onnx._import.tensor import Constant, Tensor, call
 from nbla.onnx._import.tracing import Trace
 from nbla.onnx._import.value_sizes import TraceOfValueSizes
 from nbla.parameters import registry
-from nbla.parameters.imported import ImportedWeights
+from nbla.parameters.imported import ImportedModel, ImportedWeights
 from nbla.parameters.loading import overwrite, read_variables
 from nbla.parameters.tuning import ADAPTER, freeze_among, unfreeze_among
 
@@ -70,7 +70,7 @@ def _set_aside(x: Array) -> Array:
     return x.copy() if spilled is None else spilled.view(x.dtype).reshape(x.shape)
 
 
-class Model:
+class Model(ImportedModel):
     """An ONNX model, from `load`. Call it on NumPy arrays to run it, or on Variables to build its graph.
 
     Floats in initializers and ``Constant`` nodes become parameters under their own names; where a graph has
@@ -119,25 +119,26 @@ class Model:
         self._parameters = reader.parameters
         self._is_settled = False  # Whether it is known which weights the program means.
         self._adapters = NodeAdapters()
-        self._prepare_runs(None)
+        self._prepare_runs(rounding=None, is_tuned=False)
 
-    def _prepare_runs(self, rounding: Rounding | None) -> None:
+    def _prepare_runs(self, rounding: Rounding | None, is_tuned: bool) -> None:
         """All that a copy of the model makes anew."""
-        self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope())
+        self._imported = ImportedWeights(self._parameters, registry.get_current_parameter_scope(), is_tuned)
         self._folded: dict[str, Any] = {}  # Constants that no input has a say in.
         self._captured = CapturedRuns(self._block.signatures, self._parameters)
         self._captured.set_rounding(rounding)
         self._graphs = GraphRuns()
         self._lock = threading.Lock()
 
-    def __getstate__(self) -> tuple[dict[str, Any], Rounding | None]:
+    def __getstate__(self) -> tuple[dict[str, Any], Rounding | None, bool]:
         made_anew = ("_imported", "_folded", "_captured", "_graphs", "_lock")
-        return {name: x for name, x in vars(self).items() if name not in made_anew}, self._captured.rounding
+        attributes = {name: x for name, x in vars(self).items() if name not in made_anew}
+        return attributes, self._captured.rounding, self._imported.is_tuned()
 
-    def __setstate__(self, state: tuple[dict[str, Any], Rounding | None]) -> None:
-        attributes, rounding = state
+    def __setstate__(self, state: tuple[dict[str, Any], Rounding | None, bool]) -> None:
+        attributes, rounding, is_tuned = state
         vars(self).update(attributes)
-        self._prepare_runs(rounding)
+        self._prepare_runs(rounding, is_tuned)
 
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
         """The weights by name, for a solver. With ``grad_only`` off, also statistics and frozen ones."""
@@ -416,8 +417,8 @@ def load(
             `nbla.set_precision`. The parameters stay as they are.
         samples: Inputs by name, on which ``precision_report`` measures the error.
         max_error: The weights that matter most keep a higher precision, until that error is at most this.
-        kv_cache: With ``"float16"``, each output that extends an input is float16, and so is that input. Such a
-            cache takes half the memory, and attention reads it faster. Values beyond 65,504 become infinite.
+        kv_cache: With ``"float16"``, an output that extends an input is float16, and so is that input, if
+            only matrix products read it. Such a cache takes half the memory, and attention reads it faster.
 
     Raises:
         UnsupportedError: It lists every op, attribute and type of the model that nbla lacks.

@@ -19,12 +19,19 @@ from nbla._core import Variable
 from nbla.formats.stored import StoredParameter
 
 
+class ImportedModel:
+    """The base of models that keep their own weights. A `Module` that holds one lists them as a submodule's."""
+
+    def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
+        raise NotImplementedError
+
+
 class ImportedWeights:
     """Makes a model's weights known in ``scope``, for as long as the model keeps this object."""
 
-    def __init__(self, variables: Mapping[str, Variable], scope: object) -> None:
+    def __init__(self, variables: Mapping[str, Variable], scope: object, is_tuned: bool = False) -> None:
         self.variables, self.scope = variables, scope
-        self._as_imported = self._versions()
+        self._as_imported = None if is_tuned else self._versions()
         _alive[id(self)] = self
 
     def _versions(self) -> list[int]:

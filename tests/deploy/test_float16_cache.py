@@ -63,6 +63,27 @@ def test_the_report_counts_the_cache(tmp_path):
         save_attention(tmp_path / "model.nbla", 8, max_error=1e-6, **options)
 
 
+def test_the_tokens_so_far_stay_exact(tmp_path, caplog):
+    table = nn.Variable.from_numpy_array(np.arange(5000, dtype=np.float32)[:, None])
+
+    def build(length):
+        past, new = nn.Variable((1, length)), nn.Variable((1, 1))
+        tokens = F.concatenate(past, new, axis=1)
+        return dict(past=past, new=new), dict(tokens=tokens, rows=F.embed(tokens, table))
+
+    deploy.save(tmp_path / "model.nbla", build, kv_cache="float16")
+    assert "kv_cache changed nothing" in caplog.text
+    for y in deploy.load(tmp_path / "model.nbla")([[4097]], [[3001]]):
+        assert y.ravel().tolist() == [4097, 3001]
+
+
+def test_an_empty_cache_is_rounded_as_in_a_file(tmp_path):
+    inputs = decoder_inputs([[1, 2, 3]])
+    loaded = nbla.onnx.load(tiny_decoder(), kv_cache="float16", samples=[inputs])
+    assert loaded.precision_report.error > 1e-5
+    same(loaded(**inputs)[0], compiled(tiny_decoder(), tmp_path, "--kv-cache", "float16")(**inputs)[0])
+
+
 def test_another_dtype_is_refused():
     with pytest.raises(ValueError, match="kv_cache must be 'float16' or None, got 'int8'"):
         nbla.onnx.load(tiny_decoder(), kv_cache="int8")
@@ -105,8 +126,7 @@ def test_a_decoder_from_onnx(kind, tmp_path):
             logits, *present = model(**decoder_inputs(tokens, cache))
         wanted, *exact_cache = peer.run(None, decoder_inputs(tokens, exact_cache))
         assert np.std(logits - wanted) < (0.05 if "file" in kind else 0.002) * wanted.std()
-        # An empty array is no part of a concatenation, so a model that is loaded sees no cache at first.
-        assert (step == 0 and kind == "asked for") or [x.dtype for x in present] == [np.float16] * 2
+        assert [x.dtype for x in present] == [np.float16] * 2
         assert ("attention_float16_cache" if count <= 8 else "attention") in log.names
         assert step < 3 or all(map(np.shares_memory, cache, present))
         cache = present

@@ -38,3 +38,14 @@ def test_a_copy_keeps_its_adapters_and_what_is_frozen(how):
     assert list(twin.get_parameters()) == list(model.get_parameters())
     np.testing.assert_allclose(twin(**INPUTS)[0], model(**INPUTS)[0], atol=1e-4)
     assert np.abs(twin(**INPUTS)[0] - plain).max() > 0.01
+
+
+@pytest.mark.parametrize("how", COPIES)
+def test_the_copy_of_a_tuned_model_is_saved_with_the_scope(how, tmp_path):
+    model = nbla.onnx.load(tiny_decoder())
+    model.get_parameters()["gamma"].d = 2
+    model = COPIES[how](model)
+    nbla.save_parameters(tmp_path / "all.h5")
+    fresh = nbla.onnx.load(tiny_decoder())
+    fresh.load_parameters(tmp_path / "all.h5")
+    assert (fresh.get_parameters()["gamma"].d == 2).all()

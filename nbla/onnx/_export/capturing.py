@@ -96,7 +96,7 @@ def _leaf_origin(leaf: Variable, parameter_name: str | None, batch_size: int) ->
     if leaf.data.modification_count == 0 or leaf.data.clear_called:
         called = repr(leaf.name) if leaf.name else "a variable"
         problem = f"it reads {called} of shape {leaf.shape}, which has no values and is not an input"
-    elif holds_fed_values(leaf, batch_size):
+    elif not leaf._is_parameter and holds_fed_values(leaf, batch_size):
         problem = (
             f"it reads a variable of shape {leaf.shape} that was fed, and is not an input. List it, "
             "or register it with nn.parameter.set_parameter to keep its values"

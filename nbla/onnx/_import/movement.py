@@ -10,7 +10,7 @@ import numpy as np
 
 import nbla.functions as F
 from nbla._core import Variable
-from nbla.graph.sizes import Size, maximum, minimum
+from nbla.graph.sizes import Size, example, maximum, minimum
 from nbla.onnx._import import dtypes
 from nbla.onnx._import.shapes import LARGEST_SIZE, always_equal, always_same, any_free, at_most
 from nbla.onnx._import.tensor import Constant, Tensor, call, count_up, from_number, full, single_number
@@ -117,8 +117,20 @@ def pick(x: Tensor, axis: int, index: int) -> Tensor:
     return reshape(cut(x, {axis: slice(index, index + 1)}), with_size(x.shape, axis))
 
 
+def _may_grow(x: Tensor, beside: Tensor, axis: int) -> bool:
+    """Whether it fits along a free axis, as a decoder's cache does even while it is empty."""
+    if x.ndim != beside.ndim or not isinstance(x.shape[axis], Size):
+        return False
+    rest, wanted = (list(map(example, with_size(y.shape, axis))) for y in (x, beside))
+    return rest == wanted and 0 not in rest
+
+
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
-    parts = [x for x in parts if not x.is_empty] or parts
+    """An empty part may have any shape."""
+    filled = next((x for x in parts if example(x.size)), None)
+    parts = [
+        x for x in parts if (filled is not None and _may_grow(x, filled, axis)) or not x.is_empty
+    ] or parts
     if len(parts) == 1:
         return parts[0]
     if len(arrays := [x.array for x in parts if x.array is not None]) == len(parts):

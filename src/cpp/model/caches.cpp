@@ -1,8 +1,13 @@
 #include "model/caches.hpp"
 
 #include <map>
+#include <set>
 
 #include "model/node_rewriting.hpp"
+#include "schema/arithmetic.hpp"
+#include "schema/linear_algebra.hpp"
+#include "schema/matmul.hpp"
+#include "schema/repetition.hpp"
 #include "schema/shape.hpp"
 #include "schema/typed.hpp"
 
@@ -50,6 +55,33 @@ std::optional<Cache> find_cache(const ModelGraph& graph, const Variant& variant,
   return Cache{input, static_cast<int>(axis), input_node, joining_node};
 }
 
+template <class... Args>
+bool is_node_of(const Node& node) {
+  return ((node.op == &Args::schema_info) || ...);
+}
+
+// Whether the input is an operand of matrix products and of nothing else, as keys and values are. Any other
+// cache may hold numbers that must stay exact, such as the tokens so far.
+bool is_only_multiplied(const Variant& variant, int input_node) {
+  using namespace schema;
+  std::vector<bool> holds_cache(variant.nodes.size());
+  holds_cache[input_node] = true;
+  bool is_multiplied = false;
+  for (int i = input_node + 1; i < std::ssize(variant.nodes); ++i) {
+    const Node& node = variant.nodes[i];
+    if (std::ranges::none_of(node.inputs, [&](NodeOutput x) { return x && holds_cache[x.node]; })) continue;
+    if (is_node_of<BatchMatmul, Einsum>(node)) {
+      is_multiplied = true;
+      continue;
+    }
+    holds_cache[i] =
+        casts_to_float32_or_16(node) ||
+        is_node_of<Identity, Concatenate, Reshape, Transpose, Broadcast, Tile, Slice, MulScalar, Mul2>(node);
+    if (!holds_cache[i]) return false;
+  }
+  return is_multiplied;
+}
+
 NodeOutput append_cast(std::vector<Node>& nodes, NodeOutput x, const char* dtype) {
   nodes.push_back({&schema::TypedCast::schema_info, {std::string(dtype)}, {x}});
   return {static_cast<int>(nodes.size()) - 1};
@@ -65,7 +97,8 @@ void narrow_variant(const ModelGraph& graph, const CachePorts& ports, Variant& v
   std::vector<std::optional<Cache>> caches;  // of each output
   std::map<int, int> input_nodes;            // by the node that extends it
   for (int output = 0; output < std::ssize(variant.results); ++output) {
-    const std::optional<Cache>& cache = caches.emplace_back(find_cache(graph, variant, output, true));
+    std::optional<Cache>& cache = caches.emplace_back(find_cache(graph, variant, output, true));
+    if (cache && !ports.inputs[cache->input]) cache.reset();
     if (cache) input_nodes[cache->joining_node] = cache->input_node;
   }
   std::map<int, NodeOutput> in_float16;  // by the old numbers of the nodes
@@ -101,11 +134,18 @@ std::optional<Cache> cache_in(const ModelGraph& graph, const Variant& variant, i
 
 void narrow_caches(ModelGraph& graph) {
   CachePorts ports{std::vector<bool>(graph.inputs.size()), std::vector<bool>(graph.outputs.size())};
+  std::set<std::pair<int, int>> extensions;  // an input, and an output
+  std::set<int> exact_inputs;
   for (const Variant& variant : graph.variants) {
     for (int output = 0; output < std::ssize(variant.results); ++output) {
-      if (const std::optional<Cache> cache = find_cache(graph, variant, output, true))
-        ports.inputs[cache->input] = ports.outputs[output] = true;
+      const std::optional<Cache> cache = find_cache(graph, variant, output, true);
+      if (!cache) continue;
+      extensions.emplace(cache->input, output);
+      if (!is_only_multiplied(variant, cache->input_node)) exact_inputs.insert(cache->input);
     }
+  }
+  for (const auto& [input, output] : extensions) {
+    if (!exact_inputs.contains(input)) ports.inputs[input] = ports.outputs[output] = true;
   }
   for (Variant& variant : graph.variants) narrow_variant(graph, ports, variant);
   for (size_t i = 0; i < graph.inputs.size(); ++i) {

@@ -13,7 +13,8 @@ struct Cache {
 // If the output is a cache, of float32 or float16 on both sides, and passes through no other dtype.
 std::optional<Cache> cache_in(const ModelGraph& graph, const Variant& variant, int output);
 
-// Makes each cache float16: its input, its output, and so what the model reads of it.
+// Makes each cache that only matrix products read float16: its input, its output, and so what the model reads
+// of it.
 void narrow_caches(ModelGraph& graph);
 
 }  // namespace nbla::model

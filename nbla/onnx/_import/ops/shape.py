@@ -110,7 +110,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @converter("Concat", since=4)
 def concat(*parts: Tensor, axis: int) -> Tensor:
-    return concatenate(parts, next((x for x in parts if not x.is_empty), parts[0]).axis(axis))
+    return concatenate(parts, next((x for x in parts if example(x.size)), parts[0]).axis(axis))
 
 
 def split_into(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
