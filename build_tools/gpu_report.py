@@ -26,12 +26,13 @@ MOST_LINES = 150  # of one command's output
 
 # The plugin's own tests come first, in case time runs out. The rest of tests/cuda is about the emulator.
 TESTS = [
-    *(f"tests/cuda/test_{name}.py" for name in ("training", "arrays", "compiled", "dlpack")),
+    *(f"tests/cuda/test_{name}.py" for name in ("training", "attention", "epilogues", "bfloat16", "arrays", "compiled", "dlpack")),
     "tests/planner/test_against_interpreter.py",
     "tests/test_solvers.py",
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/ops/test_*.py")),
 ]
-SANITIZED = ["tests/cuda/test_training.py", "-k", "learns and always or draws"]
+REHEARSED_TESTS = [f"tests/cuda/test_{name}.py" for name in ("attention", "epilogues", "bfloat16", "arrays", "dlpack")]
+SANITIZED = ["tests/cuda/test_training.py", "tests/cuda/test_bfloat16.py", "-k", "learns and always or draws or gradients"]
 
 
 @dataclass
@@ -136,11 +137,12 @@ def build(report: Report) -> None:
 
 
 def doctor(report: Report) -> None:
-    report.run([[sys.executable, "-c", "import sys, nbla.cli; sys.exit(nbla.cli.main(['doctor']))"]], 60)
+    command = [sys.executable, "-c", "import sys, nbla.cli; sys.exit(nbla.cli.main(['doctor']))"]
+    report.run([command], 90, NBLA_CUDA_CHECK_ALL="1")
 
 
 def tests(report: Report) -> None:
-    files = TESTS if report.has_gpu else ["tests/cuda/test_arrays.py", "tests/cuda/test_dlpack.py"]
+    files = TESTS if report.has_gpu else REHEARSED_TESTS
     report.run([[*PYTEST, file] for file in files], 120, brief=True, NBLA_NUM_THREADS="2")
 
 

@@ -24,15 +24,17 @@ Stages = Iterator[Any]
 
 
 def nnabla_engine(
-    work: Workload, x: np.ndarray, labels: np.ndarray, on_gpu: bool = False, type_config: str = "float"
+    work: Workload, x: np.ndarray, labels: np.ndarray, on_gpu: bool = False, precision: str = "float32"
 ) -> Stages:
-    """A program as nnabla's users write it; nothing in it is specific to nbla."""
+    """A program as nnabla's users write it; nothing in it is specific to nbla but the precision on a GPU."""
     import nnabla.solvers as S
     from nnabla.ext_utils import get_extension_context
 
     L = NnablaLayers(work.mode != "infer")
     if on_gpu:
+        type_config = "half" if precision == "half" else "float"
         L.nn.set_default_context(get_extension_context("cudnn", type_config=type_config))
+        L.nn.set_precision("bfloat16" if precision == "bfloat16" else "float32")
     yield None
     inputs = L.nn.Variable(x.shape), L.nn.Variable.from_numpy_array(labels)
     graph = work.model(L, *inputs)
@@ -149,7 +151,8 @@ ENGINES: dict[str, Callable[..., Stages]] = {
     "ONNX Runtime": onnxruntime_engine,
     "nbla GPU": functools.partial(nnabla_engine, on_gpu=True),
     "nbla GPU TF32": functools.partial(nnabla_engine, on_gpu=True),  # by its worker's environment
-    "nbla GPU half": functools.partial(nnabla_engine, on_gpu=True, type_config="half"),
+    "nbla GPU half": functools.partial(nnabla_engine, on_gpu=True, precision="half"),
+    "nbla GPU bfloat16": functools.partial(nnabla_engine, on_gpu=True, precision="bfloat16"),
 }
 ENGINES |= {
     f"PyTorch GPU{precision}{memory_format}": functools.partial(

@@ -16,8 +16,10 @@ PAIRS = {
     "float32": ("nbla GPU", "PyTorch GPU float32"),
     "TF32": ("nbla GPU TF32", "PyTorch GPU"),
     "half": ("nbla GPU half", "PyTorch GPU autocast"),
+    "bfloat16": ("nbla GPU bfloat16", "PyTorch GPU autocast"),
 }
 OURS = [ours for ours, _ in PAIRS.values()]
+THEIRS = list(dict.fromkeys(theirs for _, theirs in PAIRS.values()))
 ROUND_SECONDS = 0.1
 CHECKED_STEPS = 3
 WARMING_STEPS = 16  # within which a plan becomes a graph
@@ -51,14 +53,14 @@ class Engines:
 
     def seconds(self, name: str) -> dict[str, float]:
         """Of each engine that can run the model."""
-        engines = [engine for pair in PAIRS.values() for engine in pair]
+        engines = OURS + THEIRS
         if len(WORKLOADS[name].shape) == 4:
-            engines += [f"{theirs} NHWC" for _, theirs in PAIRS.values()]
+            engines += [f"{theirs} NHWC" for theirs in THEIRS]
         with ThreadPoolExecutor(len(engines)) as pool:
             results = dict(zip(engines, pool.map(functools.partial(self.start, name), engines), strict=True))
         for precision, pair in PAIRS.items():
             ours, theirs = (results[engine] for engine in pair)
-            tolerance = 5e-2 if precision == "half" else 1e-2
+            tolerance = 5e-2 if precision in ("half", "bfloat16") else 1e-2
             if (
                 ours
                 and theirs

@@ -51,7 +51,7 @@ def main(names, scratch):
     dry_runs.begin()
     launched = set()
     for name in names or dry_runs.TRAINED:
-        for engine in ("nbla GPU", "nbla GPU half"):
+        for engine in ("nbla GPU", "nbla GPU half", "nbla GPU bfloat16"):
             launched |= dry_runs.events_of_steps(name, engine, 2)[-1].keys()
     listed = re.search(r"set\(kernels_in_registers (.+)\)", (ROOT / "src/cpp/cuda/cuda.cmake").read_text())
     if unchecked := {event for event in launched if event.endswith(".cu")} - set(listed[1].split()):

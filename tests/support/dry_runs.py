@@ -18,6 +18,7 @@ TRAINED = [name for name, work in WORKLOADS.items() if work.mode != "infer"]
 
 
 def begin():
+    os.environ["NBLA_CUDA_CHECK_ALL"] = "1"
     cuda.synchronize(0)  # The self-check needs real results.
     os.environ["NBLA_EMULATOR_DRY"] = "1"
 
@@ -33,9 +34,10 @@ def events_of_steps(name, engine, steps):
     return found
 
 
-def plan_in_half(name):
+def plan_in_16_bits(name, precision):
     """The plan's steps, and the shapes of the weights."""
     work, layers = WORKLOADS[name], NnablaLayers(True)
-    with nn.context_scope(cuda.context(type_config="half")):
+    nn.set_precision("bfloat16" if precision == "bfloat16" else "float32")
+    with nn.context_scope(cuda.context(type_config="half" if precision == "half" else "float")):
         loss = work.model(layers, nn.Variable(work.shape), nn.Variable((work.shape[0], 1)))
     return nn.explain(loss, timed=False).steps, [weight.shape for weight in layers.weights]

@@ -122,7 +122,7 @@ CALLS = [
     call(
         "Attention", (2, 4, 9, 4), (2, 2, 4, 11), (2, 1, 11, 6), None, scale=0.5, zeroes_nan=True, causal=True
     ),
-    call("AttentionGradient", *ATTENDED, (2, 3, 6), (2, 3, 1), scale=0.5, causal=True),
+    call("AttentionGradient", *ATTENDED, (2, 3, 6), (2, 3, 1), None, scale=0.5, causal=True),
     call("Band", shape=(3, 4), lowest=-1, highest=1),
     call("BatchMoments", (2, 3), axes=(1,)),
     call("Cast", (2, 3), dtype=11),

@@ -1,5 +1,5 @@
-// The part of hardware.cuh that kernels from NVRTC use too: the threads of a block, and float16. The emulated
-// device has a file in its place.
+// The part of hardware.cuh that kernels from NVRTC use too: the threads of a block, and floats of 16 bits.
+// The emulated device has a file in its place.
 #pragma once
 
 #include <cstdint>
@@ -51,6 +51,16 @@ __device__ __forceinline__ float from_float16(uint16_t bits) {
 __device__ __forceinline__ uint16_t to_float16(float value) {
   uint16_t bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+__device__ __forceinline__ float from_bfloat16(uint16_t bits) {
+  return __uint_as_float(uint32_t{bits} << 16);
+}
+
+__device__ __forceinline__ uint16_t to_bfloat16(float value) {
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
 }
 

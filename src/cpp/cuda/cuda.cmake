@@ -58,7 +58,7 @@ if(NBLA_CUDA)
   # An interpreted chain cannot fuse a product with the next formula's sum, so no chain does.
   set_source_files_properties(${cuda_dir}/kernels/chain_interpreter.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
   # These are what a training step launches besides compiled chains, and they keep their values in registers.
-  set(kernels_in_registers copy.cu gather.cu pooling.cu rows.cu solvers.cu)
+  set(kernels_in_registers batched_copy.cu copy.cu gather.cu pooling.cu rows.cu solvers.cu)
   list(TRANSFORM kernels_in_registers PREPEND ${cuda_dir}/kernels/)
   set_source_files_properties(${kernels_in_registers} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-local-memory-usage)
   target_link_libraries(nbla_cuda PRIVATE nbla ${CMAKE_DL_LIBS})

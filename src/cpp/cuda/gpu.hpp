@@ -10,6 +10,7 @@
 #include "cuda/faults.hpp"
 #include "exec/plan/call_recorder.hpp"
 #include "ops/base/accelerator.hpp"
+#include "ops/base/chain_storage.hpp"
 
 struct CUctx_st;
 
@@ -30,11 +31,22 @@ enum class Precision {
   tf32,
   float16,
   stored_float16,  // all its arrays are float16
+  stored_bfloat16,
 };
 
 inline DType storage_of(Precision precision) {
+  if (precision == Precision::stored_bfloat16) return bfloat16_bits;
   return precision == Precision::stored_float16 ? DType::float16 : DType::float32;
 }
+
+inline const char* name_of(Precision precision) {
+  constexpr const char* names[] = {"float32", "TF32", "half precision", "float16 storage",
+                                   "bfloat16 storage"};
+  return names[static_cast<int>(precision)];
+}
+
+// What a product does to its result last. GELU is the approximation by tanh.
+enum class ProductActivation { none, relu, gelu };
 
 // Raises unless `status` is success. `doing` completes "failed while".
 void check_status(cudaError_t status, const std::string& subject, const char* doing);

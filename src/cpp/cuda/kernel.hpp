@@ -12,13 +12,19 @@ struct Request {
   const OpPtr& op;
   const Values& inputs;
   Precision precision;
+
+  // The planner may give a product operands of 16 bits. Its result then has them too.
+  Precision product_precision() const {
+    if (inputs[0].dtype() == bfloat16_bits) return Precision::stored_bfloat16;
+    return inputs[0].dtype() == DType::float16 ? Precision::stored_float16 : precision;
+  }
 };
 
 class DeviceKernel : public StandIn {
  public:
   explicit DeviceKernel(const Request& request) : StandIn(request.op), gpu_(request.gpu) {}
 
-  bool can_overwrite(int input, int output) const final { return op().can_overwrite(input, output); }
+  bool can_overwrite(int input, int output) const override { return op().can_overwrite(input, output); }
 
  protected:
   Gpu& gpu_;

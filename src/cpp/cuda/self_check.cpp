@@ -1,17 +1,14 @@
 #include "cuda/self_check.hpp"
 
-#include <cmath>
-
-#include "core/copy.hpp"
-#include "core/function_ref.hpp"
+#include "core/host.hpp"
 #include "cuda/compiler.hpp"
+#include "cuda/fusion_checks.hpp"
 #include "cuda/graphs.hpp"
-#include "cuda/kernel.hpp"
 #include "cuda/libraries/blas.hpp"
 #include "cuda/libraries/dnn.hpp"
+#include "cuda/trial.hpp"
 #include "exec/eager.hpp"
 #include "exec/plan/passes/chain_tails.hpp"
-#include "kernels/threefry.hpp"
 #include "ops/base/chain_storage.hpp"
 #include "ops/base/expressions.hpp"
 #include "schema/arithmetic.hpp"
@@ -24,15 +21,6 @@
 namespace nbla::cuda {
 namespace {
 
-// Always the same values, from -1 to 1.
-Value noise(const Shape& shape) {
-  const Tensor tensor = Tensor::empty(Layout::dense(shape), DType::float32);
-  const kernels::Threefry generator{static_cast<uint64_t>(shape.count())};
-  for (int64_t i = 0; i < shape.count(); ++i)
-    tensor.data()[i] = (generator(uint64_t(i)) >> 40) * 0x1p-23f - 1;
-  return exec::to_value(tensor);
-}
-
 using kernels::ConvPass;
 using Computation = FunctionRef<Value()>;
 
@@ -42,111 +30,20 @@ Tensor result_on(Target target, Computation compute) {
   return exec::to_tensor(compute()).on(nullptr).contiguous();
 }
 
-// Rounding to TF32 or float16 is off by some 3e-4 of the largest value, so it shows where it was not asked
-// for. Gives the first difference, if any.
-std::optional<std::string> compare(const Tensor& found, const Tensor& expected, Precision precision) {
-  const double tolerance = precision == Precision::float32 ? 1e-4 : 1e-2;
-  float largest = 0;
-  for (int64_t i = 0; i < expected.shape.count(); ++i)
-    largest = std::max(largest, std::abs(expected.data()[i]));
-  for (int64_t i = 0; i < expected.shape.count(); ++i) {
-    if (!(std::abs(found.data()[i] - expected.data()[i]) <= tolerance * largest))
-      return core::format("gave {} where the CPU gives {}", found.data()[i], expected.data()[i]);
-  }
-  return std::nullopt;
-}
-
 // Raises if a computation differs between the GPU and the CPU.
 class Checker {
  public:
   Checker(Gpu& gpu, bool half) : target_{&gpu, half} {}
 
   void operator()(const char* what, Computation compute) const {
-    const auto difference =
-        compare(result_on(target_, compute), result_on({}, compute), Gpu::precision_of(target_.half));
+    const auto difference = first_difference(result_on(target_, compute), result_on({}, compute),
+                                             Gpu::precision_of(target_.half));
     NBLA_REQUIRE(!difference, "{}{} {}", what, target_.half ? " in half precision" : "", *difference);
   }
 
  private:
   Target target_;
 };
-
-// One call of a kernel with all its memory at hand, as in a plan. The inputs are the host's, and its last
-// output is compared.
-class Trial {
- public:
-  Trial(Gpu& gpu, OpPtr op, Values inputs, Precision precision)
-      : op_(std::move(op)), inputs_(std::move(inputs)), precision_(precision) {
-    const DType dtype = storage_of(precision);
-    Values stored;
-    SmallVector<const Layout*, 4> layouts;
-    for (const Value& input : inputs_) {
-      stored.push_back(input ? placeholder({input.shape(), dtype}) : input);
-      layouts.push_back(input ? &exec::to_tensor(input) : nullptr);
-    }
-    kernel_ = find_kernel({gpu, op_, stored, precision});
-    if (!kernel_) return;
-    const Types types = op_->infer(inputs_);
-    Arrangement arrangement(layouts, types);
-    kernel().arrange(arrangement);
-    for (int i = 0; i < inputs_.size(); ++i) {
-      call_.present.push_back(layouts[i]);
-      if (!layouts[i]) {
-        call_.in.emplace_back();
-        continue;
-      }
-      const Tensor& given = exec::to_tensor(inputs_[i]);
-      const AxisOrder order = arrangement.conversion(i).value_or(given).order();
-      call_.in.push_back(held_.emplace_back(given.copy(order, dtype).on(&gpu)));
-    }
-    for (int i = 0; i < types.size(); ++i) {
-      result_ = held_.emplace_back(Tensor::empty(arrangement.output(i), dtype, &gpu));
-      call_.out.push_back(result_);
-    }
-    if (const int64_t bytes = kernel().workspace(call_))
-      call_.workspace = held_.emplace_back(gpu.temporary({bytes}, DType::uint8)).base;
-  }
-
-  // Without a kernel, there is nothing to do and nothing is wrong.
-  void run() const {
-    if (kernel_) kernel().run(call_);
-  }
-  void spoil_result() const {
-    if (kernel_) fill(result_, NAN);
-  }
-  std::optional<std::string> difference() const {
-    if (!kernel_) return std::nullopt;
-    const Tensor expected = exec::to_tensor(exec::run_now(op_, inputs_).back()).contiguous();
-    const auto found = compare(result_.on(nullptr).as(DType::float32).contiguous(), expected, precision_);
-    return found ? core::format("in the self-check, {} {}", op_->info().class_name, *found) : found;
-  }
-  std::optional<std::string> run_and_compare() const {
-    run();
-    return difference();
-  }
-
- private:
-  const KernelOp& kernel() const { return static_cast<const KernelOp&>(*kernel_); }
-
-  OpPtr op_, kernel_;
-  Values inputs_;
-  Precision precision_;
-  std::vector<Tensor> held_;
-  Tensor result_;
-  Call call_;
-};
-
-using Verdict = std::optional<std::string>;
-
-// An error counts as a failure too, unless it has stopped the GPU.
-Verdict verdict_of(Gpu& gpu, FunctionRef<Verdict()> check) {
-  try {
-    return check();
-  } catch (const Exception& error) {
-    gpu.synchronize();
-    return error.what();
-  }
-}
 
 void check_products(const Checker& check) {
   // Each operand is part of a larger array on the device, in both orientations.
@@ -193,11 +90,6 @@ std::vector<Layer> sample_layers() {
           {{0, 1, 1}, {1, 1, 2}, {1, 1, 1}, 1, {1, 2, 3, 4, 5}, {3, 2, 2, 3, 3}, {1, 3, 2, 4, 3}}};
 }
 
-const char* name_of(Precision precision) {
-  constexpr const char* names[] = {"float32", "TF32", "half precision", "float16 storage"};
-  return names[static_cast<int>(precision)];
-}
-
 void check_convolutions(Gpu& gpu, Precision precision) {
   const std::pair<ConvPass, const char*> passes[] = {{ConvPass::forward, "convolution"},
                                                      {ConvPass::data_gradient, "data gradient"},
@@ -221,22 +113,20 @@ Trial product_trial(Gpu& gpu, int64_t batch, Precision precision) {
 }
 
 void check_biased_products(Gpu& gpu) {
-  for (const Precision precision :
-       {Gpu::precision_of(false), Precision::float16, Precision::stored_float16}) {
+  for (const Precision precision : precisions_in_use()) {
     const Verdict failure =
         verdict_of(gpu, [&] { return product_trial(gpu, 1, precision).run_and_compare(); });
     if (!failure) continue;
-    gpu.blas().adds_biases = false;
+    gpu.blas().has_epilogues = false;
     return gpu.do_without("cuBLASLt, and adds biases by cuBLAS", *failure);
   }
 }
 
-void check_stored_products(Gpu& gpu) {
-  const Verdict failure =
-      verdict_of(gpu, [&] { return product_trial(gpu, 3, Precision::stored_float16).run_and_compare(); });
+void check_stored_products(Gpu& gpu, Precision precision) {
+  const Verdict failure = verdict_of(gpu, [&] { return product_trial(gpu, 3, precision).run_and_compare(); });
   if (!failure) return;
-  gpu.blas().takes_float16 = false;
-  gpu.do_without("cuBLAS's products in float16 storage", *failure);
+  gpu.blas().refused_precisions.insert(precision);
+  gpu.do_without(core::format("cuBLAS's products in {}", name_of(precision)), *failure);
 }
 
 // Vectors and single elements, and sums along and across the rows, by one block and by several.
@@ -246,10 +136,12 @@ void check_chains(const Checker& check) {
     return in_one_pass([&] { return Values{sum(tanh(x) * weights, {1})}; })[0];
   });
   check("a sum of columns", [] { return sum(noise({1100, 24}), {0}); });
-  check("a rounding to float16", [] {
-    const Values stored = emit_all(narrowing_chain(DType::float16), {noise({9, 8})});
-    return emit_all(widening_chain(DType::float16), stored)[0];
-  });
+  for (const DType dtype : {DType::float16, bfloat16_bits}) {
+    check("a rounding to 16 bits", [&] {
+      const Values stored = emit_all(narrowing_chain(dtype), {noise({9, 8})});
+      return emit_all(widening_chain(dtype), stored)[0];
+    });
+  }
 }
 
 // The sums of columns, and then their squares.
@@ -313,12 +205,13 @@ void check_against_cpu(Gpu& gpu) {
          "{} failed its self-check, so it will not be used: {}. `nbla doctor` lists the libraries in use.",
          gpu.name(), error.what());
   }
-  for (const bool half : {false, true}) check_convolutions(gpu, Gpu::precision_of(half));
-  check_stored_products(gpu);
+  for (const Precision precision : {Precision::stored_float16, Precision::stored_bfloat16})
+    check_stored_products(gpu, precision);
   check_biased_products(gpu);
-  check_convolutions(gpu, Precision::stored_float16);
+  for (const Precision precision : precisions_in_use()) check_convolutions(gpu, precision);
   check_compiled_chains(gpu);
   check_graphs(gpu);
+  if (is_switched_on("NBLA_CUDA_CHECK_ALL")) check_every_fusion(gpu);
 }
 
 }  // namespace nbla::cuda

@@ -9,7 +9,7 @@
 namespace nbla::ops {
 namespace {
 
-enum Input { q, keys, v, mask, dy, log_sums };
+enum Input { q, keys, v, mask, dy, log_sums, forward_result };
 
 // The kernels want the features adjacent: the last axis, but for `keys` the one before.
 int feature_axis(int input, int ndim) { return ndim - (input == keys ? 2 : 1); }
@@ -134,6 +134,7 @@ struct AttentionGradient : Kernel<schema::AttentionGradient> {
     const Shape y = check_operands(in);
     check_shape("dy", in[dy], y);
     check_shape("log_sums", in[log_sums], y.with_dim(-1, 1));
+    check_shape("y", in[forward_result], y);
     const auto for_each_head = [&](Input input) {
       const Shape& shape = in[input].shape();
       return TensorType{y.slice(0, y.ndim() - 2) + IntList{shape.dim(-2), shape.dim(-1)}};

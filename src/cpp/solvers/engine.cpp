@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/copy.hpp"
 #include "ops/base/accelerator.hpp"
 #include "solvers/pieces.hpp"
 
@@ -12,6 +13,10 @@ using Piece = Pieces::Piece;
 
 class HostEngine final : public Engine {
  public:
+  void copy_each(std::span<const ArrayCopy> copies) override {
+    for (const ArrayCopy& one : copies) core::copy(one.from, one.to);
+  }
+
   void step(const RuleInfo& rule, const ops::Arguments& arguments, const Steps& steps) override {
     rule.methods.step(arguments, steps);
   }

@@ -2,14 +2,23 @@
 #pragma once
 
 #include "core/device.hpp"
+#include "core/tensor.hpp"
 #include "solvers/rule_info.hpp"
 
 namespace nbla::solvers {
 
 using Arrays = std::span<const kernels::SolverArrays>;
 
+// Between two arrays of floats, of one shape. The target is dense.
+struct ArrayCopy {
+  core::View from, to;
+};
+
 class Engine {
  public:
+  // As core::copy for each, but a device needs no launch for each.
+  virtual void copy_each(std::span<const ArrayCopy> copies) = 0;
+
   virtual void step(const RuleInfo& rule, const ops::Arguments& arguments, const Steps& steps) = 0;
 
   // weights += factor gradients

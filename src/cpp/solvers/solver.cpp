@@ -55,15 +55,23 @@ class Solver::Batch {
   }
 
   const float* read(NdArray& array) {
+    if (needs_conversion(array)) return convert_later(array, false);
     return held_.emplace_back(array.read(DType::float32, device).contiguous()).data();
   }
   float* modify(NdArray& array) {
     if (array.buffer()->recipe()) array.read();  // or the values would be copied once they are made
+    if (needs_conversion(array)) return convert_later(array, true);
     if (!array.is_window()) return held_.emplace_back(array.modify(DType::float32, true, device)).data();
     NBLA_REQUIRE(!device, "a parameter was narrowed in the middle of its step");
     // Holding a window would make the next write to its buffer, through another window, go to a copy.
     array.modify(DType::float32);
     return windows_.emplace_back(array.expose(DType::float32))->tensor().data();
+  }
+
+  // The memory that `read` and `modify` have given is valid only after this.
+  void convert() {
+    engine().copy_each(conversions_);
+    for (const auto& [buffer, converted] : replaced_) buffer->assign(converted);
   }
 
   void add(const kernels::SolverArrays& of_parameter) {
@@ -96,6 +104,28 @@ class Solver::Batch {
   }
 
  private:
+  // A device's gradients may be float16 or channels-last. They are converted together.
+  bool needs_conversion(const NdArray& array) const {
+    const SyncedArray& buffer = *array.buffer();
+    if (!device || buffer.device() != device || buffer.exposed() || array.is_window()) return false;
+    const bool is_in_order = buffer.order(array.shape()) == iota(array.shape().ndim());
+    return array.dtype() == DType::float16 || (array.dtype() == DType::float32 && !is_in_order);
+  }
+
+  float* convert_later(NdArray& array, bool writes) {
+    const Tensor stored = held_.emplace_back(array.read(array.dtype(), device));
+    const Tensor converted =
+        held_.emplace_back(Tensor::empty(Layout::dense(stored.shape), DType::float32, device));
+    conversions_.push_back({stored, converted});
+    if (writes) {
+      array.buffer()->touch();
+      replaced_.emplace_back(array.buffer(), converted);
+    }
+    return converted.data();
+  }
+
+  std::vector<solvers::ArrayCopy> conversions_;
+  std::vector<std::pair<SyncedArrayPtr, Tensor>> replaced_;
   std::vector<Tensor> held_;
   std::vector<std::unique_ptr<Exposure>> windows_;
   int64_t count_ = 0;
@@ -175,6 +205,7 @@ void Solver::for_all_used(const Hooks& hooks, FunctionRef<void(Parameter&, Batch
   Batch batch;
   const auto flush = [&] {
     if (!batch.arrays.empty()) {
+      batch.convert();
       const KernelScope kernels(batch.count());
       run(batch);
     }

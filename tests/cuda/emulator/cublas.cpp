@@ -72,16 +72,17 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
                                              cublasComputeType_t computeType, cublasGemmAlgo_t algo) {
   NBLA_LIBRARY_CALL(cublasStatus_t);
   if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
-  const bool is_half = Atype == CUDA_R_16F;
-  Matrices a{{const_cast<void*>(A), is_half}, transa, m, k, lda, strideA};
-  const Matrices b{{const_cast<void*>(B), is_half}, transb, k, n, ldb, strideB},
-      c{{C, is_half}, CUBLAS_OP_N, m, n, ldc, strideC};
+  if (!format_of(Atype)) return CUBLAS_STATUS_NOT_SUPPORTED;
+  const FloatFormat format = *format_of(Atype);
+  Matrices a{{const_cast<void*>(A), format}, transa, m, k, lda, strideA};
+  const Matrices b{{const_cast<void*>(B), format}, transb, k, n, ldb, strideB},
+      c{{C, format}, CUBLAS_OP_N, m, n, ldc, strideC};
   if (!a.is_valid() || !b.is_valid() || !c.is_valid() || batchCount < 0 || !alpha || !beta)
     return CUBLAS_STATUS_INVALID_VALUE;
-  if ((Atype != CUDA_R_32F && !is_half) || Btype != Atype || Ctype != Atype || algo != CUBLAS_GEMM_DEFAULT ||
-      (is_half && computeType != CUBLAS_COMPUTE_32F))
+  if (Btype != Atype || Ctype != Atype || algo != CUBLAS_GEMM_DEFAULT ||
+      (c.elements.is_narrow() && computeType != CUBLAS_COMPUTE_32F))
     return CUBLAS_STATUS_NOT_SUPPORTED;
-  if (is_half && !handle->sums_in_float32) crash("cuBLAS may add up in float16");
+  if (c.elements.is_narrow() && !handle->sums_in_float32) crash("cuBLAS may add up in 16 bits");
   if (handle->stream && handle->stream->captured && !handle->has_workspace)
     crash("cuBLAS would allocate within a graph");
 
@@ -100,8 +101,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
   if (has_fault("batch_stride")) a.stride = 0;
   // The scalars are the host's, and are read now.
   const float scale = *static_cast<const float*>(alpha);
-  const float kept =
-      has_fault("beta") || (is_half && has_fault("float16")) ? 0 : *static_cast<const float*>(beta);
+  const float kept = has_fault("beta") || has_storage_fault(format) ? 0 : *static_cast<const float*>(beta);
   enqueue_kernel(handle->stream, [=] {
     for (int64_t item = 0; item < batchCount; ++item) multiply(scale, a, b, kept, c, item, *rounding);
   });

@@ -1,4 +1,4 @@
-// The calls of cuBLASLt that the plugin makes, as NVIDIA documents them: one product, with a bias.
+// The calls of cuBLASLt that the plugin makes, as NVIDIA documents them: one product, with an epilogue.
 #include <cublasLt.h>
 
 #include <algorithm>
@@ -30,7 +30,7 @@ struct MatrixLayout {
 
   Matrices at(const void* data, cublasOperation_t op) const {
     const bool is_plain = op == CUBLAS_OP_N;
-    return {{const_cast<void*>(data), type == CUDA_R_16F},
+    return {{const_cast<void*>(data), *format_of(type)},
             op,
             is_plain ? rows : columns,
             is_plain ? columns : rows,
@@ -116,6 +116,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t opaque,
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type, uint64_t rows,
                                           uint64_t columns, int64_t leading) {
   NBLA_LIBRARY_CALL(cublasStatus_t);
+  if (!format_of(type)) return CUBLAS_STATUS_NOT_SUPPORTED;
   return create(layout, MatrixLayout{type, int64_t(rows), int64_t(columns), leading});
 }
 
@@ -157,11 +158,11 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// D = alpha op(A) op(B) + bias, which has an element for each row of D.
+// D = activation(alpha op(A) op(B) + beta C + bias), where the bias has an element for each row of D.
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaque, const void* alpha,
                               const void* A, cublasLtMatrixLayout_t of_a, const void* B,
                               cublasLtMatrixLayout_t of_b, const void* beta, const void* C,
-                              cublasLtMatrixLayout_t, void* D, cublasLtMatrixLayout_t of_d,
+                              cublasLtMatrixLayout_t of_c, void* D, cublasLtMatrixLayout_t of_d,
                               const cublasLtMatmulAlgo_t* algo, void* workspace, size_t workspace_bytes,
                               cudaStream_t stream) {
   NBLA_LIBRARY_CALL(cublasStatus_t);
@@ -169,16 +170,28 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaq
   const auto& [wishes, bias_alignment] = within<Algorithm>(algo);
   const Matrices a = within<MatrixLayout>(of_a).at(A, operation.of_a),
                  b = within<MatrixLayout>(of_b).at(B, operation.of_b),
+                 c = within<MatrixLayout>(of_c).at(C, CUBLAS_OP_N),
                  d = within<MatrixLayout>(of_d).at(D, CUBLAS_OP_N);
-  const Elements bias{operation.bias, d.elements.is_half};
+  const Elements bias{operation.bias, d.elements.format};
   const std::optional<Rounding> rounding = rounding_of(operation.compute);
-  if (!rounding || operation.epilogue != CUBLASLT_EPILOGUE_BIAS || *static_cast<const float*>(beta) != 0)
+  const bool has_bias = operation.epilogue & CUBLASLT_EPILOGUE_BIAS;
+  const int activation = operation.epilogue & ~CUBLASLT_EPILOGUE_BIAS;
+  const bool is_emulated = operation.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+                           operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+                           activation == CUBLASLT_EPILOGUE_RELU || activation == CUBLASLT_EPILOGUE_GELU;
+  const auto has_format = [&](const Matrices& x) { return x.elements.format == d.elements.format; };
+  if (!rounding || !is_emulated || !has_format(a) || !has_format(b) || !has_format(c) ||
+      (d.elements.is_narrow() && operation.compute != CUBLAS_COMPUTE_32F))
     return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (!c.is_valid() || c.rows != d.rows || c.columns != d.columns || (C == D && c.leading != d.leading) ||
+      (has_bias && !bias.data))
+    return CUBLAS_STATUS_INVALID_VALUE;
   if (!a.is_valid() || !b.is_valid() || !d.is_valid() || a.rows != d.rows || b.columns != d.columns ||
       a.columns != b.rows || workspace_bytes < wishes.workspace_bytes || alignment_of(workspace) < 256)
     return CUBLAS_STATUS_INVALID_VALUE;
   if (current_device() != handle->device || !a.is_on_device(1) || !b.is_on_device(1) || !d.is_on_device(1) ||
-      !is_device_memory(bias.data, bias.bytes(d.rows)) || !is_device_memory(workspace, workspace_bytes))
+      !c.is_on_device(1) || (has_bias && !is_device_memory(bias.data, bias.bytes(d.rows))) ||
+      !is_device_memory(workspace, workspace_bytes))
     return CUBLAS_STATUS_EXECUTION_FAILED;
 
   const void* const arrays[] = {A, B, C, D};
@@ -187,15 +200,26 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaq
       crash("cuBLASLt's algorithm meets a misaligned matrix");
   }
   if (alignment_of(bias.data) < bias_alignment) crash("cuBLASLt's algorithm meets a misaligned bias");
-  if (bias.is_half && (wishes.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE))
-    crash("cuBLASLt may add up in float16");
+  if (bias.is_narrow() && (wishes.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE))
+    crash("cuBLASLt may add up in 16 bits");
 
-  const float scale = *static_cast<const float*>(alpha), kept = !has_fault("bias");
+  const float scale = *static_cast<const float*>(alpha);
+  const float kept = has_fault("addend") ? 0 : *static_cast<const float*>(beta);
+  const bool adds_bias = has_bias && !has_fault("bias"), drops_nan = relu_drops_nan(d.rows * d.columns);
   enqueue_kernel(stream, [=] {
+    std::vector<float> memory(d.rows * d.columns);
+    const Matrices sums{{memory.data(), FloatFormat::float32}, CUBLAS_OP_N, d.rows, d.columns, d.rows, 0};
+    multiply(scale, a, b, 0, sums, 0, *rounding);
     for (int64_t j = 0; j < d.columns; ++j) {
-      for (int64_t i = 0; i < d.rows; ++i) d.elements.blend(d.at(0, i, j), 1, bias.get(i), 0);
+      for (int64_t i = 0; i < d.rows; ++i) {
+        float value = memory[sums.at(0, i, j)];
+        if (kept != 0) value += kept * c.elements.get(c.at(0, i, j));
+        if (adds_bias) value += bias.get(i);
+        if (activation == CUBLASLT_EPILOGUE_RELU) value = relu(value, drops_nan);
+        if (activation == CUBLASLT_EPILOGUE_GELU) value = gelu_by_tanh(value);
+        d.elements.set(d.at(0, i, j), value);
+      }
     }
-    multiply(scale, a, b, kept, d, 0, *rounding);
   });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -42,20 +42,9 @@ struct Request {
 
   cudnnStatus_t check() const {
     if (!handle || !x || !w || !conv || !y || x->rank() == 0) return CUDNN_STATUS_BAD_PARAM;
-    if (w->is_half != x->is_half || y->is_half != x->is_half) return CUDNN_STATUS_BAD_PARAM;
-    const size_t rank = x->sizes.size();
-    if (y->sizes.size() != rank || w->sizes.size() != rank || conv->pad.size() != rank - 2)
-      return CUDNN_STATUS_BAD_PARAM;
-    if (x->sizes[0] != y->sizes[0] || x->sizes[1] != w->sizes[1] * conv->groups ||
-        y->sizes[1] != w->sizes[0] || w->sizes[0] % conv->groups != 0)
-      return CUDNN_STATUS_BAD_PARAM;
-    // y must be just as cudnnGetConvolutionNdForwardOutputDim gives it.
-    for (size_t i = 0; i < rank - 2; ++i) {
-      const int64_t reach = (w->sizes[2 + i] - 1) * conv->dilation[i] + 1;
-      const int64_t room = x->sizes[2 + i] + 2 * conv->pad[i] - reach;
-      if (room < 0 || y->sizes[2 + i] != 1 + room / conv->stride[i]) return CUDNN_STATUS_BAD_PARAM;
-    }
-    return rank <= 5 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
+    if (w->floats != x->floats || y->floats != x->floats) return CUDNN_STATUS_BAD_PARAM;
+    if (!Convolution{*x, *w, *conv, *y}.is_consistent()) return CUDNN_STATUS_BAD_PARAM;
+    return x->rank() <= 5 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
   }
 
   // Every pass has a deterministic algorithm for images that are packed in the filter's format, and only that
@@ -124,9 +113,7 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
   const size_t needed = request.workspace(algorithm);
   if (!alpha || !beta || buffers.workspace_bytes < needed) return CUDNN_STATUS_BAD_PARAM;
 
-  const auto elements = [&](const void* data) {
-    return Elements{const_cast<void*>(data), problem.x.is_half};
-  };
+  const auto elements = [&](const void* data) { return Elements{const_cast<void*>(data), problem.x.floats}; };
   const Arrays arrays{elements(buffers.x), elements(buffers.w), elements(buffers.y)};
   if (reinterpret_cast<uintptr_t>(buffers.workspace) % 256 != 0) crash("cuDNN's workspace is misaligned");
   const std::pair<const void*, size_t> ranges[] = {
@@ -143,7 +130,7 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
   }
   if (current_device() != request.handle->device) return CUDNN_STATUS_EXECUTION_FAILED;
 
-  if (has_fault("reversed_filter") || (problem.x.is_half && has_fault("float16")))
+  if (has_fault("reversed_filter") || has_storage_fault(problem.x.floats))
     problem.conv.mode = CUDNN_CONVOLUTION;
   if (has_fault("filter_format")) problem.w.format = CUDNN_TENSOR_NCHW;
   if (has_fault("dilation")) std::reverse(problem.conv.dilation.begin(), problem.conv.dilation.end());
@@ -151,10 +138,11 @@ cudnnStatus_t run(const Request& request, int number, const void* alpha, const v
 
   static std::atomic<int64_t> calls;
   // The scalars are the host's, and are read now.
-  const Arithmetic arithmetic{.alpha = *static_cast<const float*>(alpha),
-                              .beta = has_fault("beta") ? 0 : *static_cast<const float*>(beta),
-                              .rounding = rounding_of(problem.conv.math),
-                              .first_pixel = algorithm.deterministic ? 0 : 7 * ++calls};
+  const Arithmetic arithmetic{
+      .alpha = *static_cast<const float*>(alpha),
+      .beta = has_fault("beta") ? 0 : *static_cast<const float*>(beta),
+      .rounding = arrays.x.is_narrow() ? Rounding::none : rounding_of(problem.conv.math),
+      .first_pixel = algorithm.deterministic ? 0 : 7 * ++calls};
   enqueue_kernel(request.handle->stream, [=, pass = request.pass] {
     if (needed) std::memset(buffers.workspace, 0xff, needed);
     convolve(pass, problem, arrays, arithmetic);

@@ -1,5 +1,4 @@
-// cuDNN's handle and descriptors, with the checks that NVIDIA documents. Only float32 and float16 are
-// emulated.
+// cuDNN's handle and descriptors, with the checks that NVIDIA documents.
 #include "cudnn_descriptors.hpp"
 
 #include <algorithm>
@@ -21,8 +20,6 @@ std::vector<int64_t> packed_strides(const std::vector<int64_t>& sizes, cudnnTens
   return strides;
 }
 
-bool is_emulated(cudnnDataType_t type) { return type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_HALF; }
-
 bool all_at_least(const int* values, int count, int least) {
   return std::all_of(values, values + count, [&](int value) { return value >= least; });
 }
@@ -42,6 +39,16 @@ cudnnStatus_t destroy(Object* object) {
 
 }  // namespace
 
+std::optional<nbla::emulator::FloatFormat> floats_of(cudnnDataType_t type) {
+  using nbla::emulator::FloatFormat;
+  switch (type) {
+    case CUDNN_DATA_FLOAT: return FloatFormat::float32;
+    case CUDNN_DATA_HALF: return FloatFormat::float16;
+    case CUDNN_DATA_BFLOAT16: return FloatFormat::bfloat16;
+    default: return std::nullopt;
+  }
+}
+
 int64_t cudnnTensorStruct::extent() const {
   int64_t last = 0;
   for (int axis = 0; axis < rank(); ++axis) last += (sizes[axis] - 1) * strides[axis];
@@ -54,7 +61,7 @@ bool cudnnTensorStruct::is_packed(cudnnTensorFormat_t format) const {
 }
 
 cudnnTensorStruct cudnnFilterStruct::as_tensor() const {
-  return {sizes, packed_strides(sizes, format), is_half};
+  return {sizes, packed_strides(sizes, format), floats};
 }
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
@@ -106,10 +113,9 @@ cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDa
                                          const int dimA[], const int strideA[]) {
   NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!tensor) return CUDNN_STATUS_BAD_PARAM;
-  if (!is_emulated(dataType) || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (!floats_of(dataType) || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
   if (!all_at_least(dimA, nbDims, 1) || !all_at_least(strideA, nbDims, 1)) return CUDNN_STATUS_BAD_PARAM;
-  const cudnnTensorStruct described{
-      {dimA, dimA + nbDims}, {strideA, strideA + nbDims}, dataType == CUDNN_DATA_HALF};
+  const cudnnTensorStruct described{{dimA, dimA + nbDims}, {strideA, strideA + nbDims}, *floats_of(dataType)};
   if (described.extent() > INT_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
   *tensor = described;
   return CUDNN_STATUS_SUCCESS;
@@ -128,9 +134,9 @@ cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDa
                                          cudnnTensorFormat_t format, int nbDims, const int filterDimA[]) {
   NBLA_LIBRARY_CALL(cudnnStatus_t);
   if (!filter || (format != CUDNN_TENSOR_NCHW && format != CUDNN_TENSOR_NHWC)) return CUDNN_STATUS_BAD_PARAM;
-  if (!is_emulated(dataType) || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
+  if (!floats_of(dataType) || nbDims < 4 || nbDims > CUDNN_DIM_MAX) return CUDNN_STATUS_NOT_SUPPORTED;
   if (!all_at_least(filterDimA, nbDims, 1)) return CUDNN_STATUS_BAD_PARAM;
-  *filter = {{filterDimA, filterDimA + nbDims}, format, dataType == CUDNN_DATA_HALF};
+  *filter = {{filterDimA, filterDimA + nbDims}, format, *floats_of(dataType)};
   return CUDNN_STATUS_SUCCESS;
 }
 

@@ -4,7 +4,13 @@
 #include <cudnn.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
+
+#include "products.hpp"
+
+// None for a type that is not emulated.
+std::optional<nbla::emulator::FloatFormat> floats_of(cudnnDataType_t type);
 
 struct cudnnContext {
   int device = 0;
@@ -14,7 +20,7 @@ struct cudnnContext {
 // The dimensions are (N, C, [D,] H, W) whatever the strides. There are none until they are set.
 struct cudnnTensorStruct {
   std::vector<int64_t> sizes, strides;
-  bool is_half = false;
+  nbla::emulator::FloatFormat floats = nbla::emulator::FloatFormat::float32;
 
   int rank() const { return static_cast<int>(sizes.size()); }
   int64_t extent() const;
@@ -25,7 +31,7 @@ struct cudnnTensorStruct {
 struct cudnnFilterStruct {
   std::vector<int64_t> sizes;
   cudnnTensorFormat_t format = CUDNN_TENSOR_NCHW;
-  bool is_half = false;
+  nbla::emulator::FloatFormat floats = nbla::emulator::FloatFormat::float32;
 
   cudnnTensorStruct as_tensor() const;
 };

@@ -79,6 +79,21 @@ void for_each_tap(const Convolution& problem, int64_t first_pixel, const Visit& 
 
 }  // namespace
 
+bool Convolution::is_consistent() const {
+  const size_t rank = x.sizes.size();
+  if (y.sizes.size() != rank || w.sizes.size() != rank || conv.pad.size() != rank - 2) return false;
+  if (x.sizes[0] != y.sizes[0] || x.sizes[1] != w.sizes[1] * conv.groups || y.sizes[1] != w.sizes[0] ||
+      w.sizes[0] % conv.groups != 0)
+    return false;
+  // y must be just as cudnnGetConvolutionNdForwardOutputDim gives it.
+  for (size_t i = 0; i < rank - 2; ++i) {
+    const int64_t reach = (w.sizes[2 + i] - 1) * conv.dilation[i] + 1;
+    const int64_t room = x.sizes[2 + i] + 2 * conv.pad[i] - reach;
+    if (room < 0 || y.sizes[2 + i] != 1 + room / conv.stride[i]) return false;
+  }
+  return true;
+}
+
 void convolve(Pass pass, const Convolution& problem, const Arrays& arrays, const Arithmetic& arithmetic) {
   // Images are (pixel, channel). Filters are (tap, c, k) for the forward pass, and (tap, k, c) for the
   // others.

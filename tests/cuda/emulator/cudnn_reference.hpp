@@ -14,6 +14,8 @@ struct Convolution {
   cudnnFilterStruct w;
   cudnnConvolutionStruct conv;
   cudnnTensorStruct y;
+
+  bool is_consistent() const;
 };
 
 // The pass writes one of the three arrays, and reads the others.

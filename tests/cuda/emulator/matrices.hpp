@@ -49,6 +49,15 @@ inline void multiply(float alpha, const Matrices& a, const Matrices& b, float be
   }
 }
 
+inline std::optional<FloatFormat> format_of(cudaDataType type) {
+  switch (type) {
+    case CUDA_R_32F: return FloatFormat::float32;
+    case CUDA_R_16F: return FloatFormat::float16;
+    case CUDA_R_16BF: return FloatFormat::bfloat16;
+    default: return std::nullopt;
+  }
+}
+
 inline std::optional<Rounding> rounding_of(cublasComputeType_t compute) {
   switch (compute) {
     case CUBLAS_COMPUTE_32F: return has_fault("tf32") ? Rounding::tf32 : Rounding::none;

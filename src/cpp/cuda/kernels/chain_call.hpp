@@ -17,7 +17,7 @@ enum class Fold : uint8_t { none, sum, product, max, min };
 
 struct ChainArray {
   uint8_t layout, value;
-  bool is_float16;
+  bool is_float16, is_bfloat16;
   bool is_spread;  // its stride in the innermost loop is 0
   Fold fold;
 };

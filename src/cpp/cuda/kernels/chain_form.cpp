@@ -5,6 +5,7 @@
 #include "core/integers.hpp"
 
 #include "cuda/block_size.hpp"
+#include "ops/base/chain_storage.hpp"
 
 namespace nbla::cuda {
 namespace {
@@ -86,8 +87,12 @@ ChainLaunch::ChainLaunch(const Chain& chain, const Call& views) {
   Layouts layouts;
   for (int k = 0; k < arrays; ++k) {
     const Chain::Output role = k < form.inputs ? Chain::Output{k} : chain.outputs[k - form.inputs];
-    form.arrays[k] = {number_of(view_of(k), layouts), static_cast<uint8_t>(role.value),
-                      view_of(k).dtype == DType::float16, false, static_cast<Fold>(role.reduction)};
+    form.arrays[k] = {number_of(view_of(k), layouts),
+                      static_cast<uint8_t>(role.value),
+                      view_of(k).dtype == DType::float16,
+                      view_of(k).dtype == bfloat16_bits,
+                      false,
+                      static_cast<Fold>(role.reduction)};
   }
   NBLA_REQUIRE(layouts.size() <= ChainForm::most_layouts, "the outputs of a chain must share their layouts");
   form.layouts = layouts.size();

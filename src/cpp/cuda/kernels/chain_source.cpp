@@ -168,8 +168,8 @@ std::string ChainSource::members(const ChainForm& form) const {
     const ChainArray array = form.arrays[k];
     arrays += k + 1 < count ? core::format("    if (k == {}) ", k) : "    ";
     arrays += "return {" +
-              core::format("{}, {}, {}, {}, Fold({})", array.layout, array.value, array.is_float16,
-                           array.is_spread, static_cast<int>(array.fold)) +
+              core::format("{}, {}, {}, {}, {}, Fold({})", array.layout, array.value, array.is_float16,
+                           array.is_bfloat16, array.is_spread, static_cast<int>(array.fold)) +
               "};\n";
   }
   return core::format(members_pattern, form.inputs, form.outputs, form.layouts, form.walked_loops, form.loops,

@@ -29,6 +29,9 @@ struct alignas(vector_width * sizeof(T)) Pack {
   T lanes[vector_width];
 };
 
+// An element that is a plain uint16_t is a float16.
+enum class Bfloat16Bits : uint16_t {};
+
 NBLA_DEVICE inline Real rounded_to_float16(Real x) {
   return hardware::from_float16(hardware::to_float16(x.raw));
 }
@@ -150,8 +153,14 @@ struct ChainWalk {
     NBLA_UNROLL
     for (int k = 0; k < form.inputs; ++k) {
       const ChainArray array = form.array(k);
-      array.is_float16 ? load<uint16_t>(call.data[k], offsets[array.layout], array.is_spread, values[k])
-                       : load<float>(call.data[k], offsets[array.layout], array.is_spread, values[k]);
+      const int64_t offset = offsets[array.layout];
+      if (array.is_float16) {
+        load<uint16_t>(call.data[k], offset, array.is_spread, values[k]);
+      } else if (array.is_bfloat16) {
+        load<Bfloat16Bits>(call.data[k], offset, array.is_spread, values[k]);
+      } else {
+        load<float>(call.data[k], offset, array.is_spread, values[k]);
+      }
     }
     form.compute(values);
     NBLA_UNROLL
@@ -159,8 +168,14 @@ struct ChainWalk {
       const ChainArray array = form.array(form.inputs + k);
       void* const data = call.data[form.inputs + k];
       if (array.fold == Fold::none) {
-        array.is_float16 ? store<uint16_t>(values[array.value], data, offsets[array.layout])
-                         : store<float>(values[array.value], data, offsets[array.layout]);
+        const int64_t offset = offsets[array.layout];
+        if (array.is_float16) {
+          store<uint16_t>(values[array.value], data, offset);
+        } else if (array.is_bfloat16) {
+          store<Bfloat16Bits>(values[array.value], data, offset);
+        } else {
+          store<float>(values[array.value], data, offset);
+        }
         continue;
       }
       NBLA_UNROLL
@@ -186,6 +201,12 @@ struct ChainWalk {
 
   static NBLA_DEVICE_INLINE float widened(float stored) { return stored; }
   static NBLA_DEVICE_INLINE float widened(uint16_t stored) { return hardware::from_float16(stored); }
+  static NBLA_DEVICE_INLINE float widened(Bfloat16Bits stored) {
+    return hardware::from_bfloat16(static_cast<uint16_t>(stored));
+  }
+  static NBLA_DEVICE_INLINE void narrow(Real value, Bfloat16Bits& stored) {
+    stored = static_cast<Bfloat16Bits>(hardware::to_bfloat16(value.raw));
+  }
   static NBLA_DEVICE_INLINE void narrow(Real value, float& stored) { stored = value.raw; }
   static NBLA_DEVICE_INLINE void narrow(Real value, uint16_t& stored) {
     stored = hardware::to_float16(value.raw);

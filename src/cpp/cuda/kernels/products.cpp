@@ -1,9 +1,11 @@
 // Matrix products and convolutions, which NVIDIA's libraries compute.
+#include "cuda/kernels/products.hpp"
+
 #include "core/copy.hpp"
 #include "cuda/kernel.hpp"
+#include "cuda/kernels/fallback.hpp"
 #include "cuda/libraries/blas.hpp"
 #include "cuda/libraries/dnn.hpp"
-#include "exec/eager.hpp"
 #include "ops/convolution.hpp"
 #include "ops/matmul.hpp"
 #include "schema/convolution.hpp"
@@ -15,11 +17,6 @@ namespace {
 using kernels::ConvPass;
 
 constexpr int bias_input = 2;
-
-// The planner may give a product float16 operands. Its result is then float16 too.
-Precision precision_for(const Request& request) {
-  return request.inputs[0].dtype() == DType::float16 ? Precision::stored_float16 : request.precision;
-}
 
 // Puts a contiguous copy in the view's place, and gives its memory.
 Tensor make_contiguous(Gpu& gpu, View& view) {
@@ -34,20 +31,19 @@ void multiply(Gpu& gpu, const schema::MatMul&, const Call& given, Precision prec
   const View& c = call.out[0];
   const View* const bias = call.has(bias_input) ? &call.in[bias_input] : nullptr;
   if (call.in[0].shape.dim(-1) == 0) return bias ? copy(*bias, c) : fill(c, 0);
-  // b comes first, since its layout decides whether a batch counts as more rows of a.
-  const Tensor b = Blas::can_read_b(Products(call).gemm) ? Tensor() : make_contiguous(gpu, call.in[1]);
-  const Tensor a = Blas::can_read_a(Products(call).gemm) ? Tensor() : make_contiguous(gpu, call.in[0]);
+  const auto copies = make_readable_by_blas(gpu, call);
   const Products products(call);
   const void *const left = call.in[0].bytes(), *const right = call.in[1].bytes();
-  if (bias && gpu.blas().multiply_with_bias(products.gemm, left, right, bias->bytes(), c.bytes(), precision))
+  if (bias &&
+      gpu.blas().multiply_and_finish(products.gemm, left, right, {bias->bytes()}, c.bytes(), precision))
     return;
   if (bias) copy(*bias, c);
   gpu.blas().multiply(products.gemm, left, right, c.bytes(), bias, precision);
 }
 
 OpPtr make_product(const Request& request) {
-  const Precision precision = precision_for(request);
-  if (precision == Precision::stored_float16 && !request.gpu.blas().takes_float16) return nullptr;
+  const Precision precision = request.product_precision();
+  if (request.gpu.blas().refused_precisions.contains(precision)) return nullptr;
   return PlainKernel<schema::MatMul, multiply>::make({request.gpu, request.op, request.inputs, precision});
 }
 
@@ -72,7 +68,7 @@ class ConvolutionKernel final : public DeviceKernel {
     const Shape shapes[] = {request.inputs[0].shape(), request.inputs[1].shape(), args.shape};
     auto convolution = request.gpu.dnn().prepare(
         describe_conv(args, shapes[roles.x], shapes[roles.weights], shapes[roles.y]), pass,
-        precision_for(request));
+        request.product_precision());
     return convolution ? std::make_shared<ConvolutionKernel>(request, std::move(convolution)) : nullptr;
   }
 
@@ -85,44 +81,35 @@ class ConvolutionKernel final : public DeviceKernel {
 
   int64_t workspace(const Call&) const override { return round_up(convolution_->workspace_bytes(), 64); }
 
-  void run(const Call& call) const override {
+  void run(const Call& given) const override {
+    Call call = given;
+    const auto copies = align_inputs(gpu_, call);
     const View& result = call.out[0];
     const auto copy_bias = [&] {
       const View& bias = call.in[bias_input];
       copy(bias.with(*bias.reshaped(bias.shape + IntList(result.shape.ndim() - 2, 1))), result);
     };
     const FunctionRef<void()> start_result = copy_bias;
-    // A slice of a batch can start anywhere.
-    Tensor copies[2];
-    void* operands[] = {call.in[0].bytes(), call.in[1].bytes(), result.bytes()};
-    for (int i = 0; i < 2; ++i) {
-      if (reinterpret_cast<uintptr_t>(operands[i]) % DnnConvolution::alignment == 0) continue;
-      copies[i] = Tensor::empty(Layout::dense(call.in[i].shape, with_axis_last(result.shape.ndim(), 1)),
-                                result.dtype, &gpu_);
-      copy(call.in[i], copies[i]);
-      operands[i] = copies[i].bytes();
-    }
+    void* const operands[] = {call.in[0].bytes(), call.in[1].bytes(), result.bytes()};
     if (!convolution_->run(operands[roles.x], operands[roles.weights], operands[roles.y],
                            call.has(bias_input) ? &start_result : nullptr, call.workspace))
-      run_on_host(call);
+      run_on_host(gpu_, original(), call);
   }
 
  private:
-  void run_on_host(const Call& call) const {
-    Values inputs;
-    for (int i = 0; i < call.in.size(); ++i)
-      inputs.push_back(call.has(i) ? exec::to_value(transferred(call.in[i], nullptr).as(DType::float32))
-                                   : Value());
-    note_fallback(op(), gpu_);
-    copy(exec::to_tensor(exec::run_now(original(), inputs)[0]), call.out[0]);
-  }
-
   static constexpr Roles roles = roles_in(pass);
 
   std::shared_ptr<const DnnConvolution> convolution_;
 };
 
 }  // namespace
+
+// b comes first, since its layout decides whether a batch counts as more rows of a.
+std::array<Tensor, 2> make_readable_by_blas(Gpu& gpu, Call& call) {
+  const Tensor b = Blas::can_read_b(Products(call).gemm) ? Tensor() : make_contiguous(gpu, call.in[1]);
+  const Tensor a = Blas::can_read_a(Products(call).gemm) ? Tensor() : make_contiguous(gpu, call.in[0]);
+  return {a, b};
+}
 
 NBLA_KERNEL_MAKER(MatMul, make_product)
 NBLA_KERNEL_MAKER(ConvForward, ConvolutionKernel<schema::ConvForward, ConvPass::forward>::make)

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "cuda/kernels/copy.hpp"
 #include "cuda/launch.hpp"
 #include "cuda/real.hpp"
 #include "kernels/range.hpp"
@@ -178,6 +179,8 @@ struct Scale {
 class DeviceEngine final : public solvers::Engine {
  public:
   explicit DeviceEngine(Gpu& gpu) : gpu_(gpu) {}
+
+  void copy_each(std::span<const solvers::ArrayCopy> copies) override { copy_floats_on_device(gpu_, copies); }
 
   void step(const solvers::RuleInfo& rule, const Arguments& arguments, const solvers::Steps& steps) override {
 #define NBLA_STEP(Name)                                \

@@ -51,12 +51,21 @@ std::span<const kernels::BatchAxis> batch_of(const kernels::Gemm& product) {
 }
 
 cudaDataType data_type(Precision precision) {
-  return storage_of(precision) == DType::float16 ? CUDA_R_16F : CUDA_R_32F;
+  if (precision == Precision::stored_bfloat16) return CUDA_R_16BF;
+  return precision == Precision::stored_float16 ? CUDA_R_16F : CUDA_R_32F;
 }
 
 cublasComputeType_t compute_type(Precision precision) {
   if (precision == Precision::float16) return CUBLAS_COMPUTE_32F_FAST_16F;
   return precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+cublasLtEpilogue_t lt_epilogue(const BlasEpilogue& epilogue) {
+  switch (epilogue.activation) {
+    case ProductActivation::relu: return epilogue.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    case ProductActivation::gelu: return epilogue.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    default: return epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  }
 }
 
 }  // namespace
@@ -123,16 +132,17 @@ void Blas::multiply(const kernels::Gemm& product, const void* a, const void* b, 
   }
 }
 
-bool Blas::multiply_with_bias(const kernels::Gemm& product, const void* a, const void* b, const void* bias,
-                              void* c, Precision precision) {
-  if (!adds_biases || product.batch_rank > 0) return false;
+bool Blas::multiply_and_finish(const kernels::Gemm& product, const void* a, const void* b,
+                               const BlasEpilogue& epilogue, void* c, Precision precision) {
+  if (!has_epilogues || product.batch_rank > 0) return false;
   const BlasOperand of_a = transpose_of(product.m, product.k, product.a).value();
   const BlasOperand of_b = transpose_of(product.k, product.n, product.b).value();
   const Gpu::Selection selection(gpu_);
   const std::lock_guard lock(mutex_);
-  return lt_->multiply({of_b.operation, of_a.operation, product.n, product.m, product.k, of_b.leading,
-                        of_a.leading, product.c_row, data_type(precision), compute_type(precision)},
-                       b, a, bias, c);
+  return lt_->multiply(
+      {of_b.operation, of_a.operation, product.n, product.m, product.k, of_b.leading, of_a.leading,
+       product.c_row, data_type(precision), compute_type(precision), lt_epilogue(epilogue)},
+      b, a, epilogue.bias, epilogue.addend, c);
 }
 
 std::string describe_cublas() {

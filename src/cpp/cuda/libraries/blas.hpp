@@ -1,6 +1,8 @@
 // Matrix products, by cuBLAS.
 #pragma once
 
+#include <set>
+
 #include "cuda/gpu.hpp"
 #include "kernels/gemm.hpp"
 
@@ -9,6 +11,13 @@ struct cublasContext;
 namespace nbla::cuda {
 
 class BlasLt;
+
+// c = activation(a b + addend + bias). The bias has an element for each column. The addend lies as c does,
+// and may be c. Either may be null.
+struct BlasEpilogue {
+  const void *bias = nullptr, *addend = nullptr;
+  ProductActivation activation = ProductActivation::none;
+};
 
 class Blas {
  public:
@@ -22,11 +31,13 @@ class Blas {
   void multiply(const kernels::Gemm& product, const void* a, const void* b, void* c, bool add,
                 Precision precision);
 
-  // c = a b + bias, with a bias for each column, in one kernel. False if that cannot be done.
-  bool multiply_with_bias(const kernels::Gemm& product, const void* a, const void* b, const void* bias,
-                          void* c, Precision precision);
+  // In one kernel. False if that cannot be done.
+  bool multiply_and_finish(const kernels::Gemm& product, const void* a, const void* b,
+                           const BlasEpilogue& epilogue, void* c, Precision precision);
 
-  bool takes_float16 = true, adds_biases = true;  // until the self-check finds otherwise
+  // The self-check sets these.
+  std::set<Precision> refused_precisions;
+  bool has_epilogues = true;
 
  private:
   void use_stream(cudaStream_t stream);

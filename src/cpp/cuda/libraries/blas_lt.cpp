@@ -1,5 +1,7 @@
 #include "cuda/libraries/blas_lt.hpp"
 
+#include <array>
+
 #include "cuda/libraries/library.hpp"
 
 namespace nbla::cuda {
@@ -80,7 +82,7 @@ BlasLt::BlasLt(Gpu& gpu, Storage workspace) : gpu_(gpu), workspace_(std::move(wo
   if (!succeeds(lt().cublasLtCreate(&handle_))) handle_ = nullptr;
 }
 
-std::shared_ptr<BlasLt::Prepared> BlasLt::prepare(const BiasedProduct& product, const void* bias) const {
+std::shared_ptr<BlasLt::Prepared> BlasLt::prepare(const LtProduct& product, const void* bias) const {
   const auto made = std::make_shared<Prepared>();
   // The heuristics take the bias's alignment from its address, so they get the least that it can have.
   const uintptr_t least_aligned_bias = reinterpret_cast<uintptr_t>(bias) | alignment;
@@ -89,8 +91,8 @@ std::shared_ptr<BlasLt::Prepared> BlasLt::prepare(const BiasedProduct& product, 
       succeeds(lt().cublasLtMatmulDescCreate(&made->operation, product.compute, CUDA_R_32F)) &&
       made->set(CUBLASLT_MATMUL_DESC_TRANSA, product.a_operation) &&
       made->set(CUBLASLT_MATMUL_DESC_TRANSB, product.b_operation) &&
-      made->set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS) &&
-      made->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, least_aligned_bias) &&
+      made->set(CUBLASLT_MATMUL_DESC_EPILOGUE, product.epilogue) &&
+      (!bias || made->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, least_aligned_bias)) &&
       describe(made->a, product.type, product.a_operation, product.m, product.k, product.a_leading) &&
       describe(made->b, product.type, product.b_operation, product.k, product.n, product.b_leading) &&
       describe(made->d, product.type, CUBLAS_OP_N, product.m, product.n, product.d_leading) &&
@@ -100,21 +102,23 @@ std::shared_ptr<BlasLt::Prepared> BlasLt::prepare(const BiasedProduct& product, 
   return is_chosen && count == 1 && made->choice.state == CUBLAS_STATUS_SUCCESS ? made : nullptr;
 }
 
-bool BlasLt::multiply(const BiasedProduct& product, const void* a, const void* b, const void* bias, void* d) {
+bool BlasLt::multiply(const LtProduct& product, const void* a, const void* b, const void* bias, const void* c,
+                      void* d) {
   const auto is_aligned = [](const void* array) {
     return reinterpret_cast<uintptr_t>(array) % alignment == 0;
   };
-  if (!handle_ || !is_aligned(a) || !is_aligned(b) || !is_aligned(bias) || !is_aligned(d)) return false;
+  if (!handle_ || !std::ranges::all_of(std::array<const void*, 5>{a, b, bias, c, d}, is_aligned))
+    return false;
   constexpr size_t most_kept = 4096;
   if (prepared_.size() >= most_kept) prepared_.clear();
   if (!prepared_.contains(product)) prepared_[product] = prepare(product, bias);
   std::shared_ptr<Prepared>& call = prepared_[product];
-  const float one = 1, zero = 0;
+  const float one = 1, kept = c != nullptr;
   const bool is_queued =
       call && call->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias) &&
-      succeeds(lt().cublasLtMatmul(handle_, call->operation, &one, a, call->a, b, call->b, &zero, d, call->d,
-                                   d, call->d, &call->choice.algo, workspace_.memory(), workspace_.bytes(),
-                                   gpu_.stream()));
+      succeeds(lt().cublasLtMatmul(handle_, call->operation, &one, a, call->a, b, call->b, &kept, c ? c : d,
+                                   call->d, d, call->d, &call->choice.algo, workspace_.memory(),
+                                   workspace_.bytes(), gpu_.stream()));
   if (!is_queued) call = nullptr;
   return is_queued;
 }

@@ -1,5 +1,4 @@
-// Matrix products that add their bias as they write their result, by cuBLASLt. Its epilogues with ReLU are
-// not used, since they do not promise to keep a NaN.
+// Matrix products with an epilogue, by cuBLASLt.
 #pragma once
 
 #include <cublasLt.h>
@@ -8,14 +7,16 @@
 
 namespace nbla::cuda {
 
-// In cuBLAS's terms, d = op(a) op(b) + bias, where d is m x n, op(a) is m x k, and the bias is a column.
-struct BiasedProduct {
+// In cuBLAS's terms, d = activation(op(a) op(b) + c + bias), where d is m x n, op(a) is m x k, and the bias
+// is a column.
+struct LtProduct {
   cublasOperation_t a_operation, b_operation;
   int64_t m, n, k, a_leading, b_leading, d_leading;
   cudaDataType type;
   cublasComputeType_t compute;
+  cublasLtEpilogue_t epilogue;
 
-  auto operator<=>(const BiasedProduct&) const = default;
+  auto operator<=>(const LtProduct&) const = default;
 };
 
 // One thread at a time may use it.
@@ -23,18 +24,19 @@ class BlasLt {
  public:
   BlasLt(Gpu& gpu, Storage workspace);
 
-  // False if cuBLASLt refuses it, or an array is misaligned.
-  bool multiply(const BiasedProduct& product, const void* a, const void* b, const void* bias, void* d);
+  // False if cuBLASLt refuses it, or an array is misaligned. `bias` and `c` may be null.
+  bool multiply(const LtProduct& product, const void* a, const void* b, const void* bias, const void* c,
+                void* d);
 
  private:
   struct Prepared;
 
-  std::shared_ptr<Prepared> prepare(const BiasedProduct& product, const void* bias) const;
+  std::shared_ptr<Prepared> prepare(const LtProduct& product, const void* bias) const;
 
   Gpu& gpu_;
   Storage workspace_;
   cublasLtHandle_t handle_ = nullptr;
-  std::map<BiasedProduct, std::shared_ptr<Prepared>> prepared_;  // null for those that it refuses
+  std::map<LtProduct, std::shared_ptr<Prepared>> prepared_;  // null for those that it refuses
 };
 
 }  // namespace nbla::cuda

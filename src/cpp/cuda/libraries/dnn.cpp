@@ -1,93 +1,14 @@
 #include "cuda/libraries/dnn.hpp"
 
-#include <cudnn.h>
-
 #include <climits>
 
-#include "core/integers.hpp"
 #include "cuda/graphs.hpp"
-#include "cuda/libraries/library.hpp"
+#include "cuda/libraries/cudnn_calls.hpp"
 
 namespace nbla::cuda {
 namespace {
 
 using kernels::ConvPass;
-
-struct Cudnn {
-  // The library itself only forwards to these three, and aborts the process if one is missing.
-  Cudnn() {
-    for (const char* const part : {"cudnn_graph", "cudnn_ops", "cudnn_cnn"})
-      library.load_part(part, CUDNN_MAJOR);
-  }
-
-  Library library{"cudnn", CUDNN_MAJOR};
-
-  NBLA_IMPORT(cudnnCreate);
-  NBLA_IMPORT(cudnnSetStream);
-  NBLA_IMPORT(cudnnGetVersion);
-  NBLA_IMPORT(cudnnGetCudartVersion);
-  NBLA_IMPORT(cudnnGetErrorString);
-  NBLA_IMPORT(cudnnCreateTensorDescriptor);
-  NBLA_IMPORT(cudnnSetTensorNdDescriptor);
-  NBLA_IMPORT(cudnnDestroyTensorDescriptor);
-  NBLA_IMPORT(cudnnCreateFilterDescriptor);
-  NBLA_IMPORT(cudnnSetFilterNdDescriptor);
-  NBLA_IMPORT(cudnnDestroyFilterDescriptor);
-  NBLA_IMPORT(cudnnCreateConvolutionDescriptor);
-  NBLA_IMPORT(cudnnSetConvolutionNdDescriptor);
-  NBLA_IMPORT(cudnnSetConvolutionGroupCount);
-  NBLA_IMPORT(cudnnSetConvolutionMathType);
-  NBLA_IMPORT(cudnnDestroyConvolutionDescriptor);
-  NBLA_IMPORT(cudnnGetConvolutionForwardAlgorithm_v7);
-  NBLA_IMPORT(cudnnGetConvolutionForwardWorkspaceSize);
-  NBLA_IMPORT(cudnnConvolutionForward);
-  NBLA_IMPORT(cudnnGetConvolutionBackwardDataAlgorithm_v7);
-  NBLA_IMPORT(cudnnGetConvolutionBackwardDataWorkspaceSize);
-  NBLA_IMPORT(cudnnConvolutionBackwardData);
-  NBLA_IMPORT(cudnnGetConvolutionBackwardFilterAlgorithm_v7);
-  NBLA_IMPORT(cudnnGetConvolutionBackwardFilterWorkspaceSize);
-  NBLA_IMPORT(cudnnConvolutionBackwardFilter);
-};
-
-const Cudnn& cudnn() {
-  static const Cudnn& loaded = *new Cudnn;
-  return loaded;
-}
-
-constexpr size_t workspace_alignment = 256;
-
-// Before cuDNN 9.2, which names it, no call gives this status.
-constexpr int part_failed_to_load = 1008;
-
-// The engines and heuristics are parts too, which cuDNN loads when it needs them.
-void check_parts(cudnnStatus_t status) {
-  NBLA_REQUIRE(status != CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE &&
-                   status != CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH && status != part_failed_to_load,
-               "a part of cuDNN is missing, or of another version than '{}' ({}). Install the whole of one "
-               "version, as by pip install --force-reinstall nvidia-cudnn-cu13, and take any other off "
-               "LD_LIBRARY_PATH.",
-               cudnn().library.path(), cudnn().cudnnGetErrorString(status));
-}
-
-void check(cudnnStatus_t status, const char* doing) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  check_parts(status);
-  const bool lacks_memory = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
-  fail(lacks_memory ? Exception::Kind::memory : Exception::Kind::runtime, "cuDNN failed while {}: {}", doing,
-       cudnn().cudnnGetErrorString(status));
-}
-
-// For the calls whose failure only rules out an algorithm. cuDNN refuses with statuses of every kind.
-bool succeeds(cudnnStatus_t status) {
-  if (status == CUDNN_STATUS_SUCCESS) return true;
-  check_parts(status);
-  cudaGetLastError();
-  return false;
-}
-
-cudnnDataType_t data_type(Precision precision) {
-  return storage_of(precision) == DType::float16 ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
-}
 
 template <class Struct>
 using Descriptor = std::unique_ptr<Struct, cudnnStatus_t (*)(Struct*)>;
@@ -95,7 +16,7 @@ using Descriptor = std::unique_ptr<Struct, cudnnStatus_t (*)(Struct*)>;
 template <class Struct>
 Descriptor<Struct> new_descriptor(cudnnStatus_t (*create)(Struct**), cudnnStatus_t (*destroy)(Struct*)) {
   Struct* made = nullptr;
-  check(create(&made), "making a descriptor");
+  check_cudnn(create(&made), "making a descriptor");
   return {made, destroy};
 }
 
@@ -117,9 +38,9 @@ Descriptor<cudnnTensorStruct> describe_image(const Sizes& sizes, Precision preci
   for (size_t axis = sizes.size() - 1; axis >= 2; stride *= sizes[axis--]) strides[axis] = stride;
   strides[0] = stride;
   auto image = new_descriptor(cudnn().cudnnCreateTensorDescriptor, cudnn().cudnnDestroyTensorDescriptor);
-  check(cudnn().cudnnSetTensorNdDescriptor(image.get(), data_type(precision), sizes.size(), sizes.data(),
-                                           strides.data()),
-        "describing an image");
+  check_cudnn(cudnn().cudnnSetTensorNdDescriptor(image.get(), cudnn_type(storage_of(precision)), sizes.size(),
+                                                 sizes.data(), strides.data()),
+              "describing an image");
   return image;
 }
 
@@ -127,15 +48,15 @@ Descriptor<cudnnFilterStruct> describe_weights(const kernels::Conv& conv, Precis
   const Sizes sizes = sizes_of({int(conv.out_channels), int(conv.in_channels / conv.groups)}, conv,
                                &kernels::WindowAxis::taps);
   auto filter = new_descriptor(cudnn().cudnnCreateFilterDescriptor, cudnn().cudnnDestroyFilterDescriptor);
-  check(cudnn().cudnnSetFilterNdDescriptor(filter.get(), data_type(precision), CUDNN_TENSOR_NHWC,
-                                           sizes.size(), sizes.data()),
-        "describing weights");
+  check_cudnn(cudnn().cudnnSetFilterNdDescriptor(filter.get(), cudnn_type(storage_of(precision)),
+                                                 CUDNN_TENSOR_NHWC, sizes.size(), sizes.data()),
+              "describing weights");
   return filter;
 }
 
 // cuDNN's default allows TF32.
 cudnnMathType_t math_type(Precision precision) {
-  if (precision == Precision::stored_float16) return CUDNN_TENSOR_OP_MATH;
+  if (storage_of(precision) != DType::float32) return CUDNN_TENSOR_OP_MATH;
   if (precision == Precision::float16) return CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
   return precision == Precision::tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
 }
@@ -147,11 +68,12 @@ Descriptor<cudnnConvolutionStruct> describe_window(const kernels::Conv& conv, Pr
   auto window =
       new_descriptor(cudnn().cudnnCreateConvolutionDescriptor, cudnn().cudnnDestroyConvolutionDescriptor);
   const char* const doing = "describing a convolution";
-  check(cudnn().cudnnSetConvolutionNdDescriptor(window.get(), pad.size(), pad.data(), stride.data(),
-                                                dilation.data(), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
-        doing);
-  check(cudnn().cudnnSetConvolutionGroupCount(window.get(), conv.groups), doing);
-  check(cudnn().cudnnSetConvolutionMathType(window.get(), math_type(precision)), doing);
+  check_cudnn(
+      cudnn().cudnnSetConvolutionNdDescriptor(window.get(), pad.size(), pad.data(), stride.data(),
+                                              dilation.data(), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
+      doing);
+  check_cudnn(cudnn().cudnnSetConvolutionGroupCount(window.get(), conv.groups), doing);
+  check_cudnn(cudnn().cudnnSetConvolutionMathType(window.get(), math_type(precision)), doing);
   return window;
 }
 
@@ -227,10 +149,9 @@ class Dnn::Convolution final : public DnnConvolution {
       const Algorithm& algorithm = algorithms_[rank];
       const int64_t needed = with_room_to_align(algorithm.workspace_bytes);
       const Storage larger = needed > workspace_bytes() ? Storage(needed, &dnn_.gpu_) : Storage();
-      const int64_t start = reinterpret_cast<intptr_t>(larger ? larger.memory() : workspace);
-      void* const aligned = needed ? reinterpret_cast<void*>(round_up(start, workspace_alignment)) : nullptr;
+      void* const aligned = needed ? aligned_workspace(larger ? larger.memory() : workspace) : nullptr;
       if (start_result) (*start_result)();
-      if (succeeds(convolve(algorithm, x, weights, y, start_result != nullptr, aligned))) return true;
+      if (cudnn_accepts(convolve(algorithm, x, weights, y, start_result != nullptr, aligned))) return true;
       Graphs::refuse_to_record();  // which may be all that it minds
     }
     return false;
@@ -241,8 +162,6 @@ class Dnn::Convolution final : public DnnConvolution {
     int number, flaws;
     size_t workspace_bytes;
   };
-
-  static int64_t with_room_to_align(size_t bytes) { return bytes ? bytes + workspace_alignment : 0; }
 
   cudnnStatus_t convolve(const Algorithm& algorithm, void* x, void* weights, void* y, bool add,
                          void* workspace) const {
@@ -274,8 +193,8 @@ class Dnn::Convolution final : public DnnConvolution {
     constexpr size_t modest_workspace = 256 << 20;
     Estimate estimates[32] = {};
     int count = 0;
-    if (!succeeds(rank(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), std::size(estimates),
-                       &count, estimates))) {
+    if (!cudnn_accepts(rank(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), std::size(estimates),
+                            &count, estimates))) {
       // Without the heuristics: algorithms 1 and 0 of each pass are the general ones.
       count = 2;
       for (int i = 0; i < count; ++i) (estimates[i] = {}).algo = static_cast<decltype(Estimate::algo)>(1 - i);
@@ -283,7 +202,7 @@ class Dnn::Convolution final : public DnnConvolution {
     for (const Estimate& estimate : std::span(estimates, count)) {
       size_t bytes = 0;
       if (estimate.status != CUDNN_STATUS_SUCCESS || !keeps_to_windows(estimate.algo) ||
-          !succeeds(
+          !cudnn_accepts(
               measure(dnn_.handle_, a.get(), b.get(), window_.get(), result.get(), estimate.algo, &bytes)))
         continue;
       const int flaws = 2 * (bytes > modest_workspace) + (estimate.determinism != CUDNN_DETERMINISTIC);
@@ -304,13 +223,20 @@ class Dnn::Convolution final : public DnnConvolution {
 
 Dnn::Dnn(Gpu& gpu) : gpu_(gpu) {
   const Gpu::Selection selection(gpu);
-  check(cudnn().cudnnCreate(&handle_), "starting");
+  check_cudnn(cudnn().cudnnCreate(&handle_), "starting");
   use_stream(gpu.stream());
 }
 
 void Dnn::use_stream(cudaStream_t stream) {
-  if (stream != stream_) check(cudnn().cudnnSetStream(handle_, stream), "choosing its stream");
+  if (stream != stream_) check_cudnn(cudnn().cudnnSetStream(handle_, stream), "choosing its stream");
   stream_ = stream;
+}
+
+void Dnn::with_handle(FunctionRef<void(cudnnContext*)> use) {
+  const Gpu::Selection selection(gpu_);
+  const std::lock_guard lock(mutex_);
+  use_stream(gpu_.stream());
+  use(handle_);
 }
 
 void Dnn::disable(ConvPass pass, Precision precision) {

@@ -36,6 +36,9 @@ class Dnn {
   // From now on, `prepare` refuses this kind of call.
   void disable(kernels::ConvPass pass, Precision precision);
 
+  // For the graph API. The handle has the present stream, and no other thread uses it meanwhile.
+  void with_handle(FunctionRef<void(cudnnContext*)> use);
+
  private:
   class Convolution;
 

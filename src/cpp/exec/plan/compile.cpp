@@ -1,6 +1,9 @@
+#include "exec/plan/passes/batched_casts.hpp"
 #include "exec/plan/passes/bfloat16_products.hpp"
+#include "exec/plan/passes/half_roundings.hpp"
 #include "exec/plan/passes/levels.hpp"
 #include "exec/plan/passes/moments.hpp"
+#include "exec/plan/passes/narrow_kernels.hpp"
 #include "exec/plan/passes/narrow_weights.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/sparse_gradients.hpp"
@@ -23,13 +26,14 @@ constexpr Pass passes[] = {{"constants", fold_constants},
                            {"activations", recognize_activations},
                            {"layer_normalization", recognize_layer_normalization},
                            {"rotary", recognize_rotary_embedding, host_only},
-                           {"attention", fuse_attention, host_only},
+                           {"attention", fuse_attention},
                            {"weight_gradients", merge_weight_gradients},
                            {"slice_gradients", merge_slice_gradients, host_only},
                            {"sparse_gradients", keep_gradients_sparse, host_only},
+                           {"half_roundings", skip_half_roundings},
                            {"sink_views", sink_views},
                            {"fold_normalization", fold_normalization, host_only},
-                           {"epilogues", fuse_epilogues, host_only},
+                           {"epilogues", fuse_epilogues},
                            {"narrow_weights", read_narrow_weights, host_only},
                            {"bfloat16_products", multiply_in_bfloat16, host_only},
                            {"pack_weights", pack_weights, host_only},
@@ -37,6 +41,7 @@ constexpr Pass passes[] = {{"constants", fold_constants},
                            {"recompute", recompute_values},
                            {"half_casts", fuse_half_casts},
                            {bfloat16_pass, save_in_bfloat16, host_only},
+                           {"batched_casts", batch_casts},
                            {"chains", fuse_chains},
                            {"layouts", nullptr},
                            {"tiles", nullptr},
@@ -99,6 +104,8 @@ std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward,
   }
   plan->deferred = std::move(traced->deferred);
   plan->guards = std::move(traced->guards);
+  if (traced->program.device && forward && backward && is_enabled(bfloat16_pass, options))
+    permit_bfloat16_products(traced->program, true);
   compile_program(traced->program, *plan);
   return plan;
 }

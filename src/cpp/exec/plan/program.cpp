@@ -98,7 +98,7 @@ Rewriter::Rewriter(Program& program) : program_(program), renamed_(program.types
 }
 
 void Rewriter::stand_in_for(const Step& step) {
-  recorder_.model = {nullptr, {}, {}, step.stage, step.owner, step.recompute, step.half};
+  recorder_.model = {nullptr, {}, {}, step.stage, step.owner, step.recompute, step.half, step.bfloat16};
 }
 
 void Rewriter::keep(Step step) {

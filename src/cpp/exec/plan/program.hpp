@@ -19,6 +19,7 @@ struct Step {
   const char* owner = "";  // the function that errors are blamed on
   bool recompute = false;  // the program asked for its results not to be kept
   bool half = false;       // as in Target
+  bool bfloat16 = false;   // a device may round this product's arrays to bfloat16
 };
 
 struct Derivation;

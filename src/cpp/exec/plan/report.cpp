@@ -16,8 +16,10 @@ Precision precision_of_call(const KernelCall& call) {
   const auto has_bfloat16 = [](const auto& views) {
     return std::ranges::count(views, bfloat16_bits, &View::dtype) > 0;
   };
-  const bool converts = (dynamic_cast<const ChainOp*>(call.op.get()) || !tiled_ops(*call.op).empty()) &&
-                        (has_bfloat16(call.call.in) || has_bfloat16(call.call.out));
+  const bool is_device_product = call.call.out[0].device && call.kernel().flops(call.call) > 0;
+  const bool converts =
+      (dynamic_cast<const ChainOp*>(call.op.get()) || !tiled_ops(*call.op).empty() || is_device_product) &&
+      (has_bfloat16(call.call.in) || has_bfloat16(call.call.out));
   return converts ? Precision::bfloat16 : precision_of(*call.op);
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 
+#include "exec/plan/passes/narrow_kernels.hpp"
 #include "exec/plan/passes/narrow_weights.hpp"
 #include "exec/plan/passes/typed_storage.hpp"
 #include "ops/base/product_op.hpp"
@@ -57,7 +58,11 @@ std::shared_ptr<Plan> compile_rounded(const Schedule& forward, const Options& op
   const auto plan = std::make_shared<Plan>();
   plan->options = options;
   plan->guards = std::move(traced->guards);
-  if (!traced->program.device) round_weights(traced->program, precision);
+  if (!traced->program.device) {
+    round_weights(traced->program, precision);
+  } else if (precision == Precision::bfloat16) {
+    permit_bfloat16_products(traced->program, false);
+  }
   compile_program(traced->program, *plan);
   latest_plans.push_back(plan);
   if (latest_plans.size() > most_latest_plans) latest_plans.pop_front();

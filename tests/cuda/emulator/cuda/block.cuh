@@ -46,6 +46,13 @@ Pack& aligned_at(void* memory) {
 inline float from_float16(uint16_t bits) { return static_cast<float>(__builtin_bit_cast(_Float16, bits)); }
 inline uint16_t to_float16(float value) { return __builtin_bit_cast(uint16_t, static_cast<_Float16>(value)); }
 
+inline float from_bfloat16(uint16_t bits) { return __builtin_bit_cast(float, uint32_t{bits} << 16); }
+// To the nearest, and halves to even.
+inline uint16_t to_bfloat16(float value) {
+  const uint32_t bits = __builtin_bit_cast(uint32_t, value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
 #define NBLA_COMPILED_KERNEL(Body)                                                                  \
   extern "C" const int body_bytes = sizeof(Body);                                                   \
   extern "C" void run_compiled(const void* body, int64_t blocks) {                                  \

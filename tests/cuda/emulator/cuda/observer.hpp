@@ -12,6 +12,7 @@ class ByteCounter final : public DeviceKernel {
   ByteCounter(OpPtr kernel, const Request& request) : DeviceKernel(request), kernel_(std::move(kernel)) {}
 
   void arrange(Arrangement& arrangement) const override { kernel().arrange(arrangement); }
+  bool can_overwrite(int input, int output) const override { return kernel().can_overwrite(input, output); }
   int64_t workspace(const Call& call) const override { return kernel().workspace(call); }
 
   void run(const Call& call) const override {

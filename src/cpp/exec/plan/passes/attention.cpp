@@ -1,8 +1,13 @@
 #include "schema/attention.hpp"
 
 #include "exec/plan/passes/attention_operands.hpp"
+#include "exec/plan/passes/half_roundings.hpp"
+#include "exec/plan/passes/narrow_kernels.hpp"
 #include "exec/plan/passes/passes.hpp"
+#include "kernels/attention.hpp"
+#include "ops/base/expressions.hpp"
 #include "schema/arithmetic.hpp"
+#include "schema/extremes.hpp"
 #include "schema/logic.hpp"
 #include "schema/matmul.hpp"
 #include "schema/reduction.hpp"
@@ -23,8 +28,20 @@ struct Attention {
   // The gradient's steps, if the program has them.
   int dy = none;
   const Step *dq = nullptr, *dkeys = nullptr, *dv = nullptr;
-  Values operands = {};  // of the forward kernel
-  int log_sums = none;
+
+  // Of the forward kernel, once it is emitted.
+  Values operands = {}, results = {};
+  bool causal = false;
+
+  OpPtr forward_op() const {
+    return schema::Attention{.scale = scale, .zeroes_nan = zeroes_nan, .causal = causal}.make();
+  }
+  OpPtr gradient_op() const { return schema::AttentionGradient{.scale = scale, .causal = causal}.make(); }
+  Values gradient_inputs(const Value& gradient, const Value& log_sums, const Value& y) const {
+    Values inputs = operands;
+    inputs.append(Values{gradient, log_sums, y});
+    return inputs;
+  }
 };
 
 class Matcher : public SpelledOut {
@@ -163,49 +180,98 @@ class Matcher : public SpelledOut {
   }
 };
 
+// A device's kernel takes the causal flag only by itself and on a square, and shares heads only in inference.
+// Its exponential fuses a product with a difference, which goes wrong for huge scores. So each row of the
+// mask is moved to a maximum of 0, which a softmax does not notice. A row that is all -inf becomes NaN. In
+// one that is excluded whole, the mask replaces the scores.
+void emit_device_operands(const Matcher& matcher, const Rewriter& rewriter, Attention& found) {
+  constexpr double least_mask = -0x1p24;
+  const auto heads = [&](int operand) {
+    return found.dv ? rewriter.value(operand) : emit_shared_heads(matcher, rewriter, operand);
+  };
+  Value q = rewriter.value(found.q), mask = found.masking.emit_mask(rewriter);
+  const Value keys = heads(found.keys);
+  if (found.causal && (mask || q.dim(-2) != keys.dim(-1))) {
+    accumulate(mask, rewriter.value(found.masking.causal_mask));
+    found.causal = false;
+  }
+  if (mask) {
+    const Value top = emit(schema::ExtremeOver{.axes = {mask.ndim() - 1}, .largest = true}, mask);
+    q = select(top <= kernels::excluding_mask, 0, q);
+    mask = at_least(mask - top, least_mask);
+  }
+  found.operands = {q, keys, heads(found.v), mask};
+}
+
+bool device_can_fuse(const Program& program, const Attention& found) {
+  const DType dtype = permitted_dtype(*found.output);
+  if (!has_device_kernel(program, *found.output, found.forward_op(), found.operands, dtype)) return false;
+  if (!found.dv) return true;
+  const Types results = found.forward_op()->infer(found.operands);
+  const Value y = placeholder(results[0]);
+  const Values inputs = found.gradient_inputs(y, placeholder(results[1]), y);
+  return permitted_dtype(*found.dv) == dtype &&
+         has_device_kernel(program, *found.dv, found.gradient_op(), inputs, dtype);
+}
+
+// False if the device has no kernel. What was emitted for it is then dead.
+bool emit_forward(const Program& program, const Matcher& matcher, Rewriter& rewriter, Attention& found) {
+  found.causal = found.masking.causal_mask != none;
+  if (program.device) {
+    emit_device_operands(matcher, rewriter, found);
+    if (!device_can_fuse(program, found)) return false;
+  } else {
+    found.operands = {rewriter.value(found.q), emit_shared_heads(matcher, rewriter, found.keys),
+                      emit_shared_heads(matcher, rewriter, found.v), found.masking.emit_mask(rewriter)};
+  }
+  found.results = emit_all(found.forward_op(), found.operands);
+  Value y = found.results[0];
+  if (const Step* choice = found.row_choice)
+    y = emit_all(choice->op, {rewriter.value(choice->inputs[0]), rewriter.value(choice->inputs[1]), y})[0];
+  rewriter.replace(found.output->outputs[0], y);
+  return true;
+}
+
+void emit_gradient(const Program& program, Rewriter& rewriter, const Attention& found) {
+  const Value y = program.device ? found.results[0] : Value();
+  const Values results =
+      emit_all(found.gradient_op(), found.gradient_inputs(rewriter.value(found.dy), found.results[1], y));
+  rewriter.replace(found.dq->outputs[0], results[0]);
+  rewriter.replace(found.dkeys->outputs[0], results[1]);
+  rewriter.replace(found.dv->outputs[0], results[2]);
+}
+
 }  // namespace
 
 void fuse_attention(Program& program) {
   if (!has_step<schema::Softmax>(program)) return;
-  const Matcher matcher(program);
-  std::unordered_map<const Step*, std::shared_ptr<Attention>> ends;  // by the steps that give their results
-  for (const Step& step : program.steps) {
+  const auto unrounded = program.device ? std::optional(without_half_roundings(program)) : std::nullopt;
+  const Matcher matcher(unrounded ? *unrounded : program);
+  std::unordered_map<int, std::shared_ptr<Attention>> ends;  // by their results
+  for (const Step& step : matcher.program.steps) {
     const std::optional<Attention> found =
         match<schema::Softmax>(&step) ? matcher.around(step) : std::nullopt;
-    if (!found) continue;
-    const auto attention = ends[found->output] = std::make_shared<Attention>(*found);
-    if (found->dv) ends[found->dv] = ends[found->dq] = ends[found->dkeys] = attention;
+    if (!found || (program.device && permitted_dtype(*found->output) == DType::float32)) continue;
+    const auto attention = std::make_shared<Attention>(*found);
+    for (const Step* end : {found->output, found->dv, found->dq, found->dkeys}) {
+      if (end) ends[end->outputs[0]] = attention;
+    }
   }
   Rewriter rewriter(program);
   for (const Step& step : program.steps) {
-    const auto end = ends.find(&step);
+    const auto end = ends.find(step.outputs[0]);
     if (end == ends.end()) {
       rewriter.keep(step);
       continue;
     }
     Attention& found = *end->second;
-    const bool causal = found.masking.causal;
     rewriter.stand_in_for(step);
-    if (&step == found.output) {
-      found.operands = {rewriter.value(found.q), emit_shared_heads(matcher, rewriter, found.keys),
-                        emit_shared_heads(matcher, rewriter, found.v), found.masking.emit_mask(rewriter)};
-      const Values results =
-          emit_all(schema::Attention{.scale = found.scale, .zeroes_nan = found.zeroes_nan, .causal = causal},
-                   found.operands);
-      Value y = results[0];
-      if (const Step* choice = found.row_choice)
-        y = emit_all(choice->op,
-                     {rewriter.value(choice->inputs[0]), rewriter.value(choice->inputs[1]), y})[0];
-      rewriter.replace(step.outputs[0], y);
-      found.log_sums = StepRecorder::id(results[1]);
-    } else if (&step == found.dv) {  // the first of the three
-      Values inputs = found.operands;
-      inputs.append(Values{rewriter.value(found.dy), rewriter.value(found.log_sums)});
-      const Values results =
-          emit_all(schema::AttentionGradient{.scale = found.scale, .causal = causal}, inputs);
-      rewriter.replace(found.dq->outputs[0], results[0]);
-      rewriter.replace(found.dkeys->outputs[0], results[1]);
-      rewriter.replace(found.dv->outputs[0], results[2]);
+    if (end->first == found.output->outputs[0]) {
+      if (!emit_forward(program, matcher, rewriter, found)) rewriter.keep(step);
+    } else if (found.results.empty()) {
+      rewriter.keep(step);
+    } else if (end->first == found.dv->outputs[0]) {  // the first of the three
+      emit_gradient(program, rewriter, found);
     }
   }
   rewriter.finish();

@@ -110,7 +110,7 @@ std::optional<Masking> Masking::before(const SpelledOut& reading, int masked_sco
     const Shape& given = reading.program.shape(mask);
     if (given.empty() || given.dim(-1) != shape.dim(-1)) return std::nullopt;  // Rows are read as they are.
     if (adds && !is_selected_later && is_causal_mask(reading, mask, shape))
-      found.causal = true;
+      found.causal_mask = mask;
     else
       found.parts.push_back(*part);
     is_selected_later |= !adds;

@@ -15,7 +15,7 @@ struct Masking {
 
   int scores;
   SmallVector<Part, 2> parts = {};  // the last step comes first
-  bool causal = false;              // for one more, which adds -inf above the diagonal
+  int causal_mask = none;           // one more, which adds -inf above the diagonal
 
   // None if the kernels cannot read the masks.
   static std::optional<Masking> before(const SpelledOut& reading, int masked_scores);

@@ -1,5 +1,6 @@
 #include <unordered_set>
 
+#include "exec/plan/passes/narrow_kernels.hpp"
 #include "exec/plan/passes/passes.hpp"
 #include "exec/plan/passes/products.hpp"
 #include "formulas/arithmetic.hpp"
@@ -32,6 +33,20 @@ class Fusion {
                         bias ? reshape(bias, {bias.shape().count()}) : bias, rewriter.value(addend_)};
     return emit_all(std::make_shared<FinishedProduct>(product_->op, finish_), inputs)[0];
   }
+
+  // A sum is not rounded to bfloat16, since it may go on through many layers. Under type_config="half", it is
+  // not yet known whether the arrays will be float16.
+  bool suits_device() const {
+    if (product_->bfloat16 && addend_ != none) return false;
+    const auto type_of = [&](int value) { return value == none ? Value() : placeholder({shape(value)}); };
+    const Value bias = bias_ == none ? Value() : placeholder({{shape(bias_).count()}});
+    const Values inputs{type_of(product_->inputs[0]), type_of(product_->inputs[1]), bias, type_of(addend_)};
+    const OpPtr op = std::make_shared<FinishedProduct>(product_->op, finish_);
+    return has_device_kernel(*program_, *product_, op, inputs, permitted_dtype(*product_)) &&
+           (!product_->half || has_device_kernel(*program_, *product_, op, inputs, DType::float32));
+  }
+
+  const Step& product() const { return *product_; }
 
  private:
   const Shape& shape(int value) const { return program_->shape(value); }
@@ -90,7 +105,10 @@ void fuse_epilogues(Program& program) {
     Fusion fusion(program, *step);
     const Step* last = &*step;
     while (const Step* next = uses.only_reader(last->outputs[0])) {
-      if (taken.contains(next) || !fusion.absorb(*next, last->outputs[0])) break;
+      Fusion longer = fusion;
+      if (taken.contains(next) || !longer.absorb(*next, last->outputs[0])) break;
+      if (program.device && !longer.suits_device()) break;
+      fusion = std::move(longer);
       taken.insert(last = next);
     }
     if (last != &*step) fusions.emplace(last, fusion);
@@ -103,7 +121,10 @@ void fuse_epilogues(Program& program) {
     if (fusion == fusions.end()) {
       rewriter.keep(step);
     } else {
-      rewriter.stand_in_for(step);
+      Step model = step;
+      model.half = fusion->second.product().half;
+      model.bfloat16 = fusion->second.product().bfloat16;
+      rewriter.stand_in_for(model);
       rewriter.replace(step.outputs[0], fusion->second.emit_fused(rewriter));
     }
   }

@@ -1,10 +1,10 @@
 #include "exec/plan/passes/typed_storage.hpp"
 
-#include "exec/plan/passes/float16_kernels.hpp"
+#include "exec/plan/passes/half_roundings.hpp"
+#include "exec/plan/passes/narrow_kernels.hpp"
 #include "ops/base/chain_storage.hpp"
 #include "schema/attention.hpp"
 #include "schema/normalization.hpp"
-#include "schema/shape.hpp"
 
 namespace nbla::exec::plan {
 namespace {
@@ -77,9 +77,9 @@ class TwinReader {
   int stage_ = none;
 };
 
-bool casts(const Program& program, const Step& step, DType from, DType to) {
-  return step.half && match<schema::Cast>(&step) && program.types[step.inputs[0]].dtype == from &&
-         program.types[step.outputs[0]].dtype == to;
+bool widens_from_bfloat16(const Program& program, const Step& step) {
+  return dynamic_cast<const ChainOp*>(step.op.get()) && step.inputs.size() == 1 &&
+         program.types[step.inputs[0]].dtype == bfloat16_bits;
 }
 
 }  // namespace
@@ -100,12 +100,13 @@ void save_in_bfloat16(Program& program) {
 }
 
 void fuse_half_casts(Program& program) {
-  if (std::ranges::none_of(program.steps, &Step::half)) return;
-  if (program.device) feed_kernels_float16(program);
+  if (std::ranges::none_of(program.steps, [](const Step& step) { return step.half || step.bfloat16; }))
+    return;
+  if (program.device) feed_kernels_16_bits(program);
   TwinReader reader(program);
   for (Step step : program.steps) {
-    if (casts(program, step, DType::float32, DType::float16)) step.op = narrowing_chain(DType::float16);
-    if (casts(program, step, DType::float16, DType::float32))
+    if (step.half && narrows_to_half(program, step)) step.op = narrowing_chain(DType::float16);
+    if ((step.half && widens_from_half(program, step)) || widens_from_bfloat16(program, step))
       reader.set_twin(step.outputs[0], step.inputs[0]);
     reader.keep_reading_twins(std::move(step));
   }

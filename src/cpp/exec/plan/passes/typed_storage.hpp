@@ -15,7 +15,8 @@ void save_in_bfloat16(Program& program);
 // The precision "bfloat16" alone permits that pass.
 constexpr const char* bfloat16_pass = "saved_bfloat16";
 
-// The casts of type_config="half" join the chains that write and read the values.
+// The casts of type_config="half", and those around a device's products in bfloat16, join the chains that
+// write and read the values.
 void fuse_half_casts(Program& program);
 
 // Of each value: whether it is a large result of the forward pass that the backward pass reads, and only in
