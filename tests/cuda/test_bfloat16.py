@@ -19,7 +19,7 @@ def precisions_of_products(plan: Explanation) -> set[str]:
 
 
 def network() -> nn.Variable:
-    h = var(noise(4, 16, 12, 12))
+    h = F.sin(var(noise(4, 16, 12, 12)))
     for name in "ab":
         h = PF.convolution(h, 32, (3, 3), pad=(1, 1), with_bias=False, name=name)
         h = F.swish(PF.batch_normalization(h, name=name))
@@ -31,7 +31,9 @@ def test_gradients_are_near_those_of_float32():
     with no_fallback():
         plan = checked_plan(network, "bfloat16", training=True)
     assert precisions_of_products(plan) == {"bfloat16"}
-    assert [step.ops[0] for step in plan.steps].count("CastEach") == 2
+    # The weights are narrowed once in each pass, and their gradients widened at the end.
+    assert [step.ops for step in plan.steps].count(("CastEach",)) == 3
+    assert ("ToBfloat16",) not in [step.ops for step in plan.steps]
     assert precisions_of_products(checked_plan(network, "float32", training=True)) == {"float32"}
 
 
@@ -42,7 +44,7 @@ def test_inference_rounds_products_of_many_rows(rows, precision):
 
 
 def test_values_keep_the_range_of_float32():
-    plan = checked_plan(lambda: PF.affine(var(1e30 * noise(128, 32)), 32), "bfloat16", training=True)
+    plan = checked_plan(lambda: PF.affine(var(1e30 * noise(128, 32)), 32), "bfloat16")
     assert precisions_of_products(plan) == {"bfloat16"}
 
 

@@ -132,11 +132,14 @@ class Matcher : public SpelledOut {
     bool operator==(const Transposition&) const = default;
   };
   Transposition as_transposition(int value) const {
-    const auto* transposition = match<schema::Transpose>(uses.producer(value));
-    if (transposition) value = uses.producer(value)->inputs[0];
-    const Step* step = uses.producer(value);
-    return {match<schema::Reshape>(step) ? step->inputs[0] : value, program.shape(value),
-            transposition ? transposition->axes : iota(program.shape(value).ndim())};
+    IntList axes = iota(program.shape(value).ndim());
+    while (const auto* transposition = match<schema::Transpose>(uses.producer(value))) {
+      for (int64_t& axis : axes) axis = program.shape(value).axis(transposition->axes[axis]);
+      value = uses.producer(value)->inputs[0];
+    }
+    const Shape& shape = program.shape(value);
+    while (match<schema::Reshape>(uses.producer(value))) value = uses.producer(value)->inputs[0];
+    return {value, shape, axes};
   }
 
   bool is_transpose_of(int a, int b) const {

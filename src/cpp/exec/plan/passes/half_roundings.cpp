@@ -1,5 +1,7 @@
 #include "exec/plan/passes/half_roundings.hpp"
 
+#include <unordered_set>
+
 #include "exec/plan/passes/products.hpp"
 #include "schema/activation.hpp"
 #include "schema/arithmetic.hpp"
@@ -8,36 +10,42 @@
 namespace nbla::exec::plan {
 namespace {
 
-// By the result of each cast back that is left out: the value before it was rounded.
-using Unrounded = std::unordered_map<int, int>;
+using CastSteps = std::unordered_set<const Step*>;
 
 bool casts(const Program& program, const Step& step, DType from, DType to) {
   return match<schema::Cast>(&step) && program.types[step.inputs[0]].dtype == from &&
          program.types[step.outputs[0]].dtype == to;
 }
 
-void leave_out(Program& program, const Unrounded& unrounded) {
+bool is_half_cast(const Program& program, const Step& step) {
+  return narrows_to_half(program, step) || widens_from_half(program, step);
+}
+
+// Views between the two casts of a rounding then show float32.
+void leave_out(Program& program, const CastSteps& left_out) {
   Rewriter rewriter(program);
   for (const Step& step : program.steps) {
-    const auto found = unrounded.find(step.outputs[0]);
-    found == unrounded.end() ? rewriter.keep(step) : rewriter.replace(found->first, found->second);
+    if (left_out.contains(&step)) {
+      rewriter.replace(step.outputs[0], step.inputs[0]);
+      continue;
+    }
+    if (is_view(step))
+      program.types[step.outputs[0]].dtype = program.types[rewriter.current(step.inputs[0])].dtype;
+    rewriter.keep(step);
   }
   rewriter.finish();
 }
 
 // A product's result goes on alone through views and roundings, and through sums up to an activation.
-void note_roundings_after(const Step& product, const Program& program, const Uses& uses,
-                          Unrounded& unrounded) {
-  Unrounded passed;
-  for (int value = product.outputs[0]; const Step* next = uses.only_reader(value); value = next->outputs[0]) {
-    if (may_be_epilogue(*next)) {
-      unrounded.merge(passed);
-      if (!match<schema::Add2>(next)) return;
-    } else if (narrows_to_half(program, *next)) {
-      next = uses.only_reader(next->outputs[0]);
-      if (!next || !widens_from_half(program, *next)) return;
-      passed[next->outputs[0]] = value;
-    } else if (!match<schema::Reshape>(next) && !match<schema::Transpose>(next)) {
+void note_casts_after(const Step& product, const Program& program, const Uses& uses, CastSteps& left_out) {
+  CastSteps passed;
+  for (const Step* step = &product; (step = uses.only_reader(step->outputs[0]));) {
+    if (may_be_epilogue(*step)) {
+      left_out.merge(passed);
+      if (!match<schema::Add2>(step)) return;
+    } else if (is_half_cast(program, *step)) {
+      passed.insert(step);
+    } else if (!match<schema::Reshape>(step) && !match<schema::Transpose>(step)) {
       return;
     }
   }
@@ -54,16 +62,11 @@ bool widens_from_half(const Program& program, const Step& step) {
 }
 
 Program without_half_roundings(Program program) {
-  Unrounded unrounded;
-  const Uses uses(program);
+  CastSteps left_out;
   for (const Step& step : program.steps) {
-    if (!widens_from_half(program, step)) continue;
-    const Step* const rounding = uses.producer(step.inputs[0]);
-    if (rounding && rounding->half && narrows_to_half(program, *rounding))
-      unrounded[step.outputs[0]] = rounding->inputs[0];
+    if (step.half && is_half_cast(program, step)) left_out.insert(&step);
   }
-  leave_out(program, unrounded);
-  remove_dead_code(program);
+  leave_out(program, left_out);
   return program;
 }
 
@@ -73,12 +76,12 @@ bool may_be_epilogue(const Step& step) {
 
 void skip_half_roundings(Program& program) {
   if (!program.device) return;
-  Unrounded unrounded;
+  CastSteps left_out;
   const Uses uses(program);
   for (const Step& step : program.steps) {
-    if (step.half && as_product(&step)) note_roundings_after(step, program, uses, unrounded);
+    if (step.half && as_product(&step)) note_casts_after(step, program, uses, left_out);
   }
-  if (!unrounded.empty()) leave_out(program, unrounded);
+  if (!left_out.empty()) leave_out(program, left_out);
 }
 
 }  // namespace nbla::exec::plan

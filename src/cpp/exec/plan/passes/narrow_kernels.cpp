@@ -59,6 +59,7 @@ class NarrowFeeding {
     for (size_t i = 0; i < program_.steps.size(); ++i) {
       const Step& step = program_.steps[i];
       rewrite(step);
+      if (!is_half()) narrow_at_source(step);
       if (i + 1 == program_.steps.size() || program_.steps[i + 1].stage != step.stage) end_stage(step);
     }
     rewriter_.finish();
@@ -75,8 +76,20 @@ class NarrowFeeding {
     }
   }
 
+  // Right behind the elementwise step that makes a value, its cast is sure to join that step's chain.
+  void narrow_at_source(const Step& step) {
+    if (!dynamic_cast<const ChainOp*>(step.op.get())) return;
+    for (const int output : step.outputs) {
+      if (narrow_operands_.contains(output)) in_16_bits(output, step);
+    }
+  }
+
   bool narrows(const Step& step) const { return is_half() && narrows_to_half(program_, step); }
   bool has_twin(int value) const { return twins_.contains(value); }
+
+  bool shows_all(const Step& view) const {
+    return program_.shape(view.outputs[0]).count() >= program_.shape(view.inputs[0]).count();
+  }
 
   // A term of a sum that is rounded counts too, as the gradients of a value with several readers do.
   void find_rounded_values() {
@@ -86,13 +99,18 @@ class NarrowFeeding {
       }
     }
     for (auto step = program_.steps.rbegin(); step != program_.steps.rend(); ++step) {
+      if (is_view(*step) && narrow_operands_.contains(step->outputs[0]) && shows_all(*step))
+        narrow_operands_.insert(step->inputs[0]);
       const bool passes_on = is_view(*step) || may_be_epilogue(*step);
       if (narrows(*step) || (passes_on && gets_rounded_[step->outputs[0]])) continue;
       const bool is_narrow = can_be_narrow(*step);
       if (is_narrow) narrow_products_.insert(&*step);
       for (int i = 0; i < step->inputs.size(); ++i) {
-        const bool is_rounded = is_narrow && is_narrow_input(*step->op, i);
-        if (step->inputs[i] != none && !is_rounded) gets_rounded_[step->inputs[i]] = false;
+        if (is_narrow && is_narrow_input(*step->op, i)) {
+          narrow_operands_.insert(step->inputs[i]);
+        } else if (step->inputs[i] != none) {
+          gets_rounded_[step->inputs[i]] = false;
+        }
       }
     }
   }
@@ -131,6 +149,7 @@ class NarrowFeeding {
       rewriter_.keep(move);
     }
     if (is_half() && widens_from_half(program_, step)) twins_[result] = rewriter_.current(step.inputs[0]);
+    if (narrows(step)) narrowed_[step.inputs[0]] = result;
     if (is_view(step)) views_[result] = &step;
     rewriter_.keep(step);
   }
@@ -168,7 +187,7 @@ class NarrowFeeding {
     if (narrowed_.contains(value)) return narrowed_[value];
     const int copy = new_twin_of(value);
     const Step* const view = views_.contains(value) ? views_[value] : nullptr;
-    if (view && program_.shape(view->inputs[0]).count() <= program_.shape(value).count()) {
+    if (view && shows_all(*view)) {
       Step shown = reader;
       shown.op = view->op;
       shown.inputs = {in_16_bits(view->inputs[0], reader)};
@@ -192,6 +211,7 @@ class NarrowFeeding {
   Rewriter rewriter_{program_};
   std::vector<bool> gets_rounded_;
   std::unordered_set<const Step*> narrow_products_;
+  std::unordered_set<int> narrow_operands_;     // of those products, with the values behind their views
   std::unordered_map<int, const Step*> views_;  // by their results
   std::unordered_map<int, int> twins_;          // values of 16 bits that are equal to float32 ones
   std::unordered_map<int, int> narrowed_;       // rounded copies
