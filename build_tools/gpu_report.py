@@ -26,13 +26,23 @@ MOST_LINES = 150  # of one command's output
 
 # The plugin's own tests come first, in case time runs out. The rest of tests/cuda is about the emulator.
 TESTS = [
-    *(f"tests/cuda/test_{name}.py" for name in ("training", "attention", "epilogues", "bfloat16", "arrays", "compiled", "dlpack")),
+    *(
+        f"tests/cuda/test_{name}.py"
+        for name in ("training", "attention", "epilogues", "bfloat16", "arrays", "compiled", "dlpack")
+    ),
     "tests/planner/test_against_interpreter.py",
     "tests/test_solvers.py",
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/ops/test_*.py")),
 ]
-REHEARSED_TESTS = [f"tests/cuda/test_{name}.py" for name in ("attention", "epilogues", "bfloat16", "arrays", "dlpack")]
-SANITIZED = ["tests/cuda/test_training.py", "tests/cuda/test_bfloat16.py", "-k", "learns and always or draws or gradients"]
+REHEARSED_TESTS = [
+    f"tests/cuda/test_{name}.py" for name in ("attention", "epilogues", "bfloat16", "arrays", "dlpack")
+]
+SANITIZED = [
+    "tests/cuda/test_training.py",
+    "tests/cuda/test_bfloat16.py",
+    "-k",
+    "learns and always or draws or gradients",
+]
 
 
 @dataclass

@@ -13,6 +13,7 @@ from gpu_runs import no_fallback
 from shortcuts import noise, var
 
 LOWEST = float(np.finfo(np.float32).min)
+LONG = 130  # The triangle of fewer queries is folded into a constant mask.
 
 in_16_bits = pytest.mark.parametrize("precision", ["half", "bfloat16"])
 both_ways = pytest.mark.parametrize("training", [False, True])
@@ -36,20 +37,21 @@ def attention(
     return F.scaled_dot_product_attention(q, k, v, None if mask is None else var(mask), causal=causal)
 
 
-def padding(excluded: float) -> np.ndarray:
+def padding(keys: int, excluded: float) -> np.ndarray:
     """The second sample's first keys, so that its first queries see none under a causal mask."""
-    mask = np.zeros((2, 1, 1, 24))
+    mask = np.zeros((2, 1, 1, keys))
     mask[0, ..., 20:] = mask[1, ..., :3] = excluded
     return mask
 
 
 CASES = {
     "plain": {"keys": 37},
-    "causal": {"causal": True},
-    "causal-with-earlier-keys": {"keys": 40, "causal": True},
+    "causal": {"queries": LONG, "keys": LONG, "causal": True},
+    "causal-and-short": {"causal": True},
+    "causal-with-earlier-keys": {"queries": LONG, "keys": LONG + 5, "causal": True},
     "shared-heads": {"key_heads": 2},
     "bias": {"mask": 3 * noise(4, 24, 24)},
-    "padding": {"mask": padding(-np.inf)},
+    "padding": {"mask": padding(24, -np.inf)},
 }
 
 
@@ -75,7 +77,7 @@ def test_the_products_may_be_written_out_without_heads(training):
 @in_16_bits
 @pytest.mark.parametrize("excluded", [-np.inf, LOWEST], ids=["nan", "mean"])
 def test_a_query_without_keys_gets_what_it_does_on_the_cpu(precision, excluded):
-    build = functools.partial(attention, causal=True, mask=padding(excluded))
+    build = functools.partial(attention, LONG, LONG, causal=True, mask=padding(LONG, excluded))
     assert_fused("Attention", checked_steps(build, precision))
 
 

@@ -19,7 +19,7 @@ def precisions_of_products(plan: Explanation) -> set[str]:
 
 
 def network() -> nn.Variable:
-    h = F.sin(var(noise(4, 16, 12, 12)))
+    h = var(noise(4, 16, 12, 12))
     for name in "ab":
         h = PF.convolution(h, 32, (3, 3), pad=(1, 1), with_bias=False, name=name)
         h = F.swish(PF.batch_normalization(h, name=name))

@@ -81,7 +81,7 @@ for calls in ("", "{call}"):
 
 
 WRONG_ATTENTION = {
-    "causal": ("causal=True", "causal attention in float16"),
+    "causal": ("queries=130, keys=130, causal=True", "causal attention in float16"),
     "masked_row": ("mask=np.zeros((24, 24))", "masked attention in float16"),
     "log_sums": ("", "attention in float16"),
     "attention_gradient": ("", "attention gradient in float16"),

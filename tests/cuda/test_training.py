@@ -134,3 +134,25 @@ def test_a_seed_draws_what_it_does_on_the_cpu(name):
         expected = value(DRAWS[name]())
     with no_fallback():
         np.testing.assert_allclose(value(DRAWS[name]()), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("adjusts", [False, True])
+def test_a_solver_converts_many_gradients_together(adjusts):
+    """More than one launch holds, in float16 or with their axes in other orders."""
+    shapes = [(0, 3), (5,), (40, 30, 3, 3), (2, 3, 2, 3, 2), *[(i, 7) for i in range(1, 70)]]
+    weights = [var(noise(*shape), need_grad=True) for shape in shapes]
+    solver = S.Sgd(1)
+    solver.set_parameters({str(i): w for i, w in enumerate(weights)})
+    gradients = [np.round(8 * noise(*shape, seed=1)) for shape in shapes]
+    for i, (w, gradient) in enumerate(zip(weights, gradients, strict=True)):
+        w.grad.zero()
+        with nn.context_scope(context(type_config="float" if i % 3 == 0 else "half")):
+            y = F.transpose(w, range(w.ndim)[::-1]) * var(gradient.T.copy())
+        y.forward()
+        y.backward()
+    if adjusts:
+        solver.scale_grad(2)
+    solver.update()
+    for w, shape, gradient in zip(weights, shapes, gradients, strict=True):
+        np.testing.assert_array_equal(w.g, (1 + adjusts) * gradient)
+        np.testing.assert_allclose(w.d, noise(*shape) - (1 + adjusts) * gradient, atol=1e-5)

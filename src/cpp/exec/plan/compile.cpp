@@ -105,7 +105,7 @@ std::shared_ptr<Plan> compile(const Schedule* forward, const Schedule* backward,
   plan->deferred = std::move(traced->deferred);
   plan->guards = std::move(traced->guards);
   if (traced->program.device && forward && backward && is_enabled(bfloat16_pass, options))
-    permit_bfloat16_products(traced->program, true);
+    permit_bfloat16_in_training(traced->program, *forward, *backward);
   compile_program(traced->program, *plan);
   return plan;
 }

@@ -61,7 +61,7 @@ std::shared_ptr<Plan> compile_rounded(const Schedule& forward, const Options& op
   if (!traced->program.device) {
     round_weights(traced->program, precision);
   } else if (precision == Precision::bfloat16) {
-    permit_bfloat16_products(traced->program, false);
+    permit_bfloat16_in_inference(traced->program);
   }
   compile_program(traced->program, *plan);
   latest_plans.push_back(plan);

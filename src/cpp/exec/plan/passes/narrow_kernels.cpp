@@ -49,6 +49,14 @@ int viewed_value(const Uses& uses, int value) {
   return value;
 }
 
+void permit_bfloat16(Program& program, FunctionRef<bool(const Step&)> may_round) {
+  if (std::ranges::any_of(program.steps, &Step::half)) return;
+  const auto is_large = [&](int value) { return program.shape(value).count() >= least_bfloat16_elements; };
+  for (Step& step : program.steps)
+    step.bfloat16 =
+        is_bare_product(step) && is_large(step.inputs[0]) && is_large(step.inputs[1]) && may_round(step);
+}
+
 class NarrowFeeding {
  public:
   NarrowFeeding(Program& program, DType dtype)
@@ -219,31 +227,43 @@ class NarrowFeeding {
 
 }  // namespace
 
-// A product that has no part in a gradient, or no weights, may be meant to be exact, as one of indices is.
-void permit_bfloat16_products(Program& program, bool trains) {
-  if (std::ranges::any_of(program.steps, &Step::half)) return;
-  const Uses uses(program);
-  const std::vector<bool> steady = steady_values(program);
-  std::unordered_set<int> gradient_operands;
-  for (const Step& step : program.steps) {
-    if (!program.is_backward(step) || !is_bare_product(step)) continue;
-    for (const int operand : {0, 1}) gradient_operands.insert(viewed_value(uses, step.inputs[operand]));
-  }
-  const auto is_large = [&](int value) { return program.shape(value).count() >= least_bfloat16_elements; };
-  const auto is_trained = [&](int value) { return gradient_operands.contains(viewed_value(uses, value)); };
-  for (Step& step : program.steps) {
-    if (!is_bare_product(step)) continue;
-    const int a = step.inputs[0], b = step.inputs[1];
-    if (!is_large(a) || !is_large(b)) continue;
-    if (trains) {
-      step.bfloat16 = is_trained(a) || is_trained(b);
-    } else if (const ProductOp* const product = as_product(&step)) {
-      const Shape& result = program.shape(step.outputs[0]);
-      const bool has_many_rows =
-          result.count() >= least_bfloat16_rows * result[product->channel_axis(result.ndim())];
-      step.bfloat16 = has_many_rows && (steady[b] || match<schema::Softmax>(uses.producer(a)));
+void permit_bfloat16_in_training(Program& program, const Schedule& forward, const Schedule& backward) {
+  // Each pass loads an array for itself.
+  std::unordered_map<const SyncedArray*, int> first_loads;
+  std::unordered_map<int, int> origins;
+  for (const Stage& stage : program.stages) {
+    for (const Load& load : stage.loads) {
+      const SyncedArray* const buffer =
+          (stage.backward ? backward : forward).array(load.place)->buffer().get();
+      origins[load.value] =
+          load.like != none ? load.like : first_loads.emplace(buffer, load.value).first->second;
     }
   }
+  const Uses uses(program);
+  const auto origin_of = [&](int operand) {
+    const int value = viewed_value(uses, operand);
+    return origins.contains(value) ? viewed_value(uses, origins[value]) : value;
+  };
+  std::unordered_set<int> gradient_operands;
+  for (const Step& step : program.steps) {
+    if (program.is_backward(step) && is_bare_product(step))
+      gradient_operands.insert({origin_of(step.inputs[0]), origin_of(step.inputs[1])});
+  }
+  permit_bfloat16(program, [&](const Step& step) {
+    return gradient_operands.contains(origin_of(step.inputs[0])) ||
+           gradient_operands.contains(origin_of(step.inputs[1]));
+  });
+}
+
+void permit_bfloat16_in_inference(Program& program) {
+  const Uses uses(program);
+  const std::vector<bool> steady = steady_values(program);
+  permit_bfloat16(program, [&](const Step& step) {
+    const ProductOp* const product = as_product(&step);
+    const Shape& result = program.shape(step.outputs[0]);
+    return product && result.count() >= least_bfloat16_rows * result[product->channel_axis(result.ndim())] &&
+           (steady[step.inputs[1]] || match<schema::Softmax>(uses.producer(step.inputs[0])));
+  });
 }
 
 DType permitted_dtype(const Step& product) {

@@ -6,8 +6,10 @@
 
 namespace nbla::exec::plan {
 
-// Marks the products that may be rounded to bfloat16. `trains` if the program is a whole training step.
-void permit_bfloat16_products(Program& program, bool trains);
+// These mark the products that may be rounded to bfloat16. One that has no part in a gradient, or no weights,
+// may be meant to be exact, as one of indices is.
+void permit_bfloat16_in_training(Program& program, const Schedule& forward, const Schedule& backward);
+void permit_bfloat16_in_inference(Program& program);
 
 // The dtype of 16 bits that a product may have, or float32.
 DType permitted_dtype(const Step& product);
