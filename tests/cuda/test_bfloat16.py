@@ -6,7 +6,7 @@ import pytest
 import nbla as nn
 import nbla.functions as F
 import nbla.parametric_functions as PF
-from gpu_plans import checked_plan
+from gpu_plans import checked_plan, results
 from gpu_runs import no_fallback
 from nbla.graph.explain import Explanation
 from shortcuts import noise, var
@@ -55,3 +55,27 @@ def test_a_product_that_has_no_part_in_a_gradient_stays_exact():
         return PF.embed(indices, positions.size, 4)
 
     assert precisions_of_products(checked_plan(build, "bfloat16", training=True)) == {"float32"}
+
+
+def test_a_memory_budget_changes_no_bit():
+    def build():
+        h = var(noise(256, 64))
+        for name in "abcdefghijkl":
+            h = h + PF.affine(F.tanh(PF.affine(h, 128, name=name)), 64, name=name + "2")
+        return h
+
+    def trained():
+        root, found = results(build, True, 2)
+        return nn.explain(root, timed=False), found[1]
+
+    nn.set_plan_mode("always")
+    nn.set_precision("bfloat16")
+    try:
+        plan, expected = trained()
+        nn.set_memory_budget(plan.arena_bytes * 3 // 4)
+        plan, found = trained()
+    finally:
+        nn.set_memory_budget(None)
+        nn.set_precision("float32")
+    assert "repeat" in {step.phase for step in plan.steps} and precisions_of_products(plan) == {"bfloat16"}
+    np.testing.assert_array_equal(found, expected)

@@ -82,14 +82,16 @@ Verdict check_attention(Gpu& gpu, const AttentionKind& kind) {
 
 Verdict check_epilogue(Gpu& gpu, const EpilogueKind& kind) {
   constexpr int64_t channels = 16;
+  // cuDNN offers engines without tensor cores where the channels do not suit those.
+  const int64_t colours = kind.precision == Precision::float32 ? 3 : 8;
   const Shape result = kind.convolves ? Shape{2, channels, 3, 6} : Shape{24, channels};
   const OpPtr product = kind.convolves ? schema::ConvForward{{1, 1}, {2, 1}, {1, 1}, 1, result}.make()
                                        : schema::MatMul{}.make();
   FinishedProduct::Finish finish;
   if (kind.activation == ProductActivation::relu) finish.epilogue.low = 0;
   if (kind.activation == ProductActivation::gelu) finish.activation = schema::GELU{}.make();
-  const Values inputs{noise(kind.convolves ? Shape{2, 8, 5, 6} : Shape{24, 32}),
-                      noise(kind.convolves ? Shape{channels, 8, 3, 3} : Shape{32, channels}),
+  const Values inputs{noise(kind.convolves ? Shape{2, colours, 5, 6} : Shape{24, 32}),
+                      noise(kind.convolves ? Shape{channels, colours, 3, 3} : Shape{32, channels}),
                       kind.has_bias ? noise({channels}) : Value(), kind.has_addend ? noise(result) : Value()};
   for (const Value& term : {inputs[2], inputs[3]}) {
     if (term) std::ranges::copy(std::array{NAN, INFINITY}, elements_of(term));
