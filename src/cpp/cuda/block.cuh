@@ -64,11 +64,12 @@ __device__ __forceinline__ uint16_t to_bfloat16(float value) {
   return bits;
 }
 
-// The kernel that Compiler loads: body(block), in each thread.
-#define NBLA_COMPILED_KERNEL(Body)                                               \
-  extern "C" __global__ void __launch_bounds__(nbla::cuda::hardware::block_size) \
-      run_compiled(const __grid_constant__ Body body) {                          \
-    body(blockIdx.x);                                                            \
+// The kernel that Compiler loads: body(block), in each thread. Unless it is told that two blocks at a time
+// are enough, ptxas spills a register now and then to fit more.
+#define NBLA_COMPILED_KERNEL(Body)                                                  \
+  extern "C" __global__ void __launch_bounds__(nbla::cuda::hardware::block_size, 2) \
+      run_compiled(const __grid_constant__ Body body) {                             \
+    body(blockIdx.x);                                                               \
   }
 
 }  // namespace nbla::cuda::hardware
