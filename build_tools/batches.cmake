@@ -1,13 +1,10 @@
 # A unity build. Most of a small file's compile time goes into headers and their templates, so up to 16 files of a
 # folder are compiled as one. Names that are local to a file must therefore differ within a folder.
-
-# nbla_compile_in_batches(TARGET [FILE_TO_COMPILE_ALONE...])
 function(nbla_compile_in_batches target)
   if(NOT NBLA_UNITY_BUILD)
     return()
   endif()
   get_target_property(sources ${target} SOURCES)
-  list(REMOVE_ITEM sources ${ARGN})
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME folder)

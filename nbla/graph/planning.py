@@ -95,6 +95,7 @@ def disable_passes(names: Iterable[str]) -> None:
     - ``slice_gradients``: adds the gradients of ``x[:, t]`` and other slices in place, so that many slices
       cost linear time.
     - ``sparse_gradients``: keeps the gradient of a large embedding as the rows that were looked up.
+    - ``half_roundings``: on a GPU, leaves out the roundings to float16 between steps that fuse.
     - ``sink_views``: moves a reshape or transposition out from between a product and what follows it.
     - ``fold_normalization``: folds fixed statistics into the weights and bias before them.
     - ``epilogues``: lets a product or convolution apply the scale, bias, sum and activation after it.
@@ -108,6 +109,7 @@ def disable_passes(names: Iterable[str]) -> None:
     - ``recompute``: computes cheap values, such as a normalisation's activation, again rather than keep them.
     - ``half_casts``: lets the casts of ``type_config="half"`` join the chains that write and read the values.
     - ``saved_bfloat16``: under the precision ``"bfloat16"``, saves activations in 16 bits.
+    - ``batched_casts``: on a GPU, converts all weights in one launch.
     - ``chains``: runs elementwise steps and their trailing sums in one pass; this fuses normalisation, sum
       and activation, both ways.
     - ``layouts``: lets channels-last spread from convolutions, so that a network converts once.

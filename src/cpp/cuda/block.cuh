@@ -1,5 +1,5 @@
-// The part of hardware.cuh that kernels from NVRTC use too: the threads of a block, and float16. The emulated
-// device has a file in its place.
+// The part of hardware.cuh that kernels from NVRTC use too: the threads of a block, and floats of 16 bits.
+// The emulated device has a file in its place.
 #pragma once
 
 #include <cstdint>
@@ -54,11 +54,22 @@ __device__ __forceinline__ uint16_t to_float16(float value) {
   return bits;
 }
 
-// The kernel that Compiler loads: body(block), in each thread.
-#define NBLA_COMPILED_KERNEL(Body)                                               \
-  extern "C" __global__ void __launch_bounds__(nbla::cuda::hardware::block_size) \
-      run_compiled(const __grid_constant__ Body body) {                          \
-    body(blockIdx.x);                                                            \
+__device__ __forceinline__ float from_bfloat16(uint16_t bits) {
+  return __uint_as_float(uint32_t{bits} << 16);
+}
+
+__device__ __forceinline__ uint16_t to_bfloat16(float value) {
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+// The kernel that Compiler loads: body(block), in each thread. Unless it is told that two blocks at a time
+// are enough, ptxas spills a register now and then to fit more.
+#define NBLA_COMPILED_KERNEL(Body)                                                  \
+  extern "C" __global__ void __launch_bounds__(nbla::cuda::hardware::block_size, 2) \
+      run_compiled(const __grid_constant__ Body body) {                             \
+    body(blockIdx.x);                                                               \
   }
 
 }  // namespace nbla::cuda::hardware
