@@ -96,7 +96,7 @@ build_package() {
   rm -rf "$folder/site"
   mkdir -p "$folder/site"
   cp -R "$root"/python/nnabla{,_ext} "$folder/site"
-  (cd "$root" && find nbla \( -name '*.py' -o -name '*.proto' \) -exec cp --parents -t "$folder/site" {} +)
+  (cd "$root" && find nbla \( -name '*.py' -o -name '*.proto' -o -name '*.txt' \) -exec cp --parents -t "$folder/site" {} +)
   cmake --install "$build" --component python --prefix "$folder/site" >/dev/null
 }
 

@@ -9,7 +9,7 @@ if [[ ${1:-} != thread ]]; then
   # Left out are the tests that start compilers or MPI, and those that measure or limit the process's memory.
   PYTEST_ADDOPTS="--capture=sys -m 'not measures_memory' --ignore=$root/tests/cli/test_train_on_ranks.py" \
     run_tests "$python" "${kernel_tests[@]}" ops graph planner faults python files modules data onnx cli \
-    deploy/test_{save,format,internal_ops}.py
+    deploy/test_{save,format,internal_ops,state,float16_cache,precision}.py
   "$python" "$root/tests/faults/awkward_calls.py" --seed 1 --calls 200
 fi
 

@@ -92,6 +92,7 @@ WRONG_IN_NNABLA = {
     "F.roi_align",
     "F.searchsorted",
     "F.shape-clamped",
+    "F.top_n_error-axis-and-ignored",  # It reads the memory before the row.
     "F.transpose",
 }
 

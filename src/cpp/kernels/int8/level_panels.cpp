@@ -163,7 +163,7 @@ LevelPanels::LevelPanels(const LevelShape& shape)
       tap_words(level_words(shape.depth)) {
   for (int64_t panel = 0; shape.groups > 1 && panel < count; ++panel)
     tap_words = greater(tap_words, words_of_panel(shape, panel).size());
-  bytes = static_cast<int64_t>(sizeof(LevelColumns) + shape.taps * tap_words * sizeof(IntsPair));
+  bytes = round_up(sizeof(LevelColumns) + shape.taps * tap_words * sizeof(IntsPair), alignof(LevelColumns));
 }
 
 int64_t level_panel_count(const LevelShape& shape) { return LevelPanels(shape).count; }
