@@ -11,6 +11,7 @@ it belongs to. ``--data`` takes your own rows of text and label instead.
 import argparse
 import ast
 import csv
+import os
 import subprocess
 import sys
 import sysconfig
@@ -214,9 +215,10 @@ def main(arguments: list[str] | None = None) -> Result:
     after = accuracy(compute(tokens, scores, held_out.tokens))
     print(f"held-out accuracy: {after:.3f} (before fine-tuning: {before:.3f})")
 
-    ship(encoder, len(topics), options.output)
-    shipped = accuracy(run_executable(options.output, held_out.tokens))
-    print(f"the executable {options.output} ({options.output.stat().st_size / 1e6:.0f} MB): {shipped:.3f}")
+    program = options.output.with_suffix(".exe") if os.name == "nt" else options.output
+    ship(encoder, len(topics), program)
+    shipped = accuracy(run_executable(program, held_out.tokens))
+    print(f"the executable {program} ({program.stat().st_size / 1e6:.0f} MB): {shipped:.3f}")
     return Result(before, after, shipped)
 
 

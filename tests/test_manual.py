@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from own_process import run_python
+from systems import NO_MPI_LIBRARY, skip_on_windows
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -64,6 +65,8 @@ onnx.save(small, "resnet50.onnx")
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_code_runs(page, tmp_path):
+    if page == "distributed.md":
+        skip_on_windows(NO_MPI_LIBRARY)
     (tmp_path / "page.py").write_text("\n".join([GIVEN.get(page, ""), *PAGES[page]]), "utf-8")
     program = f"import os, runpy; os.chdir({str(tmp_path)!r}); runpy.run_path('page.py')"
     result = run_python("-c", program)

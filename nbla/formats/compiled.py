@@ -25,7 +25,8 @@ def runner_for(path: str | os.PathLike[str], runner: str | os.PathLike[str] | No
 def compiled_name(path: str | os.PathLike[str], runner: bytes) -> str:
     """Windows runs a program only if its name ends in .exe, so that is added, as compilers add it."""
     name = os.fspath(path)
-    return f"{name}.exe" if runner.startswith(b"MZ") and not name.lower().endswith(".exe") else name
+    lacks_suffix = runner.startswith(b"MZ") and not name.lower().endswith(".exe")
+    return f"{name}.exe" if lacks_suffix and not os.path.isdir(name) else name
 
 
 def write_compiled(path: str | os.PathLike[str], runner: bytes, pieces: Sequence[memoryview]) -> None:

@@ -12,6 +12,7 @@ from model_files import call, classifier, contents, declare, network_text, train
 from nbla import deploy
 from nbla.utils.save import save
 from shortcuts import count, noise, same, value, var
+from systems import EXE, ON_WINDOWS
 
 
 def test_a_batch_size_that_was_fixed_stays_so(cli):
@@ -30,7 +31,7 @@ def test_an_nnp_becomes_a_program_for_any_batch_size(cli):
 
     cli("compile m.nnp -o m.nbla")
     cli("compile m.nbla -o again")
-    assert Path("again").read_bytes() == Path("program").read_bytes()
+    assert Path(f"again{EXE}").read_bytes() == Path(f"program{EXE}").read_bytes()
 
 
 def test_a_network_for_one_batch_size_says_so(cli, caplog):
@@ -123,8 +124,8 @@ def test_an_onnx_model_with_symbolic_sizes_and_wide_types(cli, flags, shape):
         ("damaged.onnx -o p", "cannot load 'damaged.onnx'"),
         ("damaged.nbla -o p", "cannot load 'damaged.nbla'"),
         ("m.nnp -o m.nnp", "would replace 'm.nnp'"),
-        ("m.nnp -o absent/p", "'absent/p': No such file"),
-        ("m.nnp -o .", "Is a directory"),
+        ("m.nnp -o absent/p", f"'absent/p{EXE}': No such file"),
+        ("m.nnp -o .", "'.': Permission denied" if ON_WINDOWS else "Is a directory"),
         ("m.nnp -o m.onnx", "is the name of a model"),
         ("m.nnp -o p --executor other", "the choice is ['run']"),
         ("m.nnp -o p --size length=3", "for ONNX models"),

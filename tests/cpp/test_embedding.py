@@ -17,6 +17,7 @@ from native_programs import WARNINGS, checked, cmake
 from nbla import _core
 from nbla.cli import main
 from shortcuts import same, var
+from systems import needs_compiler
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -71,6 +72,7 @@ def test_find_package_builds_a_program_that_learns(installed, tmp_path):
     assert accuracy_of_the_example(tmp_path, f"-Dnbla_DIR={folder}") > 0.95
 
 
+@needs_compiler
 def test_cmake_install_gives_the_same_without_python(tmp_path):
     build = ROOT / os.environ.get("BUILD", "build")
     if not (build / "cmake_install.cmake").exists():

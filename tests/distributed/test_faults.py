@@ -8,6 +8,7 @@ import pytest
 
 from mpi_jobs import mpirun, run
 from nbla.distributed.cores import fair_share
+from systems import needs_mpi4py
 
 MESSAGES = {
     "exception": "rank 1 of 2 ends the job: ValueError: the data is damaged",
@@ -69,6 +70,7 @@ assert (copy.data == 0.5).all()
 """
 
 
+@needs_mpi4py
 def test_without_mpirun_there_is_one_rank():
     assert run(sys.executable, "-c", ALONE) == (0, "")
 
@@ -90,7 +92,9 @@ except RuntimeError as error:
     ("cause", "message"),
     [
         ("sys.modules['mpi4py'] = None", r'pip install "\.\[mpi\]".*nbla\[mpi\]'),
-        ("sys.modules['mpi4py.MPI'] = None", r"needs an MPI library.*pip install mpich"),
+        pytest.param(
+            "sys.modules['mpi4py.MPI'] = None", r"needs an MPI library.*pip install mpich", marks=needs_mpi4py
+        ),
     ],
 )
 def test_without_a_working_mpi_programs_can_fall_back(cause, message):

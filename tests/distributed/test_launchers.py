@@ -6,6 +6,7 @@ import pytest
 
 from mpi_jobs import LOCAL, run
 from nbla.distributed.launcher import launched_ranks
+from systems import needs_mpi4py
 
 SRUN = {"SLURM_NTASKS": "4", "SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}
 SBATCH = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
@@ -48,7 +49,9 @@ print("trained")
 NO_MPI = "sys.modules['mpi4py'] = None"
 
 
-@pytest.mark.parametrize(("cause", "message"), [("", "sees only this one"), (NO_MPI, "nbla[mpi]")])
+@pytest.mark.parametrize(
+    ("cause", "message"), [pytest.param("", "sees only this one", marks=needs_mpi4py), (NO_MPI, "nbla[mpi]")]
+)
 def test_a_rank_that_catches_the_error_still_cannot_train(cause, message):
     status, output = run(sys.executable, "-c", GOES_ON_ALONE.format(cause=cause), settings=LOCAL | SRUN)
     assert status != 0 and "trained" not in output

@@ -17,7 +17,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   } catch (const Exception&) {
   }
   try {
-    utils::Table::matrix(utils::decoded(as_bytes(data, size)));
+    utils::Table::matrix(utils::decode(as_bytes(data, size)).text);
   } catch (const Exception&) {
   }
   return 0;

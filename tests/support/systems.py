@@ -19,6 +19,8 @@ def skip_on_windows(reason):
 
 NO_COMPILER = "needs a compiler as Unix has it"
 needs_compiler = not_on_windows(NO_COMPILER)
+NO_MPI_LIBRARY = "needs mpi4py and an MPI library, which are not installed on Windows"
+needs_mpi4py = not_on_windows(NO_MPI_LIBRARY)
 needs_fork = not_on_windows("Windows has no fork")
 needs_limits = not_on_windows("Windows has no setrlimit")
 needs_links = not_on_windows("making a symbolic link takes a privilege on Windows")

@@ -149,6 +149,7 @@ double choose_grid(TileGroup& group, bool within_samples, double saved) {
   const int64_t all_units = finest.segments * finest.units;
   if (finest.units < 2 || all_units < (follows_threads && within_samples ? least_units : least_tasks))
     return 0;
+  if (finest.units > INT32_MAX) return 0;  // `share` multiplies two numbers of that size.
   const int64_t tile_units = units_that_fit(group, finest, within_samples);
   if (tile_units < 1) return 0;
   group.grid = finest;
