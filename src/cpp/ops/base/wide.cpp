@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "core/pointer_index.hpp"
 #include "ops/base/expressions.hpp"
 #include "schema/control.hpp"
 #include "schema/diagonal.hpp"
@@ -20,7 +21,7 @@ namespace {
 constexpr unsigned first_input = 1, second_input = 2, third_input = 4, every_input = ~0u;
 
 // A bit for each input that the op moves.
-unsigned moved_inputs(const Op& op) {
+const auto& moved_inputs_by_op() {
   static const std::unordered_map<const OpInfo*, unsigned> table{
       {&schema::BoolFill::schema_info, first_input},
       {&schema::BoolGather::schema_info, first_input},
@@ -47,6 +48,11 @@ unsigned moved_inputs(const Op& op) {
       {&schema::Trilu::schema_info, first_input},
       {&schema::Unlink::schema_info, first_input},
       {&schema::Where::schema_info, second_input | third_input}};
+  return table;
+}
+
+unsigned moved_inputs(const Op& op) {
+  const auto& table = moved_inputs_by_op();
   if (const auto* scatter = op.as<schema::ScatterNd>(); scatter && scatter->add) return 0;
   const auto found = table.find(&op.info());
   return found == table.end() ? 0 : found->second;
@@ -58,7 +64,7 @@ struct Comparison {
   bool swapped = false, negated = false;
 };
 
-const Comparison* comparison_of(const Op& op) {
+const auto& comparisons_by_op() {
   constexpr Comparison equal{"Equal"}, not_equal{"Equal", false, true};
   constexpr Comparison less{"Less"}, greater{"Less", true};
   constexpr Comparison less_equal{"LessEqual"}, greater_equal{"LessEqual", true};
@@ -75,8 +81,24 @@ const Comparison* comparison_of(const Op& op) {
       {&schema::LessEqualScalar::schema_info, less_equal},
       {&schema::GreaterEqual::schema_info, greater_equal},
       {&schema::GreaterEqualScalar::schema_info, greater_equal}};
+  return table;
+}
+
+const Comparison* comparison_of(const Op& op) {
+  const auto& table = comparisons_by_op();
   const auto found = table.find(&op.info());
   return found == table.end() ? nullptr : &found->second;
+}
+
+// Eager mode asks this several times for each input of every op, and the answer is mostly no.
+bool moves_or_compares(const OpInfo& info) {
+  static const PointerIndex ops = [] {
+    PointerIndex index;
+    for (const auto& entry : moved_inputs_by_op()) index.insert(entry.first);
+    for (const auto& entry : comparisons_by_op()) index.insert(entry.first);
+    return index;
+  }();
+  return ops.find(&info) != PointerIndex::absent;
 }
 
 bool is_signed_integer(DType dtype) {
@@ -187,7 +209,9 @@ void check(const Op& op, const Values& in) {
 bool moves_input(const Op& op, int input) { return moved_inputs(op) >> std::min(input, 31) & 1; }
 
 bool converts_unless_wide(const Op& op, int input) {
-  return !op.info().keeps_dtype && !op.shares_data() && (moves_input(op, input) || comparison_of(op));
+  const OpInfo& info = op.info();
+  return moves_or_compares(info) && !info.keeps_dtype && !op.shares_data() &&
+         (moves_input(op, input) || comparison_of(op));
 }
 
 DType dtype_read(const Op& op, int input, DType held) {
