@@ -9,8 +9,8 @@ endforeach()
 add_library(nbla SHARED ${core_sources} ${generated_sources})
 add_dependencies(nbla generate)
 nbla_compile_in_batches(nbla)
-# GCC stops inlining early in a large batch, which cost eager mode 3% on Zen 5.
-target_compile_options(nbla PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=400>)
+# GCC stops inlining early in a large batch, which slows eager mode. More than this makes the runner too large.
+target_compile_options(nbla PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=100>)
 target_include_directories(nbla PUBLIC ${core_dir} ${generated_dir})
 set_source_files_properties(${core_dir}/runtime/c_api.cpp PROPERTIES INCLUDE_DIRECTORIES
                                                                     ${PROJECT_SOURCE_DIR}/include)
