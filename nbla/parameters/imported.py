@@ -20,7 +20,7 @@ from nbla.formats.stored import StoredParameter
 
 
 class ImportedModel:
-    """The base of models that keep their own weights. A `Module` that holds one lists them as a submodule's."""
+    """A model that keeps its own weights. A `Module` that holds one lists them as a submodule's."""
 
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
         raise NotImplementedError

@@ -22,7 +22,11 @@ def save_attention(path, depth, **options):
         past_k, past_v = (nn.Variable((1, HEADS, length, depth)) for _ in range(2))
         keys, values = F.concatenate(past_k, k, axis=2), F.concatenate(past_v, v, axis=2)
         y = F.batch_matmul(F.softmax(F.batch_matmul(q, keys, transpose_b=True), 3), values)
-        return dict(q=q, k=k, v=v, past_k=past_k, past_v=past_v), dict(y=y, keys=keys, values=values)
+        return {"q": q, "k": k, "v": v, "past_k": past_k, "past_v": past_v}, {
+            "y": y,
+            "keys": keys,
+            "values": values,
+        }
 
     report = deploy.save(path, build, **options)
     return report or deploy.load(path)
@@ -57,7 +61,7 @@ def test_every_float16_is_widened_exactly(tmp_path):
 def test_the_report_counts_the_cache(tmp_path):
     names = ["q", "k", "v", "past_k", "past_v"]
     samples = [{name: noise(1, HEADS, 4, 8, seed=i) for i, name in enumerate(names)}]
-    options = dict(kv_cache="float16", samples=samples)
+    options = {"kv_cache": "float16", "samples": samples}
     assert 1e-5 < save_attention(tmp_path / "model.nbla", 8, **options).error < 1e-2
     with pytest.raises(ValueError, match="the float16 cache alone gives an error of"):
         save_attention(tmp_path / "model.nbla", 8, max_error=1e-6, **options)
@@ -69,7 +73,7 @@ def test_the_tokens_so_far_stay_exact(tmp_path, caplog):
     def build(length):
         past, new = nn.Variable((1, length)), nn.Variable((1, 1))
         tokens = F.concatenate(past, new, axis=1)
-        return dict(past=past, new=new), dict(tokens=tokens, rows=F.embed(tokens, table))
+        return {"past": past, "new": new}, {"tokens": tokens, "rows": F.embed(tokens, table)}
 
     deploy.save(tmp_path / "model.nbla", build, kv_cache="float16")
     assert "kv_cache changed nothing" in caplog.text

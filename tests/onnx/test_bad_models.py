@@ -240,6 +240,14 @@ def test_an_input_of_a_wrong_rank_is_named(op, shapes, attributes, message):
         nbla.onnx.load(model)(**feeds)
 
 
+@pytest.mark.parametrize("op", ["AveragePool", "MaxPool"])
+def test_a_huge_dilated_window_is_refused(op):
+    attributes = {"auto_pad": "SAME_UPPER", "dilations": [2], "kernel_shape": [2**32]}
+    model, feeds = one_node(op, [np.ones((1, 1, 6), np.float32)], **attributes)
+    with pytest.raises(nbla.onnx.UnsupportedError, match="may have 65536 elements, got 4294967296"):
+        nbla.onnx.load(model)(**feeds)
+
+
 def test_float64_is_not_narrowed():
     model, feeds = one_node("Det", [np.float64([[1, 1], [1, 1 + 1e-12]])])
     with pytest.raises(nbla.onnx.UnsupportedError, match="cannot be computed in float64"):

@@ -16,7 +16,7 @@ X = noise(2, 4)
 
 def body(weight_name):
     proto = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 20]> body (float[n, 4] x) => (float[n, 4] y) { y = MatMul(x, w) }'
+        '<ir_version: 10, opset_import: ["": 20]>body (float[n, 4] x) => (float[n, 4] y) { y = MatMul(x, w) }'
     )
     proto.graph.node[0].input[1] = weight_name
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype=np.float32), weight_name))

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from nbla.graph.sizes import maximum, one_if_less
 from nbla.onnx._import.movement import pad
+from nbla.onnx._import.program import UnsupportedError
 from nbla.onnx._import.shapes import always_equal, any_free
 from nbla.onnx._import.tensor import Constant, Tensor
 
 AutoPad: TypeAlias = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 """Some exporters write NOTSET as an empty text."""
 Sizes: TypeAlias = list[int] | None
+
+MOST_TAPS = 1 << 16
+"""Of a window that no kernel takes whole, so that each element of it costs a function."""
 
 
 class Window(NamedTuple):
@@ -41,8 +46,14 @@ class Window(NamedTuple):
         return slice(start, start + (self.outputs - 1) * self.stride + 1, self.stride)
 
 
+def require_few_taps(count: int) -> None:
+    if count > MOST_TAPS:
+        raise UnsupportedError(f"a window of this kind may have {MOST_TAPS} elements, got {count}")
+
+
 def taps(windows: Sequence[Window]) -> list[dict[int, slice]]:
     """The same for each element of the whole kernel, by axis of the padded input."""
+    require_few_taps(math.prod(window.kernel for window in windows))
     choices = [
         [(axis, window.tap(i)) for i in range(window.kernel)] for axis, window in enumerate(windows, 2)
     ]

@@ -25,6 +25,7 @@ from nbla.onnx._import.window import (
     even_padding,
     padded,
     per_axis,
+    require_few_taps,
     slide,
     taps,
 )
@@ -50,6 +51,7 @@ def _pool(function: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
     if _has_kernel(x, windows):
         x, padding = even_padding(x, windows, filler)
         return _by_kernel(F.sum_pooling if function == "Add2" else F.max_pooling, x, windows, padding)
+    require_few_taps(max(window.kernel for window in windows))
     x = padded(x, windows, filler)
     for axis, window in enumerate(windows, 2):
         terms = [cut(x, {axis: window.tap(index)}) for index in range(window.kernel)]
