@@ -29,7 +29,8 @@ if [[ ! -e $folder/ready ]]; then
   write_launcher "$folder/python" "$folder/emulate" "$system/usr/bin/python3"
   version=$("$folder/python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
   python -m pip install --quiet --upgrade --target "$folder/libraries" --python-version "$version" \
-    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: numpy scipy pytest onnx pillow
+    --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --only-binary :all: \
+    numpy scipy pytest onnx pillow chardet
   touch "$folder/ready"
 fi
 
