@@ -131,7 +131,8 @@ def test_casts():
 
 def test_values_are_given_only_once_they_exist():
     y = var([2]) * 3
-    for read in (nn.Variable.item, np.array, lambda y: np.asarray(y, float)):
+    copies = [np.array] if np.__version__ >= "2" else []  # NumPy 1 does not say that it wants a copy.
+    for read in (nn.Variable.item, *copies, lambda y: np.asarray(y, float)):
         with pytest.raises(RuntimeError, match="not computed yet"):
             read(y)
     y.forward()
