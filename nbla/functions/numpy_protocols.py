@@ -17,7 +17,8 @@ from nbla.graph.types import Tensor
 from nbla.graph.values import values_of
 
 _REMEDY = (
-    "np.array(x) copies its values, Variable.d and NdArray.data show them, and nbla.functions builds graphs."
+    "np.asarray(x, dtype) gives its values, Variable.d and NdArray.data show them, "
+    "and nbla.functions builds graphs."
 )
 
 _COUNTERPARTS: dict[Callable[..., Any], Callable[..., Any]] = {

@@ -55,11 +55,6 @@ std::optional<Cache> find_cache(const ModelGraph& graph, const Variant& variant,
   return Cache{input, static_cast<int>(axis), input_node, joining_node};
 }
 
-template <class... Args>
-bool is_node_of(const Node& node) {
-  return ((node.op == &Args::schema_info) || ...);
-}
-
 // Whether the input is an operand of matrix products and of nothing else, as keys and values are. Any other
 // cache may hold numbers that must stay exact, such as the tokens so far.
 bool is_only_multiplied(const Variant& variant, int input_node) {

@@ -25,11 +25,6 @@ constexpr int64_t least_grouped_depth = 16;
 constexpr int64_t least_embedding_width = 32;
 
 template <class Args>
-bool is(const Node& node) {
-  return node.op == &Args::schema_info;
-}
-
-template <class Args>
 Args arguments_of(const Node& node) {
   return *make_op(*node.op, node.arguments)->as<Args>();
 }
@@ -42,15 +37,15 @@ struct WeightInput {
 };
 
 std::optional<WeightInput> weight_input_of(const Node& node) {
-  if (is<schema::Affine>(node) || is<schema::Deconvolution>(node)) return WeightInput{1, 0};
-  if (is<schema::BatchMatmul>(node))
+  if (is_node_of<schema::Affine>(node) || is_node_of<schema::Deconvolution>(node)) return WeightInput{1, 0};
+  if (is_node_of<schema::BatchMatmul>(node))
     return WeightInput{1, arguments_of<schema::BatchMatmul>(node).transpose_b ? -1 : -2};
-  if (is<schema::Convolution>(node)) {
+  if (is_node_of<schema::Convolution>(node)) {
     const auto args = arguments_of<schema::Convolution>(node);
     return WeightInput{.input = 1, .axis = args.channel_last ? -1 : 1, .has_patches = args.group == 1};
   }
-  if (is<schema::Embed>(node)) return WeightInput{1, -1, true};
-  if (is<schema::Gather>(node) && arguments_of<schema::Gather>(node).axis == 0)
+  if (is_node_of<schema::Embed>(node)) return WeightInput{1, -1, true};
+  if (is_node_of<schema::Gather>(node) && arguments_of<schema::Gather>(node).axis == 0)
     return WeightInput{0, -1, true};
   return std::nullopt;
 }
@@ -62,7 +57,7 @@ struct WeightView {
 };
 
 std::optional<WeightView> view_through(const Node& node, const WeightView& input) {
-  if (is<schema::Identity>(node)) return input;
+  if (is_node_of<schema::Identity>(node)) return input;
   if (is_source(*node.op) || !node.sized.empty()) return std::nullopt;
   const OpPtr op = make_op(*node.op, node.arguments);
   if (op->kind() != Op::Kind::view) return std::nullopt;
@@ -82,7 +77,7 @@ std::vector<std::optional<WeightView>> weight_views(const Variant& variant) {
     }
     if (node.inputs.empty() || !node.inputs[0] || !views[node.inputs[0].node]) continue;
     const WeightView& input = *views[node.inputs[0].node];
-    if (is<schema::DequantizeGroups>(node) || is<schema::FromBfloat16>(node))
+    if (is_node_of<schema::DequantizeGroups>(node) || is_node_of<schema::FromBfloat16>(node))
       views[i] = {i, Layout::dense(input.layout.shape)};
     else if (node.inputs.size() == 1)
       views[i] = view_through(node, input);
@@ -272,9 +267,9 @@ std::vector<WeightedNode> weighted_nodes(const Variant& variant) {
     if (!role || !views[node.inputs[role->input].node]) continue;
     const WeightView& view = *views[node.inputs[role->input].node];
     const Node& source = variant.nodes[view.source];
-    const Precision precision = is<schema::DequantizeGroups>(source) ? Precision::int8
-                                : is<schema::FromBfloat16>(source)   ? Precision::bfloat16
-                                                                     : Precision::float32;
+    const Precision precision = is_node_of<schema::DequantizeGroups>(source) ? Precision::int8
+                                : is_node_of<schema::FromBfloat16>(source)   ? Precision::bfloat16
+                                                                             : Precision::float32;
     found.push_back({node.op->function_name, view.layout.shape, precision});
   }
   return found;

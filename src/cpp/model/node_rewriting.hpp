@@ -6,6 +6,11 @@
 
 namespace nbla::model {
 
+template <class... Args>
+bool is_node_of(const Node& node) {
+  return ((node.op == &Args::schema_info) || ...);
+}
+
 // `append(node, nodes)` gets each node in turn, with its inputs as places in `nodes`. It appends that node,
 // or others of which the last takes its place, or none if nothing reads it.
 void rewrite_nodes(const ModelGraph& graph, Variant& variant,
