@@ -36,7 +36,6 @@ GROUPS_lint := lint
 GROUPS_bench := plot peers
 
 CUDA_TESTS := tests/cuda tests/ops tests/test_solvers.py tests/planner/test_against_interpreter.py
-RELEASE_CHECKS := configuration wheels sources versions without-python cuda old-cpus clang other-systems aarch64 windows fuzz
 
 .PHONY: build demo test cuda test-cuda gpu-report bench docs lint format clean sanitize check-huge release-check windows-wheel
 .NOTPARALLEL:
@@ -77,7 +76,8 @@ windows-wheel:
 check-huge: $(call needs,test) build
 	NBLA_TEST_HUGE=1 $(IN_PLACE) "$(BIN)/python" -m pytest tests/faults/test_endurance.py -k two_to_the_31
 
-release-check: $(RELEASE_CHECKS:%=check-%) sanitize check-huge
+release-check:
+	build_tools/release/all.sh
 
 # OpenVINO works without its telemetry, which would report each run to its makers.
 bench: $(call needs,bench) build

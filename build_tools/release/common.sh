@@ -24,7 +24,18 @@ fail() {
   exit 1
 }
 
-need_packages() {
+# one_at_a_time NAME COMMAND...: checks that run at once take turns with what they share.
+one_at_a_time() {
+  local lock
+  exec {lock}>"$work/$1.lock"
+  flock "$lock"
+  "${@:2}"
+  flock --unlock "$lock"
+}
+
+need_packages() { one_at_a_time packages install_packages "$@"; }
+
+install_packages() {
   local name missing=() as_root=()
   for name; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed ]] || missing+=("$name")
@@ -41,13 +52,17 @@ requirements() { "$tools/python" "$root/build_tools/requirements.py" "$@"; }
 # need_tools [GROUP...]: one environment holds CMake, Cython and whatever else a check names.
 # shellcheck disable=SC2120
 need_tools() {
+  one_at_a_time tools install_tools "$@"
+  PATH=$tools:$PATH
+}
+
+install_tools() {
   if [[ ! -e $tools/../ready ]]; then
     "${PYTHON:-python3}" -m venv "$tools/.."
     "$tools/python" -m pip install --quiet --upgrade pip 'tomli; python_version < "3.11"'
     touch "$tools/../ready"
   fi
   requirements "$@" | install_into "$tools/.." -r /dev/stdin
-  PATH=$tools:$PATH
 }
 
 # find_python 3.12: its path. If neither the PATH nor pyenv has it, uv downloads it.
@@ -86,10 +101,10 @@ make_sdist() {
   sdist=$(echo "$work"/sdist/*.tar.gz)
 }
 
-# build_package NAME CMAKE_OPTION...: lays the Python packages out in NAME/site. It builds beside build/, as
-# setup.py does, so that ccache serves all of them.
+# build_package NAME CMAKE_OPTION...: lays the Python packages out in NAME/site, or in that of $package_folder. It
+# builds beside build/, as setup.py does, so that ccache serves all of them.
 build_package() {
-  local folder=$work/$1 build=$root/build-$1
+  local folder=${package_folder:-$work/$1} build=$root/build-$1
   cmake -S "$root" -B "$build" -G Ninja -DNBLA_PYTHON=ON -DNBLA_WERROR=ON -DNBLA_UTILS=OFF \
     -DPython_EXECUTABLE="$tools/python" "${@:2}"
   cmake --build "$build" -- -k 0

@@ -8,7 +8,7 @@ readers=("$@")
 ((${#readers[@]})) || readers=(nbla npy nnp csv python-nnp python-onnx python-csv)
 
 build_sanitized address asan -DNBLA_UTILS=ON
-cmake --build "$root/build-address" --target fuzz-{nbla,npy,nnp,csv}
+one_at_a_time address cmake --build "$root/build-address" --target fuzz-{nbla,npy,nnp,csv}
 mkdir -p fuzz
 cd fuzz
 [[ -e samples.csv ]] || "$python" "$root/tests/fuzz/seeds.py" .

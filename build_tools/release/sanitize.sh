@@ -16,6 +16,6 @@ fi
 if [[ ${1:-} != address ]]; then
   say "ThreadSanitizer"
   build_sanitized thread tsan
-  PYTEST_ADDOPTS=--capture=sys NBLA_NUM_THREADS=4 run_tests "$python" faults/test_threads.py \
+  PYTEST_ADDOPTS=--capture=sys NBLA_NUM_THREADS=4 run_tests "$python" faults/test_threads.py planner/test_pairs.py \
     planner/test_against_interpreter.py::test_the_number_of_threads_changes_no_bit
 fi

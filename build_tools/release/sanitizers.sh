@@ -14,10 +14,13 @@ export TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:ignore_noninstrumented_modu
 # build_sanitized address|thread RUNTIME CMAKE_OPTION...: sets `python` to one that runs under that sanitizer, and
 # `preload` to the setting that any other program needs for it.
 build_sanitized() {
-  build_package "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DNBLA_SANITIZE="$1" \
+  # The tests and the fuzzers share a build, and each has its own copy of the packages.
+  local package_folder
+  package_folder=$work/$1-$(basename "$0" .sh)
+  one_at_a_time "$1" build_package "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DNBLA_SANITIZE="$1" \
     -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$runtimes" "${@:3}"
   # The C++ library must be there when the sanitizer starts, or it cannot follow exceptions.
   preload="LD_PRELOAD=$runtimes/libclang_rt.$2-$(uname -m).so libstdc++.so.6"
-  python=$work/$1/python
-  write_launcher "$python" env PYTHONPATH="$work/$1/site:$root/tests/support" "$preload" "$tools/python"
+  python=$package_folder/python
+  write_launcher "$python" env PYTHONPATH="$package_folder/site:$root/tests/support" "$preload" "$tools/python"
 }
