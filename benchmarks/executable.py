@@ -82,6 +82,10 @@ def seconds_of(*command: str | Path) -> float:
     return time.perf_counter() - start
 
 
+def info_of(program: Path, *flags: str) -> str:
+    return subprocess.check_output([program, "--info", *flags], text=True)
+
+
 def peak_of(*command: str | Path) -> tuple[int, str]:
     """In bytes, and what the command printed."""
     *printed, peak = subprocess.check_output(
@@ -185,7 +189,7 @@ def check_onnx(source: Path, folder: Path, sizes: dict[str, int], default_size: 
         n for x in nbla.onnx.load(source).inputs.values() for n in x.shape or () if isinstance(n, str)
     }
     flags = [f"--size={name}={size}" for name, size in free.items()]
-    info = subprocess.check_output([program, "--info", *flags], text=True)
+    info = info_of(program, *flags)
     shown = re.findall(r"^sizes +(.*)", info, re.MULTILINE)[0]
     all_free = all(name in shown for name in declared)
 

@@ -6,7 +6,6 @@ arena. The inputs are then zeros.
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from executable import MEGABYTE, number_before, peak_of
+from executable import MEGABYTE, info_of, number_before, peak_of
 
 import nbla as nn
 from nbla import cli, deploy
@@ -69,7 +68,7 @@ def check_onnx(source: Path, folder: Path, size_of: Callable[[str], int], least_
     share = file_bytes / files["float32"].stat().st_size
     program = compiled(source, folder / "model", "int8")
     flags = [f"--size={name}={size}" for name, size in free.items()]
-    info = subprocess.check_output([program, "--info", *flags], text=True)
+    info = info_of(program, *flags)
     arena, peak = number_before("MB to work in", info), peak_of(program, "--bench", "--runs=3", *flags)[0]
     peak_ratio = peak / (file_bytes + MEGABYTE * arena)
     print(

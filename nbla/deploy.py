@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -115,6 +115,9 @@ class Model:
     def __init__(self, session: _core.ModelSession) -> None:
         self._session = session
         self.inputs, self.outputs = (tuple(map(Port._make, ports)) for ports in session.ports())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a deploy.Model cannot be pickled or copied; call deploy.load in each process")
 
     def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
         """Run on NumPy arrays, given in order or by name. Several outputs come as a tuple."""

@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -87,6 +88,11 @@ def test_a_graph_that_does_not_follow_the_batch_is_refused_or_fixed(function, re
     same(model(count(4, 2)), value(function(var(count(4, 2)))))
     with pytest.raises(ValueError, match=r"'x0' must be float32 \(4, 2\), got shape \(3, 2\)"):
         model(count(3, 2))
+
+
+def test_pickling_a_model_says_what_to_do(tmp_path):
+    with pytest.raises(TypeError, match=r"call deploy\.load in each process"):
+        pickle.dumps(compiled(tmp_path, F.relu, (None, 2)))
 
 
 def test_several_fixed_batch_sizes(tmp_path):

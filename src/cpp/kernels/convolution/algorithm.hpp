@@ -5,7 +5,9 @@
 
 namespace nbla::kernels::NBLA_ISA {
 
-// An estimate of cycles on one core that does two vector multiply-adds in each.
+// An estimate of cycles on one core that does two vector multiply-adds in each. A multiply-add thus
+// costs 0.5 at best, and a factor from 0.53 to 0.7 allows for the loads in that kernel's loop. These and the
+// terms for copies and transforms were set by hand. `make bench BENCH_ARGS=sweep` shows what a change does.
 using Cost = double;
 constexpr Cost unsuitable = __builtin_inf();
 
