@@ -232,6 +232,7 @@ def explain(
     - ``finer cut``: the tasks together take longer than the step did whole, as when each packs the same
       weights.
     - ``pool``: handing out jobs and waiting for their end.
+    - ``pair``: the step runs together with a neighbour, on half the cores each. They share the pair's time.
     - ``memory``: moving the step's operands and results once takes longer, at ``bandwidth``.
 
     The pool's cost is the round trip of an empty job between two cores, measured at the time. It counts once

@@ -116,6 +116,7 @@ def disable_passes(names: Iterable[str]) -> None:
     - ``tiles``: runs adjacent steps in turns on one cache-sized tile, so that the values between them stay in
       the cache or are never stored.
     - ``in_place``: lets a result overwrite an input that is not needed again.
+    - ``pairs``: runs two short, independent steps together, on half the threads each.
 
     ``activations``, ``layer_normalization`` and ``rotary`` apply where no backward pass reads the steps in
     between.

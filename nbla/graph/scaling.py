@@ -10,7 +10,7 @@ import math
 import numbers
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nbla import _core
 from nbla.base.columns import aligned_lines
@@ -21,8 +21,8 @@ RECORDINGS = 3
 USUAL_ROUND_TRIP = 1e-6  # seconds; it stands in where there is no second core to measure with
 SHOWN_STEPS = 10
 
-# The seconds outside any job, and those of each task of each job.
-TaskTimes = tuple[float, Sequence[Sequence[float]]]
+# The seconds outside any job, those of each task of each job, and the same for both halves of each pair.
+TaskTimes = tuple[float, Sequence[Sequence[float]], Sequence["TaskTimes"]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class SimulatedStep:
     tasks: int
     """In its longest job."""
     limit: str
-    """What costs it most: "serial", "few tasks", "uneven tasks", "finer cut", "pool" or "memory"."""
+    """What costs it most: "serial", "few tasks", "uneven tasks", "finer cut", "pool", "pair" or "memory"."""
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,14 @@ def typical_tasks(runs: Sequence[Sequence[float]]) -> list[float]:
 
 def typical_times(recordings: Sequence[TaskTimes]) -> TaskTimes:
     """Of the recordings that were cut like the last."""
-    cut = list(map(len, recordings[-1][1]))
-    serial, jobs = zip(*(times for times in recordings if list(map(len, times[1])) == cut), strict=True)
-    return statistics.median(serial), list(map(typical_tasks, zip(*jobs, strict=True)))
+    cuts = [(list(map(len, jobs)), len(halves)) for _, jobs, halves in recordings]
+    alike = [times for times, cut in zip(recordings, cuts, strict=True) if cut == cuts[-1]]
+    serial, jobs, halves = zip(*alike, strict=True)
+    return (
+        statistics.median(serial),
+        list(map(typical_tasks, zip(*jobs, strict=True))),
+        list(map(typical_times, zip(*halves, strict=True))),
+    )
 
 
 def handover_seconds(seats: int, round_trip: float) -> float:
@@ -161,6 +166,14 @@ def replay_job(tasks: Sequence[float], threads: int, round_trip: float) -> float
     return end
 
 
+def replay_pairs(halves: Sequence[TaskTimes], threads: int, round_trip: float) -> float:
+    """A pair lasts as long as its slower half, and the job that starts both."""
+    seconds = [
+        serial + sum(replay_job(job, threads // 2, round_trip) for job in jobs) for serial, jobs, _ in halves
+    ]
+    return sum(max(pair) + round_trip for pair in zip(seconds[::2], seconds[1::2], strict=True))
+
+
 def simulate_step(
     whole: Sequence[TaskTimes],
     cut: Sequence[TaskTimes],
@@ -169,23 +182,27 @@ def simulate_step(
     memory_seconds: float = 0,
 ) -> SimulatedStep:
     """From recordings for one thread and for ``threads``. The operands take ``memory_seconds`` to move."""
-    alone = statistics.median(serial for serial, _ in whole)
-    serial, jobs = typical_times(cut)
+    alone = statistics.median(serial for serial, *_ in whole)
+    serial, jobs, halves = typical_times(cut)
     work = sum(map(sum, jobs))
     replayed = sum(replay_job(job, threads, round_trip) for job in jobs)
     pool = sum(2 * handover_seconds(min(len(job), threads), round_trip) for job in jobs)
     on_own_seats = sum(sum(job) / min(len(job), threads) for job in jobs)
+    paired = replay_pairs(halves, threads, round_trip)
+    paired_work = sum(own_serial + sum(map(sum, own_jobs)) for own_serial, own_jobs, _ in halves)
     # A step may read only a part of its operands. What one core did in that time, many can.
-    seconds = max(serial + replayed, min(memory_seconds, alone))
+    seconds = max(serial + replayed + paired, min(memory_seconds, alone))
     losses = {
         "serial": serial - serial / threads,
         "few tasks": on_own_seats - work / threads,
         "uneven tasks": replayed - pool - on_own_seats,
-        "finer cut": (serial + work - alone) / threads,
+        "finer cut": (serial + work + paired_work - alone) / threads,
         "pool": pool,
-        "memory": seconds - serial - replayed,
+        "pair": paired - paired_work / threads,
+        "memory": seconds - serial - replayed - paired,
     }
-    tasks = len(max(jobs, key=sum)) if jobs else 1
+    all_jobs = [*jobs, *(job for _, own_jobs, _ in halves for job in own_jobs)]
+    tasks = len(max(all_jobs, key=sum)) if all_jobs else 1
     return SimulatedStep(alone, seconds, tasks, max(losses, key=losses.__getitem__))
 
 
@@ -194,8 +211,15 @@ def simulate_plan(
 ) -> Scaling:
     """Each call is the bytes of its operands and results, and the recordings of `thread_counts_to_record`."""
     round_trip = pool_round_trip()
-    steps = [
-        simulate_step(runs[::2], runs[1::2], threads, round_trip, size / bandwidth if bandwidth else 0)
-        for size, runs in calls
-    ]
+    steps: list[SimulatedStep] = []
+    while len(steps) < len(calls):
+        cut = calls[len(steps)][1][1::2]
+        is_pair = bool(cut[-1][2])  # The first call of a pair has the recordings of both.
+        members = calls[len(steps) : len(steps) + 1 + is_pair]
+        alone = [statistics.median(serial for serial, *_ in runs[::2]) for _, runs in members]
+        memory_seconds = sum(size for size, _ in members) / bandwidth if bandwidth else 0
+        whole = simulate_step([(sum(alone), [], [])], cut, threads, round_trip, memory_seconds)
+        for own in alone:
+            share = own / sum(alone) if sum(alone) else 1 / len(alone)
+            steps.append(replace(whole, one_thread_seconds=own, seconds=whole.seconds * share))
     return Scaling(threads, bandwidth, round_trip, steps)

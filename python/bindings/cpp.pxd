@@ -88,6 +88,7 @@ cdef extern from "core/threads/task_recorder.hpp" namespace "nbla::core":
     cdef cppclass TaskTimes:
         double serial
         vector[vector[double]] jobs
+        vector[TaskTimes] halves
 
     cdef cppclass TaskRecorder:
         TaskRecorder(int) except +translate

@@ -78,7 +78,7 @@ cdef dict from_call_report(cpp.CallReport& call):
 
 
 cdef tuple from_task_times(cpp.TaskTimes& times):
-    return times.serial, times.jobs
+    return times.serial, times.jobs, [from_task_times(times.halves[i]) for i in range(times.halves.size())]
 
 
 cdef tuple from_call_recordings(cpp.CallRecordings& call):

@@ -139,6 +139,63 @@ void a_job_within_a_task_stays_on_its_thread() {
   });
 }
 
+void in_team(int64_t count, FunctionRef<void(int64_t)> task) { WorkerPool::own_team()->run(count, task); }
+
+void two_teams_work_at_once() {
+  for (const int threads : {2, 5, 12}) {
+    WorkerPool pool(threads, Topology(system_root), threads);
+    const Runner run = slot_of(pool);
+    const int half = threads / 2;
+    for (int round = 0; round < 10; ++round) {
+      std::atomic<int> arrived{0};
+      const auto work = [&] {
+        EXPECT(thread_count() == half);
+        in_team(half, [&](int64_t) {
+          for (++arrived; arrived < 2 * half;) std::this_thread::yield();
+        });
+        check_jobs(parallel_tasks, round, 10);
+      };
+      EXPECT(pool.can_split(0));
+      pool.run_in_halves(work, work);
+      check_jobs(run, round, 3);
+    }
+  }
+}
+
+void the_first_exception_of_a_pair_is_passed_on() {
+  set_thread_count(2);
+  for (int round = 0; round < 90; ++round) {
+    const int throwers = 1 + round % 3;  // a bit for each
+    const auto throw_if = [&](int bit) {
+      if (throwers & bit) throw bit;
+    };
+    try {
+      run_together([&] { throw_if(1); }, [&] { throw_if(2); });
+      EXPECT(false);
+    } catch (const int bit) {
+      EXPECT(bit == (throwers == 2 ? 2 : 1));
+    }
+    EXPECT(thread_count() == 2);
+  }
+}
+
+void pairs_may_nest_and_meet_other_callers() {
+  for (const int threads : {1, 2, 7}) {
+    set_thread_count(threads);
+    in_threads(3, [](int caller) {
+      for (int round = 0; round < 20; ++round) {
+        int runs[3] = {};
+        const auto work = [&](int which) {
+          check_jobs(parallel_tasks, caller + round, 3);
+          ++runs[which];
+        };
+        run_together([&] { work(0); }, [&] { run_together([&] { work(1); }, [&] { work(2); }); });
+        EXPECT(std::ranges::count(runs, 1) == 3);
+      }
+    });
+  }
+}
+
 void a_forked_child_starts_its_own_pool() {
   set_thread_count(3);
   std::atomic<bool> done{false};
@@ -163,14 +220,18 @@ void a_forked_child_starts_its_own_pool() {
 }  // namespace
 
 int main(int count, char** arguments) {
-  const std::map<std::string, void (*)()> checks{{"once", each_task_runs_once},
-                                                 {"seats", all_seats_are_taken},
-                                                 {"narrow", a_job_takes_only_the_threads_that_it_can_use},
-                                                 {"callers", callers_share_the_workers},
-                                                 {"resizing", the_size_may_change_under_many_callers},
-                                                 {"exceptions", the_lowest_exception_is_passed_on},
-                                                 {"nesting", a_job_within_a_task_stays_on_its_thread},
-                                                 {"fork", a_forked_child_starts_its_own_pool}};
+  const std::map<std::string, void (*)()> checks{
+      {"once", each_task_runs_once},
+      {"seats", all_seats_are_taken},
+      {"narrow", a_job_takes_only_the_threads_that_it_can_use},
+      {"callers", callers_share_the_workers},
+      {"resizing", the_size_may_change_under_many_callers},
+      {"exceptions", the_lowest_exception_is_passed_on},
+      {"nesting", a_job_within_a_task_stays_on_its_thread},
+      {"teams", two_teams_work_at_once},
+      {"pair_exceptions", the_first_exception_of_a_pair_is_passed_on},
+      {"pairs", pairs_may_nest_and_meet_other_callers},
+      {"fork", a_forked_child_starts_its_own_pool}};
   if (count > 2) system_root = arguments[2];
   checks.at(arguments[1])();
 }

@@ -78,7 +78,7 @@ def test_pool(name, installed, pool_checks):
     installed.run(pool_checks, name)
 
 
-@pytest.mark.parametrize("name", ["seats", "callers"])
+@pytest.mark.parametrize("name", ["seats", "callers", "teams"])
 def test_pool_on_unlike_cores(name, installed, pool_checks, tmp_path):
     files = machine(8, cache=lambda core: core % 2, capacity=lambda core: 1024 if core % 2 else 400)
     installed.run(pool_checks, name, written(files, tmp_path))

@@ -42,7 +42,7 @@ def test_replay_pays_for_the_pool(threads, round_trips):
     ],
 )
 def test_a_step_names_its_limit(cut, round_trip, memory_seconds, seconds, limit):
-    step = simulate_step([(8, [])], [cut], 4, round_trip, memory_seconds)
+    step = simulate_step([(8, [], [])], [(*cut, [])], 4, round_trip, memory_seconds)
     assert (step.one_thread_seconds, step.seconds, step.limit) == (8, seconds, limit)
 
 
@@ -55,8 +55,14 @@ def test_a_step_names_its_limit(cut, round_trip, memory_seconds, seconds, limit)
     ],
 )
 def test_disturbed_recordings(jobs, seconds):
-    step = simulate_step([(8, []), (80, []), (8, [])], [(0, [job]) for job in jobs], 2, 0)
+    step = simulate_step([(8, [], []), (80, [], []), (8, [], [])], [(0, [job], []) for job in jobs], 2, 0)
     assert (step.one_thread_seconds, step.seconds) == (8, seconds)
+
+
+def test_a_pair_lasts_as_long_as_its_slower_half():
+    halves = [(0, [[1] * 4], []), (1, [[2, 2]], [])]
+    step = simulate_step([(9, [], [])], [(0, [], halves)], 4, 0)
+    assert (step.seconds, step.tasks, step.limit) == (3, 4, "pair")
 
 
 @pytest.fixture
@@ -69,7 +75,7 @@ def test_recording_cuts_for_the_threads_and_changes_no_result(product):
     product.forward()
     expected = product.d.copy()
     product.d = 0
-    _, jobs = _core.record_tasks(16, product.forward)
+    _, jobs, _ = _core.record_tasks(16, product.forward)
     assert max(map(len, jobs)) >= 16 and nn.get_num_threads() == 1
     same(product.d, expected)
     with pytest.raises(ZeroDivisionError, match="division"):

@@ -86,6 +86,7 @@ int default_thread_count() {
 // A job within a task runs on that task's thread, so it should not be cut for others.
 int thread_count() {
   if (WorkerPool::is_within_job()) return 1;
+  if (const WorkerPool::Team* team = WorkerPool::own_team()) return team->threads;
   if (const TaskRecorder* recorder = TaskRecorder::active()) return recorder->threads();
   if (chosen_threads.load(std::memory_order_relaxed) == 0) {
     int unset = 0;
@@ -109,6 +110,7 @@ void end_parallel_region() {
 void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
   const int threads = thread_count();
   if (count > 1 && threads > 1) {
+    if (const WorkerPool::Team* team = WorkerPool::own_team()) return team->run(count, task);
     if (TaskRecorder* recorder = TaskRecorder::active()) return recorder->run(count, task);
     const ParallelRegion region;
     if (own_place.enter(threads)) return own_place.pool->run(own_place.slot, count, task);
@@ -117,6 +119,17 @@ void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
     if (index > 0) KernelScope::poll();
     task(index);
   }
+}
+
+void run_together(FunctionRef<void()> first, FunctionRef<void()> second) {
+  const ParallelRegion region;
+  if (const int threads = thread_count(); threads > 1 && !WorkerPool::own_team()) {
+    if (TaskRecorder* recorder = TaskRecorder::active()) return recorder->run_pair(first, second);
+    if (own_place.enter(threads) && own_place.pool->can_split(own_place.slot))
+      return own_place.pool->run_in_halves(first, second);
+  }
+  first();
+  second();
 }
 
 void parallel_for(int64_t count, int64_t item_cost, FunctionRef<void(int64_t, int64_t)> body) {

@@ -19,14 +19,18 @@ void set_thread_count(int count);
 
 // Runs task(0) ... task(count - 1) and returns when all are done. Each thread starts on its own
 // contiguous share, so consecutive calls find their data in the same core's cache, and then takes tasks
-// from the far end of the others' shares. A call made inside a task, or while another thread has the
-// pool, runs on the calling thread. If tasks throw, the exception of the lowest one is passed on.
+// from the far end of the others' shares. A call made inside a task runs on the calling thread. If
+// tasks throw, the exception of the lowest one is passed on.
 void parallel_tasks(int64_t count, FunctionRef<void(int64_t task)> task);
 
 // Covers [0, count) with calls of body(begin, end). `item_cost` is roughly the number of floats that
 // one item reads and writes; small jobs stay on the calling thread. The cut depends on the number of
 // threads, so items must be independent of each other.
 void parallel_for(int64_t count, int64_t item_cost, FunctionRef<void(int64_t begin, int64_t end)> body);
+
+// Runs both at once, each with half of the threads for its own jobs. Where the halves would not have cores to
+// themselves, it runs one after the other. If both throw, the exception of the first is passed on.
+void run_together(FunctionRef<void()> first, FunctionRef<void()> second);
 
 // Cache-sized working memory that belongs to the calling thread, aligned to 64 bytes. It lasts until the
 // object is destroyed, and objects nest. Once a thread has seen a size, taking it allocates nothing.

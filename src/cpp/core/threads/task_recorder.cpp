@@ -69,6 +69,16 @@ void TaskRecorder::run(int64_t count, FunctionRef<void(int64_t)> task) {
   }
 }
 
+void TaskRecorder::run_pair(FunctionRef<void()> first, FunctionRef<void()> second) {
+  times_.serial += lap();
+  for (const FunctionRef<void()>& work : {first, second}) {
+    TaskRecorder half(threads_ / 2);
+    work();
+    times_.halves.push_back(half.take());
+  }
+  lap();
+}
+
 TaskTimes TaskRecorder::take() {
   times_.serial += lap();
   return std::exchange(times_, {});

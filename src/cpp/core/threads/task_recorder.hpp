@@ -11,6 +11,7 @@ namespace nbla::core {
 struct TaskTimes {
   double serial = 0;                      // outside any job
   std::vector<std::vector<double>> jobs;  // of each task
+  std::vector<TaskTimes> halves;          // two for each `run_together`
 };
 
 // While it lives, the kernels that this thread calls cut their work for so many threads. This thread runs all
@@ -26,6 +27,7 @@ class TaskRecorder {
 
   int threads() const { return within_task_ ? 1 : threads_; }
   void run(int64_t count, FunctionRef<void(int64_t)> task);
+  void run_pair(FunctionRef<void()> first, FunctionRef<void()> second);
 
   // What has been recorded since the last time.
   TaskTimes take();

@@ -18,6 +18,29 @@ constexpr std::chrono::milliseconds time_for_each_extra_thread{1};
 constexpr int woken_by_each = 4;
 
 thread_local bool within_job = false;
+thread_local const WorkerPool::Team* led_team = nullptr;
+
+// So many seats for a job of `count` tasks, or for as many of them as one job can hold.
+Seating seating_on(int threads, int64_t count, int first_worker, int workers) {
+  const int seats = static_cast<int>(std::min<int64_t>(count, threads));
+  return {.tasks = static_cast<uint16_t>(std::min<int64_t>(count, seats * JobSlot::most_tasks_per_seat)),
+          .seats = static_cast<uint16_t>(seats),
+          .first_worker = static_cast<uint16_t>(first_worker),
+          .workers = static_cast<uint16_t>(workers)};
+}
+
+// While it lives, a task's thread can post jobs of its own, to this team.
+struct Leadership {
+  explicit Leadership(const WorkerPool::Team& team) {
+    led_team = &team;
+    within_job = false;
+  }
+  ~Leadership() {
+    led_team = nullptr;
+    within_job = true;
+  }
+  Leadership(const Leadership&) = delete;
+};
 
 // Spins until `ready` holds, or for as long as `patience` gives, and says which it was.
 template <class Ready, class Patience>
@@ -135,6 +158,7 @@ WorkerPool::WorkerPool(int threads, Topology topology, int usable)
       room_(std::max(threads, usable)),
       cores_(std::min(room_, std::max(usable, topology_.allowed_cores()))),
       workers_(threads - 1) {
+  for (const int slot : {leaders_slot, second_team_slot}) slots_[slot] = std::make_unique<JobSlot>(threads);
   try {
     for (int worker = 0; worker < threads - 1; ++worker)
       workers_[worker].thread = std::thread([this, worker] { serve(worker); });
@@ -152,6 +176,8 @@ WorkerPool::~WorkerPool() {
 }
 
 bool WorkerPool::is_within_job() { return within_job; }
+
+const WorkerPool::Team* WorkerPool::own_team() { return led_team; }
 
 std::optional<int> WorkerPool::enter() {
   const int slot = std::countr_one(entered_.load());
@@ -174,21 +200,19 @@ Seating WorkerPool::seating_for(int slot, int64_t count) const {
   const uint32_t entered = entered_.load(std::memory_order_relaxed);
   const int callers = std::popcount(entered), earlier = std::popcount(entered & ((1u << slot) - 1));
   const int workers = std::clamp(room_ - callers, 0, size() - 1);
-  const int seats = static_cast<int>(std::min<int64_t>(count, workers + 1));
-  return {.tasks = static_cast<uint16_t>(std::min<int64_t>(count, seats * JobSlot::most_tasks_per_seat)),
-          .seats = static_cast<uint16_t>(seats),
-          .first_worker = static_cast<uint16_t>(cores_ < room_ ? 0 : workers * earlier / callers),
-          .workers = static_cast<uint16_t>(workers)};
+  return seating_on(workers + 1, count, cores_ < room_ ? 0 : workers * earlier / callers, workers);
 }
 
-void WorkerPool::run(int slot, int64_t count, FunctionRef<void(int64_t)> task) {
+template <class SeatingFor>
+void WorkerPool::run_jobs(int slot, int64_t count, FunctionRef<void(int64_t)> task,
+                          const SeatingFor& seating_for) {
   struct WithinJob {
     WithinJob() { within_job = true; }
     ~WithinJob() { within_job = false; }
   } within;
   JobSlot& own = *slots_[slot];
   for (int64_t first = 0; first < count;) {
-    const Posting job = own.post(seating_for(slot, count - first), task, first);
+    const Posting job = own.post(seating_for(count - first), task, first);
     Participant caller(*this, {slot, 0, job});
     caller.work();
     // The thread that is awaited may need this core.
@@ -197,6 +221,26 @@ void WorkerPool::run(int slot, int64_t count, FunctionRef<void(int64_t)> task) {
     own.rethrow_failure();
     first += job.seating.tasks;
   }
+}
+
+void WorkerPool::run(int slot, int64_t count, FunctionRef<void(int64_t)> task) {
+  run_jobs(slot, count, task, [&](int64_t left) { return seating_for(slot, left); });
+}
+
+void WorkerPool::Team::run(int64_t count, FunctionRef<void(int64_t)> task) const {
+  pool.run_jobs(slot, count, task,
+                [&](int64_t left) { return seating_on(threads, left, first_worker, pool.size() - 1); });
+}
+
+// The worker between the two teams leads the second. If it does not turn up, the caller leads both in turn.
+void WorkerPool::run_in_halves(FunctionRef<void()> first, FunctionRef<void()> second) {
+  const int half = size() / 2;
+  const Team teams[] = {{*this, 0, 0, half}, {*this, second_team_slot, half, half}};
+  const Team leaders{*this, leaders_slot, half - 1, 2};
+  leaders.run(2, [&](int64_t team) {
+    const Leadership leadership(teams[team]);
+    team == 0 ? first() : second();
+  });
 }
 
 void WorkerPool::serve(int worker) {
@@ -218,8 +262,9 @@ void WorkerPool::serve(int worker) {
 // Of several jobs, the one in which it has the lowest seat.
 std::optional<WorkerPool::Offer> WorkerPool::find_job(int worker, const SeenJobs& seen) const {
   std::optional<Offer> best;
-  for (uint32_t entered = entered_; entered != 0; entered &= entered - 1) {
-    const int slot = std::countr_zero(entered);
+  for (uint32_t slots = entered_ | 1u << leaders_slot | 1u << second_team_slot; slots != 0;
+       slots &= slots - 1) {
+    const int slot = std::countr_zero(slots);
     const std::optional<Posting> job = slots_[slot]->posting_after(seen[slot]);
     const std::optional<int> seat = job ? job->seating.seat_of(worker) : std::nullopt;
     if (seat && (!best || *seat < best->seat)) best = Offer{slot, *seat, *job};

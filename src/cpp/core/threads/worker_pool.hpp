@@ -27,13 +27,31 @@ class WorkerPool {
   void leave(int slot);
   bool has_callers() const { return entered_ != 0; }
 
+  // A thread that leads, with the consecutive workers that take the other seats of its jobs.
+  struct Team {
+    WorkerPool& pool;
+    int slot, first_worker, threads;
+
+    void run(int64_t count, FunctionRef<void(int64_t)> task) const;
+  };
+  // The team that the calling thread leads, or null.
+  static const Team* own_team();
+
+  // Whether this is the only caller, and each thread has a core.
+  bool can_split(int slot) const { return slot == 0 && entered_ == 1 && size() <= cores_; }
+  // For a caller that can split the pool. It leads one team in `first`, and a worker another in `second`.
+  void run_in_halves(FunctionRef<void()> first, FunctionRef<void()> second);
+
   // Whether the calling thread is a worker, or a caller whose job is under way.
   static bool is_within_job();
 
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr int most_callers = 16;
-  using SeenJobs = std::array<uint64_t, most_callers>;
+  // After the callers' slots come that of the job that starts both teams, and that of the second team.
+  static constexpr int leaders_slot = most_callers, second_team_slot = leaders_slot + 1;
+  static constexpr int slot_count = second_team_slot + 1;
+  using SeenJobs = std::array<uint64_t, slot_count>;
 
   struct alignas(64) Worker {
     std::atomic<bool> asleep{false};
@@ -49,6 +67,8 @@ class WorkerPool {
   class Participant;
 
   Seating seating_for(int slot, int64_t count) const;
+  template <class SeatingFor>
+  void run_jobs(int slot, int64_t count, FunctionRef<void(int64_t)> task, const SeatingFor& seating_for);
   void serve(int worker);
   std::optional<Offer> find_job(int worker, const SeenJobs& seen) const;
   std::optional<Offer> await_job(int worker, const SeenJobs& seen);
@@ -59,7 +79,7 @@ class WorkerPool {
   const int room_;   // for so many threads at work, callers included
   const int cores_;  // less than `room_` if the pool has more threads than can run at once
   std::vector<Worker> workers_;
-  std::array<std::unique_ptr<JobSlot>, most_callers> slots_;  // each made when it is first entered
+  std::array<std::unique_ptr<JobSlot>, slot_count> slots_;  // a caller's is made when it is first entered
 
   alignas(64) std::atomic<uint32_t> entered_{0};  // a bit for each slot
   std::atomic<bool> stopping_{false};

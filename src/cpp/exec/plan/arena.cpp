@@ -122,16 +122,17 @@ Placement place_in_arena(const std::vector<Lifetime>& blocks) {
   return in_time.bytes < mixed.bytes ? in_time : mixed;
 }
 
-int64_t peak_bytes(const std::vector<Lifetime>& blocks) {
-  std::vector<int64_t> changes;
+std::vector<int64_t> live_bytes(const std::vector<Lifetime>& blocks) {
+  std::vector<int64_t> changes(1);
   for (const Lifetime& block : blocks) {
     changes.resize(std::max<size_t>(changes.size(), block.last + 2));
     changes[block.first] += padded(block);
     changes[block.last + 1] -= padded(block);
   }
-  int64_t live = 0, peak = 0;
-  for (const int64_t change : changes) peak = std::max(peak, live += change);
-  return peak;
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return changes;
 }
+
+int64_t peak_bytes(const std::vector<Lifetime>& blocks) { return std::ranges::max(live_bytes(blocks)); }
 
 }  // namespace nbla::exec::plan

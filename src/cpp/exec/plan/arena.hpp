@@ -20,6 +20,9 @@ struct Placement {
 // Takes time near-linear in the number of blocks.
 Placement place_in_arena(const std::vector<Lifetime>& blocks);
 
+// The bytes that are live at each moment, up to the first one after all blocks.
+std::vector<int64_t> live_bytes(const std::vector<Lifetime>& blocks);
+
 // The most bytes that are live at once, which no placement can beat.
 int64_t peak_bytes(const std::vector<Lifetime>& blocks);
 

@@ -46,7 +46,8 @@ constexpr CompilerPass passes[] = {{"constants", fold_constants},
                                    {"chains", fuse_chains},
                                    {"layouts", nullptr},
                                    {"tiles", nullptr},
-                                   {"in_place", nullptr}};
+                                   {"in_place", nullptr},
+                                   {"pairs", nullptr}};
 
 bool is_enabled(std::string_view name, const Options& options) {
   return !(options.disabled_passes >> (std::ranges::find(passes, name, &CompilerPass::name) - passes) & 1);
@@ -89,7 +90,9 @@ void compile_program(Program& program, Plan& plan) {
   }
   assign_layouts(program, is_enabled("layouts", plan.options), plan);
   if (!plan.device && is_enabled("tiles", plan.options)) fuse_tiles(plan);
-  fit_budget(plan, is_enabled("in_place", plan.options));
+  const bool in_place = is_enabled("in_place", plan.options);
+  fit_budget(plan, in_place);
+  if (!plan.device && is_enabled("pairs", plan.options)) pair_calls(plan, in_place);
   schedule_releases(plan);
 }
 

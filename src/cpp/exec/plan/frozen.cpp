@@ -181,7 +181,10 @@ void FrozenCalls::run(void* arena, FunctionRef<const View&(int)> target) {
     if (results_[i].is_computed_in_place) memory_[results_[i].source.buffer] = target(i).bytes();
   }
   poison(arena, plan_.arena_bytes);
-  for (KernelCall& call : plan_.calls) call.run(plan_, memory_);
+  for (auto next = plan_.calls.begin(); next != plan_.calls.end();) {
+    KernelCall& call = *next++;
+    call.pairs_with_next() ? call.run_with(*next++, plan_, memory_) : call.run(plan_, memory_);
+  }
   unpoison(arena, plan_.arena_bytes);
   for (int i = 0; i < std::ssize(results_); ++i) {
     const auto& [source, is_computed_in_place] = results_[i];

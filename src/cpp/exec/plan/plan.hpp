@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/isa.hpp"
+#include "core/thread_pool.hpp"
 #include "exec/plan/trace.hpp"
 
 namespace nbla::exec::plan {
@@ -37,13 +38,18 @@ struct KernelCall {
   const char* owner = "";
   bool repeated = false;  // it makes again what was dropped to meet the budget
   Ids releases = {};      // the buffers outside the arena that are not needed after it
+  // It runs together with the next call on so many threads, and on any more. 0 for never.
+  int pairs_from_threads = 0;
 
   const KernelOp& kernel() const { return static_cast<const KernelOp&>(*op); }
   bool is_empty() const {
     return std::ranges::all_of(call.out, [](const View& view) { return view.shape.count() == 0; });
   }
+  int64_t operand_bytes(const Plan& plan) const;  // of its operands and results
   // `memory` says where each buffer is. Under AddressSanitizer, the call can reach no others in the arena.
   void run(const Plan& plan, std::span<char* const> memory);
+  bool pairs_with_next() const { return pairs_from_threads > 0 && thread_count() >= pairs_from_threads; }
+  void run_with(KernelCall& next, const Plan& plan, std::span<char* const> memory);
 };
 
 struct Options {

@@ -43,24 +43,12 @@ CallReport describe(const Plan& plan, const KernelCall& call, Run::Measurement m
   return row;
 }
 
-// A broadcast view has more elements than its buffer.
-int64_t operand_bytes(const Plan& plan, const KernelCall& call) {
-  int64_t total = 0;
-  const auto add = [&](int buffer, const View& view) {
-    if (buffer != none)
-      total += std::min<int64_t>(plan.buffers[buffer].bytes, view.shape.count() * size_of(view.dtype));
-  };
-  for (int i = 0; i < call.inputs.size(); ++i) add(call.inputs[i], call.call.in[i]);
-  for (int i = 0; i < call.outputs.size(); ++i) add(call.outputs[i], call.call.out[i]);
-  return total;
-}
-
 std::vector<CallRecordings> record_calls(const Plan& plan, const std::vector<int>& thread_counts,
                                          FunctionRef<std::vector<Run::Measurement>()> measure) {
   if (thread_counts.empty()) return {};
   NBLA_REQUIRE(!plan.device, "threads can be simulated only for a graph that runs on the CPU");
   std::vector<CallRecordings> calls;
-  for (const KernelCall& call : plan.calls) calls.push_back({operand_bytes(plan, call), {}});
+  for (const KernelCall& call : plan.calls) calls.push_back({call.operand_bytes(plan), {}});
   for (const int threads : thread_counts) {
     const TaskRecorder recorder(threads);
     std::vector<Run::Measurement> measurements = measure();

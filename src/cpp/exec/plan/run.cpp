@@ -214,39 +214,26 @@ void Run::run_calls(int stage, size_t end) {
                               KernelScope::may_stop_it);
     const Clock::time_point deadline = Clock::now() + stretch;
     do {
-      run_call(plan_->calls[next_call_++]);
+      run_next(end);
     } while (has_more() && Clock::now() < deadline);
   }
 }
 
-void KernelCall::run(const Plan& plan, std::span<char* const> memory) {
-  for (int i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] != none) call.in[i].base = memory[inputs[i]];
-  }
-  for (int i = 0; i < outputs.size(); ++i) call.out[i].base = memory[outputs[i]];
-  if (workspace != none) call.workspace = memory[workspace];
-  const auto mark_own_buffers = [&](void (*mark)(const void*, size_t)) {
-    if (!poisons || plan.device) return;
-    for (const Ids& buffers : {inputs, outputs, Ids{workspace}}) {
-      for (const int buffer : buffers) {
-        if (buffer != none && plan.buffers[buffer].kind == Buffer::Kind::arena)
-          mark(memory[buffer], plan.buffers[buffer].bytes);
-      }
+void Run::run_next(size_t end) {
+  const bool is_pair = next_call_ + 1 < end && plan_->calls[next_call_].pairs_with_next();
+  const std::span<KernelCall> calls = std::span(plan_->calls).subspan(next_call_, is_pair ? 2 : 1);
+  next_call_ += calls.size();
+  for (const KernelCall& call : calls) {
+    for (const int output : call.outputs) {
+      if (plan_->buffers[output].kind != Buffer::Kind::separate) continue;
+      held_[output] = Storage(plan_->buffers[output].bytes, plan_->device);
+      memory_[output] = static_cast<char*>(held_[output].memory());
     }
-  };
-  mark_own_buffers(unpoison);
-  if (!is_empty()) blaming(owner, [&] { kernel().run(call); });
-  mark_own_buffers(poison);
-}
-
-void Run::run_call(KernelCall& call) {
-  for (const int output : call.outputs) {
-    if (plan_->buffers[output].kind != Buffer::Kind::separate) continue;
-    held_[output] = Storage(plan_->buffers[output].bytes, plan_->device);
-    memory_[output] = static_cast<char*>(held_[output].memory());
   }
-  call.run(*plan_, memory_);
-  for (const int buffer : call.releases) held_[buffer] = {};
+  is_pair ? calls[0].run_with(calls[1], *plan_, memory_) : calls[0].run(*plan_, memory_);
+  for (const KernelCall& call : calls) {
+    for (const int buffer : call.releases) held_[buffer] = {};
+  }
 }
 
 void Run::write(std::span<const Write> writes, const Schedule& schedule) {
@@ -317,17 +304,18 @@ std::vector<Run::Measurement> Run::measure(const Schedule* forward, const Schedu
   };
   for (int stage = 0; stage < std::ssize(plan_->stages); ++stage) {
     load(stage, plan_->stages[stage].backward ? *backward : *forward);
-    for (; next_call_ < plan_->calls.size() && plan_->calls[next_call_].stage == stage; ++next_call_) {
+    while (next_call_ < plan_->calls.size() && plan_->calls[next_call_].stage == stage) {
       check_interrupt();
       const KernelScope kernels(0);
       AlgorithmLog log;
       recorded_tasks();  // drops what came before the call
       const Clock::time_point start = Clock::now();
-      run_call(plan_->calls[next_call_]);
+      run_next(TaskRecorder::active() ? SIZE_MAX : next_call_ + 1);
       if (plan_->device) plan_->device->synchronize();
       const std::chrono::duration<double> time = Clock::now() - start;
       TaskTimes tasks = recorded_tasks();
       measurements.push_back({time.count(), log.names, std::move(tasks)});
+      measurements.resize(next_call_);
     }
   }
   return measurements;

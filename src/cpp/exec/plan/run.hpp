@@ -31,7 +31,7 @@ class Run final : public Recipe, public std::enable_shared_from_this<Run> {
   struct Measurement {
     double seconds = 0;
     std::vector<std::string> algorithms;
-    TaskTimes tasks;  // if the thread has a TaskRecorder
+    TaskTimes tasks;  // if the thread has a TaskRecorder; the first call of a pair has those of both
   };
   std::vector<Measurement> measure(const Schedule* forward, const Schedule* backward);
 
@@ -41,7 +41,7 @@ class Run final : public Recipe, public std::enable_shared_from_this<Run> {
   Tensor fetch(const Load& load, const Schedule& schedule);
   Tensor derive(const Load& load, const Schedule& schedule);
   void run_calls(int stage, size_t end = SIZE_MAX);
-  void run_call(KernelCall& call);
+  void run_next(size_t end);  // a call, or a pair that lies before `end`
   std::vector<Write> run_to_final_gradients(int stage, const Schedule& schedule, FinalGradients& finals);
   void write(std::span<const Write> writes, const Schedule& schedule);
 

@@ -55,6 +55,8 @@ void place_buffers(Plan& plan, const ArenaBlocks& arena);
 // Places the buffers, after repeating as much of the forward pass as the budget requires. If it cannot be
 // met, the arena is the least there can be.
 void fit_budget(Plan& plan, bool in_place);
+// Marks the neighbours that are independent, and too short for many threads, to run together.
+void pair_calls(Plan& plan, bool in_place);
 // Lets go of loaded arrays after their last use, so that clearing them frees their memory.
 void schedule_releases(Plan& plan);
 
