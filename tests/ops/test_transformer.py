@@ -8,7 +8,7 @@ from harness import Case, Rejects, check_op, constant
 from nbla import deploy
 from nbla.utils.nnp_graph import NnpLoader
 from nbla.utils.save import save
-from shortcuts import noise
+from shortcuts import arr, leaf, noise, same, train, var
 
 
 def rms_normalized(x, gamma=None, eps=1e-5):
@@ -102,3 +102,35 @@ def test_they_are_saved_as_nnabla_functions(tmp_path):
     loaded.inputs["x"].d, loaded.inputs["cos"].d = arrays
     loaded.outputs["y"].forward()
     np.testing.assert_allclose(loaded.outputs["y"].d, eager_block(*arrays), atol=1e-5)
+
+
+KEPT = np.tri(3, dtype=bool)
+
+
+@pytest.mark.parametrize("plan_mode", ["off", "always"])
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda: nn.Variable.from_numpy_array(KEPT),
+        lambda: var(KEPT) > 0,
+        lambda: var(KEPT, need_grad=True).astype(bool),
+        lambda: F.reshape(F.not_equal_scalar(var(KEPT, need_grad=True), 0), (1, 3, 3)),
+    ],
+)
+def test_a_boolean_mask_keeps_the_keys_where_it_is_true(mask, plan_mode):
+    nn.set_plan_mode(plan_mode)
+    x, found = noise(1, 2, 3, 4), []
+    for options in ({"mask": mask()}, {"causal": True}):
+        q = leaf(x)
+        y = ATTEND(q, q, q, **options)
+        train(y)
+        found.append(q.g.copy())
+        same(y.d, attended(x, x, x, causal=True))
+    same(*found)
+    same(ATTEND(*[arr(x)] * 3, mask=nn.NdArray.from_numpy_array(KEPT)).data, y.d)
+
+
+def test_an_array_that_may_be_meant_as_booleans_is_refused():
+    x = arr(noise(1, 3, 4))
+    with pytest.raises(ValueError, match="pass mask > 0"):
+        ATTEND(x, x, x, mask=F.not_equal_scalar(arr(KEPT), 0))
