@@ -125,6 +125,10 @@ cdef enum:
     DLPACK_CUDA = 2
 
 
+cdef bint is_same_array(NdArray x, other) except -1:
+    return isinstance(other, NdArray) and x.array == (<NdArray>other).array
+
+
 cdef class NdArray(Tensor):
     """An array outside any graph. A function that is given one runs at once, and returns NdArrays.
 
@@ -182,7 +186,10 @@ cdef class NdArray(Tensor):
         return "unwritten" if buffer.holds_nothing() and not buffer.zeroing() else "stored"
 
     def __eq__(self, other):
-        return isinstance(other, NdArray) and self.array == (<NdArray>other).array
+        return equality(self, other, is_same_array(self, other), negated=False)
+
+    def __ne__(self, other):
+        return equality(self, other, is_same_array(self, other), negated=True)
 
     def __hash__(self):
         return hash(<size_t>self.array.get())

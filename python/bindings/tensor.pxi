@@ -32,6 +32,13 @@ cdef object compared(Tensor x, other, str function):
     return as_condition(getattr(provided.functions, function + "_scalar")(x, operand(other)))
 
 
+cdef object equality(Tensor x, other, bint is_same, bint negated):
+    """With numbers, of the elements. With anything else, whether it `is_same` array, as nnabla has it."""
+    if not isinstance(other, Tensor) and (isinstance(other, np.ndarray) or is_number(other)):
+        return compared(x, other, "not_equal" if negated else "equal")
+    return is_same != negated
+
+
 cdef Tensor as_condition(Tensor result):
     result._is_condition = True
     return result
@@ -135,7 +142,7 @@ cdef class Tensor:
         return logical(self, other, "logical_xor")
 
     def __invert__(self):
-        if not self._is_condition:
+        if not self._is_condition and self.dtype != np.bool_:
             raise TypeError("~ takes only the result of a comparison. For other values, use F.logical_not.")
         return as_condition(provided.functions.logical_not(self))
 

@@ -73,6 +73,10 @@ cdef class MadeFromArray:
     cdef object layer  # of a parameter: the value of `layer_setting` where it was fetched
 
 
+cdef bint is_same_variable(Variable x, other) except -1:
+    return isinstance(other, Variable) and x.slot() == (<Variable>other).slot()
+
+
 cdef class Variable(Tensor):
     """A value in a computation graph, with its gradient.
 
@@ -155,7 +159,10 @@ cdef class Variable(Tensor):
         return provided.reduce_variable(self)
 
     def __eq__(self, other):
-        return isinstance(other, Variable) and self.slot() == (<Variable>other).slot()
+        return equality(self, other, is_same_variable(self, other), negated=False)
+
+    def __ne__(self, other):
+        return equality(self, other, is_same_variable(self, other), negated=True)
 
     def __hash__(self):
         return hash(<size_t>self.slot())

@@ -21,6 +21,22 @@ def test_equality_and_hash_mean_same_storage():
 
 
 @pytest.mark.parametrize("make", [var, arr])
+def test_equality_with_a_number_compares_elements(make):
+    x = make([3, 2, 0, 0])
+    with nn.auto_forward():
+        same(np.asarray(x * 0 + (x != 0), float), [1, 1, 0, 0])
+        same(np.asarray(x[np.float32(2) == x], float), [2])
+        assert [bool(x.argmax() == index) for index in (0, 1)] == [True, False]
+    assert x not in (None, "text", [0])
+    with pytest.raises(TypeError, match=r"Wrap it with nn\.Variable\.from_numpy_array"):
+        np.mean(x == np.zeros(4))
+
+
+def test_booleans_can_be_inverted():
+    same((~nn.NdArray.from_numpy_array(np.array([True, False]))).data, [0, 1])
+
+
+@pytest.mark.parametrize("make", [var, arr])
 def test_does_not_look_like_a_sequence(make):
     x = make([[1, 2], [3, 4]])
     assert not hasattr(x, "__iter__") and not hasattr(x, "__len__")
