@@ -180,7 +180,7 @@ def _onnx(args: argparse.Namespace) -> Iterator[_Source]:
         raise ValueError("--executor and --network are not for ONNX models")
     model = onnx.load(args.model)
     if args.param:
-        model.load_parameters(args.param)
+        model._load_tuned(args.param)
     shapes = _free_sizes.input_shapes(model.inputs, dict(args.shape), dict(args.size or ()))
 
     leading = _free_sizes.symbols(shape[:1] for shape in shapes.values())

@@ -145,7 +145,7 @@ def _export_with_free_sizes(sources: Sequence[str], path: Path, args: argparse.N
     else:
         model = onnx.load(source)
         for weights in others:
-            model.load_parameters(weights)
+            model._load_tuned(weights)
         try:
             name, graph = (
                 model.name,

@@ -21,7 +21,7 @@ from nbla.modules.tree import TreeRow, tree_html, tree_rows, tree_text
 from nbla.parameters import registry as parameter
 from nbla.parameters.imported import ImportedModel
 from nbla.parameters.loading import overwrite, read_variables
-from nbla.parameters.tuning import adapt_layers, freeze_among, unfreeze_among
+from nbla.parameters.tuning import ADAPTER, adapt_layers, freeze_among, unfreeze_among
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -320,12 +320,19 @@ class Module:
         """Load what `save_parameters` wrote, before or after the first call. If that fails, nothing changes.
 
         Args:
-            raise_if_missing: Raise if the file has a parameter of a submodule that this module lacks.
+            raise_if_missing: Raise if the file has a parameter of a submodule that this module lacks,
+                or if it fits a submodule and not this module.
         """
         stored = read_variables(path, extension)
         imported = self._all_imported_parameters()
         existing = {key: imported[key] for key in stored if key in imported}
         own_keys = [key for key in stored if key not in imported]
+        for key in own_keys:
+            if key.partition(f"{ADAPTER}/")[0] in imported:
+                raise ValueError(
+                    f"{describe(path)} has adapters of an ONNX model, such as {key!r}. "
+                    "Call that model's add_adapters first"
+                )
         try:
             for key, (module, name) in self._owners(own_keys, raise_if_missing).items():
                 with _inside(module):
@@ -333,5 +340,18 @@ class Module:
                         existing[key] = variable
         except ValueError as error:
             raise ValueError(f"cannot load {describe(path)}: {error}") from None
+        if stored and not existing and raise_if_missing:
+            self._refuse_file_of_submodule(stored, path)
         overwrite(existing, stored, path)
         self.set_parameters({**stored, **existing})
+
+    def _refuse_file_of_submodule(self, stored: Mapping[str, Variable], path: Target) -> None:
+        """Its parameters would be kept for layers that never come, while the submodule's stay as they are."""
+        shapes = {name: x.shape for name, x in Module.get_parameters(self).items()}
+        for prefix, _ in self._walk():
+            if all(shapes.get(prefix + key) == x.shape for key, x in stored.items()):
+                raise ValueError(
+                    f"{describe(path)} holds the parameters of the submodule {prefix[:-1]!r}. Call that "
+                    "one's load_parameters. If they are for layers that are not built yet, pass "
+                    "raise_if_missing=False"
+                )

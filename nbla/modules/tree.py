@@ -33,16 +33,12 @@ def tree_rows(classes: Mapping[str, str], parameters: Mapping[str, Variable]) ->
     layers: dict[str, dict[str, list[str]]] = defaultdict(dict)  # By the module's path, then the scope's.
     for name, variable in parameters.items():
         prefixes = prefixes_of(name)
-        for prefix in prefixes:
-            counts[prefix] += variable.size
-            trainable[prefix] += variable.size * variable.need_grad
         owner = next(prefix for prefix in reversed(prefixes) if prefix in classes)
-        if prefixes[-1] == owner:  # A parameter of the module itself is a row of its own.
-            counts[name], trainable[name] = variable.size, variable.size * variable.need_grad
-            layers[owner][name] = [str(variable.shape)]
-        else:
-            shape = f"{name.removeprefix(prefixes[-1])} {variable.shape}"
-            layers[owner].setdefault(prefixes[-1], []).append(shape)
+        layer = name if prefixes[-1] == owner else prefixes[-1]  # One of the module itself has its own row.
+        layers[owner].setdefault(layer, []).append(f"{name.removeprefix(layer)} {variable.shape}".lstrip())
+        for path in (*(prefix for prefix in prefixes if prefix in classes), layer):
+            counts[path] += variable.size
+            trainable[path] += variable.size * variable.need_grad
     children = defaultdict(list)
     for path in filter(None, classes):
         children[prefixes_of(path)[-2]].append(path)

@@ -104,7 +104,7 @@ def read(
     """
     model = load(source)
     if parameters is not None:
-        model.load_parameters(parameters)
+        model._load_tuned(parameters)
     # The registry has no say in what a file holds.
     with auto_forward(False), parameter_scope("", {}):
         exported = _network(model, _input_shapes(model, sizes or {}), batch_size)

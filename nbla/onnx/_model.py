@@ -185,6 +185,14 @@ class Model(ImportedModel):
             overwrite(found, stored, path)
             self._is_settled = True
 
+    def _load_tuned(self, path: Target) -> None:
+        """For commands that convert the model: `load_parameters`, with the adapters that the file has."""
+        for name, stored in read_variables(path, ".h5").items():
+            weight = name.removesuffix(f"{ADAPTER}/down")
+            if name not in self._parameters and weight in self._parameters and stored.ndim == 2:
+                self.add_adapters(weight, rank=stored.shape[1])
+        self.load_parameters(path)
+
     @property
     def precision_report(self) -> PrecisionReport | None:
         """The error on the samples of `load`. Without ``max_error``, the first read measures it."""

@@ -182,7 +182,8 @@ def get_parameter_or_create(
     if sizes is not None and parameter.shape != sizes:
         raise ValueError(
             f"parameter {name!r} exists with shape {parameter.shape}, but {sizes} was asked for. "
-            "Give each layer its own name= or parameter_scope."
+            "If this is the same layer, its input has another size now. If not, give each layer its own "
+            "name= or parameter_scope."
         )
     if parameter in frozen:
         need_grad = as_need_grad = False

@@ -147,3 +147,15 @@ def test_an_adapter_acts_as_a_change_of_its_weight(layer):
 def test_rms_normalization_has_a_scale_for_each_feature():
     same(value(PF.rms_normalization(var([[3, 4]]), eps=0)), np.array([[3, 4]]) / 12.5**0.5)
     assert nn.get_parameters()["rms_normalization/gamma"].shape == (2,)
+
+
+def test_the_file_of_a_submodule_is_not_taken_for_its_parents(tmp_path):
+    net = Net()
+    net(var(IMAGES))
+    net.blocks["b"].save_parameters(tmp_path / "block.h5")
+    names = list(net.get_parameters())
+    with pytest.raises(ValueError, match=r"holds the parameters of the submodule '@blocks\.b'"):
+        net.load_parameters(tmp_path / "block.h5")
+    assert list(net.get_parameters()) == names
+    net.load_parameters(tmp_path / "block.h5", raise_if_missing=False)
+    assert "conv/W" in net.get_parameters()

@@ -6,13 +6,14 @@ import pytest
 from onnx import numpy_helper
 
 import nbla.onnx
+from nbla import cli, deploy
 from shortcuts import noise, same, train, var
 
 X = noise(2, 3)
 WEIGHTS = {"a": noise(3, 4), "b": noise(5, 4, seed=1), "bias": noise(5), "c": noise(3, 5, seed=2)}
 
 
-def load():
+def network():
     proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
     net (float[batch, 3] x) => (float[batch, 3] y) {
         first = MatMul(x, a)
@@ -22,7 +23,11 @@ def load():
         y = Gemm<transB = 1>(first, a, third)
     }""")
     proto.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in WEIGHTS.items())
-    return nbla.onnx.load(proto)
+    return proto
+
+
+def load():
+    return nbla.onnx.load(network())
 
 
 def reference(a, b, bias, c):
@@ -56,6 +61,22 @@ def test_adapters_act_as_changes_of_the_weights(tmp_path):
     other.add_adapters(rank=2)
     other.load_parameters(tmp_path / "tuned.h5")
     same(other(X), reference(**changed), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "command", ["compile -p {0}/tuned.h5 -o {0}/out.nbla", "convert {0}/tuned.h5 {0}/out.onnx"]
+)
+def test_commands_take_the_adapters_of_a_file(tmp_path, command):
+    model = load()
+    model.add_adapters("a", "c", rank=2, alpha=1)
+    for part in model.get_parameters().values():
+        part.d = noise(*part.shape)
+    model.save_parameters(tmp_path / "tuned.h5")
+    onnx.save(network(), tmp_path / "net.onnx")
+    name, *arguments = (word.format(tmp_path) for word in command.split())
+    assert not cli.main([name, str(tmp_path / "net.onnx"), *arguments])
+    result = (deploy.load if name == "compile" else nbla.onnx.load)(arguments[-1])
+    same(result(X), model(X), atol=1e-4)
 
 
 def test_freezing():

@@ -79,3 +79,13 @@ def test_adapters_freeze_them_until_they_get_their_own():
     net.body.add_adapters(rank=1)
     names = [f"{layer}.adapter/{part}" for layer in ("@body/affine/W", "affine/W") for part in ("down", "up")]
     assert list(net.get_parameters(grad_only=True)) == names
+
+
+@pytest.mark.parametrize("raise_if_missing", [True, False])
+def test_their_adapters_are_never_skipped(tmp_path, raise_if_missing):
+    net = tuned()
+    net.body.add_adapters(rank=1)
+    net.save_parameters(tmp_path / "net.h5")
+    assert "@body: w (4, 4) - 16 parameters" in repr(net)
+    with pytest.raises(ValueError, match="Call that model's add_adapters first"):
+        Net().load_parameters(tmp_path / "net.h5", raise_if_missing=raise_if_missing)
