@@ -18,7 +18,26 @@ void attempt(core::FunctionRef<void()> step) {
   }
 }
 
-void execute(utils::nnp::Executor& executor, int batch_size) {
+// A right network can have billions of elements, which take long to compute. Asking for a variable makes it
+// persistent, so this asks a copy of the model.
+bool is_small(const proto::NNablaProtoBuf& message, const std::string& bytes) {
+  utils::nnp::Nnp copy(Context{});
+  attempt([&] { copy.add(bytes.data(), bytes.size()); });
+  int64_t largest = 0;
+  for (const proto::Network& declared : message.network()) {
+    attempt([&] {
+      const auto network = copy.get_network(declared.name());
+      for (const proto::Variable& variable : declared.variable()) {
+        attempt([&] {
+          largest = std::max<int64_t>(largest, network->get_variable(variable.name())->variable()->size());
+        });
+      }
+    });
+  }
+  return largest <= most_elements;
+}
+
+void execute(utils::nnp::Executor& executor, int batch_size, bool runs) {
   executor.set_batch_size(batch_size);
   for (const auto& input : executor.get_data_variables()) {
     if (input.variable->variable()->size() > most_elements) return;
@@ -27,7 +46,7 @@ void execute(utils::nnp::Executor& executor, int batch_size) {
   for (const auto& output : executor.get_output_variables()) {
     if (output.variable->variable()->size() > most_elements) return;
   }
-  executor.execute();
+  if (runs) executor.execute();
 }
 
 // The message must not choose which files are read, nor ask for a long run.
@@ -50,9 +69,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string bytes = message.SerializeAsString();
   utils::nnp::Nnp nnp(Context{});
   attempt([&] { nnp.add(bytes.data(), bytes.size()); });
+  const bool runs = is_small(message, bytes);
   for (const std::string& name : nnp.get_executor_names()) {
-    for (const int batch_size : {-1, 3}) attempt([&] { execute(*nnp.get_executor(name), batch_size); });
+    for (const int batch_size : {-1, 3}) attempt([&] { execute(*nnp.get_executor(name), batch_size, runs); });
   }
+  if (!runs) return 0;
   for (const std::string& name : nnp.get_optimizer_names())
     attempt([&] { nnp.get_optimizer(name)->update(0); });
   for (const std::string& name : nnp.get_monitor_names())

@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+from systems import skip_on_windows
+
 REQUIREMENTS = ["nnabla==1.39.0", "numpy<2", "setuptools<81"]
 
 
@@ -26,6 +28,7 @@ def find_python_3_10():
 def find_reference_python(pytestconfig):
     if given := os.environ.get("NBLA_REFERENCE_PYTHON"):
         return given
+    skip_on_windows("set NBLA_REFERENCE_PYTHON to a Python for Windows that has nnabla 1.39")
     folder = pytestconfig.rootpath / "build" / "nnabla-1.39"
     python, ready = folder / "bin" / "python", folder / "installed"
     if not ready.exists():
