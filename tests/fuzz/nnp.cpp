@@ -56,6 +56,11 @@ void confine(proto::NNablaProtoBuf& message) {
     dataset.clear_cache_dir();
     dataset.set_batch_size(std::min<int64_t>(dataset.batch_size(), 100));
   }
+  for (proto::Network& network : *message.mutable_network()) {
+    for (auto& loop : *network.mutable_repeat_info()) {
+      if (loop.times() > 1000 && loop.times() < 1'000'000) loop.set_times(1000);  // More are refused at once.
+    }
+  }
   for (proto::Executor& executor : *message.mutable_executor())
     executor.set_num_evaluations(std::min<int64_t>(executor.num_evaluations(), 3));
 }

@@ -34,6 +34,7 @@ from onnx_node_cases import _arrays, node_cases
 from own_process import limit_memory
 
 MOST_ELEMENTS, MOST_SECONDS, SPARE_MEMORY = 1 << 16, 30, 1 << 30
+SLOW_REPEATS = range(1000, 10**6)  # A right network of so many layers takes long. More are refused at once.
 
 # What the readers promise to raise.
 refusals = functools.partial(contextlib.suppress, ValueError, RuntimeError, MemoryError, OSError)
@@ -67,6 +68,9 @@ class ModelFiles:
         message.CopyFrom(rng.choice(self.seeds))
         for _ in range(rng.choice([1, 1, 2, 4])):
             mutate_message(message, rng, self.words)
+        for loop in (loop for network in message.network for loop in network.repeat_info):
+            if loop.times in SLOW_REPEATS:
+                loop.times = SLOW_REPEATS.start
         return message.SerializeToString()
 
     def read(self, path):
