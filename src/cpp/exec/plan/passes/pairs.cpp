@@ -12,9 +12,11 @@ namespace {
 
 // In cycles of one core. Round figures for two 256-bit multipliers and the second cache.
 constexpr double flops_per_cycle = 32, bytes_per_cycle = 16;
-// Fitted on Zen 5 with AVX-512, to training steps of perceptrons that are 64 to 512 wide: what a job costs
-// beyond its work, and the least work that pays for moving it to another core.
-constexpr double cycles_per_job = 10000, least_cycles = 3000;
+// What a job costs beyond its work. Fitted on Zen 5, to training steps of perceptrons 64 to 512 wide.
+constexpr double cycles_per_job = 10000;
+// A shorter product would stay on one core. On Zen 5, pairing those gained 15% in most runs and lost 25% in
+// some, since it moves their arrays between the cores' caches.
+constexpr double least_cycles = 40000;
 // Calls with the same estimate differ in time, and a pair waits for the slower.
 constexpr double error_margin = 1.1;
 
