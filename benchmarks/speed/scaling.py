@@ -8,8 +8,12 @@ import functools
 import statistics
 from collections.abc import Callable
 
+import numpy as np
+
 import machine
 import nbla
+import nbla.functions as F
+import nbla.parametric_functions as PF
 from engines import Run
 from nbla import _core
 from nbla.graph.scaling import MOST_THREADS, RECORDINGS, TaskTimes, pool_round_trip, simulate_step
@@ -24,6 +28,7 @@ SIMULATED = (
     ("transformer", 32, {16: 0.9, 64: 0.75}),
     ("resnet50-infer", 1, {16: 0.75}),
 )
+PAIRED = ((64, 128), (128, 128), (128, 256))  # batch sizes and widths
 CROWD = 32
 TURN_SECONDS = 0.1
 
@@ -93,7 +98,52 @@ def crowding(bench: Bench) -> None:
         bench.target(what, seconds[str(threads)] / seconds[str(cores)], most=1.3)
 
 
-CASES = {"prediction": prediction, "efficiency": efficiency, "crowding": crowding}
+def perceptron_loss(batch: int, width: int) -> nbla.Variable:
+    nbla.clear_parameters()
+    h = nbla.Variable.from_numpy_array(np.random.default_rng(0).standard_normal((batch, width), np.float32))
+    for layer in range(6):
+        h = F.relu(PF.affine(h, width, name=str(layer)))
+    loss: nbla.Variable = F.mean(h)
+    return loss
+
+
+def measured_seconds(loss: nbla.Variable) -> float:
+    parameters = nbla.get_parameters().values()
+
+    def step() -> None:
+        for parameter in parameters:
+            parameter.grad.zero()
+        loss.forward(clear_no_need_grad=True)
+        loss.backward(clear_buffer=True)
+
+    return real_seconds(step, machine.cores())
+
+
+def simulated_seconds(loss: nbla.Variable) -> float:
+    scaling = nbla.explain(loss, threads=64, bandwidth=None).scaling
+    assert scaling
+    return scaling.seconds
+
+
+def seconds_without(passes: list[str], timer: Callable[[nbla.Variable], float], loss: nbla.Variable) -> float:
+    nbla.disable_passes(passes)
+    try:
+        return timer(loss)
+    finally:
+        nbla.disable_passes([])
+
+
+def pairs(bench: Bench) -> None:
+    for batch, width in PAIRED:
+        loss = perceptron_loss(batch, width)
+        for kind, timer in {"measured": measured_seconds, "simulated on 64 cores": simulated_seconds}.items():
+            apart, paired = (functools.partial(seconds_without, off, timer, loss) for off in (["pairs"], []))
+            seconds = in_turns({"apart": apart, "paired": paired}, bench.rounds)
+            gain = seconds["apart"] / seconds["paired"]
+            print(f"{batch}x{width} perceptron, gain of pairs, {kind}: {gain:.2f}")
+
+
+CASES = {"prediction": prediction, "efficiency": efficiency, "crowding": crowding, "pairs": pairs}
 
 
 def run(bench: Bench) -> None:
