@@ -14,8 +14,8 @@ namespace {
 constexpr double flops_per_cycle = 32, bytes_per_cycle = 16;
 // What a job costs beyond its work. Fitted on Zen 5, to training steps of perceptrons 64 to 512 wide.
 constexpr double cycles_per_job = 10000;
-// A shorter product would stay on one core. On Zen 5, pairing those gained 15% in most runs and lost 25% in
-// some, since it moves their arrays between the cores' caches.
+// A shorter product would stay on one core, and a pair would move its arrays to another's cache. On Zen 5,
+// that gained up to 17% in most runs, and lost 27% in one.
 constexpr double least_cycles = 40000;
 // Calls with the same estimate differ in time, and a pair waits for the slower.
 constexpr double error_margin = 1.1;
