@@ -78,7 +78,12 @@ void keep_pairs_apart(Plan& plan, bool in_place) {
     const int time = block.last;
     if (plan.calls[time].pairs_from_threads > 0 && live[time + 1] + dying[time] <= peak) ++block.last;
   }
-  if (place_in_arena(arena.blocks).bytes <= plan.arena_bytes) place_buffers(plan, arena);
+  std::vector<Buffer> former_buffers = plan.buffers;
+  const int64_t former_bytes = plan.arena_bytes;
+  place_buffers(plan, arena);
+  if (plan.arena_bytes <= former_bytes) return;
+  plan.buffers = std::move(former_buffers);
+  plan.arena_bytes = former_bytes;
 }
 
 }  // namespace
