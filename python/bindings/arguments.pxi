@@ -180,5 +180,5 @@ cdef list from_flags(cpp.Flags& flags):
     return [flags[i] for i in range(flags.size())]
 
 
-cdef object held(shared_ptr[void]& data):
+cdef inline object held(shared_ptr[void]& data):
     return <object>data.get() if data.get() else None

@@ -1,6 +1,7 @@
 #include "bridge.hpp"
 
 #include <chrono>
+#include <cstring>
 #include <thread>
 
 #include <frameobject.h>
@@ -230,12 +231,20 @@ void inherit_len(PyObject* subclass, PyObject* base) {
   if (!length) length = reinterpret_cast<PyTypeObject*>(base)->tp_as_sequence->sq_length;
 }
 
+// PyUnicode_Tailmatch alone took a quarter of the instructions that record a node's source line.
+static bool starts_with(PyObject* text, PyObject* prefix) {
+  const Py_ssize_t length = PyUnicode_GET_LENGTH(prefix), character_bytes = PyUnicode_KIND(prefix);
+  if (PyUnicode_GET_LENGTH(text) < length) return false;
+  if (PyUnicode_KIND(text) != character_bytes) return PyUnicode_Tailmatch(text, prefix, 0, length, -1) > 0;
+  return std::memcmp(PyUnicode_DATA(text), PyUnicode_DATA(prefix), length * character_bytes) == 0;
+}
+
 PyObject* frame_outside(PyObject* start, PyObject* folder) {
   PyFrameObject* frame = start == Py_None ? nullptr : reinterpret_cast<PyFrameObject*>(start);
   Py_XINCREF(frame);
   while (frame) {
     PyCodeObject* const code = PyFrame_GetCode(frame);
-    const bool is_inside = PyUnicode_Tailmatch(code->co_filename, folder, 0, PY_SSIZE_T_MAX, -1) > 0;
+    const bool is_inside = starts_with(code->co_filename, folder);
     Py_DECREF(code);
     if (!is_inside) return reinterpret_cast<PyObject*>(frame);
     PyFrameObject* const caller = PyFrame_GetBack(frame);
@@ -247,6 +256,14 @@ PyObject* frame_outside(PyObject* start, PyObject* folder) {
 
 PyObject* code_of(PyObject* frame) {
   return reinterpret_cast<PyObject*>(PyFrame_GetCode(reinterpret_cast<PyFrameObject*>(frame)));
+}
+
+int instruction_of(PyObject* frame) {
+#if PY_VERSION_HEX >= 0x030B0000
+  return PyFrame_GetLasti(reinterpret_cast<PyFrameObject*>(frame));
+#else  // Python 3.10 counts instructions, of two bytes each.
+  return 2 * reinterpret_cast<PyFrameObject*>(frame)->f_lasti;
+#endif
 }
 
 Tensor borrowed_tensor(const Shape& shape, DType dtype, void* memory, PyObject* owner) {

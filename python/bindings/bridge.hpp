@@ -31,10 +31,12 @@ void remove_len_attribute(PyObject* type);
 // Python fills a subclass's slots from attributes, so it would miss that one.
 void inherit_len(PyObject* subclass, PyObject* base);
 
-// From the frame `start` outwards, the first whose file is not under `folder`, or None. Both return a new
-// reference. They run for every node that is built, where attribute lookups would cost several percent.
+// These run for every node that is built, where attribute lookups would cost several percent. The objects
+// that they return are new references. From the frame `start` outwards, the first whose file is not under
+// `folder`, or None.
 PyObject* frame_outside(PyObject* start, PyObject* folder);
-PyObject* code_of(PyObject* frame);
+PyObject* code_of(PyObject* frame);   // frame.f_code
+int instruction_of(PyObject* frame);  // frame.f_lasti
 
 // Contiguous memory that lives as long as `owner`.
 core::Tensor borrowed_tensor(const core::Shape& shape, core::DType dtype, void* memory, PyObject* owner);

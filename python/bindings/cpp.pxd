@@ -631,6 +631,7 @@ cdef extern from "bridge.hpp" namespace "nbla::python":
     void inherit_len(object, object)
     object frame_outside(object, object)
     object code_of(object)
+    int instruction_of(object)
     void set_callbacks(Callbacks)
     shared_ptr[void] hold(object) except +translate
     Tensor borrowed_tensor(Shape, DType, void*, object) except +translate

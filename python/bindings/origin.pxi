@@ -84,7 +84,7 @@ cdef int record_origin(cpp.CgFunction* node) except -1:
     layer, code = LAYER.get(), None
     frame = cpp.frame_outside(frame_past_wrapper(), library_folder)
     if frame is not None:
-        code, instruction = cpp.code_of(frame), frame.f_lasti
+        code, instruction = cpp.code_of(frame), cpp.instruction_of(frame)
     cdef size_t slot = ((<size_t><void*>code >> 4) + instruction) % RECENT_NOTES
     cdef NodeNotes last = held(recent_notes[slot])
     if last is None or last.code is not code or last.instruction != instruction or last.layer is not layer:

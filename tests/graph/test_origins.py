@@ -10,6 +10,7 @@ import pytest
 import nbla as nn
 import nbla.functions as F
 import nbla.parametric_functions as PF
+from nbla.graph.origins import Origins
 from nbla.utils.inspection import NanInfTracer
 from shortcuts import INF, ints, leaf, noise, var
 
@@ -134,3 +135,10 @@ def test_nodes_from_one_line_have_tags_of_their_own():
     first.tags["seen"] = True
     assert (first.tags, second.tags) == ({"seen": True}, {})
     assert first._origin == second._origin
+
+
+@pytest.mark.parametrize("file", ["m.py", "/ü" * 200 + ".py", "/モデル" * 100 + ".py", "/m" * 200 + ".py"])
+def test_the_users_file_may_have_any_name(file):
+    names = {"PF": PF, "x": nn.Variable((1, 2))}
+    exec(compile("\n\ny = PF.affine(x, 3)", file, "exec"), names)
+    assert Origins().of(names["y"].parent) == ("affine", file, 3)
