@@ -28,14 +28,24 @@ def test_sums_and_means(make, function, options):
 REFUSED = [np.max, np.argmax, np.argsort, np.prod, np.cumsum, np.std, np.median, np.any, np.count_nonzero]
 REFUSED += [np.transpose, np.squeeze, np.unique, np.zeros_like, np.exp, np.linalg.norm]
 REFUSED += [lambda x: np.dot(x, x), lambda x: np.stack([x, x]), lambda x: np.where(x, 1, 0)]
-REFUSED += [lambda x: np.array_equal(X, x), lambda x: np.sum(x, dtype=int)]
-REFUSED += [lambda x: np.asarray(x).mean(), lambda x: np.asarray(x) + X, lambda x: np.asarray(x) > 0]
+REFUSED += [lambda x: np.array_equal(X, x)]
 
 
 @pytest.mark.parametrize("function", REFUSED)
 def test_the_rest_raise(make, function):
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match=r"takes no Variable or NdArray|does not support ufuncs"):
         function(make(X))
+
+
+def test_other_options_raise(make):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'dtype'"):
+        np.sum(make(X), dtype=int)
+
+
+@pytest.mark.parametrize("function", [np.ndarray.mean, lambda held: held + X, lambda held: held > 0])
+def test_the_placeholder_of_asarray_has_no_arithmetic(make, function):
+    with pytest.raises(TypeError, match="_NoValues"):
+        function(np.asarray(make(X)))
 
 
 def test_in_a_list_they_stay_objects(make):
