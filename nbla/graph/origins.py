@@ -55,15 +55,18 @@ class Origins:
     def __init__(self) -> None:
         self._prefixes: dict[int, dict[int, str]] = {}
 
-    def _prefix(self, modules: list[Any]) -> str:
-        """That of the innermost module's parameters, in the outermost module that holds it."""
+    def _prefix(self, modules: list[Any]) -> str | None:
+        """That of the innermost module's parameters, in the outermost module that holds it.
+
+        The innermost may be an ONNX model, which has no prefix unless a module holds it.
+        """
         innermost = modules[-1]
         for outer in modules:
             if id(outer) not in self._prefixes:
-                self._prefixes[id(outer)] = {id(module): prefix for prefix, module in outer._walk()}
+                self._prefixes[id(outer)] = {id(part): prefix for prefix, part in outer._walk_with_imported()}
             if id(innermost) in self._prefixes[id(outer)]:
                 return self._prefixes[id(outer)][id(innermost)]
-        return ""
+        return None
 
     def _path(self, layer: Any) -> list[str]:
         path, modules = "", []
@@ -72,7 +75,8 @@ class Origins:
                 path += f"/{part}"
             else:
                 modules.append(part)
-                path = self._prefix(modules)
+                prefix = self._prefix(modules)
+                path = path if prefix is None else prefix
         return [name for name in path.split("/") if name]
 
     def of(self, function: Function) -> Origin:

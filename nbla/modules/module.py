@@ -21,7 +21,7 @@ from nbla.modules.tree import TreeRow, tree_html, tree_rows, tree_text
 from nbla.parameters import registry as parameter
 from nbla.parameters.imported import ImportedModel
 from nbla.parameters.loading import overwrite, read_variables
-from nbla.parameters.tuning import ADAPTER, adapt_layers, freeze_among, unfreeze_among
+from nbla.parameters.tuning import ADAPTER, adapt_layers, freeze_among, selects, unfreeze_among
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -51,11 +51,16 @@ def insert_parent_name(name: str, params: Mapping[str, Variable]) -> OrderedDict
     return OrderedDict((f"@{name}/{key}", value) for key, value in params.items())
 
 
+def _imported_models(module: Module) -> dict[str, ImportedModel]:
+    """The ONNX models that it holds, by name."""
+    models = {name: x for name, x in vars(module).items() if isinstance(x, ImportedModel)}
+    return models | contained(vars(module), ImportedModel)
+
+
 def _imported_parameters(module: Module, grad_only: bool = False) -> dict[str, Variable]:
     """Of the ONNX models that it holds, named as a submodule's."""
-    models = {name: x for name, x in vars(module).items() if isinstance(x, ImportedModel)}
     found: dict[str, Variable] = {}
-    for name, model in (models | contained(vars(module), ImportedModel)).items():
+    for name, model in _imported_models(module).items():
         found |= insert_parent_name(name, model.get_parameters(grad_only))
     return found
 
@@ -104,8 +109,12 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define call")
 
     def _tree(self) -> list[TreeRow]:
-        classes = {prefix: type(module).__name__ for prefix, module in self._walk()}
-        return tree_rows(classes, Module.get_parameters(self))
+        """An ONNX model has one row, however many weights it has."""
+        parts = dict(self._walk_with_imported())
+        imported = tuple(prefix for prefix, part in parts.items() if isinstance(part, ImportedModel))
+        classes = {prefix: type(part).__name__ for prefix, part in parts.items()}
+        rows = tree_rows(classes | dict.fromkeys(imported, "ONNX model"), Module.get_parameters(self))
+        return [row for row in rows if row.path in parts or not row.path.startswith(imported)]
 
     def __repr__(self) -> str:
         return tree_text(Module._tree(self))
@@ -203,6 +212,11 @@ class Module:
         """
         imported = self._all_imported_parameters()
         own = {name: x for name, x in Module.get_parameters(self).items() if name not in imported}
+        for pattern in patterns:
+            if selects(pattern, imported) and not selects(pattern, own):
+                raise ValueError(
+                    f"add_adapters: {pattern!r} is in an ONNX model. Call that model's add_adapters"
+                )
         Module.set_parameters(self, adapt_layers(own, patterns, rank, alpha))
         if imported:
             freeze_among(imported, ["*"])
@@ -234,6 +248,12 @@ class Module:
             yield prefix, module
 
         return descend("", self)
+
+    def _walk_with_imported(self) -> Iterator[tuple[str, Module | ImportedModel]]:
+        """As `_walk`, with the ONNX models that the modules hold."""
+        for prefix, module in self._walk():
+            yield from ((f"{prefix}@{name}/", model) for name, model in _imported_models(module).items())
+            yield prefix, module
 
     def get_parameters(
         self, recursive: bool = True, grad_only: bool = False, memo: set[Variable] | None = None

@@ -339,9 +339,9 @@ class Model(ImportedModel):
             trace: Trace = TraceOfValueSizes(capture, variables.values(), made_up, takes_branches=False)
         else:
             trace = Trace(variables.values(), have_values=get_auto_forward())
-        with self._lock:
+        with self._lock, self._as_layer():
             results = self._trace(trace, tensors, names)
-        with trace.active():
+        with trace.active(), self._as_layer():
             roots = {name: _as_output(y) for name, y in zip(names, results, strict=True)}
         for y in roots.values() if get_auto_forward() else ():
             trace.compute(y)

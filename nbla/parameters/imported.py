@@ -10,12 +10,13 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbla._core import Variable
+from nbla._core import Variable, layer_setting
 from nbla.formats.stored import StoredParameter
 
 
@@ -24,6 +25,14 @@ class ImportedModel:
 
     def get_parameters(self, grad_only: bool = True) -> dict[str, Variable]:
         raise NotImplementedError
+
+    def _walk_with_imported(self) -> tuple[()]:
+        """The layers within it that have names of their own, as a `Module` lists them."""
+        return ()
+
+    def _as_layer(self) -> AbstractContextManager[None]:
+        """Errors and tables count the functions that are built in this block as the model's."""
+        return layer_setting.within((layer_setting.get(), weakref.ref(self)))
 
 
 class ImportedWeights:

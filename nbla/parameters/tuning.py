@@ -30,6 +30,11 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or any(fnmatchcase(name, pattern + rest) for rest in ("", "/*", ".*"))
 
 
+def selects(pattern: object, names: Collection[str]) -> bool:
+    """Whether it is a pattern that matches one of the names."""
+    return isinstance(pattern, str) and any(_matches(name, pattern) for name in names)
+
+
 def select(
     names: Collection[str], patterns: Sequence[str], caller: str, kind: str = "parameter"
 ) -> list[str]:
@@ -40,7 +45,7 @@ def select(
     if not names:
         raise ValueError(f"{caller}: there is no {kind}. Layers make theirs when they are first called.")
     for pattern in patterns:
-        if not any(_matches(name, pattern) for name in names):
+        if not selects(pattern, names):
             raise ValueError(f"{caller}: {pattern!r} matches no {kind}; the first are {list(names)[:5]}")
     return [name for name in names if not patterns or any(_matches(name, pattern) for pattern in patterns)]
 

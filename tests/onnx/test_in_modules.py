@@ -52,6 +52,34 @@ def test_their_parameters_are_listed():
     assert list(net.get_parameters(grad_only=True)) == ["@more.0/w", "affine/W", "affine/b"]
 
 
+@pytest.mark.parametrize("weight_name", ["w", "/layer.0/MatMul_w"])
+def test_each_has_one_row_in_a_summary(weight_name):
+    net = Net(weight_name)
+    layers = net.summary(nn.Variable((2, 4))).layers
+    assert [(layer.path, layer.shapes, layer.parameters, layer.flops) for layer in layers[1:3]] == [
+        ("@body", ((2, 4),), 16, 64),
+        ("@more.0", ((2, 4),), 16, 64),
+    ]
+    assert [layer.path for layer in layers[3:]] == ["affine"]
+    assert repr(net).splitlines()[1] == "  body: ONNX model - 16 parameters"
+
+
+def test_one_that_no_module_holds_counts_for_its_caller():
+    model = body("w")
+
+    class Caller(nn.Module):
+        def call(self, x):
+            return model(x)
+
+    layers = nn.Sequential(Caller()).summary(nn.Variable((2, 4))).layers
+    assert [(layer.path, layer.flops) for layer in layers] == [("", 64), ("@caller_0", 64)]
+
+
+def test_a_module_does_not_adapt_them():
+    with pytest.raises(ValueError, match=r"'body' is in an ONNX model\. Call that model's add_adapters"):
+        tuned().add_adapters("body")
+
+
 @pytest.mark.parametrize("weight_name", ["w", "/layer.0/MatMul_w", "a/b"])
 @pytest.mark.parametrize("suffix", [".h5", ".protobuf", ".npz"])
 def test_they_are_saved_and_loaded(tmp_path, weight_name, suffix):
@@ -86,6 +114,6 @@ def test_their_adapters_are_never_skipped(tmp_path, raise_if_missing):
     net = tuned()
     net.body.add_adapters(rank=1)
     net.save_parameters(tmp_path / "net.h5")
-    assert "@body: w (4, 4) - 16 parameters" in repr(net)
+    assert "body: ONNX model - 25 parameters, 8 trainable" in repr(net)
     with pytest.raises(ValueError, match="Call that model's add_adapters first"):
         Net().load_parameters(tmp_path / "net.h5", raise_if_missing=raise_if_missing)
