@@ -6,6 +6,7 @@ from typing import Any
 
 from nbla import _core, functions
 from nbla.functions import bases, bool_fill, numpy_protocols, operators, subscripts
+from nbla.functions._masks import is_boolean
 from nbla.graph import copying, custom_ops, origins, values
 
 
@@ -42,5 +43,6 @@ def connect() -> None:
         reducing=_reducing,
         set_item=subscripts.set_item,
         truth=values.truth,
+        is_boolean=is_boolean,
         variance=operators.variance,
     )

@@ -5,7 +5,6 @@ The planner makes one kernel of each.
 """
 
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from nbla._core import NdArray
 from nbla.functions import _shape, bases
 from nbla.functions._arguments import require_tensors
+from nbla.functions._masks import as_addend
 from nbla.graph.types import Tensor
 
 __all__ = ["rms_normalization", "rotary_embedding", "scaled_dot_product_attention"]
@@ -140,38 +140,6 @@ def _causal_mask(queries: int, keys: int, as_array: bool) -> Any:
     return bases.trilu(excluded, keys - queries + 1)
 
 
-_GIVES_BOOLEANS = re.compile(r"(Equal|NotEqual|(Greater|Less)(Equal)?|Logical(And|Or|Xor|Not))(Scalar)?")
-_KEEPS_BOOLEANS = ("Reshape", "Broadcast", "Slice", "Transpose", "Tile", "Trilu", "Identity")
-
-
-def _is_boolean(mask: Tensor) -> bool:
-    """Comparisons give float32, so it takes their origin to tell."""
-    while not (mask._is_condition or mask.dtype == np.bool_):
-        parent = None if isinstance(mask, NdArray) else mask.parent
-        if parent is None or parent.name not in _KEEPS_BOOLEANS:
-            return parent is not None and bool(_GIVES_BOOLEANS.fullmatch(parent.name))
-        mask = parent.inputs[0]
-    return True
-
-
-def _has_just_zeros_and_ones(array: NdArray) -> bool:
-    values = array.get_data("r")
-    return bool(values.any() and not values.all() and np.isin(values, (0, 1)).all())
-
-
-def _as_addend(mask: Tensor) -> Any:
-    """Of booleans, log(1) = 0 keeps a key and log(0) = -inf excludes it."""
-    if not _is_boolean(mask):
-        if isinstance(mask, NdArray) and _has_just_zeros_and_ones(mask):  # An array does not know its origin.
-            raise ValueError(
-                "scaled_dot_product_attention: mask holds zeros and ones, which would be added to the "
-                "scores. To keep the keys where it is 1, pass mask > 0."
-            )
-        return mask
-    addend = bases.log(mask)
-    return addend if isinstance(addend, NdArray) else addend.apply(need_grad=False)
-
-
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -189,7 +157,8 @@ def scaled_dot_product_attention(
         value: Shape ``(batch, key_heads, keys, value_features)``.
         mask: It is added to the scores ``(batch, heads, queries, keys)``, to which it broadcasts. ``-inf``
             excludes a key. A mask of booleans, from a comparison or ``astype(bool)``, keeps the keys where it
-            is true. A query that is left with no key gives NaN.
+            is true. A float mask that is known to hold just zeros and ones raises. A query that is left with
+            no key gives NaN.
         causal: The last query sees all keys, and each earlier one sees one fewer. So the keys may start with
             those of a KV cache.
         scale: By default, ``1 / sqrt(features)``.
@@ -220,5 +189,5 @@ def scaled_dot_product_attention(
     if causal:
         scores = scores + _with_rank(_causal_mask(queries, keys, isinstance(scores, NdArray)), query.ndim)
     if mask is not None:
-        scores = scores + _with_rank(_as_addend(mask), query.ndim)
+        scores = scores + _with_rank(as_addend(mask, name), query.ndim)
     return bases.batch_matmul(bases.softmax(scores, query.ndim - 1), _for_each_head(value, heads))

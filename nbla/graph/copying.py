@@ -60,13 +60,17 @@ def rebuild_buffer(shape: tuple[int, ...], dtype: Any, state: str, values: Any) 
 
 def reduce_array(array: NdArray) -> Recipe:
     buffer = _shared(identity_of(array), lambda: _buffer_recipe(array))
-    return rebuild_array, (type(array), buffer, array.shape), getattr(array, "__dict__", None)
+    arguments = type(array), buffer, array.shape, array._is_condition
+    return rebuild_array, arguments, getattr(array, "__dict__", None)
 
 
-def rebuild_array(kind: type[NdArray], buffer: NdArray, shape: tuple[int, ...]) -> NdArray:
+def rebuild_array(
+    kind: type[NdArray], buffer: NdArray, shape: tuple[int, ...], is_condition: bool
+) -> NdArray:
     _refuse_shallow_copy(buffer)
     array = NdArray.__new__(kind)
     array._stand_for(buffer if buffer.shape == shape else buffer.view(shape))
+    array._is_condition = is_condition
     return array
 
 
@@ -84,7 +88,7 @@ def reduce_variable(x: Variable) -> Recipe:
         )
     slot = _shared(x.get_unlinked_variable(), lambda: (rebuild_slot, (x.data, x.grad)))
     attributes = {name: getattr(x, name) for name in ("need_grad", "persistent", "recompute", "name", "info")}
-    marks = x._made_from_array_at == x.data.modification_count, x._is_parameter, x in frozen
+    marks = x._made_from_array_at == x.data.modification_count, x._is_parameter, x in frozen, x._is_condition
     return rebuild_variable, (type(x), slot, attributes, *marks), getattr(x, "__dict__", None)
 
 
@@ -95,11 +99,13 @@ def rebuild_variable(
     is_made_from_array: bool,
     is_parameter: bool,
     is_frozen: bool,
+    is_condition: bool,
 ) -> Variable:
     _refuse_shallow_copy(slot)
     x = Variable.__new__(kind)
     x._stand_for(slot.get_unlinked_variable())
     Variable.apply(x, **attributes)
+    x._is_condition = is_condition
     if is_made_from_array:
         x._mark_as_made_from_array()
     if is_parameter:

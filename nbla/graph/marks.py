@@ -28,6 +28,9 @@ DIVISOR = "divisor"
 OWN_FACTOR = "own_factor"
 """The tag of a product whose factor the library has worked out, from something other than the batch size."""
 
+MASK = "mask"
+"""The tag of a function that makes a mask of minus infinity from finite numbers."""
+
 frozen: weakref.WeakSet[Variable] = weakref.WeakSet()
 """The parameters that get no gradient, although their layers ask for one."""
 

@@ -51,7 +51,7 @@ cdef object moved(Tensor x, Tensor result):
 
 
 cdef object logical(Tensor x, other, str function):
-    if not (x._is_condition and isinstance(other, Tensor) and (<Tensor>other)._is_condition):
+    if not (isinstance(other, Tensor) and provided.is_boolean(x) and provided.is_boolean(other)):
         return NotImplemented
     return as_condition(getattr(provided.functions, function)(x, other))
 
@@ -73,7 +73,7 @@ def _init_subclass(cls, **keywords):
 
 cdef class Tensor:
     # True of the result of `<`, `any` and the like, which has its value's truth and indexes as a mask.
-    cdef readonly bint _is_condition
+    cdef public bint _is_condition
 
     # NumPy's scalars and arrays then leave their operators to ours.
     __array_ufunc__ = None
@@ -142,7 +142,7 @@ cdef class Tensor:
         return logical(self, other, "logical_xor")
 
     def __invert__(self):
-        if not self._is_condition and self.dtype != np.bool_:
+        if not provided.is_boolean(self):
             raise TypeError("~ takes only the result of a comparison. For other values, use F.logical_not.")
         return as_condition(provided.functions.logical_not(self))
 
@@ -222,7 +222,7 @@ cdef class Tensor:
     def astype(self, dtype):
         """The elements as ``dtype``; see `nbla.functions.cast`."""
         result = provided.functions.cast(self, dtype)
-        return as_condition(result) if np.dtype(dtype) == np.bool_ else result
+        return as_condition(result) if result.dtype == np.bool_ else result
 
     def item(self):
         """The only element, as a Python number. Raises if it has not been computed."""

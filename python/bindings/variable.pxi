@@ -367,7 +367,7 @@ cdef class Variable(Tensor):
             deref((<Variable>twin).variable).host_data = deref(self.variable).host_data
         twin.recompute = RECOMPUTE.get()
         twin.need_grad = self.need_grad if need_grad is None else need_grad
-        return twin
+        return moved(self, twin)
 
     def unlinked(self, need_grad=None):
         """The older name of `get_unlinked_variable`."""

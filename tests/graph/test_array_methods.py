@@ -123,7 +123,7 @@ def test_casts():
     x = leaf([1.001, -2.7])
     train(x.astype(np.float16) * 2 + x.astype(int))
     same(x.g, [2, 2])
-    assert value(F.cast(x, "bfloat16")).tolist() == [1, -2.703125]
+    assert value(F.cast(x, "bfloat16")).tolist() == value(x.astype("bfloat16")).tolist() == [1, -2.703125]
     assert value(ints([2**24 + 1]).astype("float64")) == 2**24 + 1
     with pytest.raises(TypeError, match=r"cast: dtype must be .* got complex64"):
         x.astype(np.complex64)

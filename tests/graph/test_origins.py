@@ -89,6 +89,7 @@ def test_the_tracer_names_the_place():
 def test_the_tracer_lets_a_mask_pass():
     x, allowed = leaf(noise(2, 3, 3)), var(np.tril(np.ones((2, 3, 3))))
     traced(F.scaled_dot_product_attention(x, x, x, var([0, 0, -INF]), causal=True))
+    traced(F.scaled_dot_product_attention(x, x, x, allowed > 0))
     traced(F.softmax(F.bool_fill(x, 1 - allowed, -INF) / 2))
     with pytest.raises(ValueError, match=r"'Mean' .* has inf"):
         traced(F.mean(x + var([0, 0, -INF])))

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -107,6 +109,15 @@ def test_they_are_saved_as_nnabla_functions(tmp_path):
 KEPT = np.tri(3, dtype=bool)
 
 
+def booleans(values):
+    return nn.Variable.from_numpy_array(values.astype(bool))
+
+
+def computed(x):
+    x.forward()
+    return x
+
+
 @pytest.mark.parametrize("plan_mode", ["off", "always"])
 @pytest.mark.parametrize(
     "mask",
@@ -115,6 +126,14 @@ KEPT = np.tri(3, dtype=bool)
         lambda: var(KEPT) > 0,
         lambda: var(KEPT, need_grad=True).astype(bool),
         lambda: F.reshape(F.not_equal_scalar(var(KEPT, need_grad=True), 0), (1, 3, 3)),
+        lambda: F.concatenate(F.constant(1, (3, 1)), var(KEPT[:, 1:]) > 0, axis=1),
+        lambda: F.pad(var(KEPT[:2]) > 0, (0, 1, 0, 0), constant_value=1),
+        lambda: F.stack(*F.split(var(KEPT) > 0)),
+        lambda: F.where(var(np.eye(3)), F.constant(1, (3, 3)), var(KEPT) > 0),
+        lambda: (1 - F.equal_scalar(var(KEPT), 0)) * (var(KEPT) < 2),
+        lambda: ~F.triu(booleans(np.ones((3, 3))), 1) & booleans(np.ones((3, 3))),
+        lambda: computed(var(KEPT) > 0).get_unlinked_variable(),
+        lambda: copy.deepcopy(computed(var(KEPT) > 0)),
     ],
 )
 def test_a_boolean_mask_keeps_the_keys_where_it_is_true(mask, plan_mode):
@@ -134,3 +153,36 @@ def test_an_array_that_may_be_meant_as_booleans_is_refused():
     x = arr(noise(1, 3, 4))
     with pytest.raises(ValueError, match="pass mask > 0"):
         ATTEND(x, x, x, mask=F.not_equal_scalar(arr(KEPT), 0))
+    same(ATTEND(x, x, x, mask=copy.deepcopy(arr(KEPT) > 0)).data, ATTEND(x, x, x, causal=True).data)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda: var(KEPT),
+        lambda: F.tril(F.constant(1, (3, 3))),
+        lambda: F.reshape(var(KEPT), (1, 3, 3)),
+        lambda: (var(KEPT) > 0) * var(np.ones((3, 3))),
+        lambda: computed(F.sign(var(KEPT), 0)),
+    ],
+)
+def test_a_variable_that_may_be_meant_as_booleans_is_refused(mask):
+    x = var(noise(1, 3, 4))
+    with pytest.raises(ValueError, match="pass mask > 0"):
+        ATTEND(x, x, x, mask=mask())
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda: F.identity(leaf(KEPT)),
+        lambda: F.constant(0, (3, 3)),
+        lambda: F.equal_scalar(var(KEPT), 0) * F.constant(-5, (3, 3)),
+        lambda: F.where(var(KEPT) > 0, F.constant(0, (3, 3)), F.constant(-np.inf, (3, 3))),
+        lambda: F.pad(var(KEPT[:2]) > 0, (0, 1, 0, 0), constant_value=-3),
+    ],
+)
+def test_other_masks_are_added(mask):
+    x = noise(1, 3, 4)
+    y = ATTEND(*[var(x)] * 3, mask=mask())
+    same(computed(y).d, attended(x, x, x, computed(mask()).d))

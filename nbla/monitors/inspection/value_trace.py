@@ -10,6 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from nbla._core import Function, NdArray
+from nbla.graph.marks import MASK
 from nbla.graph.origins import origin_note
 
 _TRAIL = 10
@@ -27,6 +28,8 @@ _MASKING = frozenset(
 
 def _passes_on_a_mask(f: Function) -> bool:
     """Whether a minus infinity in the result was handed to the function, and is where a mask may be."""
+    if MASK in f.tags:
+        return True
     if f.name not in _MASKING:
         return False
     if any(isinstance(argument, float) and argument == -np.inf for argument in f.arguments.values()):
