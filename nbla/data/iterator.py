@@ -244,6 +244,18 @@ class DataIterator:
             "order": self._checksum,
         }
 
+    def _prefetched_batch(self) -> Batch:
+        """The next batch, if it is loaded in the background. This waits for it."""
+        step = self._prefetcher.peek()
+        return () if step is None else step.batch
+
+    def _replace_prefetched(self, arrays: Sequence[NDArray[Any] | None]) -> None:
+        """Put other arrays into that batch. None keeps the one that was loaded."""
+        step = self._prefetcher.peek()
+        if step is not None and arrays:
+            batch = tuple(own if new is None else new for own, new in zip(step.batch, arrays, strict=True))
+            self._prefetcher.replace(step._replace(batch=batch))
+
     def _check_state(self, state: Mapping[str, int]) -> None:
         mine = self.get_state()
         if set(state) != set(mine):

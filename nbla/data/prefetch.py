@@ -44,6 +44,16 @@ class Prefetcher(Generic[T]):
         while self.started and not self._outcome and self._process == os.getpid():
             self._done.get()
 
+    def peek(self) -> T | None:
+        """The result of the work that was started, which stays for `take`. None if there is none."""
+        self.wait()
+        result: T | None = self._outcome[0][0] if self._outcome else None
+        return result
+
+    def replace(self, result: T) -> None:
+        """Of what `peek` gave."""
+        self._outcome[0] = result, None
+
     def take(self) -> T:
         """The result of the work that was started, or else of doing it now. Raises what the work raised."""
         self.wait()

@@ -49,7 +49,10 @@ def affine(
         w = applied(apply_w, w)
         b = applied(apply_b, weights.bias(b_init, with_bias, fix_parameters))
     y = F.affine(inp, w, b, base_axis)
-    return y if adapter is None else y + adapter.applied_to(inp, base_axis % inp.ndim)
+    if adapter is None:
+        return y
+    with layer_scope(name, "affine"):  # Errors and tables then count these functions as the layer's.
+        return y + adapter.applied_to(inp, base_axis % inp.ndim)
 
 
 def embed(

@@ -19,9 +19,10 @@ from nbla.modules.summary import Summary, summarize
 from nbla.modules.tracing import note_call
 from nbla.modules.tree import TreeRow, tree_html, tree_rows, tree_text
 from nbla.parameters import registry as parameter
-from nbla.parameters.imported import ImportedModel
+from nbla.parameters.imported import ImportedModel, unclaimed
 from nbla.parameters.loading import overwrite, read_variables
-from nbla.parameters.tuning import ADAPTER, adapt_layers, freeze_among, selects, unfreeze_among
+from nbla.parameters.registry import ADAPTER
+from nbla.parameters.tuning import adapt_layers, freeze_among, selects, unfreeze_among
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -79,7 +80,8 @@ class Module:
 
     ``load_parameters`` works before or after the first call, and a load that fails changes nothing. Modules,
     solvers and variables can be pickled and deep-copied. Copy a model and its solver in one call, so that the
-    copies share their parameters. A variable's copy has its values and no graph.
+    copies share their parameters. A variable's copy has its values and no graph. Layers make their parameters
+    when they are first called, so a copy that is made before then draws its own.
     """
 
     _name: str | None = None
@@ -356,7 +358,8 @@ class Module:
         try:
             for key, (module, name) in self._owners(own_keys, raise_if_missing).items():
                 with _inside(module):
-                    if (variable := parameter.get_parameter(name)) is not None:
+                    parameter.refuse_late_adapter(name, "it")
+                    if (variable := parameter._peek(name)) is not None:
                         existing[key] = variable
         except ValueError as error:
             raise ValueError(f"cannot load {describe(path)}: {error}") from None
@@ -364,6 +367,7 @@ class Module:
             self._refuse_file_of_submodule(stored, path)
         overwrite(existing, stored, path)
         self.set_parameters({**stored, **existing})
+        unclaimed.update(variable for key, variable in stored.items() if key not in existing)
 
     def _refuse_file_of_submodule(self, stored: Mapping[str, Variable], path: Target) -> None:
         """Its parameters would be kept for layers that never come, while the submodule's stay as they are."""

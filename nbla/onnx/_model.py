@@ -47,7 +47,8 @@ from nbla.onnx._import.value_sizes import TraceOfValueSizes
 from nbla.parameters import registry
 from nbla.parameters.imported import ImportedModel, ImportedWeights
 from nbla.parameters.loading import overwrite, read_variables
-from nbla.parameters.tuning import ADAPTER, freeze_among, unfreeze_among
+from nbla.parameters.registry import ADAPTER
+from nbla.parameters.tuning import freeze_among, unfreeze_among
 
 
 def _as_output(y: Tensor) -> Variable:

@@ -22,6 +22,9 @@ from nbla.parameters.initializers import Initializer
 
 Scope: TypeAlias = MutableMapping[str, Any]
 
+ADAPTER = ".adapter"
+"""A weight's name and this are the scope of its low-rank adapter."""
+
 _scope: Setting[Scope] = Setting(OrderedDict())
 
 
@@ -239,6 +242,16 @@ def check_stored(stored: Collection[StoredParameter], source: str) -> None:
             )
 
 
+def refuse_late_adapter(name: str, source: str) -> None:
+    """Raise if ``name`` is of a new adapter for a weight in use, since its graphs would go on without it."""
+    weight, is_adapter, _ = name.partition(f"{ADAPTER}/")
+    if is_adapter and _peek(name) is None and not _is_spare(weight):
+        raise ValueError(
+            f"{source} has adapters, such as {name!r}, for layers that were built without. Load it before "
+            "they are built, or call add_adapters and build them again"
+        )
+
+
 def register_stored(stored: Collection[StoredParameter], source: str) -> None:
     """Copy stored parameters into the current scope: all of them or, if one does not fit, none."""
     check_stored(stored, source)
@@ -301,6 +314,8 @@ def load_parameters(
             raise ValueError(f"{describe(path)} holds no parameters")
         logger.warning("%s holds no parameters", describe(path))
     check_stored(stored, describe(path))
+    for name in [p.name for p in stored]:
+        refuse_late_adapter(name, describe(path))
     spare = {p.name for p in stored if _is_spare(p.name)}
     imported.refuse_bypass([p for p in stored if p.name in spare], _scope.get(), describe(path))
     stored.reverse()

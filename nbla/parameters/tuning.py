@@ -18,9 +18,7 @@ from nbla._core import Variable, as_integer
 from nbla.graph.marks import frozen
 from nbla.parameters import registry
 from nbla.parameters.initializers import UniformInitializer
-
-ADAPTER = ".adapter"
-"""A weight's name and this are the scope of its adapter."""
+from nbla.parameters.registry import ADAPTER
 
 _ADAPTABLE = re.compile(r"(^|/)(affine/W|multi_head_attention/(q|k|v|out)_weight)$")
 
@@ -50,16 +48,22 @@ def select(
     return [name for name in names if not patterns or any(_matches(name, pattern) for pattern in patterns)]
 
 
+def set_frozen(parameter: Variable, is_frozen: bool) -> None:
+    """One that is never trained, such as a running mean, stays as it is."""
+    if is_frozen and parameter.need_grad:
+        frozen.add(parameter.apply(need_grad=False))
+    elif not is_frozen and parameter in frozen:
+        frozen.discard(parameter.apply(need_grad=True))
+
+
 def freeze_among(parameters: Mapping[str, Variable], patterns: Sequence[str]) -> None:
     for name in select(parameters, patterns, "freeze"):
-        if parameters[name].need_grad:
-            frozen.add(parameters[name].apply(need_grad=False))
+        set_frozen(parameters[name], True)
 
 
 def unfreeze_among(parameters: Mapping[str, Variable], patterns: Sequence[str]) -> None:
     for name in select(parameters, patterns, "unfreeze"):
-        if parameters[name] in frozen:
-            frozen.discard(parameters[name].apply(need_grad=True))
+        set_frozen(parameters[name], False)
 
 
 def freeze(*patterns: str) -> None:
@@ -164,8 +168,9 @@ def add_adapters(*patterns: str, rank: int = 8, alpha: float | None = None) -> N
     starts at zero. The new parameters are ``W.adapter/down``, ``up`` and ``scale``, beside the weight.
 
     Adapters fit ``PF.affine``, ``PF.multi_head_attention``, and the weights of ONNX's ``MatMul`` and
-    ``Gemm``. They are saved and exported with the other parameters. A file does not say what is frozen. To go
-    on training adapters, call the model once, then ``add_adapters``, and then ``load_parameters``.
+    ``Gemm``. They are saved and exported with the other parameters. A file of parameters does not say what
+    is frozen. To go on training adapters, call the model once, then ``add_adapters``, and then
+    ``load_parameters``. Loading adapters into layers that were built without them raises.
 
     Args:
         patterns: As for `freeze`; by default, all such layers.

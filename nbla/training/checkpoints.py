@@ -16,8 +16,10 @@ from nbla.formats import FormatError, Target, atomic_write, blaming, reading
 from nbla.formats.checkpoint import read_checkpoint, write_checkpoint
 from nbla.formats.states import StoredState
 from nbla.graph import random as seeds
+from nbla.graph.marks import frozen
 from nbla.modules.module import Module
 from nbla.parameters import registry
+from nbla.parameters.tuning import set_frozen
 from nbla.solvers.base import Solver
 
 Restore = Callable[[], object]
@@ -90,16 +92,23 @@ def _solver_part(solver: Solver) -> _Part:
 
 
 def _iterator_part(iterator: Any) -> _Part:
-    def state() -> Any:
-        iterator._prefetcher.wait()  # It may be drawing from a generator that is saved too.
-        return iterator.get_state()
+    """The prefetched batch is saved, since the generators are saved after the draws that augmented it."""
 
-    def prepare(stored: dict[str, int]) -> Restore:
-        iterator._check_state(stored)
+    def state() -> dict[str, Any]:
+        batch = [x if x.dtype.kind in "biuf" else None for x in iterator._prefetched_batch()]
+        return {"place": iterator.get_state(), "prefetched": batch}
+
+    def prepare(stored: dict[str, Any]) -> Restore:
+        place, batch = stored["place"], list(stored["prefetched"])
+        iterator._check_state(place)
+        if batch and len(batch) != len(iterator.variables):
+            raise ValueError(f"the file's batches have {len(batch)} arrays, not {len(iterator.variables)}")
+        if not all(x is None or isinstance(x, np.ndarray) for x in batch):
+            raise ValueError("the file's batch is not made of arrays")
 
         def restore() -> None:
-            iterator.set_state(stored)
-            iterator._prefetcher.wait()
+            iterator.set_state(place)
+            iterator._replace_prefetched(batch)
 
         return restore
 
@@ -138,9 +147,21 @@ def _random_functions_part() -> _Part:
     return _Part("a generator", _core.get_function_seed, prepare)
 
 
-def _planner_part(parts: Mapping[str, _Part]) -> _Part:
+def _frozen_part(variables: Mapping[str, Variable]) -> _Part:
+    def prepare(stored: list[str]) -> Restore:
+        to_freeze = {variables[name] for name in stored}
+
+        def restore() -> None:
+            for x in variables.values():
+                set_frozen(x, x in to_freeze)
+
+        return restore
+
+    return _Part("names", lambda: [name for name, x in variables.items() if x in frozen], prepare)
+
+
+def _planner_part(variables: Mapping[str, Variable]) -> _Part:
     """Which graphs are planned follows from those that came before, and can change the last bits."""
-    variables = {f"{name}/{key}": x for name, part in parts.items() for key, x in part.variables.items()}
 
     def state() -> dict[str, Any]:
         histories = {name: _core.save_plan_history(x) for name, x in variables.items()}
@@ -187,8 +208,11 @@ def _parts_of_run(things: Mapping[str, Any]) -> dict[str, _Part]:
         "NumPy's global generator": _generator_part(np.random.rand.__self__),  # type: ignore[attr-defined]
         "Python's global generator": _generator_part(random.random.__self__),  # type: ignore[attr-defined]
     }
-    parts["nbla's planner"] = _planner_part(parts)
-    order = ["an iterator", "parameters", "a solver", "a planner", "a generator"]
+    variables = {f"{name}/{key}": x for name, part in parts.items() for key, x in part.variables.items()}
+    parts["nbla's planner"] = _planner_part(variables)
+    if any(isinstance(thing, Solver) for thing in things.values()):  # Without one, the file is just weights.
+        parts["the frozen parameters"] = _frozen_part(variables)
+    order = ["an iterator", "parameters", "names", "a solver", "a planner", "a generator"]
     return dict(sorted(parts.items(), key=lambda entry: order.index(entry[1].kind)))
 
 
@@ -196,12 +220,16 @@ def save_checkpoint(path: Target, /, **things: Any) -> None:
     """Save a run between two updates, so that `load_checkpoint` can go on with it, bit for bit.
 
     The file also holds the parameters of the current scope, and the global random state of nbla, NumPy and
-    Python. It has no pickle. An earlier file of that name stays whole until the new one is complete.
+    Python. With a solver, it says which parameters are frozen, and a load freezes just those, for the graphs
+    that are built from then on. It has no pickle. An earlier file of that name stays whole until the new one
+    is complete.
 
     The file is an ``.npz``. It records which graphs were planned, since a plan's last bits can differ from
-    the interpreter's. If the results of an inference graph feed the training, as in reinforcement learning,
-    also call ``nn.set_plan_mode("always")``. A random function with a ``seed=`` of its own starts its stream
-    again on resuming; use ``nn.seed`` instead.
+    the interpreter's. The bits are those of the run that saved and went on. Saving can itself change the last
+    bits of a training graph that has not yet run twice. To rule that out, and where the results of an
+    inference graph feed the training, call ``nn.set_plan_mode("always")``.
+
+    A random function with a ``seed=`` of its own starts its stream again on resuming; use ``nn.seed``.
 
     Args:
         things: By any names: modules and ONNX models, variables and dictionaries of them, solvers, data

@@ -165,3 +165,39 @@ def test_a_damaged_file_is_refused_or_read_whole(tmp_path):
             assert state_of(run) == expected
             run = Run()
     assert refusals > 25
+
+
+def test_the_prefetched_batch_keeps_its_augmentation(tmp_path):
+    def batches():
+        return data_iterator_simple(lambda i: (np.float32([i + np.random.rand()]), f"name {i}"), 20, 2)
+
+    def take(iterator, count):
+        return [[x.tolist() for x in iterator.next()] for _ in range(count)]
+
+    unbroken = batches()
+    take(unbroken, 3)
+    nn.save_checkpoint(tmp_path / "run.npz", batches=unbroken)
+    expected = take(unbroken, 3)
+    unbroken.close()
+    resumed = batches()
+    nn.load_checkpoint(tmp_path / "run.npz", batches=resumed)
+    assert take(resumed, 3) == expected
+
+
+def test_a_run_goes_on_with_the_same_parameters_frozen(tmp_path):
+    unbroken = Run(rebuilds=True).train(2)
+    unbroken.model.freeze("last")
+    nn.save_checkpoint(tmp_path / "run.npz", **unbroken.things)
+    expected, resumed = unbroken.train(3).bits(), Run(rebuilds=True, seed=1)
+    resumed.model.freeze("affine")
+    nn.load_checkpoint(tmp_path / "run.npz", **resumed.things)
+    assert resumed.train(3).bits() == expected
+    assert [*resumed.model.get_parameters(grad_only=True)] == [*unbroken.model.get_parameters(grad_only=True)]
+
+
+def test_a_file_without_a_solver_leaves_parameters_frozen(tmp_path):
+    model = Run().model
+    nn.save_checkpoint(tmp_path / "weights.npz", model=model)
+    model.freeze()
+    nn.load_checkpoint(tmp_path / "weights.npz", model=model)
+    assert not model.get_parameters(grad_only=True)

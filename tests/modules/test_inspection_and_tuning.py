@@ -159,3 +159,43 @@ def test_the_file_of_a_submodule_is_not_taken_for_its_parents(tmp_path):
     assert list(net.get_parameters()) == names
     net.load_parameters(tmp_path / "block.h5", raise_if_missing=False)
     assert "conv/W" in net.get_parameters()
+
+
+def test_an_adapter_counts_for_its_layer(net):
+    net.add_adapters(rank=2)
+    head = next(layer for layer in net.summary(var(IMAGES)).layers if layer.path == "head/affine")
+    assert (head.shapes, head.flops) == (((2, 5),), 2 * 2 * (144 * 5 + 144 * 2 + 2 * 5))
+
+
+def test_adapters_are_not_loaded_behind_a_graph(net, tmp_path):
+    net.save_parameters(tmp_path / "base.h5")
+    net.add_adapters(rank=2)
+    net.get_parameters()["head/affine/W.adapter/up"].d = noise(2, 5)
+    net.save_parameters(tmp_path / "tuned.h5")
+    built, unbuilt = Net(), Net()
+    built(var(IMAGES))
+    names = list(built.get_parameters())
+    with pytest.raises(ValueError, match=r"tuned\.h5': it has adapters, .* that were built without"):
+        built.load_parameters(tmp_path / "tuned.h5")
+    assert list(built.get_parameters()) == names
+    for file in ("base.h5", "base.h5", "tuned.h5"):
+        unbuilt.load_parameters(tmp_path / file)
+    same(value(unbuilt(var(IMAGES))), value(net(var(IMAGES))))
+
+
+def test_nor_are_they_in_the_current_scope(tmp_path):
+    x = var(noise(2, 3))
+    PF.affine(x, 4)
+    nn.save_parameters(tmp_path / "base.h5")
+    nn.add_adapters(rank=2)
+    nn.get_parameters()["affine/W.adapter/up"].d = noise(2, 4)
+    nn.save_parameters(tmp_path / "tuned.h5")
+    expected = value(PF.affine(x, 4))
+    with nn.parameter_scope("", {}):
+        PF.affine(x, 4)
+        with pytest.raises(ValueError, match=r"tuned\.h5' has adapters, .* that were built without"):
+            nn.load_parameters(tmp_path / "tuned.h5")
+    with nn.parameter_scope("", {}):
+        nn.load_parameters(tmp_path / "base.h5")
+        nn.load_parameters(tmp_path / "tuned.h5")
+        same(value(PF.affine(x, 4)), expected)
