@@ -358,7 +358,7 @@ class Module:
         try:
             for key, (module, name) in self._owners(own_keys, raise_if_missing).items():
                 with _inside(module):
-                    parameter.refuse_late_adapter(name, "it")
+                    parameter._refuse_late_adapter(name, "it")
                     if (variable := parameter._peek(name)) is not None:
                         existing[key] = variable
         except ValueError as error:

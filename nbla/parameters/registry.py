@@ -242,7 +242,7 @@ def check_stored(stored: Collection[StoredParameter], source: str) -> None:
             )
 
 
-def refuse_late_adapter(name: str, source: str) -> None:
+def _refuse_late_adapter(name: str, source: str) -> None:
     """Raise if ``name`` is of a new adapter for a weight in use, since its graphs would go on without it."""
     weight, is_adapter, _ = name.partition(f"{ADAPTER}/")
     if is_adapter and _peek(name) is None and not _is_spare(weight):
@@ -315,7 +315,7 @@ def load_parameters(
         logger.warning("%s holds no parameters", describe(path))
     check_stored(stored, describe(path))
     for name in [p.name for p in stored]:
-        refuse_late_adapter(name, describe(path))
+        _refuse_late_adapter(name, describe(path))
     spare = {p.name for p in stored if _is_spare(p.name)}
     imported.refuse_bypass([p for p in stored if p.name in spare], _scope.get(), describe(path))
     stored.reverse()

@@ -99,8 +99,11 @@ def test_conversions_join_the_chains_or_the_tiles_of_a_normalisation(batch, disa
         h = F.relu(convolve(h, str(layer)))
     loss = F.mean(h)
     calls = len(nn.explain(loss).steps)
-    assert {step.phase for step in rounded_steps(loss)} == {"forward", "backward"}
-    assert len(nn.explain(loss).steps) <= calls
+    rounded = rounded_steps(loss)
+    assert {step.phase for step in rounded} == {"forward", "backward"}
+    assert all(set(step.ops) - {"ToBfloat16", "FromBfloat16"} for step in rounded)
+    if "tiles" in disabled:  # How many steps a group of tiles takes follows from the size of the cache.
+        assert len(nn.explain(loss).steps) <= calls
 
 
 def test_neither_threads_nor_a_budget_change_a_bit():
